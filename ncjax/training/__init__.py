@@ -1,0 +1,1 @@
+"""Training: one step, and the loops, engines and host-side drivers around it."""
