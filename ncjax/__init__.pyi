@@ -37,3 +37,7 @@ from .training.step import init as init
 from .training.step import step as step
 from .training.sweep import sweep as sweep
 from .training.train import train as train
+from . import plot as plot
+from .members.fixed_features import fourier_features as fourier_features
+from .members.fixed_features import rbf_features as rbf_features
+from .training.linear_path import linear_path as linear_path

@@ -66,9 +66,10 @@ class MLP:
         return tuple(layers), ()
 
     def apply(self, params: Layers, state: Any, x: Array, *, key: Array, train: bool) -> tuple[Array, Any]:
+        a = x.T  # with the rows last, narrow layers still fill the vector units
         for layer, activation in zip(params, layer_activations(self), strict=True):
-            x = activation(x @ layer["kernel"] + layer["bias"][None])
-        return x, state
+            a = activation(jnp.einsum("io,ir->or", layer["kernel"], a) + layer["bias"][:, None])
+        return a.T, state
 
 
 def layer_activations(mlp: MLP) -> list[Callable[[Array], Array]]:

@@ -4,6 +4,7 @@ Expectations are plain means over the trials (ddof = 0), which makes each identi
 """
 
 import functools
+from dataclasses import field
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +35,7 @@ class BiasVarianceCovariance:
     ambiguity: Array
     individual: Array
     cross: Array
+    n_members: int = field(metadata={"static": True})
 
 
 @record
@@ -94,6 +96,7 @@ def bias_variance_covariance(f: ArrayLike, d: ArrayLike) -> BiasVarianceCovarian
         ambiguity=mean_square(f - ensembles[:, None]),
         individual=average_error / n_members,
         cross=pair_sum(ensembles - d[None], average_error) / n_members**2,
+        n_members=n_members,
     )
 
 

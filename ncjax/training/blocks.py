@@ -16,7 +16,10 @@ from ncjax.training.model import Model, as_model
 from ncjax.training.recipe import Recipe
 from ncjax.training.step import initial_state
 
-CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # used where the processor has AVX-512
+CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,  # used where the processor has AVX-512
+    "xla_cpu_experimental_ynn_fusion_type": "",  # library calls cannot be part of one kernel
+}
 
 _advance = jax.jit(advance, static_argnums=0)
 _rejected: set[tuple[Recipe, tuple[Any, ...]]] = set()

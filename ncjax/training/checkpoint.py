@@ -66,7 +66,7 @@ def _claim(stack: contextlib.ExitStack, folder: Path, fingerprint: Fingerprint, 
         # The operating system releases this lock when its process dies, however that happens.
         stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
     except filelock.Timeout:
-        raise RuntimeError(f"the checkpoint {folder} is in use by another process") from None
+        raise BlockingIOError(f"the checkpoint {folder} is in use by another process") from None
     stored = _refuse_other_work(folder, fingerprint)  # another process may have been quicker
     for unfinished in folder.glob(".*.safetensors.*.partial"):
         unfinished.unlink()
@@ -85,7 +85,7 @@ def open_checkpoint(
         if not shared or jax.process_index() == 0:
             try:
                 outcome = _claim(stack, Path(path), fingerprint, plan)
-            except (OSError, ValueError, RuntimeError) as error:
+            except (OSError, ValueError) as error:
                 outcome = error
         if shared:
             outcome = from_every_process(outcome)[0]

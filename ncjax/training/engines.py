@@ -26,6 +26,10 @@ class Engine:
     def each_run(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function if self.run_axis is None else jax.vmap(function, self.run_axis, self.run_axis)
 
+    def each_member(self, function: Callable[..., Any], of_run: Any, *trees: Any) -> Any:
+        """`function` on its run's value in `of_run` and one member's part of `trees`, for every member."""
+        return self.each_run(jax.vmap(function, (None, *[0] * len(trees))))(of_run, *trees)
+
     def forward(self, state: Any, x: Array, train: bool) -> tuple[Array, PullBack, Any]:
         """Outputs, the map from a gradient at the outputs to one at the weights, and the members' next state."""
 

@@ -14,7 +14,7 @@ from ncjax.theory.losses import loss_name, output_gradient, resolve_loss
 from ncjax.theory.rules import rule_gradient
 from ncjax.training.inputs import Rows
 from ncjax.training.recipe import Recipe
-from ncjax.training.step import init_optimizer, optimise
+from ncjax.training.optimizers import init_optimizer, optimise
 
 Fingerprint = dict[str, Any]
 

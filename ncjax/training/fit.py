@@ -17,11 +17,11 @@ from ncjax.training.engines import Engine
 from ncjax.training.fingerprint import digest, recipe_fingerprint
 from ncjax.training.host import Pace, count_bytes, progress_bar, require_memory, run_bytes
 from ncjax.training.inputs import check_one_strength, check_validation, root_key, with_outputs
-from ncjax.training.loop import DIVERGENCE_FACTOR, Block, Fold, advance, batch_rows, probe_rows
+from ncjax.training.loop import DIVERGENCE_FACTOR, Block, Fold, advance, batch_rows, map_members, probe_rows
 from ncjax.training.model import Model
 from ncjax.training.processes import from_every_process, to_host
 from ncjax.training.recipe import Recipe, past_joint_bound, warn_past_joint_bound
-from ncjax.training.sharding import Sharded, map_members
+from ncjax.training.sharding import Sharded
 from ncjax.training.sources import InMemory, Streamed, open_source
 from ncjax.training.step import initial_state
 from ncjax.training.train import finish_block, start_block

@@ -1,6 +1,6 @@
-"""The lanes engine: many runs of a small MLP, one run to a SIMD lane.
+"""The lanes engine: many runs of a small MLP, with each member of each run in a SIMD lane.
 
-Runs lie on the last axis, so each weight is a vector and a layer is a few vector multiply-adds.
+Members and runs share the last axis, so each weight is a long vector and a layer is a few multiply-adds.
 Contractions are written as chains of additions, which XLA fuses into one pass; `.sum` and `dot` it does not.
 """
 
@@ -17,8 +17,18 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 from ncjax.members.mlp import layer_activations
 from ncjax.training.engines import Engine, PullBack
+from ncjax.training.loop import Run, map_members
 
 UNROLL = 32  # the longest chain; compile time grows with it
+
+
+def stored(values: Array) -> Array:
+    """`values`, which XLA then computes once instead of again inside each of their users.
+
+    It recomputes whatever it thinks cheap, whole layers included, and sees through `optimization_barrier`.
+    It never recomputes a division.
+    """
+    return values / (values * 0 + 1)
 
 
 def contract(a: Array, b: Array, axis: int) -> Array:
@@ -50,29 +60,36 @@ class Lanes(Engine):
     run_axis = -1
     measure_rows = 1
 
+    def each_member(self, function: Callable[..., Any], of_run: Any, *trees: Any) -> Any:
+        n_lanes = jax.tree.leaves(trees)[0].shape[-1]
+        of_lane = stored(jnp.tile(of_run, n_lanes // len(of_run)) * 1.0).astype(of_run.dtype)
+        return jax.vmap(function, -1, -1)(of_lane, *trees)
+
     def forward(self, state: Any, x: Array, train: bool) -> tuple[Array, PullBack, Any]:
-        # Activations are (members, rows, units, lanes); a kernel is (members, inputs, units, lanes).
-        a = x[None, :, :, None]
+        # Activations are (rows, units, lanes) and a kernel is (inputs, units, lanes).
+        a = x[:, :, None]
         tape = []
         for layer, activation in zip(state.params, layer_activations(state.member), strict=True):
-            z = contract(a[:, :, :, None], layer["kernel"][:, None], axis=2) + layer["bias"][:, None]
+            z = contract(a[:, :, None], layer["kernel"][None], axis=1) + layer["bias"][None]
+            z = z if activation in (jax.nn.sigmoid, jnp.tanh) else stored(z)  # those two are stored anyway
             output, slope = jax.jvp(activation, (z,), (jnp.ones_like(z),))
             tape.append((a, layer["kernel"], slope))
             a = output
 
         def pull_back(signal: Array) -> Any:
+            signal = jnp.moveaxis(stored(signal), 0, 2).reshape(a.shape)
+            every_row = jnp.ones((len(x), 1, 1), signal.dtype)
             gradients = []
-            for a, kernel, slope in reversed(tape):
-                delta = signal * slope
-                every_row = jnp.ones((1, len(x), 1, 1), delta.dtype)
-                gradients.append(
-                    {"kernel": contract(a[:, :, :, None], delta[:, :, None], 1), "bias": contract(every_row, delta, 1)}
-                )
+            for inputs, kernel, slope in reversed(tape):
+                delta = stored(signal * slope)
+                of_kernel = contract(inputs[:, :, None], delta[:, None], axis=0)
+                gradients.append({"kernel": of_kernel, "bias": contract(every_row, delta, axis=0)})
                 if len(gradients) < len(tape):
-                    signal = contract(kernel[:, None], delta[:, :, None], axis=3)
+                    signal = contract(kernel[None], delta[:, None], axis=2)
             return tuple(reversed(gradients))
 
-        return a, pull_back, state.member_state
+        outputs = jnp.moveaxis(a.reshape(*a.shape[:2], -1, len(state.steps)), 2, 0)
+        return outputs, pull_back, state.member_state
 
     def loop(self, stop: Any, body: Callable[[Array, Any], Any], carry: Any) -> Any:
         if not self.one_kernel:
@@ -81,8 +98,14 @@ class Lanes(Engine):
         carry = jax.jit(lambda stop, carry: jax.lax.fori_loop(0, stop, body, carry))(stop, carry)
         return set_xla_metadata(carry, xla_cpu_small_call="true", inlineable="false")
 
-    def pack(self, runs: Any) -> Any:
-        return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), runs)
+    def pack(self, runs: Run) -> Run:
+        def to_lanes(leaf: Array) -> Array:
+            return jnp.moveaxis(leaf, (1, 0), (-2, -1)).reshape(*leaf.shape[2:], -1)
 
-    def unpack(self, runs: Any) -> Any:
-        return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), runs)
+        return map_members(to_lanes, runs)
+
+    def unpack(self, runs: Run) -> Run:
+        def from_lanes(leaf: Array) -> Array:
+            return jnp.moveaxis(leaf.reshape(*leaf.shape[:-1], -1, len(runs.strength)), (-2, -1), (1, 0))
+
+        return map_members(from_lanes, runs)

@@ -60,6 +60,16 @@ class Block:
     history: Terms | None = None
 
 
+def map_members(function: Any, run: Run) -> Run:
+    """`function` on every array of `run` that has a member axis."""
+    state = run.state
+    params, member_state, optimizer_state, best = jax.tree.map(
+        function, (state.params, state.member_state, state.optimizer_state, run.best)
+    )
+    state = replace(state, params=params, member_state=member_state, optimizer_state=optimizer_state)
+    return replace(run, state=state, best=best)
+
+
 def probe_rows(train: Rows) -> Rows:
     """Evenly spaced rows of an unpadded set, unweighted so that zero weights cannot empty it."""
     probe = take_rows(train, np.linspace(0, len(train.x) - 1, min(PROBE_ROWS, len(train.x))).astype(int))
@@ -144,17 +154,18 @@ def _train_window(engine: Engine, recipe: Recipe, block: Block, fold: Fold, budg
     return replace(block, runs=replace(runs, state=state), running=running, batch=block.batch + steps), steps
 
 
-def _judge(recipe: Recipe, run: Run, epoch: Array, probe_loss: Array, validation_loss: Array | None) -> Run:
+def _choose(condition: Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(lambda new, old: jnp.where(condition, new, old), new, old)
+
+
+def _judge(engine: Engine, recipe: Recipe, run: Run, fold: Fold, epoch: Array, validation_loss: Array | None) -> Run:
     """A stopped run goes on in its lane, but nothing that is reported of it changes."""
-    diverged = run.diverged | (~run.stopped & _exploded(run, probe_loss))
+    diverged = run.diverged | (~run.stopped & _exploded(run, _probe_loss(engine, run.state, fold)))
     stopped = run.stopped | diverged
     if recipe.patience is not None and validation_loss is not None:
         improved = ~stopped & (validation_loss < run.best_loss)
-        best, best_loss, best_epoch = jax.tree.map(
-            lambda new, old: jnp.where(improved, new, old),
-            ((run.state.params, run.state.member_state), validation_loss, epoch),
-            (run.best, run.best_loss, run.best_epoch),
-        )
+        best = engine.each_member(_choose, improved, (run.state.params, run.state.member_state), run.best)
+        best_loss, best_epoch = _choose(improved, (validation_loss, epoch), (run.best_loss, run.best_epoch))
         run = replace(run, best=best, best_loss=best_loss, best_epoch=best_epoch)
         stopped |= epoch - best_epoch >= recipe.patience
     return replace(run, stopped=stopped, diverged=diverged)
@@ -167,9 +178,7 @@ def _end_epoch(engine: Engine, recipe: Recipe, block: Block, fold: Fold) -> Bloc
         return ended  # nothing depends on this epoch's losses
     names = ("ensemble_error",) if block.history is None else history_terms(runs.state.loss)
     validation = {} if fold.validation is None else measure(engine, names, runs.state, fold.validation)
-    runs = engine.each_run(lambda run, *losses: _judge(recipe, run, epoch, *losses))(
-        runs, _probe_loss(engine, runs.state, fold), validation.get("ensemble_error")
-    )
+    runs = _judge(engine, recipe, runs, fold, epoch, validation.get("ensemble_error"))
     if block.history is None or block.running is None:
         return replace(ended, runs=runs)
     row = {name: block.running[name] / block.running["weight"] for name in names}

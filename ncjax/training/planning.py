@@ -10,7 +10,8 @@ from ncjax.training.loop import batch_rows
 from ncjax.training.recipe import Recipe
 
 ENGINES = ("auto", "lanes", "vmap")
-LANE_WIDTHS = (16, 32, 48, 64)  # at 8 the compiler unrolls the lanes instead of vectorising them
+LEAST_LANES = 64  # the compiler unrolls a shorter loop over lanes instead of vectorising it
+MOST_LANES = 512
 LANE_KERNEL_VALUES = 20_000  # a block's largest kernel; past this a step leaves the cache
 VMAP_CPU_BYTES = 2**21
 VMAP_ACCELERATOR_BYTES = 2**30
@@ -30,12 +31,20 @@ def _layers(recipe: Recipe, rows: Rows) -> list[tuple[int, int]]:
 
 
 def _lane_width(recipe: Recipe, rows: Rows, n_runs: int) -> int:
-    if recipe.patience is not None:
-        return LANE_WIDTHS[0]  # narrow blocks empty sooner
     size = batch_rows(recipe, len(rows.x))
-    largest = recipe.n_members * max(max(n_in, size) * n_out for n_in, n_out in _layers(recipe, rows))
-    fitting = [width for width in LANE_WIDTHS if width * largest <= LANE_KERNEL_VALUES] or LANE_WIDTHS[:1]
-    return min(fitting, key=lambda width: -(-n_runs // width) * (width + 4))  # a block costs 4 lanes more
+    largest = max(max(n_in, size) * n_out for n_in, n_out in _layers(recipe, rows))
+    most_lanes = LANE_KERNEL_VALUES // largest
+    if recipe.patience is not None:
+        most_lanes = min(most_lanes, 160)  # narrow blocks empty sooner
+
+    def cost(width: int) -> float:
+        """In lanes. A block has a fixed cost, and a part-filled vector runs one lane at a time."""
+        lanes = width * recipe.n_members
+        ragged = 4 * (lanes % 8) + lanes % 16 + (0.15 * lanes if width % 8 else 0)
+        return -(-n_runs // width) * (lanes + 24 + ragged) * (1.5 if lanes > max(most_lanes, LEAST_LANES) else 1)
+
+    narrowest = -(-LEAST_LANES // recipe.n_members)
+    return min(range(narrowest, max(narrowest + 4, min(most_lanes, MOST_LANES) // recipe.n_members + 1)), key=cost)
 
 
 def _vmap_width(recipe: Recipe, rows: Rows, n_runs: int, platform: str) -> int:

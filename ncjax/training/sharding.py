@@ -1,6 +1,6 @@
 """The engine for one ensemble on a mesh: members, rows or both are sharded, and XLA adds the communication."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from ncjax.training.engines import Engine, PullBack
-from ncjax.training.loop import Run
+from ncjax.training.loop import Run, map_members
 
 AXES = ("members", "rows")
 
@@ -63,13 +63,3 @@ class Sharded(Engine):
         """A host array on the mesh. Each process reads only its own part."""
         array = np.asarray(array)
         return jax.make_array_from_callback(array.shape, self.sharding(*axes), lambda index: array[index])
-
-
-def map_members(function: Any, run: Run) -> Run:
-    """`function` on every array of `run` that has a member axis."""
-    state = run.state
-    params, member_state, optimizer_state, best = jax.tree.map(
-        function, (state.params, state.member_state, state.optimizer_state, run.best)
-    )
-    state = replace(state, params=params, member_state=member_state, optimizer_state=optimizer_state)
-    return replace(run, state=state, best=best)

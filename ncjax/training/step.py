@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from ncjax.theory.arrays import record
@@ -21,6 +20,7 @@ from ncjax.training.inputs import (
     with_outputs,
 )
 from ncjax.training.model import Ensemble, shaped
+from ncjax.training.optimizers import init_optimizer, optimise_members
 from ncjax.training.recipe import Recipe
 
 
@@ -31,37 +31,6 @@ class State(Ensemble):
     optimizer_state: Any
     key: Array
     steps: Array
-
-
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
-
-
-def _plain(optimizer_state: Any) -> Any:
-    """A noisy optimiser's keys as integers, which NumPy can hold."""
-    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, optimizer_state)
-
-
-def optimise(recipe: Recipe, params: Any, state: Any, gradients: Any, step_scale: Any) -> tuple[Any, Any]:
-    """One member's update. Members never share an optimiser: norm clipping would couple them."""
-    state = jax.tree.map(
-        lambda like, leaf: jax.random.wrap_key_data(leaf) if _is_key(like) else leaf,
-        jax.eval_shape(recipe.optimizer.init, params),
-        state,
-    )
-    try:
-        updates, state = recipe.optimizer.update(gradients, state, params)
-    except TypeError as error:
-        if "required keyword-only argument" not in str(error):
-            raise
-        raise TypeError(f"the optimizer must need only gradients and parameters; this one: {error}") from None
-    if step_scale is not None:
-        updates = jax.tree.map(lambda update: step_scale * update, updates)
-    return optax.apply_updates(params, updates), _plain(state)
-
-
-def init_optimizer(recipe: Recipe, params: Any) -> Any:
-    return _plain(recipe.optimizer.init(params))
 
 
 @jax.jit
@@ -98,14 +67,9 @@ def update(
         shares = share.reshape(len(share), -1).T[..., None]
         return (at_outputs.reshape(outputs.shape) * shares).astype(outputs.dtype)
 
-    def optimise_members(params: Any, optimizer_state: Any, gradients: Any, step_scale: Any) -> Any:
-        return jax.vmap(lambda *own: optimise(recipe, *own, step_scale))(params, optimizer_state, gradients)
-
     outputs, pull_back, member_state = engine.forward(state, x, True)
     gradients = pull_back(engine.each_run(signal)(outputs, strength))
-    params, optimizer_state = engine.each_run(optimise_members)(
-        state.params, state.optimizer_state, gradients, step_scale
-    )
+    params, optimizer_state = optimise_members(engine, recipe, state.params, state.optimizer_state, gradients, step_scale)
     changes = {"params": params, "member_state": member_state, "optimizer_state": optimizer_state}
     return dataclasses.replace(state, **changes, steps=state.steps + 1), outputs
 

@@ -1,0 +1,54 @@
+"""The `ncjax` command. Each command imports the library when it runs, so that `--help` loads no JAX."""
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import tyro
+
+from ncjax.cli.check import check
+from ncjax.cli.output import tell
+from ncjax.cli.reproduce import reproduce
+
+COMMANDS = {command.__name__: command for command in (reproduce, check)}
+USER_ERRORS = (ValueError, OSError, MemoryError, FloatingPointError)
+
+
+def _keep_compilations() -> None:
+    """JAX reads these when it is imported. A user's own settings stand."""
+    with contextlib.suppress(OSError, RuntimeError):  # no home to write in: compile each time
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ncjax"
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")  # ty: ignore[invalid-assignment]
+            tyro.extras.subcommand_cli_from_dict(
+                COMMANDS, prog="ncjax", description="Negative Correlation learning in JAX.", args=arguments
+            )
+    except BrokenPipeError:  # the reader, such as head, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except USER_ERRORS as error:
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        tell(f"error: {cause}")
+        return 1
+    return 0
+
+
+def main() -> None:
+    _keep_compilations()
+    try:
+        sys.exit(run())
+    except KeyboardInterrupt:
+        tell("interrupted")
+        os._exit(130)  # a worker thread may be seconds from the end of a compilation

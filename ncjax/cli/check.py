@@ -1,0 +1,45 @@
+"""`ncjax check`."""
+
+from typing import Literal
+
+from ncjax.cli.output import as_json
+
+AUTODIFF_TOLERANCE, DIFFERENCE_TOLERANCE = 1e-12, 1e-7  # relative to the largest gradient, if that is above 1
+
+
+def check(
+    *,
+    members: int = 4,
+    strength: float = 0.6,
+    loss: Literal["squared", "cross_entropy", "poisson"] = "squared",
+    seed: int = 0,
+    json: bool = False,
+) -> None:
+    """Check the hand-derived gradients against jax.grad and finite differences.
+
+    Args:
+        members: The ensemble's size.
+        strength: λ or γ, in each rule's own convention.
+        loss: Only Liu's rule exists for losses other than squared.
+        seed: For the random outputs and targets.
+        json: Print JSON.
+    """
+    import numpy as np
+
+    import ncjax
+
+    if members < 1:
+        raise ValueError(f"--members must be at least 1; got {members}")
+    rng = np.random.default_rng(seed)
+    f = rng.normal(size=(members, 16, 3) if loss == "cross_entropy" else (members, 16))
+    d = rng.normal(size=16) if loss == "squared" else rng.integers(3, size=16)
+    checks = ncjax.check_gradients(f, d, strength, loss=loss)
+    gaps = {
+        rule: {"autodiff_gap": found.autodiff_gap, "finite_difference_gap": found.finite_difference_gap}
+        for rule, found in checks.items()
+    }
+    print(as_json(gaps).rstrip() if json else checks)
+    for rule, found in checks.items():
+        size = max(1, np.abs(found.hand).max())
+        if found.autodiff_gap > AUTODIFF_TOLERANCE * size or found.finite_difference_gap > DIFFERENCE_TOLERANCE * size:
+            raise ValueError(f"the gradients of rule {rule!r} disagree")

@@ -1,0 +1,50 @@
+"""`ncjax reproduce`."""
+
+import importlib
+from pathlib import Path
+from typing import Literal
+
+from ncjax.cli.output import as_csv, as_json, deliver, tell
+from ncjax.papers import EXPERIMENTS
+
+UNSCALED = ("bounds", "covariance", "best-strength", "active-learning")  # these use no bundled set
+
+
+def reproduce(
+    name: str | None = None,
+    /,
+    *,
+    out: Path = Path("results"),
+    quick: bool = False,
+    scaling: Literal["standard", "unit"] | None = None,
+    checkpoint: Path | None = None,
+    json: bool = False,
+) -> None:
+    """Rerun a result of the papers, and write NAME.csv and NAME.png.
+
+    Args:
+        name: The experiment. Without one, list them.
+        out: The folder to write to.
+        quick: A short run that shows the experiment working, not its result.
+        scaling: Standardise the bundled sets' inputs (the default), or map them to [0, 1].
+        checkpoint: A folder from which the same command resumes.
+        json: Print JSON.
+    """
+    if name is None:
+        rows = [{"name": name, "cost": cost, "shows": shows} for name, (shows, cost) in EXPERIMENTS.items()]
+        lines = ["{name:<17}{cost:>7}  {shows}".format(**row) for row in rows]
+        print(as_json(rows).rstrip() if json else "\n".join([*lines, "", "Times are for a full run on two cores."]))
+        return
+    if name not in EXPERIMENTS:
+        raise ValueError(f"there is no experiment {name!r}; choose from {', '.join(EXPERIMENTS)}")
+    if scaling and name in UNSCALED:
+        raise ValueError(f"--scaling applies to the bundled data sets, which {name} does not use")
+    out.mkdir(parents=True, exist_ok=True)
+    from ncjax.papers.common import Options
+
+    experiment = importlib.import_module(f"ncjax.papers.{name.replace('-', '_')}")
+    report = experiment.run(Options(quick, scaling, checkpoint and checkpoint / name))
+    deliver(as_csv(report.table), out / f"{name}.csv")
+    report.figure.savefig(out / f"{name}.png", dpi=130)
+    print(as_json(report.table).rstrip() if json else report.text)
+    tell(f"wrote {out / name}.csv and .png" + (" from a quick run, not the full protocol" if quick else ""))

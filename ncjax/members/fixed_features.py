@@ -1,0 +1,36 @@
+"""Fixed features `(M, rows, H)` for members that train only their output weights."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def _scaled(x: Any, length_scale: float) -> Array:
+    x = jnp.asarray(x)
+    if x.ndim != 2:
+        raise ValueError(f"x must have shape (rows, features); got {x.shape}")
+    if isinstance(length_scale, int | float) and not length_scale > 0:
+        raise ValueError(f"length_scale must be positive; got {length_scale!r}")
+    return x / length_scale
+
+
+def fourier_features(key: Array, x: Any, *, n_members: int, n_features: int, length_scale: float = 1.0) -> Array:
+    """Random Fourier features of the Gaussian kernel, a different draw for each member.
+
+    The same key gives the same functions, so use it for training rows and new rows alike.
+    """
+    x = _scaled(x, length_scale)
+    frequency_key, phase_key = jax.random.split(key)
+    frequencies = jax.random.normal(frequency_key, (n_members, x.shape[1], n_features), jnp.float32)
+    phases = jax.random.uniform(phase_key, (n_members, 1, n_features), jnp.float32, maxval=2 * jnp.pi)
+    return (2 / n_features) ** 0.5 * jnp.cos(jnp.einsum("nd,mdh->mnh", x, frequencies) + phases)
+
+
+def rbf_features(x: Any, centres: Any, *, length_scale: float = 1.0) -> Array:
+    """exp(−‖x − c‖² / 2·length_scale²) for each member's `centres`, of shape `(M, H, features)`."""
+    x, centres = _scaled(x, length_scale), jnp.asarray(centres) / length_scale
+    if centres.ndim != 3 or centres.shape[2] != x.shape[1]:
+        raise ValueError(f"centres must have shape (members, H, {x.shape[1]}); got {centres.shape}")
+    return jax.lax.map(lambda own: jnp.exp(-0.5 * ((x[:, None] - own[None]) ** 2).sum(-1)), centres)

@@ -1,0 +1,63 @@
+"""2003 §1.2 and §3: what the strength does to bias, variance and covariance, over resampled training sets."""
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+
+import ncjax
+from ncjax.papers.common import Options, Report, as_text, friedman, panels
+
+MEMBERS, TRAIN_ROWS, TEST_ROWS = 8, 200, 1000
+LAMBDAS = [0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98]
+TERMS = ("error", "bias_squared", "variance", "covariance", "omega", "ambiguity")
+
+
+def run(options: Options) -> Report:
+    n_sets = options.size(40, 3)
+    x_train, y_train = friedman(n_sets * TRAIN_ROWS, noise=1.0, seed=0)
+    x_test, y_test = friedman(TEST_ROWS, noise=0.0, seed=1)  # without noise, so that bias² is bias alone
+    test = len(x_train) + np.arange(TEST_ROWS)
+    recipe = ncjax.Recipe(
+        member=ncjax.MLP(hidden=(3,), activation="tanh"),
+        n_members=MEMBERS,
+        optimizer=optax.sgd(0.01),
+        epochs=options.size(300, 10),
+        batch_size=1,
+    )
+    result = ncjax.sweep(
+        jax.random.key(0),
+        recipe,
+        np.concatenate([x_train, x_test]),
+        np.concatenate([y_train, y_test]),
+        LAMBDAS,
+        folds=[(train, test) for train in np.split(np.arange(len(x_train)), n_sets)],
+        keep_models=True,
+        checkpoint=options.folder("covariance"),
+    )
+    assert result.models is not None
+    rows = []
+    for lam, models in zip(LAMBDAS, result.models, strict=True):
+        f = np.stack([ncjax.member_outputs(model, x_test) for model in models.flat])
+        terms = ncjax.bias_variance_covariance(f, y_test)
+        rows.append({"lambda": lam} | {name: float(getattr(terms, name).mean()) for name in TERMS})
+    table = pd.DataFrame(rows)
+    table["approximation"] = -table.ambiguity / (MEMBERS - 1)
+    table["gap"] = table.covariance - table.approximation
+
+    figure, axes = panels(1, 3)
+    curves = [
+        {"error": "ensemble error", "bias_squared": "bias²"},
+        {"variance": "variance", "omega": "Ω", "ambiguity": "ambiguity"},
+        {"covariance": "covariance", "approximation": "−ambiguity / (M − 1)", "gap": "their difference"},
+    ]
+    for ax, labels in zip(axes, curves, strict=True):
+        for i, (column, label) in enumerate(labels.items()):
+            ax.plot(LAMBDAS, table[column], label=label, **ncjax.plot.style(i))
+        ax.set(xlabel="λ", ylabel="mean over test points")
+        ax.legend(frameon=False)
+    axes[0].set(title="the ensemble", ylim=(0, None))
+    axes[1].set(title="the members", yscale="log")
+    axes[2].set_title("the 2003 approximation")
+    axes[2].set_yscale("symlog", linthresh=0.05)
+    return Report(table, figure, as_text(table))

@@ -1,0 +1,83 @@
+"""2005 Figures 1 to 3: the two penalties on Phoneme, and whether the second is only a longer step."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+from sklearn.model_selection import StratifiedKFold
+
+import ncjax
+from ncjax.papers.common import Options, Report, as_text, panels, preprocessing
+
+MEMBERS = 20
+OPTIMIZER = optax.sgd(0.1)  # the paper gives no rate
+TARGET_GAMMAS = [0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.7, 1]
+
+
+def protocol(rule: str, strengths: Any, step_scale: Any, options: Options, *, most_epochs: int = 10_000) -> ncjax.Sweep:
+    """One fold trains, the next validates and the other three test."""
+    x, y = ncjax.datasets.phoneme()
+    parts = [rows for _, rows in StratifiedKFold(5, shuffle=True, random_state=0).split(x, y)]
+    folds = [(parts[i], parts[i - 4], np.concatenate([parts[i - j] for j in (1, 2, 3)])) for i in range(5)]
+    recipe = ncjax.Recipe(
+        member=ncjax.MLP(hidden=(6,), activation="sigmoid", output="sigmoid", init_range=0.5),
+        n_members=MEMBERS,
+        rule=rule,
+        optimizer=OPTIMIZER,
+        epochs=options.size(most_epochs, 8),
+        patience=options.size(500, 3),
+        batch_size=1,
+    )
+    return ncjax.sweep(
+        jax.random.key(0),
+        recipe,
+        x,
+        y,
+        strengths,
+        folds=folds,
+        trials=options.size(4, 1),
+        preprocess=preprocessing(options.scaling),
+        step_scale=step_scale,
+        checkpoint=options.folder(rule),
+    )
+
+
+def run(options: Options) -> Report:
+    same = ncjax.as_liu("target", TARGET_GAMMAS, MEMBERS)
+    arms = {
+        "full": protocol("full", [0, 0.1, 0.2, 0.3, 0.4, 0.45, 0.5, ncjax.gamma_upper(MEMBERS)], 1.0, options),
+        "target": protocol("target", TARGET_GAMMAS, 1.0, options),
+        "liu": protocol("liu", same.lam, same.step_scale, options),
+    }
+    titles = {"full": "full: penalty about f̄", "target": "target: penalty about d", "liu": "liu at target's λ and step"}
+    figure, axes = panels(2, 3, sharey="row")
+    tables, findings = [], []
+    for (rule, result), (top, bottom) in zip(arms.items(), axes.T, strict=True):
+        for metric in ("error_rate", "validation_error_rate", "validation_loss", "best_epoch"):
+            table = result.intervals(metric).join(result.paired_test(metric)[["p_value", "fold_p_value"]])
+            tables.append(pd.DataFrame({"rule": rule, "metric": metric} | dict(table)))
+        ncjax.plot.strength_curve(result, "error_rate", label="test", ax=top)
+        ncjax.plot.strength_curve(result, "validation_error_rate", label="validation", ax=top)
+        ncjax.plot.strength_curve(result, "best_epoch", ax=bottom)
+        top.set(title=titles[rule], ylabel="error rate")
+        bottom.set(ylabel="epochs to the best point", ylim=(0, None), autoscaley_on=True)
+
+        summary, best = result.summary(), list(result.strengths).index(result.best_strength())
+        tests = result.paired_test("error_rate")
+        findings.append(
+            {
+                "rule": rule,
+                "error at 0": summary.error_rate[0],
+                "best strength": result.strengths[best],
+                "error": summary.error_rate[best],
+                "p": tests.p_value[best],
+                "p by fold": tests.fold_p_value[best],
+                "epochs at 0": summary.best_epoch[0],
+                "epochs": summary.best_epoch[best],
+                "r(validation, test)": summary.error_rate.corr(summary.validation_error_rate),
+            }
+        )
+    note = "The best strength has the least validation loss. The paper: equal errors, and about half the epochs for target."
+    return Report(pd.concat(tables), figure, f"{as_text(pd.DataFrame(findings))}\n\n{note}")

@@ -1,0 +1,75 @@
+"""2003 Table 1: two small networks on breast cancer and heart, with and without NC."""
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+
+import ncjax
+from ncjax.papers.common import Options, Report, panels, preprocessing
+
+DATASETS = {"breast_cancer": ncjax.datasets.breast_cancer, "heart": ncjax.datasets.heart}
+GAMMAS = [0.0, 0.5, 1.0]
+PUBLISHED = {  # mean errors, and their standard errors
+    "breast_cancer": ([0.0408, 0.0410, 0.0383], [0.0006, 0.0007, 0.0009]),
+    "heart": ([0.2022, 0.1995, 0.1802], [0.0028, 0.0027, 0.0020]),
+}
+OPTIMIZER = optax.sgd(0.1)  # the paper gives no rate
+
+
+def protocol(dataset: str, gammas: list[float], scaling: str | None, options: Options) -> ncjax.Sweep:
+    recipe = ncjax.Recipe(
+        member=ncjax.MLP(hidden=(5,), activation="sigmoid", output="sigmoid", init_range=0.5),
+        n_members=2,
+        rule="full",
+        optimizer=OPTIMIZER,
+        epochs=options.size(2000, 30),
+        batch_size=1,
+    )
+    x, y = DATASETS[dataset]()
+    return ncjax.sweep(
+        jax.random.key(0),
+        recipe,
+        x,
+        y,
+        gammas,
+        folds=5,
+        trials=options.size(40, 4),
+        preprocess=preprocessing(scaling),
+        checkpoint=options.folder(dataset, scaling or "standard"),
+    )
+
+
+def unpaired_t(means: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The paper's test of each γ against γ = 0; positive where error falls."""
+    return (means[0] - means) / np.hypot(errors[0], errors)
+
+
+def run(options: Options) -> Report:
+    figure, axes = panels(1, 2)
+    tables = []
+    lines = [f"{'dataset':<15}{'γ':>4}{'error (s.e.)':>18}{'paper':>18}{'t':>7}{'paper t':>9}{'p by fold':>11}"]
+    for dataset, ax in zip(DATASETS, axes, strict=True):
+        result = protocol(dataset, GAMMAS, options.scaling, options)
+        ours, by_fold = result.intervals("error_rate"), result.paired_test("error_rate").fold_p_value
+        means, errors = ours["mean"].to_numpy(), ours.standard_error.to_numpy()
+        paper, paper_errors = map(np.array, PUBLISHED[dataset])
+        columns = {"gamma": GAMMAS, "error": means, "standard_error": errors, "runs": ours.runs, "paper_error": paper}
+        tables.append(pd.DataFrame({"dataset": dataset} | columns))
+        t, paper_t = unpaired_t(means, errors), unpaired_t(paper, paper_errors)
+        for i, gamma in enumerate(GAMMAS):
+            tests = f"{t[i]:>7.1f}{paper_t[i]:>9.1f}{by_fold[i]:>11.2f}" if i else ""
+            lines.append(
+                f"{dataset:<15}{gamma:>4}{means[i]:>9.4f} ({errors[i]:.4f}){paper[i]:>9.4f} ({paper_errors[i]:.4f}){tests}"
+            )
+        ncjax.plot.strength_curve(result, "error_rate", label="ncjax", ax=ax)
+        ax.errorbar(np.add(GAMMAS, 0.015), paper, 1.96 * paper_errors, capsize=2, label="paper", **ncjax.plot.style(1))
+        ax.set(title=f"{dataset.replace('_', ' ')}, 95% intervals", xticks=GAMMAS)
+        ax.legend(frameon=False)
+    lines += [
+        "",
+        f"{ours.runs[0]} runs a row on the {result.engine} engine; {options.scaling or 'standard'} input scaling.",
+        "t: the paper's two-tailed test against γ = 0; beyond ±1.97 is significant at 0.05.",
+        "p by fold: a paired test on the five folds' means, as runs that share a fold are not independent.",
+    ]
+    return Report(pd.concat(tables), figure, "\n".join(lines))
