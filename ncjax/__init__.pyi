@@ -41,3 +41,5 @@ from . import plot as plot
 from .members.fixed_features import fourier_features as fourier_features
 from .members.fixed_features import rbf_features as rbf_features
 from .training.linear_path import linear_path as linear_path
+from . import family as family
+from .training.model import combination_weights as combination_weights

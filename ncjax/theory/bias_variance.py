@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ncjax.theory.arrays import as_float, check_pair, each_member, record
-from ncjax.theory.combiners import vote
+from ncjax.theory.combiners import average, vote
 from ncjax.theory.decompositions import ambiguity, ambiguity_decomposition
 from ncjax.theory.losses import Loss, resolve_loss
 from ncjax.theory.pointwise import pointwise
@@ -102,7 +102,7 @@ def bias_variance_covariance(f: ArrayLike, d: ArrayLike) -> BiasVarianceCovarian
 
 @pointwise(2)
 def bias_variance_diversity(
-    f: ArrayLike, d: ArrayLike, *, loss: str | Loss = "squared", combiner: str = "centroid"
+    f: ArrayLike, d: ArrayLike, *, weights: ArrayLike | None = None, loss: str | Loss = "squared", combiner: str = "centroid"
 ) -> BiasVarianceDiversity:
     """Expected loss = average bias + average variance − diversity (Wood et al. 2023).
 
@@ -110,19 +110,20 @@ def bias_variance_diversity(
     `remainder` is 0 unless `combiner="probabilities"`.
     """
     f = _check_trials(f, d, labels=loss != "zero_one" and resolve_loss(loss).labels)
-    trials = jax.vmap(lambda f: ambiguity_decomposition(f, d, loss=loss, combiner=combiner))(f)
+    trials = jax.vmap(lambda f: ambiguity_decomposition(f, d, weights=weights, loss=loss, combiner=combiner))(f)
+    shares = None if weights is None else jnp.asarray(weights)
     if loss == "zero_one":
         member_bias = as_float(vote(f) != jnp.asarray(d)[None])
-        variance = ((f != jnp.asarray(d)[None, None]) - member_bias[None]).mean((0, 1))
+        variance = ((f != jnp.asarray(d)[None, None]) - member_bias[None]).mean(0)
     else:
         loss = resolve_loss(loss)
         member_bias = each_member(loss.value, *check_pair(as_float(f).mean(0), d, labels=loss.labels))
         # A member's variance is its ambiguity across the trials.
-        variance = jax.vmap(functools.partial(ambiguity, loss=loss), in_axes=1)(f).mean(0)
+        variance = jax.vmap(functools.partial(ambiguity, loss=loss), in_axes=1)(f)
     return BiasVarianceDiversity(
         error=trials.ensemble_error.mean(0),
-        bias=member_bias.mean(0),
-        variance=variance,
+        bias=average(member_bias, shares),
+        variance=average(variance, shares),
         diversity=trials.ambiguity.mean(0),
         remainder=trials.remainder.mean(0),
     )

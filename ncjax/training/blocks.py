@@ -53,13 +53,13 @@ def start_runs(recipe: Recipe, fold: Fold, trials: Array, strengths: Array, step
 
 
 @functools.partial(jax.jit, static_argnames="classifies")
-def finish_runs(recipe: Recipe, runs: Run, fold: Fold, test: Rows, classifies: bool) -> tuple[dict[str, Array], Model]:
+def finish_runs(recipe: Recipe, runs: Run, fold: Fold, test: Rows, epochs: int, classifies: bool) -> tuple[dict[str, Array], Model]:
     """Each run's results under `Sweep`'s names, and its model."""
     names = {"ensemble_error": "test_loss", "member_error": "member_loss"}
     rate = ("error_rate",) if classifies else ()
 
     def finish(run: Run) -> tuple[dict[str, Array], Model]:
-        run, engine = finish_run(Engine(), recipe, run, fold), Engine()
+        run, engine = finish_run(Engine(), recipe, run, fold, epochs), Engine()
         tested = measure(engine, history_terms(run.state.loss) + rate, run.state, test)
         scores = {names.get(name, name): value for name, value in tested.items()}
         if fold.validation is not None:

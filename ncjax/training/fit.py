@@ -22,7 +22,7 @@ from ncjax.training.model import Model
 from ncjax.training.processes import from_every_process, to_host
 from ncjax.training.recipe import Recipe, past_joint_bound, warn_past_joint_bound
 from ncjax.training.sharding import Sharded
-from ncjax.training.sources import InMemory, Streamed, open_source
+from ncjax.training.sources import Streamed, open_source
 from ncjax.training.step import initial_state
 from ncjax.training.train import finish_block, start_block
 
@@ -54,8 +54,8 @@ def raise_if_diverged(model: Model, recipe: Recipe, strength: float) -> None:
 class Fitting:
     """The host's loop over compiled chunks."""
 
-    def __init__(self, engine: Engine, recipe: Recipe, source: InMemory | Streamed, fold: Fold) -> None:
-        self.engine, self.recipe, self.source = engine, recipe, source
+    def __init__(self, engine: Engine, recipe: Recipe, fold: Fold, stream: Streamed | None = None) -> None:
+        self.engine, self.recipe, self.stream = engine, recipe, stream
         self.shared = isinstance(engine, Sharded) and engine.mesh.is_multi_process
         self.fold = self._place(fold)
 
@@ -89,23 +89,23 @@ class Fitting:
         return jax.tree.map(resize, saved, new)
 
     def run(self, block: Block, checkpoint: Checkpoint | None, report: Callable[[float], None]) -> Model:
-        recipe, source, pace = self.recipe, self.source, Pace()
-        fold, loaded = self.fold, None
+        recipe, stream, pace = self.recipe, self.stream, Pace()
+        fold, loaded, n_slabs = self.fold, None, stream.n_slabs if stream else 1
         n_batches = -(-len(fold.train.x) // batch_rows(recipe, len(fold.train.x)))
         try:
             while (epoch := int(block.epoch)) < recipe.epochs and not block.runs.stopped:
                 slab, until = int(block.slab), recipe.epochs
-                if isinstance(source, Streamed):
+                if stream:
                     until = epoch + 1
                     if loaded != (loaded := (epoch, slab)):
-                        rows, last = self._place((source.slab(epoch, slab), np.bool_(slab == source.n_slabs - 1)))
+                        rows, last = self._place((stream.slab(epoch, slab), np.bool_(slab == n_slabs - 1)))
                         fold = replace(fold, train=rows, ends_epoch=last)
                 chunk = functools.partial(_advance, self.engine, recipe, block, fold, until=np.int32(until))
                 block = pace.run(chunk)
                 pace.budget, due = self._agree((pace.budget, checkpoint is not None and checkpoint.due()))
                 if due and checkpoint:
                     self.save(checkpoint, block)
-                report((epoch + (slab + int(block.batch) / n_batches) / source.n_slabs) / recipe.epochs)
+                report((epoch + (slab + int(block.batch) / n_batches) / n_slabs) / recipe.epochs)
         except KeyboardInterrupt:
             if checkpoint and not self.shared:  # the other processes may not have been interrupted
                 self.save(checkpoint, block)
@@ -124,7 +124,7 @@ class Fitting:
         return replace(model, best_epoch=int(model.best_epoch), diverged=bool(model.diverged))
 
 
-def _check_memory(engine: Engine, recipe: Recipe, fold: Fold) -> None:
+def check_memory(engine: Engine, recipe: Recipe, fold: Fold) -> None:
     device, shards = jax.local_devices()[0], 1
     if isinstance(engine, Sharded):  # a CPU's devices share one memory
         shards = engine.member_shards if device.platform != "cpu" else jax.process_count()
@@ -171,10 +171,10 @@ def fit(
     recipe = with_outputs(recipe, source.targets, *([] if held_out is None else [held_out.y]))
     engine = Engine() if mesh is None else Sharded.on(mesh, recipe.n_members)
     fold = Fold(train=rows, probe=probe_rows(rows), validation=held_out, order_key=key)
-    _check_memory(engine, recipe, fold)
+    check_memory(engine, recipe, fold)
     warn_past_joint_bound(recipe, strength)
 
-    fitting = Fitting(engine, recipe, source, fold)
+    fitting = Fitting(engine, recipe, fold, source if isinstance(source, Streamed) else None)
     with contextlib.ExitStack() as stack:
         block, store = _start(engine, recipe, fitting.fold, strength), None
         if checkpoint is not None:

@@ -112,6 +112,12 @@ def make_splits(folds: Any, validation: Any, x: Any, y: np.ndarray, labels: Any,
     )
 
 
+def _rounded(n_rows: int) -> int:
+    """Up by at most an eighth (or to 64), so that sweeps on nearly as many rows share their compilations."""
+    step = max(64, 1 << max(0, n_rows.bit_length() - 4))
+    return -(-n_rows // step) * step
+
+
 @dataclass(frozen=True)
 class PreparedFold:
     fold: Fold
@@ -138,7 +144,9 @@ class FoldData:
         self.recipe = with_outputs(recipe, self.y)
         self.labels = class_labels(recipe, self.y)
         self.splits = make_splits(folds, validation, x, self.y, self.labels, key)
-        self.capacities = tuple(max(map(len, parts)) for parts in zip(*self.splits, strict=True))
+        sizes = [max(map(len, parts)) for parts in zip(*self.splits, strict=True)]
+        # A full batch is the whole capacity, so there padding would be work.
+        self.capacities = (sizes[0] if recipe.batch_size is None else _rounded(sizes[0]), *map(_rounded, sizes[1:]))
         if recipe.patience is not None and not self.capacities[1]:
             raise ValueError("patience needs rows to stop on: pass validation=0.2, or folds with validation rows")
         self.prepare = functools.lru_cache(maxsize=1)(self._prepare)

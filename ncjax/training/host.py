@@ -21,7 +21,7 @@ from ncjax.training.engines import Engine
 from ncjax.training.inputs import Rows
 from ncjax.training.loop import batch_rows
 from ncjax.training.recipe import Recipe
-from ncjax.training.step import initial_state
+from ncjax.training.step import State, initial_state
 
 CHUNK_SECONDS = 0.4
 
@@ -64,6 +64,11 @@ def count_bytes(tree: Any) -> int:
 
 def shape_of(array: Any, rows: int) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((rows, *array.shape[1:]), array.dtype)
+
+
+def like_state(recipe: Recipe, rows: Rows) -> State:
+    """The shapes of a run's state."""
+    return jax.eval_shape(initial_state, np.zeros(2, np.uint32), recipe, shape_of(rows.x, 1), shape_of(rows.y, 1))
 
 
 @functools.lru_cache(maxsize=64)

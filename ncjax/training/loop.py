@@ -154,7 +154,7 @@ def _train_window(engine: Engine, recipe: Recipe, block: Block, fold: Fold, budg
     return replace(block, runs=replace(runs, state=state), running=running, batch=block.batch + steps), steps
 
 
-def _choose(condition: Array, new: Any, old: Any) -> Any:
+def choose(condition: Array, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda new, old: jnp.where(condition, new, old), new, old)
 
 
@@ -164,8 +164,8 @@ def _judge(engine: Engine, recipe: Recipe, run: Run, fold: Fold, epoch: Array, v
     stopped = run.stopped | diverged
     if recipe.patience is not None and validation_loss is not None:
         improved = ~stopped & (validation_loss < run.best_loss)
-        best = engine.each_member(_choose, improved, (run.state.params, run.state.member_state), run.best)
-        best_loss, best_epoch = _choose(improved, (validation_loss, epoch), (run.best_loss, run.best_epoch))
+        best = engine.each_member(choose, improved, (run.state.params, run.state.member_state), run.best)
+        best_loss, best_epoch = choose(improved, (validation_loss, epoch), (run.best_loss, run.best_epoch))
         run = replace(run, best=best, best_loss=best_loss, best_epoch=best_epoch)
         stopped |= epoch - best_epoch >= recipe.patience
     return replace(run, stopped=stopped, diverged=diverged)
@@ -210,10 +210,10 @@ def advance(engine: Engine, recipe: Recipe, block: Block, fold: Fold, budget: An
     return replace(block, runs=runs, slab=block.slab + slab_over, batch=jnp.where(slab_over, 0, block.batch)), done
 
 
-def finish_run(engine: Engine, recipe: Recipe, run: Run, fold: Fold) -> Run:
+def finish_run(engine: Engine, recipe: Recipe, run: Run, fold: Fold, epochs: Any) -> Run:
     """The run with the weights that it returns in its state, and its last verdict on divergence."""
     if run.best is None:
-        run = replace(run, best_epoch=jnp.full((), recipe.epochs, jnp.int32))
+        run = replace(run, best_epoch=jnp.asarray(epochs, jnp.int32))
     else:
         run = replace(run, state=replace(run.state, params=run.best[0], member_state=run.best[1]), best=None)
     limit = SATURATED_WEIGHT if has_bounded_outputs(recipe.member) else jnp.inf

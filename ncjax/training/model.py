@@ -110,10 +110,17 @@ def gate_weights(gate: dict[str, Array], x: Array) -> Array:
     return jax.nn.softmax(gate["kernel"] @ x.T + gate["bias"][:, None], axis=0)
 
 
+def combination_weights(model: Model, x: Any) -> Array | None:
+    """The weights with which `predict` combines the members on these rows, as the decompositions take them.
+
+    They are None for the plain mean, `(M,)` for fixed weights, and `(M, rows)` for a mixture of experts.
+    """
+    return model.weights if model.gate is None else gate_weights(model.gate, check_features(model.member, x))
+
+
 @jax.jit
 def _predictions(model: Model, x: Array) -> Array:
-    weights = model.weights if model.gate is None else gate_weights(model.gate, x)
-    return model.loss.inverse_link(average(_outputs(model, x), weights))
+    return model.loss.inverse_link(average(_outputs(model, x), combination_weights(model, x)))
 
 
 def _in_chunks(function: Callable[[Model, Array], Array], ensemble: Ensemble, x: Any, axis: int) -> Array:

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 from ncjax.members.mlp import MLP
-from ncjax.training.host import run_bytes
+from ncjax.training.host import count_bytes, like_state, run_bytes
 from ncjax.training.inputs import Rows
 from ncjax.training.loop import batch_rows
 from ncjax.training.recipe import Recipe
@@ -54,7 +54,25 @@ def _vmap_width(recipe: Recipe, rows: Rows, n_runs: int, platform: str) -> int:
 
 
 def _lanes_win(recipe: Recipe, rows: Rows, n_runs: int) -> bool:
-    return batch_rows(recipe, len(rows.x)) <= 8
+    """By a model of each engine's nanoseconds a step, fitted to timings on an AVX2 core.
+
+    Timing both engines here would cost a compilation, and the same call would not always round alike.
+    """
+    layers, size = _layers(recipe, rows), batch_rows(recipe, len(rows.x))
+    weights = recipe.n_members * sum((n_in + 1) * n_out for n_in, n_out in layers)
+    later_weights = weights - recipe.n_members * layers[0][0] * layers[0][1]
+    units = recipe.n_members * sum(n_out for _, n_out in layers)
+    state = like_state(recipe, rows)
+    has_moments = count_bytes(state.optimizer_state) >= count_bytes(state.params)
+
+    width = _lane_width(recipe, rows, n_runs)
+    a_row = weights * (0.19 + 0.3 * (size > 8) + 0.4 * (weights * width > 100_000)) + 0.35 * later_weights
+    lanes = -(-n_runs // width) * width * (weights * (0.05 + 0.77 * has_moments) + size * a_row)
+
+    width = _vmap_width(recipe, rows, n_runs, "cpu")
+    a_run = 60 * recipe.n_members * len(layers) + weights * (1 + 1.7 * has_moments + 2.3 * (size > 1))
+    a_row = 0.02 * weights + 2.3 * units
+    return lanes < -(-n_runs // width) * (1800 + 4300 * (size > 1) + width * (a_run + size * a_row))
 
 
 def make_plan(engine: str, recipe: Recipe, rows: Rows, n_runs: int, platform: str) -> Plan:

@@ -18,16 +18,11 @@ STRIPES = 64  # pieces of a file in one slab, so that a sorted file still mixes
 
 
 class InMemory:
-    """All rows as one slab."""
-
-    n_slabs = 1
+    """All rows as the first slab, and the only one."""
 
     def __init__(self, rows: Rows) -> None:
         self.first = with_unit_mean_weight(rows)
         self.targets = self.first.y
-
-    def slab(self, epoch: int, index: int) -> Rows:
-        return self.first
 
     def digest(self) -> str:
         return digest(self.first)

@@ -15,7 +15,7 @@ from ncjax.training.checkpoint import Checkpoint, open_checkpoint
 from ncjax.training.fingerprint import digest, recipe_fingerprint
 from ncjax.training.folds import FoldData
 from ncjax.training.groups import Group, Settings
-from ncjax.training.host import count_bytes, progress_bar, require_memory, run_bytes, shape_of
+from ncjax.training.host import count_bytes, like_state, progress_bar, require_memory, run_bytes
 from ncjax.training.inputs import as_numbers, root_key
 from ncjax.training.model import as_model
 from ncjax.training.planning import Plan, make_plan
@@ -23,7 +23,6 @@ from ncjax.training.processes import from_every_process
 from ncjax.training.recipe import Recipe, check_count, warn_past_joint_bound
 from ncjax.training.results import Sweep
 from ncjax.training.scheduler import Scheduler, count_workers
-from ncjax.training.step import initial_state
 
 Piece = tuple[int, int]  # a group: its fold, and its first run within the fold
 Outcome = tuple[dict[str, np.ndarray], list[np.ndarray]]  # its scores, and its models' leaves if they are kept
@@ -47,17 +46,13 @@ class Study:
         strength, trial = np.divmod(np.arange(start, min(start + size, self.n_runs), dtype=np.int32), self.trials)
         return Settings(trial, self.strengths[strength], self.step_scales[strength])
 
-    def like_state(self, fold: int) -> Any:
-        rows = self.data.prepare(fold).fold.train
-        return jax.eval_shape(initial_state, self.data.key, self.data.recipe, shape_of(rows.x, 1), shape_of(rows.y, 1))
-
     def check_memory(self, plan: Plan) -> None:
         data, total = self.data, self.n_runs * len(self.data.splits)
         fold = data.prepare(0).fold
         in_flight = min(2 * count_workers() * plan.width + plan.group, plan.width + total)
         working = in_flight * run_bytes(data.recipe, fold.train) + 2 * count_workers() * count_bytes(fold)
         require_memory(working, "n_members, the member's width, batch_size or the rows", jax.local_devices()[0])
-        kept = count_bytes(self.like_state(0).params) if self.keep_models else 0
+        kept = count_bytes(like_state(data.recipe, fold.train).params) if self.keep_models else 0
         require_memory(total * (100 + kept), "the strengths, folds or trials, or do not keep_models")
 
     def run(self, plan: Plan, checkpoint: Checkpoint | None, report: Callable[[float], None]) -> dict[Piece, Outcome]:
@@ -107,8 +102,9 @@ class Study:
             models, preprocessors = np.empty((n_folds, self.n_runs), object), []
             for (fold, start), (scores, leaves) in sorted(outcomes.items()):
                 if start == 0:
-                    structure = jax.tree.structure(as_model(self.like_state(fold)))
-                    preprocessors.append(self.data.prepare(fold).preprocessor)
+                    prepared = self.data.prepare(fold)
+                    structure = jax.tree.structure(as_model(like_state(self.data.recipe, prepared.fold.train)))
+                    preprocessors.append(prepared.preprocessor)
                 for i in range(len(scores["diverged"])):
                     models[fold, start + i] = jax.tree.unflatten(structure, [leaf[i] for leaf in leaves])
             fields |= {"models": grid(models), "preprocessors": tuple(preprocessors)}

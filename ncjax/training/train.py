@@ -28,7 +28,7 @@ def start_block(engine: Engine, recipe: Recipe, state: State, fold: Fold, streng
 
 
 def finish_block(engine: Engine, recipe: Recipe, block: Block, fold: Fold) -> Model:
-    run = finish_run(engine, recipe, block.runs, fold)
+    run = finish_run(engine, recipe, block.runs, fold, block.epoch)
     assert block.history is not None
     return as_model(run.state, history=History(**block.history), best_epoch=run.best_epoch, diverged=run.diverged)
 

@@ -1,0 +1,32 @@
+"""The Ambiguity Family of the 2003 paper's §5, and the baselines that NC is measured against.
+
+Each method is called as `method(key, recipe, x, y, *, options)` and returns a `Model`, with what it chose
+in `model.found`. Members train for `recipe.epochs`, without NC unless the method takes a strength.
+"""
+
+from ncjax.family.active_learning import active_learning, most_ambiguous
+from ncjax.family.adaboost_r1 import adaboost_r1
+from ncjax.family.addemup import addemup
+from ncjax.family.bagging import bagging
+from ncjax.family.decorrelated import decorrelated
+from ncjax.family.gefs import gefs
+from ncjax.family.input_decimation import input_decimation
+from ncjax.family.mixture_of_experts import mixture_of_experts
+from ncjax.family.optimal_weights import optimal_weights
+from ncjax.family.tuned_training_time import tuned_training_time
+from ncjax.family.unlabelled_error import unlabelled_error
+
+__all__ = [
+    "active_learning",
+    "adaboost_r1",
+    "addemup",
+    "bagging",
+    "decorrelated",
+    "gefs",
+    "input_decimation",
+    "mixture_of_experts",
+    "most_ambiguous",
+    "optimal_weights",
+    "tuned_training_time",
+    "unlabelled_error",
+]

@@ -1,0 +1,63 @@
+"""Active learning by ambiguity: ask for the label on which the members disagree most (Krogh & Vedelsby 1995)."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ncjax.family.task import Task, part_of
+from ncjax.theory.decompositions import ambiguity
+from ncjax.training.host import progress_bar
+from ncjax.training.inputs import check_features, check_rows
+from ncjax.training.model import Model, combination_weights, member_outputs
+from ncjax.training.recipe import Recipe, check_count
+
+
+def most_ambiguous(model: Model, candidates: Any, n_rows: int = 1) -> Array:
+    """The positions of the `n_rows` candidates with the largest ambiguity, largest first. Pure."""
+    check_count("n_rows", n_rows)
+    if n_rows > len(candidates):
+        raise ValueError(f"n_rows must be at most the number of candidates, {len(candidates)}; got {n_rows}")
+    f = member_outputs(model, candidates)
+    spread = ambiguity(f, weights=combination_weights(model, candidates), loss=model.loss)
+    return jax.lax.top_k(jnp.reshape(spread, (len(spread), -1)).mean(1), n_rows)[1]
+
+
+def active_learning(
+    key: Array,
+    recipe: Recipe,
+    x: Any,
+    y: Any,
+    *,
+    candidates: Any,
+    label: Callable[[int], Any],
+    n_queries: int,
+    progress: bool = True,
+) -> Model:
+    """Starting from the labelled `x` and `y`, label the most ambiguous candidate and retrain, `n_queries` times.
+
+    `label(position)` gives the target of `candidates[position]`. Give `recipe.n_outputs` if `y` may lack
+    a class. Finds `queried`, the positions in the order asked.
+    """
+    task = Task.of("active_learning", key, recipe, x, y, progress)
+    candidates = check_features(recipe.member, candidates, name="candidates")
+    check_count("n_queries", n_queries)
+    if n_queries > len(candidates) or recipe.n_members < 2:
+        raise ValueError(f"active learning needs at least 2 members and n_queries={n_queries} candidates")
+    rows, start, capacity = task.rows, task.fresh(), len(task.rows.x) + n_queries
+    queried: list[int] = []
+    with progress_bar(task.name, progress) as report:
+        while True:
+            model = task.train(start, task.fold(rows, capacity), report=part_of(report, len(queried), n_queries + 1))
+            if len(queried) == n_queries:
+                return replace(model, found={"queried": np.array(queried)})
+            ranked = most_ambiguous(model, candidates, n_queries).tolist()
+            queried.append(next(position for position in ranked if position not in queried))
+            new_x, new_y = candidates[queried[-1]], np.asarray(label(queried[-1]))
+            if new_y.shape != rows.y.shape[1:]:
+                raise ValueError(f"label must give one row's target, of shape {rows.y.shape[1:]}; got {new_y.shape}")
+            rows = check_rows(task.recipe, np.concatenate([rows.x, new_x[None]]), np.concatenate([rows.y, new_y[None]]))

@@ -1,0 +1,45 @@
+"""AdaBoost.R1: boosting for regression, in which a row is a miss when its error passes a threshold."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ncjax.family.task import Task, join_members, part_of, take_members
+from ncjax.training.host import progress_bar
+from ncjax.training.model import Model, predict
+from ncjax.training.recipe import Recipe
+
+
+def adaboost_r1(key: Array, recipe: Recipe, x: Any, y: Any, *, threshold: float, progress: bool = True) -> Model:
+    """Train the members in turn, each weighting the rows that the earlier ones missed by more than `threshold`.
+
+    Members are combined with weights log((1−ε)/ε) for their weighted miss rates ε. Boosting ends early at
+    a member that misses nothing, or before one that misses half. Squared loss only. Finds `miss_rates`.
+    """
+    if not 0 < threshold < np.inf:
+        raise ValueError(f"threshold must be a positive number, in the units of y; got {threshold!r}")
+    task = Task.of("adaboost_r1", key, recipe, x, y, progress)
+    task.require_squared_loss()
+    rows, start, members, rates = task.rows, task.fresh(), [], []
+    weight = np.full(len(rows.x), 1 / len(rows.x))
+    with progress_bar(task.name, progress) as report:
+        for j in range(recipe.n_members):
+            fold = task.fold(replace(rows, weight=weight.astype(rows.y.dtype)))
+            member = task.train(take_members(start, [j]), fold, report=part_of(report, j, recipe.n_members))
+            missed = (np.abs(np.asarray(predict(member, rows.x)) - rows.y) > threshold).reshape(len(weight), -1).any(1)
+            rate = weight[missed].sum()
+            if rate >= 0.5:
+                break
+            members.append(member)
+            rates.append(rate)
+            if rate == 0:
+                break
+            weight = np.where(missed, weight / (2 * rate), weight / (2 * (1 - rate)))
+    if not members:
+        raise ValueError(f"the first member misses {rate:.0%} of the rows at threshold={threshold:g}: raise it")
+    floored = np.maximum(rates, 1e-10)
+    votes = np.log((1 - floored) / floored)
+    return replace(join_members(*members), weights=jnp.asarray(votes / votes.sum()), found={"miss_rates": np.array(rates)})

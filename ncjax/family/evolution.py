@@ -1,0 +1,80 @@
+"""The genetic search of GEFS and ADDEMUP, in which the population is the ensemble."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from ncjax.family.task import Task, join_members, member_losses, part_of, take_members
+from ncjax.theory.decompositions import ambiguity_decomposition, divergence_of
+from ncjax.training.host import progress_bar
+from ncjax.training.model import Model, member_outputs
+from ncjax.training.recipe import check_count
+from ncjax.training.step import State
+
+
+def _rescaled(values: np.ndarray) -> np.ndarray:
+    return (values - values.min()) / (np.ptp(values) or 1)
+
+
+def next_emphasis(emphasis: float, before: np.ndarray, after: np.ndarray) -> float:
+    """Given (ensemble error, member error, ambiguity) twice: if the first stopped falling, favour what slipped."""
+    ensemble, members, spread = after - before
+    if ensemble < 0:
+        return emphasis
+    if members <= 0 and spread < 0:
+        return emphasis * 1.1
+    return emphasis * 0.9 if members > 0 and spread >= 0 else emphasis
+
+
+def evolve(
+    task: Task,
+    first: State,
+    breed: Callable[[Model, Model], State],
+    generations: int,
+    emphasis: float,
+    held_out: float,
+) -> Model:
+    """Each generation trains as many children as members in one batch, and the fitter half of all survives.
+
+    `breed` gets each child's two parents. The survivors finish with a training on all rows.
+    """
+    check_count("generations", generations, least=0)
+    if not 0 <= emphasis < np.inf:
+        raise ValueError(f"emphasis must be a number of at least 0; got {emphasis!r}")
+    divergence, size = divergence_of(first.loss), task.recipe.n_members
+    train, validation = task.split(held_out)
+    fold = task.fold(train)
+
+    def fitness(pool: Model) -> np.ndarray:
+        f = member_outputs(pool, validation.x)
+        spread = np.asarray(jax.vmap(divergence, (None, 0))(f.mean(0), f)).reshape(len(f), -1).mean(1)
+        return _rescaled(-member_losses(pool, validation)) + emphasis * _rescaled(spread)
+
+    def errors(ensemble: Model) -> np.ndarray:
+        terms = ambiguity_decomposition(member_outputs(ensemble, validation.x), validation.y, loss=ensemble.loss)
+        return np.array([np.mean(term) for term in (terms.ensemble_error, terms.average_error, terms.ambiguity)])
+
+    with progress_bar(task.name, task.progress) as report:
+        population = task.train(first, fold, report=part_of(report, 0, generations + 2))
+        record, emphases = [errors(population)], [emphasis]
+        for generation in range(1, generations + 1):
+            chances = fitness(population) + 1e-3
+            parents = task.rng.choice(size, (2, size), p=chances / chances.sum())
+            children = breed(*(take_members(population, side) for side in parents))
+            pool = join_members(population, task.train(children, fold, report=part_of(report, generation, generations + 2)))
+            population = take_members(pool, np.argsort(-fitness(pool), kind="stable")[:size])
+            record.append(errors(population))
+            emphases.append(emphasis := next_emphasis(emphasis, *record[-2:]))
+        last = replace(first, params=population.params, member_state=population.member_state)
+        model = task.train(last, task.fold(), report=part_of(report, generations + 1, generations + 2))
+    return replace(model, found={"held_out_error": np.array(record)[:, 0], "emphasis": np.array(emphases)})
+
+
+def mutate(rng: np.random.Generator, masks: np.ndarray, rate: float) -> np.ndarray:
+    """Flip each entry with chance `rate`, and leave no mask empty."""
+    masks = masks ^ (rng.random(masks.shape) < rate)
+    empty = np.flatnonzero(~masks.any(1))
+    masks[empty, rng.integers(masks.shape[1], size=len(empty))] = True
+    return masks

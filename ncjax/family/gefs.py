@@ -1,0 +1,43 @@
+"""Genetic ensemble feature selection (Opitz 1999)."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from ncjax.family.evolution import evolve, mutate
+from ncjax.family.task import Task
+from ncjax.training.model import Model
+from ncjax.training.recipe import Recipe
+from ncjax.training.step import State
+
+
+def gefs(
+    key: Array,
+    recipe: Recipe,
+    x: Any,
+    y: Any,
+    *,
+    generations: int = 10,
+    emphasis: float = 0.25,
+    held_out: float = 0.25,
+    progress: bool = True,
+) -> Model:
+    """Evolve each member's feature subset, with fitness accuracy + `emphasis` × ambiguity on held-out rows.
+
+    Finds `features`, a `(members, features)` mask, and each generation's `held_out_error` and `emphasis`.
+    """
+    task = Task.of("gefs", key, recipe, x, y, progress)
+    if task.rows.x.ndim != 2:
+        raise ValueError(f"gefs needs x with shape (rows, features); got {task.rows.x.shape}")
+    rng, shape = task.rng, (recipe.n_members, task.rows.x.shape[1])
+
+    def breed(mother: Model, father: Model) -> State:
+        features = np.where(rng.random(shape) < 0.5, mother.member_state["features"], father.member_state["features"])
+        new_weights = rng.integers(2**32, size=2, dtype=np.uint32)
+        return task.fresh_masked(new_weights, features=mutate(rng, features, 1 / shape[1]))
+
+    first = task.fresh_masked(features=mutate(rng, np.ones(shape, bool), 0.5))
+    model = evolve(task, first, breed, generations, emphasis, held_out)
+    return replace(model, found=model.found | {"features": np.asarray(model.member_state["features"])})

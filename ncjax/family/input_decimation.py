@@ -1,0 +1,40 @@
+"""Input decimation (Oza & Tumer 2001)."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from ncjax.family.task import Task
+from ncjax.training.folds import class_labels
+from ncjax.training.model import Model
+from ncjax.training.recipe import Recipe, check_count
+
+
+def input_decimation(
+    key: Array, recipe: Recipe, x: Any, y: Any, *, n_features: int, choose: str = "correlation", progress: bool = True
+) -> Model:
+    """One member a class, trained on the whole task from the `n_features` most correlated with that class.
+
+    The classes, not `recipe.n_members`, set the ensemble's size. `choose="random"` gives the control with
+    random subsets. Finds `features`, a `(classes, features)` mask.
+    """
+    task = Task.of("input_decimation", key, recipe, x, y, progress)
+    features, labels, n_classes = task.rows.x, class_labels(task.recipe, task.rows.y), task.recipe.n_outputs or 0
+    if labels is None or n_classes < 3:
+        raise ValueError("input_decimation needs at least 3 classes: with 2, both members get the same features")
+    check_count("n_features", n_features)
+    if features.ndim != 2 or n_features > features.shape[1]:
+        raise ValueError(f"x must have shape (rows, at least n_features={n_features}); got {features.shape}")
+    if choose == "correlation":
+        centred = features - features.mean(0, dtype=float)
+        spread = np.linalg.norm(centred, axis=0)
+        scores = np.abs(np.eye(n_classes)[labels].T @ centred) / np.where(spread > 0, spread, np.inf)
+    elif choose == "random":
+        scores = task.rng.random((n_classes, features.shape[1]))
+    else:
+        raise ValueError(f"choose must be 'correlation' or 'random'; got {choose!r}")
+    masks = np.argsort(np.argsort(-scores, kind="stable")) < n_features
+    task = task.with_recipe(n_members=n_classes)
+    return replace(task.train(task.fresh_masked(features=masks), task.fold()), found={"features": masks})

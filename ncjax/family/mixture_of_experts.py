@@ -1,0 +1,74 @@
+"""A mixture of experts with a linear gate (Jacobs et al. 1991)."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ncjax.family.task import Task
+from ncjax.members.protocol import Member
+from ncjax.theory.losses import Loss, resolve_loss
+from ncjax.theory.rules import Rule
+from ncjax.training.model import Model, gate_weights
+from ncjax.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class _Gated:
+    """An expert with its own row of the gate, whose logit is one more output. The shared step then trains both."""
+
+    expert: Member
+
+    def init(self, key: Array, x: Array, n_outputs: int) -> tuple[Any, Any]:
+        params, state = self.expert.init(key, x, n_outputs - 1)
+        dtype = jnp.result_type(x, float)
+        return {"expert": params, "gate": {"kernel": jnp.zeros(x.shape[1], dtype), "bias": jnp.zeros((), dtype)}}, state
+
+    def apply(self, params: Any, state: Any, x: Array, *, key: Array, train: bool) -> tuple[Array, Any]:
+        outputs, state = self.expert.apply(params["expert"], state, x, key=key, train=train)
+        return jnp.column_stack([outputs, x @ params["gate"]["kernel"] + params["gate"]["bias"]]), state
+
+
+@functools.cache  # the same objects each time, so that a second call compiles nothing
+def _objective(loss: Loss) -> tuple[Loss, Rule]:
+    def expert_loss(f: Array, d: Array) -> Array:
+        return loss.value(f[..., :-1], d) if loss.labels else loss.value(f[..., :-1], d[..., :-1]).sum(-1)
+
+    def mixture_loss(f: Array, d: Array, strength: Array) -> Array:
+        """−log Σ gᵢ exp(−ℓᵢ), which all experts share."""
+        fits = -loss.gradient_scale * jax.vmap(expert_loss, (0, None))(f, d)
+        return jnp.broadcast_to(-jax.nn.logsumexp(jax.nn.log_softmax(f[..., -1], 0) + fits, 0), fits.shape)
+
+    gradient = jax.grad(lambda f, d, strength: mixture_loss(f, d, strength)[0].sum())
+    return Loss(expert_loss, labels=loss.labels), Rule(mixture_loss, gradient)
+
+
+def mixture_of_experts(key: Array, recipe: Recipe, x: Any, y: Any, *, progress: bool = True) -> Model:
+    """Train competing experts together with a softmax gate that weights them by input.
+
+    The gate is `model.gate`. Finds `share`, each expert's mean gate weight on the training rows.
+    """
+    task, loss = Task.of("mixture_of_experts", key, recipe, x, y, progress), resolve_loss(recipe.loss)
+    rows, n_outputs = task.rows, task.recipe.n_outputs or 1
+    if rows.x.ndim != 2:
+        raise ValueError(f"the gate needs x with shape (rows, features); got {rows.x.shape}")
+    expert_loss, rule = _objective(loss)
+    gated = task.with_recipe(member=_Gated(recipe.member), loss=expert_loss, rule=rule, n_outputs=n_outputs + 1)
+    if not loss.labels:  # targets are shaped like the outputs, so the gate's gets a column that is never read
+        gated = replace(gated, rows=replace(rows, y=np.column_stack([rows.y, np.zeros_like(rows.weight)])))
+    model = gated.train(gated.fresh(), gated.fold())
+    gate = model.params["gate"]
+    return replace(
+        model,
+        member=recipe.member,
+        loss=loss,
+        output_shape=(n_outputs,) if loss.labels else rows.y.shape[1:],
+        params=model.params["expert"],
+        gate=gate,
+        history=None,
+        found={"share": np.asarray(gate_weights(gate, rows.x)).mean(1)},
+    )

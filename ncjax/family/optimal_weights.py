@@ -1,0 +1,70 @@
+"""Combination weights that minimise the estimated generalisation error (Krogh & Vedelsby 1995)."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from ncjax.family.task import Task
+from ncjax.family.unlabelled_error import unlabelled_error
+from ncjax.theory.decompositions import ambiguity
+from ncjax.training.model import Model, member_outputs
+from ncjax.training.recipe import Recipe
+
+ITERATIONS = 20_000
+
+
+@jax.jit
+def _minimise_on_simplex(linear: Array, quadratic: Array) -> Array:
+    """w·linear + wᵀ·quadratic·w, by accelerated projected gradient descent with restarts."""
+    step = 0.5 / jnp.maximum(jnp.trace(quadratic), 1e-9 * jnp.ptp(linear) + 1e-300)
+
+    def iterate(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        weights, ahead, age = carry
+        moved = optax.projections.projection_simplex(ahead - step * (linear - linear.min() + 2 * quadratic @ ahead))
+        age = jnp.where((ahead - moved) @ (moved - weights) > 0, 0, age + 1)
+        return moved, moved + age / (age + 3) * (moved - weights), age
+
+    uniform = jnp.full_like(linear, 1 / len(linear))
+    return jax.lax.fori_loop(0, ITERATIONS, iterate, (uniform, uniform, jnp.zeros(())))[0]
+
+
+def solve_weights(member_errors: np.ndarray, f: np.ndarray) -> np.ndarray:
+    """The weights that minimise Σwᵢ·errorᵢ less the weighted ambiguity of the outputs `f`."""
+    f = np.asarray(f, float).reshape(len(f), -1)
+    f = f - f.mean(0)
+    products = f @ f.T / f.shape[1]
+    with jax.enable_x64(True):
+        weights = np.asarray(_minimise_on_simplex(member_errors - np.diag(products), products))
+    return weights / weights.sum()
+
+
+def optimal_weights(
+    key: Array,
+    recipe: Recipe,
+    x: Any,
+    y: Any,
+    *,
+    unlabelled: Any,
+    held_out: float = 0.25,
+    strength: float = 0.0,
+    progress: bool = True,
+) -> Model:
+    """`unlabelled_error`, with the combination weights that make its estimate least. Squared loss only.
+
+    The weights are `model.weights`; a member that does not help gets exactly 0.
+    Finds `estimated_error`, `member_errors` and `ambiguity`, under those weights.
+    """
+    Task.of("optimal_weights", key, recipe, x, y, progress).require_squared_loss()
+    model = unlabelled_error(
+        key, recipe, x, y, unlabelled=unlabelled, held_out=held_out, strength=strength, progress=progress
+    )
+    errors, f = model.found["member_errors"], member_outputs(model, unlabelled)
+    weights = solve_weights(errors, np.asarray(f))
+    spread = float(np.mean(ambiguity(f, weights=weights)))
+    found = model.found | {"estimated_error": float(weights @ errors) - spread, "ambiguity": spread}
+    return replace(model, weights=jnp.asarray(weights, f.dtype), found=found)

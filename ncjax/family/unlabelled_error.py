@@ -1,0 +1,42 @@
+"""Generalisation error estimated with unlabelled rows (Krogh & Vedelsby 1995)."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from ncjax.family.task import Task, member_losses
+from ncjax.theory.decompositions import ambiguity, divergence_of
+from ncjax.theory.losses import resolve_loss
+from ncjax.training.inputs import check_features, check_one_strength
+from ncjax.training.model import Model, member_outputs
+from ncjax.training.recipe import Recipe, warn_past_joint_bound
+
+
+def unlabelled_error(
+    key: Array,
+    recipe: Recipe,
+    x: Any,
+    y: Any,
+    *,
+    unlabelled: Any,
+    held_out: float = 0.25,
+    strength: float = 0.0,
+    progress: bool = True,
+) -> Model:
+    """Train, and estimate the ensemble's error as its members' held-out error less their ambiguity.
+
+    Ambiguity needs no labels, so it is measured on the `unlabelled` rows. The fraction `held_out` of the
+    labelled rows is not trained on. Finds `estimated_error`, `member_errors` and `ambiguity`.
+    """
+    task, strength = Task.of("unlabelled_error", key, recipe, x, y, progress), check_one_strength(strength)
+    divergence_of(resolve_loss(recipe.loss))
+    unlabelled = check_features(recipe.member, unlabelled, name="unlabelled")
+    warn_past_joint_bound(recipe, strength)
+    train, validation = task.split(held_out)
+    model = task.train(task.fresh(), task.fold(train), strength)
+    errors = member_losses(model, validation)
+    spread = float(np.mean(ambiguity(member_outputs(model, unlabelled), loss=model.loss)))
+    found = {"estimated_error": float(errors.mean()) - spread, "member_errors": errors, "ambiguity": spread}
+    return replace(model, found=found)
