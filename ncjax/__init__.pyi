@@ -1,7 +1,17 @@
 from . import datasets as datasets
+from . import family as family
+from . import plot as plot
+from .estimators.classifier import NCClassifier as NCClassifier
+from .estimators.diagnose import diagnose as diagnose
+from .estimators.regressor import NCRegressor as NCRegressor
+from .members.fixed_features import fourier_features as fourier_features
+from .members.fixed_features import rbf_features as rbf_features
 from .members.flax_adapter import from_flax as from_flax
 from .members.mlp import MLP as MLP
 from .members.protocol import Member as Member
+from .saving import load as load
+from .saving import save as save
+from .tables.read import read_table as read_table
 from .theory.bias_variance import bias_variance_covariance as bias_variance_covariance
 from .theory.bias_variance import bias_variance_diversity as bias_variance_diversity
 from .theory.bounds import as_liu as as_liu
@@ -27,7 +37,9 @@ from .theory.rules import target_gradient as target_gradient
 from .theory.rules import target_loss as target_loss
 from .training.fit import DivergenceError as DivergenceError
 from .training.fit import fit as fit
+from .training.linear_path import linear_path as linear_path
 from .training.model import Model as Model
+from .training.model import combination_weights as combination_weights
 from .training.model import member_outputs as member_outputs
 from .training.model import predict as predict
 from .training.recipe import Recipe as Recipe
@@ -37,9 +49,3 @@ from .training.step import init as init
 from .training.step import step as step
 from .training.sweep import sweep as sweep
 from .training.train import train as train
-from . import plot as plot
-from .members.fixed_features import fourier_features as fourier_features
-from .members.fixed_features import rbf_features as rbf_features
-from .training.linear_path import linear_path as linear_path
-from . import family as family
-from .training.model import combination_weights as combination_weights

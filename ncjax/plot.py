@@ -53,12 +53,20 @@ def strength_curve(
     ax, table = _axes(ax), result.intervals(metric).sort_values("strength")
     series = style(len(ax.containers))
     reach = table["fold_high" if by_fold else "high"] - table["mean"]
-    ax.errorbar(table.strength, table["mean"], reach.fillna(0), capsize=2, elinewidth=0.8, label=label, **series)
+    ax.errorbar(
+        table.strength, table["mean"], reach.fillna(0), capsize=2, elinewidth=0.8, label=label, **series
+    )
     failed = table.strength[table.diverged > 0]
     if len(failed):
         where = ax.get_xaxis_transform()
-        ax.plot(failed, [0.03] * len(failed), "x", color=series["color"], transform=where, label="runs diverged")
-    names = {"test_loss": "ensemble test loss", "member_loss": "members' test loss", "error_rate": "test error rate"}
+        ax.plot(
+            failed, [0.03] * len(failed), "x", color=series["color"], transform=where, label="runs diverged"
+        )
+    names = {
+        "test_loss": "ensemble test loss",
+        "member_loss": "members' test loss",
+        "error_rate": "test error rate",
+    }
     ax.set(xlabel=strength_symbol(result.rule), ylabel=names.get(metric, metric.replace("_", " ")))
     if label or len(failed):
         _legend(ax)
@@ -89,11 +97,15 @@ def decomposition(terms: Any, *, ax: Axes | None = None) -> Axes:
     starts = np.cumsum(heights) - heights
     for i, (start, height) in enumerate([*zip(starts, heights, strict=True), (0, total)]):
         colour = "0.25" if i == len(parts) else _COLOURS[int(height < 0)]
-        bar = ax.bar(i, height, bottom=start, color=colour, edgecolor="white", hatch="//" if height < 0 else None)
+        bar = ax.bar(
+            i, height, bottom=start, color=colour, edgecolor="white", hatch="//" if height < 0 else None
+        )
         bar[0].sticky_edges.y.clear()
         text = f"{height:.3g}" if i in (0, len(parts)) else f"{height:+.3g}"
         ax.annotate(text, (i, max(start, start + height)), (0, 3), textcoords="offset points", ha="center")
-    ax.hlines(starts + heights, np.arange(len(parts)) + 0.4, np.arange(len(parts)) + 0.6, color="0.4", linewidth=0.8)
+    ax.hlines(
+        starts + heights, np.arange(len(parts)) + 0.4, np.arange(len(parts)) + 0.6, color="0.4", linewidth=0.8
+    )
     ax.axhline(0, color="0.4", linewidth=0.8)
     ax.set_xticks(range(len(parts) + 1), [*names, f"= {total_name}"])
     ax.set_ylabel("mean loss")

@@ -10,10 +10,14 @@ from pathlib import Path
 import tyro
 
 from ncjax.cli.check import check
+from ncjax.cli.decompose import decompose
+from ncjax.cli.fit import fit
 from ncjax.cli.output import tell
+from ncjax.cli.predict import predict
 from ncjax.cli.reproduce import reproduce
+from ncjax.cli.sweep import sweep
 
-COMMANDS = {command.__name__: command for command in (reproduce, check)}
+COMMANDS = {command.__name__: command for command in (fit, predict, sweep, decompose, reproduce, check)}
 USER_ERRORS = (ValueError, OSError, MemoryError, FloatingPointError)
 
 
@@ -39,7 +43,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except USER_ERRORS as error:
-        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        cause = (
+            f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        )
         tell(f"error: {cause}")
         return 1
     return 0

@@ -53,8 +53,12 @@ def evolve(
         return _rescaled(-member_losses(pool, validation)) + emphasis * _rescaled(spread)
 
     def errors(ensemble: Model) -> np.ndarray:
-        terms = ambiguity_decomposition(member_outputs(ensemble, validation.x), validation.y, loss=ensemble.loss)
-        return np.array([np.mean(term) for term in (terms.ensemble_error, terms.average_error, terms.ambiguity)])
+        terms = ambiguity_decomposition(
+            member_outputs(ensemble, validation.x), validation.y, loss=ensemble.loss
+        )
+        return np.array(
+            [np.mean(term) for term in (terms.ensemble_error, terms.average_error, terms.ambiguity)]
+        )
 
     with progress_bar(task.name, task.progress) as report:
         population = task.train(first, fold, report=part_of(report, 0, generations + 2))
@@ -63,7 +67,9 @@ def evolve(
             chances = fitness(population) + 1e-3
             parents = task.rng.choice(size, (2, size), p=chances / chances.sum())
             children = breed(*(take_members(population, side) for side in parents))
-            pool = join_members(population, task.train(children, fold, report=part_of(report, generation, generations + 2)))
+            pool = join_members(
+                population, task.train(children, fold, report=part_of(report, generation, generations + 2))
+            )
             population = take_members(pool, np.argsort(-fitness(pool), kind="stable")[:size])
             record.append(errors(population))
             emphases.append(emphasis := next_emphasis(emphasis, *record[-2:]))

@@ -16,7 +16,9 @@ OPTIMIZER = optax.sgd(0.1)  # the paper gives no rate
 TARGET_GAMMAS = [0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.7, 1]
 
 
-def protocol(rule: str, strengths: Any, step_scale: Any, options: Options, *, most_epochs: int = 10_000) -> ncjax.Sweep:
+def protocol(
+    rule: str, strengths: Any, step_scale: Any, options: Options, *, most_epochs: int = 10_000
+) -> ncjax.Sweep:
     """One fold trains, the next validates and the other three test."""
     x, y = ncjax.datasets.phoneme()
     parts = [rows for _, rows in StratifiedKFold(5, shuffle=True, random_state=0).split(x, y)]
@@ -47,11 +49,17 @@ def protocol(rule: str, strengths: Any, step_scale: Any, options: Options, *, mo
 def run(options: Options) -> Report:
     same = ncjax.as_liu("target", TARGET_GAMMAS, MEMBERS)
     arms = {
-        "full": protocol("full", [0, 0.1, 0.2, 0.3, 0.4, 0.45, 0.5, ncjax.gamma_upper(MEMBERS)], 1.0, options),
+        "full": protocol(
+            "full", [0, 0.1, 0.2, 0.3, 0.4, 0.45, 0.5, ncjax.gamma_upper(MEMBERS)], 1.0, options
+        ),
         "target": protocol("target", TARGET_GAMMAS, 1.0, options),
         "liu": protocol("liu", same.lam, same.step_scale, options),
     }
-    titles = {"full": "full: penalty about f̄", "target": "target: penalty about d", "liu": "liu at target's λ and step"}
+    titles = {
+        "full": "full: penalty about f̄",
+        "target": "target: penalty about d",
+        "liu": "liu at target's λ and step",
+    }
     figure, axes = panels(2, 3, sharey="row")
     tables, findings = [], []
     for (rule, result), (top, bottom) in zip(arms.items(), axes.T, strict=True):

@@ -43,13 +43,19 @@ def run(options: Options) -> Report:
             ran_away = summary.error_rate > RUN_AWAY * summary.error_rate[0]
             outcome = np.select([summary.diverged > 0, ran_away], ["diverged", "error ran away"], "stable")
             columns = {"output": output, "members": members, "lambda": LAMBDAS, "outcome": outcome}
-            tables.append(pd.DataFrame(columns | dict(summary[["error_rate", "member_loss", "runs", "diverged"]])))
+            tables.append(
+                pd.DataFrame(columns | dict(summary[["error_rate", "member_loss", "runs", "diverged"]]))
+            )
     table = pd.concat(tables)
 
     figure, axes = panels(1, 2, sharey=True)
     for ax, output in zip(axes, RATES, strict=True):
-        ax.plot(sizes, [ncjax.lambda_upper(size) for size in sizes], "--", color="0.4", label="λ upper, M/(M − 1)")
-        ax.plot(sizes, [ncjax.stable_upper("liu", size) for size in sizes], "-", color="0.4", label="joint bound")
+        ax.plot(
+            sizes, [ncjax.lambda_upper(size) for size in sizes], "--", color="0.4", label="λ upper, M/(M − 1)"
+        )
+        ax.plot(
+            sizes, [ncjax.stable_upper("liu", size) for size in sizes], "-", color="0.4", label="joint bound"
+        )
         for outcome, (marker, colour) in OUTCOMES.items():
             part = table[(table.output == output) & (table.outcome == outcome) & (table["lambda"] > 0)]
             ax.plot(part.members, part["lambda"], marker, color=colour, markersize=4, label=outcome)

@@ -41,4 +41,6 @@ def run(options: Options) -> Report:
         ax.axhline(table.error[0], color="0.7", linewidth=0.8, zorder=0)
         ax.set_title(f"{dataset.replace('_', ' ')}, {SCALINGS[scaling]}")
     note = f"The least error is read off test rows, as in the paper. Running away: over {RUN_AWAY} times that at 0."
-    return Report(pd.concat(tables), figure, "\n".join([as_text(pd.DataFrame(findings)), "", PUBLISHED, note]))
+    return Report(
+        pd.concat(tables), figure, "\n".join([as_text(pd.DataFrame(findings)), "", PUBLISHED, note])
+    )

@@ -102,7 +102,12 @@ def bias_variance_covariance(f: ArrayLike, d: ArrayLike) -> BiasVarianceCovarian
 
 @pointwise(2)
 def bias_variance_diversity(
-    f: ArrayLike, d: ArrayLike, *, weights: ArrayLike | None = None, loss: str | Loss = "squared", combiner: str = "centroid"
+    f: ArrayLike,
+    d: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    loss: str | Loss = "squared",
+    combiner: str = "centroid",
 ) -> BiasVarianceDiversity:
     """Expected loss = average bias + average variance − diversity (Wood et al. 2023).
 
@@ -110,7 +115,9 @@ def bias_variance_diversity(
     `remainder` is 0 unless `combiner="probabilities"`.
     """
     f = _check_trials(f, d, labels=loss != "zero_one" and resolve_loss(loss).labels)
-    trials = jax.vmap(lambda f: ambiguity_decomposition(f, d, weights=weights, loss=loss, combiner=combiner))(f)
+    trials = jax.vmap(lambda f: ambiguity_decomposition(f, d, weights=weights, loss=loss, combiner=combiner))(
+        f
+    )
     shares = None if weights is None else jnp.asarray(weights)
     if loss == "zero_one":
         member_bias = as_float(vote(f) != jnp.asarray(d)[None])

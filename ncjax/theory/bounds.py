@@ -50,7 +50,7 @@ def as_liu(rule: str, strength: ArrayLike, n_members: int) -> LiuEquivalent:
 
 def _root(affine: Callable[[Array], Array]) -> float:
     """Where an affine function of the strength reaches 0, in float64 even under the caller's jit."""
-    with jax.ensure_compile_time_eval(), jax.enable_x64(True):
+    with jax.core.eval_context(), jax.enable_x64(True):
         at_0, at_1 = jax.jit(jax.vmap(affine))(jnp.array([0.0, 1.0])).tolist()
     # Rounded, so that a bound of exactly 1 compares as 1.
     return round(at_0 / (at_0 - at_1), 14) if at_0 > at_1 else math.inf
@@ -94,6 +94,8 @@ def stable_upper(rule: str, n_members: int) -> float:
 
     def eigenvalue(strength: Array) -> Array:
         apart = jnp.zeros(n_members).at[0].set(1).at[1].set(-1)
-        return jax.jvp(lambda f: gradient(f, jnp.zeros(()), strength), (jnp.zeros(n_members),), (apart,))[1][0]
+        return jax.jvp(lambda f: gradient(f, jnp.zeros(()), strength), (jnp.zeros(n_members),), (apart,))[1][
+            0
+        ]
 
     return math.inf if n_members == 1 else _root(eigenvalue)

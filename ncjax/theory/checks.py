@@ -50,14 +50,18 @@ class GradientChecks(Mapping[str, GradientCheck]):
         return len(self._checks)
 
     def __repr__(self) -> str:
-        lines = [f"{'rule':<10}{'hand':>12}{'jax.grad':>12}{'finite diff.':>14}{'gap to grad':>13}{'to diff.':>10}"]
+        lines = [
+            f"{'rule':<10}{'hand':>12}{'jax.grad':>12}{'finite diff.':>14}{'gap to grad':>13}{'to diff.':>10}"
+        ]
         for rule, check in self.items():
             lines.append(
                 f"{rule:<10}{check.hand.flat[0]:>12.6f}{check.autodiff.flat[0]:>12.6f}"
                 f"{check.finite_difference.flat[0]:>14.6f}"
                 f"{check.autodiff_gap:>13.1e}{check.finite_difference_gap:>10.1e}"
             )
-        return "\n".join([*lines, "Gradients are of the first output; gaps are the largest over all outputs."])
+        return "\n".join(
+            [*lines, "Gradients are of the first output; gaps are the largest over all outputs."]
+        )
 
 
 def _finite_difference(losses: Callable[[Array], Array], f: Array, labels: bool) -> Array:
@@ -108,6 +112,8 @@ def check_gradients(
         for rule in RULES if loss == SQUARED else ["liu"]:
             hand, autodiff, finite = jax.device_get(_check(rule, loss, outputs, targets, strength))
             if not np.isfinite(hand).all():
-                raise ValueError("the gradient is not finite: f, d and strength must be, with labels in range")
+                raise ValueError(
+                    "the gradient is not finite: f, d and strength must be, with labels in range"
+                )
             checks[rule] = GradientCheck(hand=hand, autodiff=autodiff, finite_difference=finite)
     return GradientChecks(checks)

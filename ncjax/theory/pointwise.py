@@ -63,7 +63,9 @@ def pointwise(point_axis: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
 
         def in_chunks(arguments: dict[str, Any]) -> T:
             f = arguments["f"]
-            jax.eval_shape(lambda a: jitted(**arguments | a), {k: arguments[k] for k in arguments.keys() & {"f", "d"}})
+            jax.eval_shape(
+                lambda a: jitted(**arguments | a), {k: arguments[k] for k in arguments.keys() & {"f", "d"}}
+            )
             size = max(1, CHUNK_VALUES * f.shape[point_axis] // f.size)
             parts = []
             for start in range(0, f.shape[point_axis], size):

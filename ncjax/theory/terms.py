@@ -26,7 +26,9 @@ def signed_terms(terms: Any) -> dict[str, float]:
                 "(1 − 1/M) covariance": (1 - share) * terms.covariance,
             }
         case _:
-            raise TypeError(f"expected the result of a decomposition or of diagnose; got {type(terms).__name__}")
+            raise TypeError(
+                f"expected the result of a decomposition or of diagnose; got {type(terms).__name__}"
+            )
     if np.any(remainder := getattr(terms, "remainder", 0)):
         parts["remainder"] = remainder
     parts["ensemble error"] = terms.error if hasattr(terms, "error") else terms.ensemble_error

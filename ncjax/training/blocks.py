@@ -53,7 +53,9 @@ def start_runs(recipe: Recipe, fold: Fold, trials: Array, strengths: Array, step
 
 
 @functools.partial(jax.jit, static_argnames="classifies")
-def finish_runs(recipe: Recipe, runs: Run, fold: Fold, test: Rows, epochs: int, classifies: bool) -> tuple[dict[str, Array], Model]:
+def finish_runs(
+    recipe: Recipe, runs: Run, fold: Fold, test: Rows, epochs: int, classifies: bool
+) -> tuple[dict[str, Array], Model]:
     """Each run's results under `Sweep`'s names, and its model."""
     names = {"ensemble_error": "test_loss", "member_error": "member_loss"}
     rate = ("error_rate",) if classifies else ()

@@ -68,7 +68,9 @@ def shape_of(array: Any, rows: int) -> jax.ShapeDtypeStruct:
 
 def like_state(recipe: Recipe, rows: Rows) -> State:
     """The shapes of a run's state."""
-    return jax.eval_shape(initial_state, np.zeros(2, np.uint32), recipe, shape_of(rows.x, 1), shape_of(rows.y, 1))
+    return jax.eval_shape(
+        initial_state, np.zeros(2, np.uint32), recipe, shape_of(rows.x, 1), shape_of(rows.y, 1)
+    )
 
 
 @functools.lru_cache(maxsize=64)
@@ -76,7 +78,9 @@ def _run_bytes(recipe: Recipe, x: jax.ShapeDtypeStruct, y: jax.ShapeDtypeStruct)
     def trace(x: Any, y: Any) -> Any:
         state = initial_state(np.zeros(2, np.uint32), recipe, x[:1], y[:1])
         # What the pull-back holds on to is the batch's activations.
-        return state, jax.vjp(lambda p: Engine().forward(dataclasses.replace(state, params=p), x, True)[0], state.params)
+        return state, jax.vjp(
+            lambda p: Engine().forward(dataclasses.replace(state, params=p), x, True)[0], state.params
+        )
 
     state, activations = jax.eval_shape(trace, x, y)
     return count_bytes(state), count_bytes(activations)

@@ -34,7 +34,9 @@ class Scheduler:
             arguments = jax.device_put(job.block, job.device), group.fold_on(job.device)
             platform, until = job.device.platform, np.int32(group.until)
             return self.pace.run(
-                lambda budget: advance_block(self.engine, platform, group.compiled_recipe, *arguments, budget, until)
+                lambda budget: advance_block(
+                    self.engine, platform, group.compiled_recipe, *arguments, budget, until
+                )
             )
 
     def _submit(self, pool: ThreadPoolExecutor, group: Group, job: Job) -> None:

@@ -54,7 +54,14 @@ def initial_state(key: Array, recipe: Recipe, x: Array, y: Array) -> State:
 
 
 def update(
-    engine: Engine, recipe: Recipe, state: State, x: Array, y: Array, share: Array, strength: Any, step_scale: Any
+    engine: Engine,
+    recipe: Recipe,
+    state: State,
+    x: Array,
+    y: Array,
+    share: Array,
+    strength: Any,
+    step_scale: Any,
 ) -> tuple[State, Array]:
     """The next state and this batch's outputs. `share` is each row's weight in the batch's mean."""
     gradient = rule_gradient(recipe.rule, state.loss)
@@ -63,13 +70,17 @@ def update(
         f = shaped(state, outputs)
         at_outputs = gradient(f, y, strength)
         if at_outputs.shape != f.shape:
-            raise ValueError(f"the rule's gradient must have the outputs' shape {f.shape}; got {at_outputs.shape}")
+            raise ValueError(
+                f"the rule's gradient must have the outputs' shape {f.shape}; got {at_outputs.shape}"
+            )
         shares = share.reshape(len(share), -1).T[..., None]
         return (at_outputs.reshape(outputs.shape) * shares).astype(outputs.dtype)
 
     outputs, pull_back, member_state = engine.forward(state, x, True)
     gradients = pull_back(engine.each_run(signal)(outputs, strength))
-    params, optimizer_state = optimise_members(engine, recipe, state.params, state.optimizer_state, gradients, step_scale)
+    params, optimizer_state = optimise_members(
+        engine, recipe, state.params, state.optimizer_state, gradients, step_scale
+    )
     changes = {"params": params, "member_state": member_state, "optimizer_state": optimizer_state}
     return dataclasses.replace(state, **changes, steps=state.steps + 1), outputs
 

@@ -1,0 +1,48 @@
+"""`ncjax decompose`."""
+
+from pathlib import Path
+from typing import Literal
+
+from ncjax.cli.output import as_csv, as_json, check_outputs, deliver
+from ncjax.cli.predict import model_and_table
+from ncjax.cli.table_options import AUTOMATIC, ReadingFlags
+
+
+def decompose(
+    data: Path,
+    /,
+    *,
+    target: str | None = None,
+    model: Path | None = None,
+    loss: Literal["squared", "cross_entropy", "poisson", "zero_one"] | None = None,
+    trial: str | None = None,
+    drop: tuple[str, ...] = (),
+    out: Path | None = None,
+    json: bool = False,
+    reading: ReadingFlags = AUTOMATIC,
+) -> None:
+    """Decompose the error of any ensemble's predictions, or of a saved model on labelled rows.
+
+    Args:
+        data: A table with the target and a column of predictions for each member; or, with --model, labelled rows.
+        target: The column of true values.
+        model: A file from `ncjax fit --out`, to predict with.
+        loss: By default squared, or zero_one for text. Members give rates for poisson, and for cross_entropy
+            the probability of class 1, with a 0/1 target. Both are averaged as they are.
+        trial: A column that says which training set each row's predictions came from, for bias and variance.
+            Every trial must list the same test rows in the same order.
+        drop: Columns that are not members.
+        out: Where to write the terms as CSV; by default they are printed.
+        json: Write JSON.
+    """
+    check_outputs(out, inputs=(data,) if model is None else (data, model))
+    if model is None:
+        from ncjax.cli.predictions import diagnose_table
+
+        found = diagnose_table(reading.read(data), target, loss, trial, drop)
+    elif target or loss or trial or drop:
+        raise ValueError("with --model the target, the loss and the members are the model's own")
+    else:
+        estimator, table, targets = model_and_table(model, data, reading, with_targets=True)
+        found = estimator.decompose(table, table[targets].squeeze(axis=1))
+    deliver(as_json(found.to_frame()) if json else as_csv(found.to_frame()) if out else f"{found}\n", out)

@@ -1,0 +1,76 @@
+"""A table as a learning task: its features, its targets, and which task those mean."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ncjax.tables.names import find_column
+
+MOST_NUMBERED_CLASSES = 10
+
+
+@dataclass(frozen=True)
+class Supervised:
+    x: pd.DataFrame
+    y: Any  # a Series, or a DataFrame for several targets
+    targets: list[str]
+    task: str
+    reason: str
+    extras: dict[str, Any]
+
+
+def _choose_task(y: pd.DataFrame, task: str) -> tuple[str, str]:
+    for name, column in y.items():
+        if column.dtype.kind in "Mm":
+            raise ValueError(f"the target {name!r} holds dates: predict a number of days instead")
+    numeric = all(column.dtype.kind in "iuf" for _, column in y.items())
+    if y.shape[1] > 1 and (not numeric or task == "classification"):
+        raise ValueError("several targets must all be numbers, for regression")
+    if task == "regression" and not numeric:
+        raise ValueError(
+            f"the target {y.columns[0]!r} holds text such as {y.iloc[0, 0]!r}, so it cannot be regressed"
+        )
+    if task != "auto":
+        return task, "as asked"
+    if not numeric:
+        return "classification", "the target is not numbers"
+    count = y.iloc[:, 0].nunique()
+    whole = not (y.iloc[:, 0] % 1).any()
+    if y.shape[1] == 1 and (count <= 2 or (whole and count <= min(MOST_NUMBERED_CLASSES, len(y) / 5))):
+        return "classification", f"the target has only {count} values; --task regression overrides"
+    return (
+        "regression",
+        f"the target is numbers with {count} values" + "; --task classification overrides" * whole,
+    )
+
+
+def as_supervised(
+    table: pd.DataFrame, targets: tuple[str, ...], task: str, drop: tuple[str, ...], **extras: str | None
+) -> Supervised:
+    """`extras` name columns that are neither features nor targets, such as weights."""
+
+    def named(names: Any) -> list[str]:
+        return list(dict.fromkeys(table.columns[find_column(name, table)] for name in names))
+
+    if not targets:
+        raise ValueError(f"name the column to predict with --target, such as {table.columns[-1]!r}")
+    names, extra_names = named(targets), {role: named([name])[0] for role, name in extras.items() if name}
+    labelled = table[names].notna().all(axis=1)
+    if not labelled.any():
+        raise ValueError(f"no row has a value for the target {', '.join(map(repr, names))}")
+    if not labelled.all():
+        warnings.warn(f"left out {(~labelled).sum()} rows that have no target", stacklevel=2)
+        table = table[labelled]
+    x = table.drop(columns=[*names, *named(drop), *extra_names.values()])
+    if not x.shape[1]:
+        raise ValueError(
+            "the table has no column to predict from; if its separator was missed, pass --separator"
+        )
+    task, reason = _choose_task(table[names], task)
+    y = table[names[0]] if len(names) == 1 else table[names]
+    if task == "classification" and y.dtype.kind == "f":
+        y = y.astype(str) if (y % 1).any() else y.astype(np.int64)
+    return Supervised(x, y, names, task, reason, {role: table[name] for role, name in extra_names.items()})

@@ -1,0 +1,138 @@
+"""`ncjax sweep`."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from ncjax.cli.output import as_csv, as_json, check_outputs, deliver, tell
+from ncjax.cli.table_options import AUTOMATIC, Reading, ReadingFlags
+
+BUNDLED = ("breast_cancer", "heart", "phoneme")
+LAMBDAS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
+
+
+def _read(data: str, target: tuple[str, ...], reading: Reading) -> tuple[Any, tuple[str, ...]]:
+    if Path(data).exists():
+        return reading.read(Path(data)), target
+    if (name := data.replace("-", "_")) not in BUNDLED:
+        raise ValueError(f"{data} is neither a file nor a bundled set ({', '.join(BUNDLED)})")
+    import pandas as pd
+
+    from ncjax import datasets
+
+    x, y = getattr(datasets, name)()
+    return pd.DataFrame(x).add_prefix("x").assign(target=y), target or ("target",)
+
+
+def sweep(
+    data: str,
+    /,
+    *,
+    target: tuple[str, ...] = (),
+    task: Literal["auto", "regression", "classification"] = "auto",
+    strengths: tuple[float, ...] = (),
+    rule: Literal["liu", "full", "target", "midpoint"] = "liu",
+    members: int = 8,
+    hidden: tuple[int, ...] = (8,),
+    learning_rate: float = 0.01,
+    epochs: int = 100,
+    batch_size: int = 32,
+    patience: int = 20,
+    folds: int = 5,
+    trials: int = 2,
+    drop: tuple[str, ...] = (),
+    seed: int = 0,
+    checkpoint: Path | None = None,
+    out: Path | None = None,
+    json: bool = False,
+    reading: ReadingFlags = AUTOMATIC,
+) -> None:
+    """Cross-validate an ensemble of tanh networks, trained by Adam, at several strengths.
+
+    Args:
+        data: A table, or a bundled set: breast_cancer, heart or phoneme.
+        target: The column to predict; several for regression.
+        task: By default classification for text, or a few whole numbers.
+        strengths: In the rule's own convention. By default six, from 0 to the joint bound.
+        rule: Classes are trained on cross-entropy under liu, and on squared loss under the others.
+        members: The ensemble's size.
+        hidden: Each hidden layer's width.
+        learning_rate: Adam's.
+        epochs: The most passes over the training rows.
+        batch_size: Rows an update.
+        patience: Epochs without improvement on a fifth of the training rows, after which a run stops.
+        folds: Cross-validation folds.
+        trials: Runs for each strength and fold.
+        drop: Columns to leave out.
+        seed: Fixes the folds and the initial weights.
+        checkpoint: A folder from which the same command resumes.
+        out: Where to write the table as CSV; by default it is printed.
+        json: Write JSON.
+    """
+    check_outputs(out, inputs=(Path(data),))
+    if not learning_rate > 0:
+        raise ValueError(f"--learning-rate must be positive; got {learning_rate}")
+    from ncjax.cli.supervised import as_supervised
+
+    given = as_supervised(*_read(data, target, reading), task, drop)
+    import jax
+    import numpy as np
+    import optax
+
+    import ncjax
+    from ncjax.estimators.classifier import encode_labels
+    from ncjax.tables.scaling import Scaler, robust_scale
+    from ncjax.tables.schema import as_floats, describe_columns
+
+    loss, output, unit = "squared", "linear", 1.0
+    if given.task == "regression":
+        y = given.y.to_numpy(float).reshape(len(given.x), -1)
+        centre, spread = robust_scale(y)
+        y, unit = (y - centre) / (scale := np.sqrt(np.mean(spread**2))), scale**2
+    else:
+        classes, y = encode_labels(given.y)
+        if rule == "liu":
+            loss = "cross_entropy"
+        else:
+            y, output = y if len(classes) == 2 else np.eye(len(classes))[y], "sigmoid"
+    recipe = ncjax.Recipe(
+        member=ncjax.MLP(hidden, "tanh", output),
+        n_members=members,
+        rule=rule,
+        loss=loss,
+        optimizer=optax.adam(learning_rate),
+        epochs=epochs,
+        batch_size=batch_size,
+        patience=patience,
+    )
+    features = describe_columns(given.x)
+    left_out = "".join(
+        f"; left out {feature.name!r} ({feature.kind})" for feature in features if not feature.used
+    )
+    tell(f"{given.task} ({given.reason}), {loss} loss{left_out}")
+    result = ncjax.sweep(
+        jax.random.key(seed),
+        recipe,
+        as_floats(features, given.x, by_name=False),
+        y,
+        strengths or np.array(LAMBDAS) * (ncjax.stable_upper(rule, members) if members > 1 else 1),
+        folds=folds,
+        trials=trials,
+        validation=0.2,
+        preprocess=Scaler(features, n_ramps=0),
+        checkpoint=checkpoint,
+    )
+    table = result.summary().join(result.intervals()[["fold_low", "fold_high"]])
+    table[["test_loss", "member_loss", "ambiguity", "validation_loss", "fold_low", "fold_high"]] *= unit
+    best = result.best_strength()
+    if json:
+        text = as_json(
+            {"rule": rule, "loss": loss, "engine": result.engine, "best_strength": best, "table": table}
+        )
+    elif out:
+        text = as_csv(table)
+    else:
+        shown = table.drop(columns="validation_error_rate", errors="ignore").to_string(
+            index=False, float_format="{:.4g}".format
+        )
+        text = f"{shown}\nBest strength on validation rows: {best:g}\n"
+    deliver(text, out)

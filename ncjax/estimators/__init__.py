@@ -1,0 +1,1 @@
+"""The scikit-learn face: estimators that tune themselves, and diagnosis of anyone's ensemble."""

@@ -1,0 +1,70 @@
+"""The estimators' defaults for training, and their choice of strength."""
+
+import functools
+import math
+
+import numpy as np
+import optax
+import pandas as pd
+
+from ncjax.members.mlp import MLP
+from ncjax.members.protocol import Member
+from ncjax.training.recipe import Recipe
+
+MEMBER = MLP(hidden=(16, 16), activation="silu")
+STRENGTHS = (0.0, 0.5, 0.8, 0.95)  # even in log(1 − λ), roughly
+RAMPS = 3
+RAMP_COLUMNS = 64  # with more columns than this, ramps cost more time than they gain
+RAMP_CELLS = 5_000_000  # and with more cells, too much memory
+EVIDENCE = 1.0  # standard errors by which a strength must beat 0
+DECAY = 0.02
+ROWS_A_BATCH = 32
+STEPS = 2400
+
+
+def count_ramps(n_rows: int, n_columns: int) -> int:
+    return RAMPS if n_columns <= RAMP_COLUMNS and n_rows * n_columns <= RAMP_CELLS else 0
+
+
+def training_size(n_rows: int, steps: int | None) -> tuple[int, int]:
+    """The batch size and the number of updates for a training set."""
+    batch_size = int(np.clip(2 ** round(math.log2(n_rows / ROWS_A_BATCH)), 32, 256))
+    if steps is None:
+        steps = STEPS * max(1, round((n_rows / 6000) ** 0.5))
+    return batch_size, steps
+
+
+@functools.lru_cache  # the same object each time, so that a second fit compiles nothing
+def _optimizer(learning_rate: float, steps: int) -> optax.GradientTransformation:
+    schedule = optax.warmup_cosine_decay_schedule(
+        0, learning_rate, steps // 20, steps + 1, learning_rate / 100
+    )
+    return optax.adamw(schedule, b2=0.99, weight_decay=DECAY)
+
+
+def make_recipe(
+    member: Member | None, n_members: int, learning_rate: float, steps: int | None, loss: str, n_rows: int
+) -> Recipe:
+    batch_size, steps = training_size(n_rows, steps)
+    return Recipe(
+        member=MEMBER if member is None else member,
+        n_members=n_members,
+        loss=loss,
+        optimizer=_optimizer(learning_rate, steps),
+        epochs=math.ceil(steps / math.ceil(n_rows / batch_size)),
+        batch_size=batch_size,
+        patience=2**30,  # never stop early, as the schedule's end matters, but return the best epoch
+    )
+
+
+def weighted_mean_and_error(values: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Over the last axis."""
+    share = weight / weight.sum()
+    mean = values @ share
+    return mean, np.sqrt((values - mean[..., None]) ** 2 @ share**2)
+
+
+def choose_strength(path: pd.DataFrame) -> int:
+    """The row of `path` with the least loss among the first, strength 0, and those that clearly beat it."""
+    allowed = (path.index == 0) | ~(path.gain <= EVIDENCE * path.gain_error)
+    return int(path.loss[allowed].idxmin())

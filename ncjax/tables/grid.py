@@ -1,0 +1,36 @@
+"""A table's cells as text, before their types are known, and the limits on its size."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+MAX_BYTES = 2_000_000_000
+MAX_COLUMNS = 10_000
+MAX_CELLS = 200_000_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    """`rows` numbers each row as the user's editor or spreadsheet does, from 1."""
+
+    names: list[str]
+    columns: list[pa.Array]
+    rows: np.ndarray
+    point_by_default: bool = False  # whether the format itself says that 1.234 is a decimal
+
+
+def check_size(n_rows: int, n_columns: int, n_bytes: int = 0) -> None:
+    for what, size, limit in (
+        ("bytes", n_bytes, MAX_BYTES),
+        ("columns", n_columns, MAX_COLUMNS),
+        ("cells", n_rows * n_columns, MAX_CELLS),
+    ):
+        if size > limit:
+            raise ValueError(f"the table has {size:,} {what}, and the limit is {limit:,}")
+
+
+def flag(name: str, *values: Any) -> str:
+    """An option as the command line spells it; `read_table` has a keyword of the same name."""
+    return " or ".join(f"--{name.replace('_', '-')} {value}" for value in values)
