@@ -17,7 +17,7 @@ TARGET_GAMMAS = [0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.7, 1]
 
 
 def protocol(
-    rule: str, strengths: Any, step_scale: Any, options: Options, *, most_epochs: int = 10_000
+    rule: str, strengths: Any, step_scale: Any, options: Options, *, n_folds: int = 5
 ) -> ncjax.Sweep:
     """One fold trains, the next validates and the other three test."""
     x, y = ncjax.datasets.phoneme()
@@ -28,7 +28,7 @@ def protocol(
         n_members=MEMBERS,
         rule=rule,
         optimizer=OPTIMIZER,
-        epochs=options.size(most_epochs, 8),
+        epochs=options.size(10_000, 8),
         patience=options.size(500, 3),
         batch_size=1,
     )
@@ -38,7 +38,7 @@ def protocol(
         x,
         y,
         strengths,
-        folds=folds,
+        folds=folds[:n_folds],
         trials=options.size(4, 1),
         preprocess=preprocessing(options.scaling),
         step_scale=step_scale,

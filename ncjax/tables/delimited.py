@@ -24,7 +24,7 @@ SEPARATORS = (
     ",",
     " ",
 )  # in a tie the first wins: it is the least likely to be part of a value
-_END = "\x1eend of file\x1e"  # appended as a last row; if it ends up inside a cell, a quote was never closed
+_END = "\x01end\x01"  # appended as a last row; if it ends up inside a cell, a quote was never closed
 
 
 def to_utf8(content: bytes, encoding: str | None) -> bytes:

@@ -99,6 +99,7 @@ def read_arff(content: bytes, skip_rows: Collection[int]) -> tuple[Grid, list[st
     header, kinds = [], []
     for number, line in lines:
         if line.lower().startswith("@data"):
+            layout = Layout(header, number + 1, len(header))
             break
         if attribute := _ATTRIBUTE.match(line):
             header.append(attribute[1] or attribute[2] or attribute[3])
@@ -115,7 +116,7 @@ def read_arff(content: bytes, skip_rows: Collection[int]) -> tuple[Grid, list[st
                 raise ValueError(f"row {number} is sparse ARFF, which is not supported: save the file dense")
             yield [] if line.startswith("%") or number in skip_rows else _arff_cells(line)
 
-    names, layout = column_names(header, len(header)), Layout(header, number + 1, len(header))
+    names = column_names(header, len(header))
     columns = columns_of(records(), layout)
     text = [name for name, kind in zip(names, kinds, strict=True) if kind.startswith(("{", "string"))]
     return Grid(names, columns, layout.first_row + np.arange(len(columns[0])), point_by_default=True), text

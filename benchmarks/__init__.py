@@ -1,0 +1,1 @@
+"""Speed, accuracy and scale, measured beside the peers: `python -m benchmarks`."""

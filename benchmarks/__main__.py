@@ -1,0 +1,17 @@
+import argparse
+import importlib
+
+from benchmarks.harness import hardware
+
+SUITES = ("speed", "scaling", "engines", "stopping", "large", "accuracy")
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Run it on an idle machine.")
+    parser.add_argument("suite", nargs="?", default="speed", choices=[*SUITES, "all"])
+    chosen = parser.parse_args().suite
+    print(hardware())
+    for suite in SUITES if chosen == "all" else [chosen]:
+        try:
+            importlib.import_module(f"benchmarks.{suite}").main()
+        except ModuleNotFoundError as error:
+            print(f"{suite}: not measured: {error}. Install the peers with: pip install '.[benchmarks]'")

@@ -1,0 +1,104 @@
+"""Times contenders in turns, each in its own process, so that all meet the same noise and none another's memory."""
+
+import contextlib
+import importlib.metadata
+import multiprocessing
+import os
+import platform
+import re
+import resource
+import statistics
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float  # the median of the calls after the first, scaled to the whole work
+    first_extra: float  # what the first call took beyond that: compilation
+    peak_mb: float
+    value: object
+    share: float
+
+
+def peak_mb():
+    with contextlib.suppress(OSError):  # getrusage would count the parent's memory at the fork
+        return int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 1024)
+
+
+def cores():
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+def _serve(pipe, prepare):
+    try:
+        call, share = prepare()
+    except (ModuleNotFoundError, FileNotFoundError) as error:
+        pipe.send(f"not measured: {error}")
+        return
+    pipe.send(share)
+    while pipe.recv():
+        started = time.perf_counter()
+        value = call()
+        pipe.send((time.perf_counter() - started, peak_mb(), value))
+
+
+def race(contenders, rounds=5):
+    """Each of `contenders` is `prepare() -> (call, the share of the work that a call does)`.
+
+    Returns a `Timing` for each, or the reason why it is missing. With no rounds, the first call is the timing.
+    """
+    context, running, results = multiprocessing.get_context("spawn"), {}, {}
+    for name, prepare in contenders.items():
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs, prepare))
+        process.start()
+        theirs.close()
+        results[name] = ours.recv()
+        if not isinstance(results[name], str):
+            running[name] = process, ours, []
+    for _ in range(rounds + 1):
+        for _, pipe, calls in running.values():
+            pipe.send(True)
+            calls.append(pipe.recv())
+    for name, (process, pipe, calls) in running.items():
+        pipe.send(False)
+        process.join()
+        steady, share = statistics.median(call[0] for call in calls[1:] or calls), results[name]
+        results[name] = Timing(
+            steady / share, max(0, calls[0][0] - steady), calls[-1][1], calls[-1][2], share
+        )
+    return results
+
+
+def report(title, results, value="loss"):
+    """A Markdown table, with each time as a multiple of the first."""
+    first = next(iter(results.values()))
+    print(
+        f"\n{title}\n\n| | seconds | ratio | first call, extra s | peak MB | {value} | share timed |\n|---|{'--:|' * 6}"
+    )
+    for name, t in results.items():
+        if isinstance(t, str):
+            print(f"| {name} | {t} |")
+        else:
+            cells = (
+                f"{t.seconds:.3g} | {t.seconds / first.seconds:.3g} | {t.first_extra:.1f} | {t.peak_mb:.0f}"
+            )
+            print(f"| {name} | {cells} | {t.value:.4g} | {t.share:.2g} |", flush=True)
+
+
+def hardware():
+    import jax
+
+    details = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    name = re.search(r"model name\s*: (.*)", details)
+    vectors = "AVX-512" if "avx512f" in details else "AVX2" if "avx2" in details else platform.machine()
+    versions = []
+    for package in ("jax", "numpy", "torch", "scikit-learn"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(f"{package} {importlib.metadata.version(package)}")
+    machine = f"{name[1] if name else platform.processor()}, {cores()} cores, {vectors}"
+    return f"{machine}; JAX on {jax.default_backend()}; Python {platform.python_version()}, {', '.join(versions)}"

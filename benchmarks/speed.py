@@ -1,0 +1,76 @@
+"""ncjax beside every peer."""
+
+from functools import partial
+from pathlib import Path
+
+from benchmarks import fits, sweeps, theory
+from benchmarks.harness import race, report
+
+SMALL = sweeps.Work("breast_cancer", members=2, hidden=5, strengths=21, folds=5, trials=40, epochs=30)
+LARGE = sweeps.Work("phoneme", members=20, hidden=6, strengths=8, folds=4, trials=8, epochs=30, rows=1350)
+MEDIUM, WIDE = fits.Work(16, 64, 128, epochs=10), fits.Work(8, 256, 256, epochs=5)
+RACES = {
+    "4,200 runs of 2 × 9-5-1": {
+        "ncjax": partial(sweeps.ours, SMALL),
+        "C, a run to a lane": partial(sweeps.plain_c, SMALL),
+        "plain JAX": partial(sweeps.plain_jax, SMALL, (1, 4, 16, 64, 128)),
+        "PyTorch, runs batched": partial(sweeps.torch_batched, SMALL),
+        "PyTorch, a module a member": partial(sweeps.torch_modules, SMALL),
+    },
+    "256 runs of 20 × 5-6-1": {
+        "ncjax": partial(sweeps.ours, LARGE),
+        "C, a run to a lane": partial(sweeps.plain_c, LARGE),
+        "plain JAX": partial(sweeps.plain_jax, LARGE, (1, 2, 4, 8, 16)),
+    },
+    "one fit of 16 × 20-64-64-1": {
+        "ncjax": partial(fits.ours, MEDIUM),
+        "PyTorch baddbmm": partial(fits.torch_baddbmm, MEDIUM),
+        "torchensemble": partial(fits.torchensemble, MEDIUM),
+        "scikit-learn MLPs": partial(fits.scikit_learn, MEDIUM),
+    },
+    "one fit of 8 × 20-256-256-1": {
+        "ncjax": partial(fits.ours, WIDE),
+        "bare matmul rate": partial(fits.matmul, WIDE),
+    },
+    "covariance, 50 × 100 × 10,000": {
+        "ncjax": theory.covariance_by_ncjax,
+        "NumPy": theory.covariance_by_numpy,
+    },
+}
+PATH = {
+    "one solve": theory.single_solve,
+    "100 strengths": partial(theory.path, False),
+    "with leave-one-out": partial(theory.path, True),
+}
+
+
+def chart(results, path):
+    from matplotlib.figure import Figure
+
+    ratios = {
+        f"{title}: {name}": timing.seconds / timings["ncjax"].seconds
+        for title, timings in results.items()
+        for name, timing in timings.items()
+        if name != "ncjax" and not isinstance(timing, str)
+    }
+    figure = Figure(figsize=(9, 4), layout="constrained")
+    ax = figure.subplots()
+    bars = ax.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color="#0072B2")
+    ax.bar_label(
+        bars, [f"{ratio:,.0f}×" if ratio > 20 else f"{ratio:.2g}×" for ratio in ratios.values()], padding=3
+    )
+    ax.axvline(1, color="black", linewidth=0.8)
+    ax.set(xscale="log", xlim=(0.2, 4 * max(ratios.values())), xlabel="the peer's time over ncjax's")
+    ax.invert_yaxis()
+    ax.spines[["top", "right"]].set_visible(False)
+    path.parent.mkdir(exist_ok=True)
+    figure.savefig(path, dpi=110)
+
+
+def main():
+    results = {}
+    for title, contenders in RACES.items():
+        results[title] = race(contenders, rounds=3 if "PyTorch, runs batched" in contenders else 5)
+        report(title, results[title], "covariance" if title.startswith("covariance") else "loss")
+    report("The closed-form path: 100 members × 10 features, 10,000 rows", race(PATH))
+    chart(results, Path("results/speed.png"))

@@ -1,0 +1,204 @@
+import datetime
+import warnings
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+import ncjax
+from ncjax.tables import grid
+
+ROWS = [
+    ["price", "city", "rooms", "sold"],
+    ["1234.5", "São Paulo", "3", "2024-03-14"],
+    ["-0.25", "New York", "", "2024-04-03"],
+    ["98765.125", "Köln", "2", "2023-12-01"],
+    ["7", "", "5", "2024-01-31"],
+]
+CLEAN = pd.DataFrame(
+    {
+        "price": [1234.5, -0.25, 98765.125, 7],
+        "city": ["São Paulo", "New York", "Köln", None],
+        "rooms": [3, np.nan, 2, 5],
+        "sold": pd.to_datetime(["2024-03-14", "2024-04-03", "2023-12-01", "2024-01-31"]).as_unit("us"),
+    }
+)
+
+
+def text(separator=",", end="\n", rows=ROWS, **replace):
+    def cell(value):
+        value = replace.get("cells", {}).get(value, value)
+        return (
+            f'"{value}"'
+            if separator.strip(" ") in ("", ",") and (separator[0] in value or not value)
+            else value
+        )
+
+    return "".join(separator.join(map(cell, row)) + end for row in rows)
+
+
+COMMAS = {"1234.5": "1234,5", "-0.25": "-0,25", "98765.125": "98765,125"}
+DAY_FIRST = {row[3]: "/".join(reversed(row[3].split("-"))) for row in ROWS[1:]}
+FORMS = {
+    "comma": text(),
+    "semicolon": text(";"),
+    "tab": text("\t"),
+    "pipe": text("|"),
+    "space": text(" "),
+    "sep line": "sep=;\r\n" + text(";"),
+    "decimal commas": text(";", cells=COMMAS),
+    "quoted decimal commas": text(cells=COMMAS),
+    "thousands commas": text(cells={"1234.5": "1,234.5", "98765.125": "98,765.125"}),
+    "thousands points": text(";", cells=COMMAS | {"1234.5": "1.234,5", "98765.125": "98.765,125"}),
+    "thousands spaces": text(";", cells=COMMAS | {"1234.5": "1\u00a0234,5", "98765.125": "98 765,125"}),
+    "money": text(cells={"1234.5": "$1,234.50", "-0.25": "($0.25)", "98765.125": "$98765.125", "7": "$7"}),
+    "day first": text(cells=DAY_FIRST),
+    "month names": text(cells={"2024-03-14": "14 Mar 2024", "2024-04-03": "April 3, 2024"}),
+    "utf-8 with a BOM": text().encode("utf-8-sig"),
+    "utf-16": text("\t").encode("utf-16"),
+    "utf-16 without a BOM": text().encode("utf-16-be"),
+    "windows-1252": text().encode("cp1252"),
+    "CRLF": text(end="\r\n"),
+    "CR": text(end="\r"),
+    "no last line end": text().rstrip(),
+    "blank rows": "\n" + text(end="\n\n"),
+    "rows of spaces": text(end="\n  \n"),
+    "separator rows": text(end="\n,,,\n"),
+    "trailing separator": text(end=",\n"),
+    "trailing separator in the body": text(end=",\n").replace("sold,", "sold"),
+    "title": "Houses sold\nExported 2024-05-01, by the office\n\n" + text(),
+    "padded title": "Houses sold,,,\nRows,4,,\n,,,\n" + text(),
+    "spaces": text(" ; "),
+    "spaces before quotes": text(", "),
+} | {f"missing as {word}": text(cells={"": word}) for word in ("?", "NA", "n/a", "#N/A")}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        (tmp_path / "table").write_bytes(content.encode() if isinstance(content, str) else content)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)
+            return ncjax.read_table(tmp_path / "table", **options)
+
+    return read
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_clean_table(form, read):
+    assert_frame_equal(read(FORMS[form]), CLEAN)
+
+
+def test_no_header(read):
+    assert_frame_equal(
+        read(text(rows=ROWS[1:])), CLEAN.set_axis([f"column_{i}" for i in range(1, 5)], axis=1)
+    )
+    assert read("a,x\na,y\nb,x\n").shape == (3, 2)
+    assert read("1,5;2,5\n3,5;4,25\n").to_numpy().tolist() == [[1.5, 2.5], [3.5, 4.25]]
+
+
+@pytest.mark.parametrize("header", ["0,1,2,target", "2021,2022,2023,2024"])
+def test_numbers_as_names(header, read):
+    assert list(read(f"{header}\n" + "5,6,7.5,8\n" * 4).columns) == header.split(",")
+
+
+def test_xlsx_parquet_and_arff(read, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["notes"])
+    sheet = book.create_sheet("houses")
+    for row in [
+        ["Houses"],
+        [],
+        list(CLEAN),
+        *CLEAN.astype(object).where(CLEAN.notna(), None).to_numpy().tolist(),
+    ]:
+        sheet.append([cell.date() if isinstance(cell, datetime.datetime) else cell for cell in row])
+    book.save(tmp_path / "book.xlsx")
+    assert_frame_equal(read((tmp_path / "book.xlsx").read_bytes()), CLEAN)
+    assert_frame_equal(read(CLEAN.to_parquet()), CLEAN)
+    arff = (
+        "% houses\r\n@RELATION h\n@attribute price real\n@attribute 'city' {a}\n@attribute rooms integer\n"
+        "@attribute sold date\n@data\n1234.5,'São Paulo',3,2024-03-14\n% a comment\n-0.25, \"New York\",?,2024-04-03\n"
+        "98765.125,Köln,2,2023-12-01\n7,?,5,2024-01-31\n"
+    )
+    assert_frame_equal(read(arff), CLEAN)
+    assert read("@relation r\n@attribute k {1,2}\n@data\n1\n2\n").k.tolist() == ["1", "2"]
+
+
+MANY = "".join(f"{i},{i}.5\n" for i in range(30))
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options", "value"),
+    [
+        ("a;b\n1;1,234\n2;5,678\n", "row 2, column 'b' has '1,234'.*--decimal", {"decimal": "."}, 1234),
+        ("a;b\n1;1.234\n2;5.678\n", "row 2, column 'b' has '1.234'.*--decimal", {"decimal": ","}, 1234),
+        (
+            "a,b\n1,03/04/2024\n",
+            "row 2, column 'b'.*--date-order",
+            {"date_order": "mdy"},
+            pd.Timestamp("2024-03-04"),
+        ),
+        ("a,b\nm,kg\n" + MANY, "row 2 has 'm' in column 'a'.*--skip-rows 2", {"skip_rows": [2]}, 0.5),
+        (
+            "a,b\n" + MANY + "\n7,oops\n",
+            "row 33, column 'b' has 'oops'.*--missing 'oops'",
+            {"missing": ["oops"]},
+            0.5,
+        ),
+        ("a,b\n" + MANY + "7,inf\n", "row 32, column 'b' has 'inf'.*--text 'b'", {"text": ["b"]}, "0.5"),
+        ("a,b\nx,1\ny,2\nTotal,3\n", "row 4 starts with 'Total'.*--skip-rows 4", {"skip_rows": [4]}, 1),
+        ("a,b\n" + MANY + "1,2,3\n", "row 32 has 3 cells.*--skip-rows 32", {"skip_rows": [32]}, 0.5),
+        ("a;b\n1.5;2,5\n", "disagree on the decimal mark", {"text": ["a"]}, 2.5),
+        ("b\n1,5\n2,25\n", "one number with a comma.*--separator", {"separator": ";"}, 1.5),
+    ],
+)
+def test_what_is_ambiguous_is_refused_and_its_option_settles_it(content, message, options, value, read):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+    assert read(content, **options).b[0] == value
+
+
+def test_one_clear_cell_settles_the_whole_file(read):
+    assert read("a;b\n1.234;0,5\n2.500;1,250\n").to_numpy().tolist() == [[1234, 0.5], [2500, 1.25]]
+    assert read("a,b\n03/04/2024,12/25/2024\n").a[0] == pd.Timestamp("2024-03-04")
+
+
+def test_codes_mixed_with_numbers_become_text_with_a_warning(tmp_path):
+    (tmp_path / "t.csv").write_text("doors,n\n" + "2,1\n3,1\n4,1\n5more,1\n" * 5)
+    with pytest.warns(UserWarning, match="'doors' has '5more'"):
+        assert ncjax.read_table(tmp_path / "t.csv").doors[0] == "2"
+
+
+def test_chosen_columns_are_found_loosely_and_others_go_unchecked(read):
+    assert read("A,junk\n" + MANY + "1,oops\n", columns=["a"]).columns.tolist() == ["a"]
+    with pytest.raises(ValueError, match="did you mean 'price'"):
+        read(text(), columns=["prize"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no table"),
+        ("a,b\n", "no rows"),
+        ('a,b\n1,x\n2,"y\n3,z\n', "row 3 opens a quote"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + b"abc" * 9, "not a text table"),
+        (b"PK\x03\x04 nonsense", "xlsx"),
+        (b"PAR1 nonsense", "Parquet"),
+        ("a,b\n1,2024-02-30\n", "no date"),
+        (",".join(["1"] * 10_002), "limit is 10,000"),
+    ],
+    ids=range(8),
+)
+def test_broken_files(content, message, read):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_too_many_cells(read, monkeypatch):
+    monkeypatch.setattr(grid, "MAX_CELLS", 10)
+    for content in (text(), CLEAN.to_parquet()):
+        with pytest.raises(ValueError, match="cells, and the limit is 10"):
+            read(content)

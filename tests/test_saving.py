@@ -1,0 +1,84 @@
+import json
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ncjax
+from ncjax import storage
+from tests.helpers import KEY, TANH_MLP, regression
+
+FIXTURES = Path(__file__).parent / "fixtures"
+X, Y = regression()
+
+
+def test_format_1_still_opens():
+    expected = json.loads((FIXTURES / "format-1-predictions.json").read_text())
+    table = pd.DataFrame(
+        {"size": [0.5, None], "kind": ["a", "new"], "when": pd.to_datetime(["2024-02-01", "2025-07-09"])}
+    )
+    model, regressor, classifier = (ncjax.load(FIXTURES / f"{name}-1.ncjax") for name in expected)
+    assert_allclose(ncjax.predict(model, np.eye(3)), expected["model"], rtol=1e-5)
+    assert_allclose(regressor.predict_interval(table), expected["regressor"], rtol=1e-6)
+    assert_allclose(classifier.predict_proba(table), expected["classifier"], rtol=1e-6)
+    assert (classifier.classes_.tolist(), classifier.path_.shape, len(model.history.ambiguity)) == (
+        ["no", "yes"],
+        (1, 7),
+        3,
+    )
+
+
+def test_a_users_loss_is_passed_back_in(tmp_path):
+    loss = ncjax.Loss(lambda f, d: abs(f - d))
+    model = ncjax.fit(KEY, ncjax.Recipe(member=TANH_MLP, loss=loss, epochs=1), X, Y, 0.5)
+    ncjax.save(model, tmp_path / "m")
+    assert_array_equal(ncjax.predict(ncjax.load(tmp_path / "m", loss=loss), X), ncjax.predict(model, X))
+    with pytest.raises(ValueError, match="loss="):
+        ncjax.load(tmp_path / "m")
+
+
+def test_any_changed_byte_is_caught(tmp_path):
+    storage.write(tmp_path / "f", "model", {"a": 1.5}, {"w": np.arange(6.0).reshape(2, 3).T})
+    content = (tmp_path / "f").read_bytes()
+    assert_array_equal(storage.read(tmp_path / "f", "model")[1]["w"], [[0, 3], [1, 4], [2, 5]])
+    for position in range(len(content)):
+        (tmp_path / "g").write_bytes(
+            content[:position] + bytes([content[position] ^ 1]) + content[position + 1 :]
+        )
+        with pytest.raises(ValueError, match=r"damaged|changed|not an ncjax"):
+            storage.read(tmp_path / "g", "model")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda good: good[:-1], "truncated"),
+        (lambda good: b"", "truncated"),
+        (lambda good: pickle.dumps([1]), "not an ncjax model"),
+        (lambda good: safetensors.numpy.save({"w": np.ones(2)}), "not an ncjax model"),
+        (lambda good: good.replace(b'"format_version":"1"', b'"format_version":"2"'), "newer ncjax"),
+    ],
+)
+def test_bad_files(content, message, tmp_path):
+    (tmp_path / "m").write_bytes(content((FIXTURES / "model-1.ncjax").read_bytes()))
+    with pytest.raises(ValueError, match=message):
+        ncjax.load(tmp_path / "m")
+
+
+def test_a_write_is_atomic_and_honours_the_umask(tmp_path, monkeypatch):
+    model, mask = ncjax.load(FIXTURES / "model-1.ncjax"), os.umask(0o027)
+    try:
+        ncjax.save(model, tmp_path / "m")
+    finally:
+        os.umask(mask)
+    before = (tmp_path / "m").read_bytes()
+    assert (tmp_path / "m").stat().st_mode & 0o777 == 0o640
+    monkeypatch.setattr(os, "fsync", lambda descriptor: os.close(-1))
+    with pytest.raises(OSError, match="/m'"):
+        ncjax.save(ncjax.load(FIXTURES / "regressor-1.ncjax"), tmp_path / "m")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]

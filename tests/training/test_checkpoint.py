@@ -1,0 +1,91 @@
+import errno
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import optax
+import pytest
+from numpy.testing import assert_allclose
+
+import ncjax
+from ncjax.training import checkpoint
+from tests.helpers import KEY, TANH_MLP, assert_trees_close, regression
+
+X, Y = regression()
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=2, optimizer=optax.adam(0.01), epochs=10, batch_size=8)
+
+
+def fit(**changes):
+    return ncjax.fit(**{"key": KEY, "recipe": RECIPE, "x": X, "y": Y, "strength": 0.5} | changes)
+
+
+def sweep(**changes):
+    return ncjax.sweep(
+        **{"key": KEY, "recipe": RECIPE, "x": X, "y": Y, "strengths": [0, 0.5], "folds": 2} | changes
+    )
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_ten_epochs_and_ten_more_are_twenty(tmp_path):
+    fit(checkpoint=tmp_path)
+    longer = replace(RECIPE, epochs=20, optimizer=optax.adam(0.01))  # a new object that does the same
+    assert_trees_close(fit(recipe=longer, checkpoint=tmp_path), fit(recipe=longer), atol=0)
+    with pytest.raises(ValueError, match="past epochs=10"):
+        fit(checkpoint=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("call", "changes", "name"),
+    [
+        (fit, {"y": Y + 1e-3}, "data"),
+        (fit, {"key": ncjax.init(KEY, RECIPE, X, Y).key}, "key"),
+        (fit, {"strength": 0.6}, "strength"),
+        (fit, {"recipe": replace(RECIPE, optimizer=optax.adam(0.01, b2=0.99))}, "optimizer"),
+        (fit, {"recipe": replace(RECIPE, optimizer=optax.adam(lambda n: 0.01 * (n < 5000)))}, "optimizer"),
+        (fit, {"recipe": replace(RECIPE, rule="full")}, "rule"),
+        (sweep, {"trials": 2}, "trials"),
+        (sweep, {"recipe": replace(RECIPE, epochs=11)}, "epochs"),
+    ],
+)
+def test_other_work_is_refused_by_name_and_left_untouched(call, changes, name, tmp_path):
+    call(checkpoint=tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match=rf"differs in {name}\."):
+        call(checkpoint=tmp_path, **changes)
+    assert contents(tmp_path) == before
+
+
+def test_a_folder_of_other_files_is_refused(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        fit(checkpoint=tmp_path)
+    assert contents(tmp_path) == {"notes.txt": b"mine"}
+
+
+def test_a_full_disk_spoils_nothing(tmp_path, monkeypatch):
+    writes = iter(range(2))
+
+    def fsync(descriptor):
+        if next(writes, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "SAVE_SECONDS", 0)
+        patch.setattr(os, "fsync", fsync)
+        with pytest.raises(OSError, match="No space"):
+            fit(checkpoint=tmp_path)
+    assert set(contents(tmp_path)) - {".lock"} == {"manifest.safetensors", "run.safetensors"}
+    assert_trees_close(fit(checkpoint=tmp_path), fit(), atol=0)
+
+
+def test_format_1_still_resumes(tmp_path):
+    """The fixtures were stopped part of the way through these same calls."""
+    for name in ("fit", "sweep"):
+        shutil.copytree(FIXTURES / f"checkpoint-1-{name}", tmp_path / name)
+    assert_trees_close(fit(checkpoint=tmp_path / "fit"), fit(), atol=1e-5)
+    assert_allclose(sweep(checkpoint=tmp_path / "sweep").test_loss, sweep().test_loss, rtol=1e-4)
