@@ -11,9 +11,7 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--require-namespaces", action="store_true", help="fail, not skip, without network namespaces"
-    )
+    parser.addoption("--require-namespaces", action="store_true", help="fail, not skip, without network namespaces")
 
 
 @pytest.fixture

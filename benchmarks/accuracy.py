@@ -39,15 +39,11 @@ def models(classifies, seed):
 
 def scores(name, seed):
     x, y, classifies = load_table(name)
-    x, x_test, y, y_test = train_test_split(
-        x, y, test_size=0.2, random_state=seed, stratify=y if classifies else None
-    )
+    x, x_test, y, y_test = train_test_split(x, y, test_size=0.2, random_state=seed, stratify=y if classifies else None)
     for label, model in models(classifies, seed).items():
         started = time.perf_counter()
         with warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore", ConvergenceWarning
-            )  # the default MLP is the peer, converged or not
+            warnings.simplefilter("ignore", ConvergenceWarning)  # the default MLP is the peer, converged or not
             model.fit(x, y)
         row = {"table": name, "model": label, "seconds": time.perf_counter() - started}
         if classifies:
@@ -67,9 +63,7 @@ def main():
     losses, seconds = (runs.pivot_table(value, "table", "model", sort=False) for value in ("loss", "seconds"))
     ratios = losses[list(PEERS)].rdiv(losses.ncjax, axis=0)
     ratios.loc["geometric mean"] = np.exp(np.log(ratios).mean())
-    ours = (
-        runs[runs.model == "ncjax"].groupby("table", sort=False).agg({"strength": list, "coverage": "mean"})
-    )
+    ours = runs[runs.model == "ncjax"].groupby("table", sort=False).agg({"strength": list, "coverage": "mean"})
     for title, table in (
         ("Mean test loss", losses),
         ("ncjax's loss over each peer's", ratios),

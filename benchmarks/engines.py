@@ -27,9 +27,7 @@ GRID = [  # members, inputs, hidden, batch size, runs a fold, optimiser, epochs
 
 
 def main():
-    print(
-        "\n| ensemble | batch | runs a fold | lanes s | vmap s | auto picks | over the better | compile s |"
-    )
+    print("\n| ensemble | batch | runs a fold | lanes s | vmap s | auto picks | over the better | compile s |")
     print("|---|--:|--:|--:|--:|---|--:|--:|")
     for members, inputs, hidden, batch_size, runs, optimizer, epochs in GRID:
         x = np.random.default_rng(0).normal(size=(1250, inputs)).astype(np.float32)
@@ -38,9 +36,7 @@ def main():
         times = {"auto": [], "lanes": [], "vmap": []}
         for engine in ["auto", *["lanes", "vmap"] * 4]:
             started = time.perf_counter()
-            result = ncjax.sweep(
-                jax.random.key(0), recipe, x, x[:, 0], [0.5], folds=4, trials=runs, engine=engine
-            )
+            result = ncjax.sweep(jax.random.key(0), recipe, x, x[:, 0], [0.5], folds=4, trials=runs, engine=engine)
             times[engine].append(time.perf_counter() - started)
             if engine == "auto":
                 picked = result.engine

@@ -27,25 +27,14 @@ class Work:
     @property
     def flops(self):
         """Three products a layer, and two for the first, which needs no gradient at its inputs."""
-        return (
-            2
-            * self.members
-            * ROWS
-            * self.epochs
-            * (3 * sum(a * b for a, b in self.layers) - INPUTS * self.width)
-        )
+        return 2 * self.members * ROWS * self.epochs * (3 * sum(a * b for a, b in self.layers) - INPUTS * self.width)
 
 
 def data():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(ROWS + 1024, INPUTS)).astype(np.float32)
     y = (np.sin(x[:, 0]) + x[:, 1] * x[:, 2] + 0.5 * rng.normal(size=len(x))).astype(np.float32)
-    return (
-        x[:ROWS],
-        y[:ROWS],
-        x[ROWS:],
-        lambda predictions: float(np.mean((np.ravel(predictions) - y[ROWS:]) ** 2)),
-    )
+    return (x[:ROWS], y[:ROWS], x[ROWS:], lambda predictions: float(np.mean((np.ravel(predictions) - y[ROWS:]) ** 2)))
 
 
 def ours(work):
@@ -117,9 +106,7 @@ def torchensemble(work):
         model = VotingRegressor(Member, work.members, cuda=False)
         model.set_optimizer("Adam", lr=RATE, fused=True)
         with contextlib.redirect_stdout(None):
-            model.fit(
-                torch.utils.data.DataLoader(rows, None, sampler=batches), work.epochs, 10**9, save_model=False
-            )
+            model.fit(torch.utils.data.DataLoader(rows, None, sampler=batches), work.epochs, 10**9, save_model=False)
         return loss(model.predict(x_test).numpy())
 
     return call, 1

@@ -68,9 +68,7 @@ def race(contenders, rounds=5):
         pipe.send(False)
         process.join()
         steady, share = statistics.median(call[0] for call in calls[1:] or calls), results[name]
-        results[name] = Timing(
-            steady / share, max(0, calls[0][0] - steady), calls[-1][1], calls[-1][2], share
-        )
+        results[name] = Timing(steady / share, max(0, calls[0][0] - steady), calls[-1][1], calls[-1][2], share)
     return results
 
 
@@ -84,9 +82,7 @@ def report(title, results, value="loss"):
         if isinstance(t, str):
             print(f"| {name} | {t} |")
         else:
-            cells = (
-                f"{t.seconds:.3g} | {t.seconds / first.seconds:.3g} | {t.first_extra:.1f} | {t.peak_mb:.0f}"
-            )
+            cells = f"{t.seconds:.3g} | {t.seconds / first.seconds:.3g} | {t.first_extra:.1f} | {t.peak_mb:.0f}"
             print(f"| {name} | {cells} | {t.value:.4g} | {t.share:.2g} |", flush=True)
 
 

@@ -50,9 +50,7 @@ def estimator(source):
     from ncjax import NCRegressor, read_table
 
     def call():
-        data = (
-            read_table(source) if isinstance(source, Path) else pd.DataFrame(np.column_stack(table(source)))
-        )
+        data = read_table(source) if isinstance(source, Path) else pd.DataFrame(np.column_stack(table(source)))
         return NCRegressor(random_state=0).fit(data.iloc[:, :-1], data.iloc[:, -1]).path_.loss.min()
 
     return call, 1
@@ -64,9 +62,7 @@ def main():
         folder = Path(name)
         write_mapped(folder, 10)
         fits = {
-            f"{millions} million rows{', and predict' * both}": partial(
-                mapped_fit, folder, millions * 10**6, both
-            )
+            f"{millions} million rows{', and predict' * both}": partial(mapped_fit, folder, millions * 10**6, both)
             for both in (False, True)
             for millions in (1, 10)
         }
@@ -74,9 +70,5 @@ def main():
         path = folder / "table.csv"
         pd.DataFrame(np.column_stack(table(10**6))).add_prefix("x").to_csv(path, index=False)
         readers = {"read_table": partial(reading, path, True), "pandas": partial(reading, path, False)}
-        report(
-            "Reading a million rows of 20 features and a target",
-            race(readers, rounds=3),
-            "first column's s.d.",
-        )
+        report("Reading a million rows of 20 features and a target", race(readers, rounds=3), "first column's s.d.")
         report("Reading it, and a default fit", race({"1,000,000 × 20": partial(estimator, path)}, rounds=0))

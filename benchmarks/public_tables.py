@@ -30,8 +30,6 @@ def load_table(name):
     if pattern.endswith(".xlsx"):
         table = pd.read_excel(paths[0])
     else:
-        table = pd.concat(
-            [pd.read_csv(path, **{"header": None} | options) for path in paths], ignore_index=True
-        )
+        table = pd.concat([pd.read_csv(path, **{"header": None} | options) for path in paths], ignore_index=True)
     y = table.pop("RMSD" if name == "casp" else table.columns[-1])
     return table.rename(columns=lambda column: f"x_{column}"), y, classifies

@@ -19,8 +19,7 @@ def main():
     more = replace(BASE, trials=32)
     if hasattr(os, "sched_setaffinity"):
         report(
-            "Cores",
-            race({"all cores": partial(sweeps.ours, more), "one core": partial(on_one_core, more)}, rounds=9),
+            "Cores", race({"all cores": partial(sweeps.ours, more), "one core": partial(on_one_core, more)}, rounds=9)
         )
     works = {
         "256 runs, 2 members, 700 rows": BASE,
@@ -28,7 +27,4 @@ def main():
         "10 × the members": replace(BASE, members=20),
         "10 × the runs": replace(BASE, trials=80),
     }
-    report(
-        "Ten times the work",
-        race({name: partial(sweeps.ours, work) for name, work in works.items()}, rounds=3),
-    )
+    report("Ten times the work", race({name: partial(sweeps.ours, work) for name, work in works.items()}, rounds=3))

@@ -28,14 +28,8 @@ RACES = {
         "torchensemble": partial(fits.torchensemble, MEDIUM),
         "scikit-learn MLPs": partial(fits.scikit_learn, MEDIUM),
     },
-    "one fit of 8 × 20-256-256-1": {
-        "ncjax": partial(fits.ours, WIDE),
-        "bare matmul rate": partial(fits.matmul, WIDE),
-    },
-    "covariance, 50 × 100 × 10,000": {
-        "ncjax": theory.covariance_by_ncjax,
-        "NumPy": theory.covariance_by_numpy,
-    },
+    "one fit of 8 × 20-256-256-1": {"ncjax": partial(fits.ours, WIDE), "bare matmul rate": partial(fits.matmul, WIDE)},
+    "covariance, 50 × 100 × 10,000": {"ncjax": theory.covariance_by_ncjax, "NumPy": theory.covariance_by_numpy},
 }
 PATH = {
     "one solve": theory.single_solve,
@@ -56,9 +50,7 @@ def chart(results, path):
     figure = Figure(figsize=(9, 4), layout="constrained")
     ax = figure.subplots()
     bars = ax.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color="#0072B2")
-    ax.bar_label(
-        bars, [f"{ratio:,.0f}×" if ratio > 20 else f"{ratio:.2g}×" for ratio in ratios.values()], padding=3
-    )
+    ax.bar_label(bars, [f"{ratio:,.0f}×" if ratio > 20 else f"{ratio:.2g}×" for ratio in ratios.values()], padding=3)
     ax.axvline(1, color="black", linewidth=0.8)
     ax.set(xscale="log", xlim=(0.2, 4 * max(ratios.values())), xlabel="the peer's time over ncjax's")
     ax.invert_yaxis()

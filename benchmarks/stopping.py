@@ -12,9 +12,7 @@ def phoneme(repack):
 
     if not repack:
         groups.ROUND_BATCHES = 2**40  # one round: a block then ends only when its last run does
-    return lambda: phoneme.protocol(
-        "target", phoneme.TARGET_GAMMAS, 1.0, Options(), n_folds=2
-    ).test_loss.mean(), 1
+    return lambda: phoneme.protocol("target", phoneme.TARGET_GAMMAS, 1.0, Options(), n_folds=2).test_loss.mean(), 1
 
 
 def main():

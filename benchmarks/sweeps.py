@@ -66,9 +66,7 @@ class Peer:
         """`train(weights, lams)` on blocks of runs, from a thread a core."""
         blocks = [slice(i, i + size) for i in range(0, len(self.lams), size)][:n_blocks]
         with ThreadPoolExecutor(cores()) as pool:
-            trained = list(
-                pool.map(lambda runs: train([w[runs] for w in self.weights], self.lams[runs]), blocks)
-            )
+            trained = list(pool.map(lambda runs: train([w[runs] for w in self.weights], self.lams[runs]), blocks))
         return [np.concatenate(parts) for parts in zip(*trained, strict=True)]
 
 
@@ -99,9 +97,7 @@ def plain_jax(work, block_sizes):
 
     def one_run(weights, lam, x, y):
         def step(weights, row):
-            return [
-                w - RATE * g for w, g in zip(weights, jax.grad(loss)(weights, *row, lam), strict=True)
-            ], None
+            return [w - RATE * g for w, g in zip(weights, jax.grad(loss)(weights, *row, lam), strict=True)], None
 
         return jax.lax.scan(step, weights, (x, y))[0]
 
@@ -126,25 +122,15 @@ def plain_c(work, lanes=16):
     peer = Peer(work, -(-work.runs // (lanes * cores())) * lanes * cores())
     sizes = {"M": work.members, "INPUTS": peer.x.shape[1], "HIDDEN": work.hidden, "LANES": lanes}
     with tempfile.TemporaryDirectory() as folder:
-        options = [
-            "-O3",
-            "-march=native",
-            "-ffast-math",
-            "-shared",
-            "-fPIC",
-            *(f"-D{k}={v}" for k, v in sizes.items()),
-        ]
+        options = ["-O3", "-march=native", "-ffast-math", "-shared", "-fPIC", *(f"-D{k}={v}" for k, v in sizes.items())]
         subprocess.run(
-            ["cc", *options, Path(__file__).with_name("lanes.c"), "-o", f"{folder}/lanes.so", "-lm"],
-            check=True,
+            ["cc", *options, Path(__file__).with_name("lanes.c"), "-o", f"{folder}/lanes.so", "-lm"], check=True
         )
         library = ctypes.CDLL(f"{folder}/lanes.so")
 
     def train(weights, lams):
         packed = np.concatenate([w.reshape(lanes, -1).T for w in weights]).copy(order="C")
-        pointers = [
-            array.ctypes.data_as(ctypes.c_void_p) for array in (packed, lams, peer.x, peer.y, peer.order)
-        ]
+        pointers = [array.ctypes.data_as(ctypes.c_void_p) for array in (packed, lams, peer.x, peer.y, peer.order)]
         library.train(*pointers, len(peer.order), ctypes.c_float(RATE))
         parts = np.split(packed, np.cumsum([w[0].size for w in weights])[:-1])
         return [part.T.reshape(w.shape) for part, w in zip(parts, weights, strict=True)]
@@ -185,20 +171,14 @@ def torch_modules(work):
     def call():
         members = nn.ModuleList()
         for w1, b1, w2, b2 in zip(*(w[0] for w in peer.weights), strict=True):
-            members.append(
-                nn.Sequential(nn.Linear(*w1.shape), nn.Sigmoid(), nn.Linear(work.hidden, 1), nn.Sigmoid())
-            )
-            for parameter, values in zip(
-                members[-1].parameters(), (w1.T, b1, w2[None], b2[None]), strict=True
-            ):
+            members.append(nn.Sequential(nn.Linear(*w1.shape), nn.Sigmoid(), nn.Linear(work.hidden, 1), nn.Sigmoid()))
+            for parameter, values in zip(members[-1].parameters(), (w1.T, b1, w2[None], b2[None]), strict=True):
                 parameter.data = torch.tensor(values).contiguous()
         optimizer = torch.optim.SGD(members.parameters(), RATE)
         for row in peer.order.tolist():
             f = torch.cat([member(x[row]) for member in members])
             optimizer.zero_grad()
-            (
-                work.members / 2 * ((1 - lam) * ((f - y[row]) ** 2).mean() + lam * (f.mean() - y[row]) ** 2)
-            ).backward()
+            (work.members / 2 * ((1 - lam) * ((f - y[row]) ** 2).mean() + lam * (f.mean() - y[row]) ** 2)).backward()
             optimizer.step()
         trained = [(m[0].weight.T, m[0].bias, m[2].weight[0], m[2].bias[0]) for m in members]
         return peer.loss([torch.stack(parts).detach()[None] for parts in zip(*trained, strict=True)])

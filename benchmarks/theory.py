@@ -48,9 +48,7 @@ def covariance_by_numpy():
 def features():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(10_000, 8))
-    return np.cos(x @ rng.normal(size=(100, 8, 10)) + rng.uniform(0, 7, (100, 1, 10))), np.sin(x[:, 0]) + x[
-        :, 1
-    ]
+    return np.cos(x @ rng.normal(size=(100, 8, 10)) + rng.uniform(0, 7, (100, 1, 10))), np.sin(x[:, 0]) + x[:, 1]
 
 
 def single_solve():

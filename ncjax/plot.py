@@ -39,12 +39,7 @@ def _legend(ax: Axes) -> None:
 
 
 def strength_curve(
-    result: Sweep,
-    metric: str = "test_loss",
-    *,
-    by_fold: bool = False,
-    label: str | None = None,
-    ax: Axes | None = None,
+    result: Sweep, metric: str = "test_loss", *, by_fold: bool = False, label: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """The mean of `metric` against strength with 95% intervals: over runs, or `by_fold` over folds' means.
 
@@ -53,20 +48,12 @@ def strength_curve(
     ax, table = _axes(ax), result.intervals(metric).sort_values("strength")
     series = style(len(ax.containers))
     reach = table["fold_high" if by_fold else "high"] - table["mean"]
-    ax.errorbar(
-        table.strength, table["mean"], reach.fillna(0), capsize=2, elinewidth=0.8, label=label, **series
-    )
+    ax.errorbar(table.strength, table["mean"], reach.fillna(0), capsize=2, elinewidth=0.8, label=label, **series)
     failed = table.strength[table.diverged > 0]
     if len(failed):
         where = ax.get_xaxis_transform()
-        ax.plot(
-            failed, [0.03] * len(failed), "x", color=series["color"], transform=where, label="runs diverged"
-        )
-    names = {
-        "test_loss": "ensemble test loss",
-        "member_loss": "members' test loss",
-        "error_rate": "test error rate",
-    }
+        ax.plot(failed, [0.03] * len(failed), "x", color=series["color"], transform=where, label="runs diverged")
+    names = {"test_loss": "ensemble test loss", "member_loss": "members' test loss", "error_rate": "test error rate"}
     ax.set(xlabel=strength_symbol(result.rule), ylabel=names.get(metric, metric.replace("_", " ")))
     if label or len(failed):
         _legend(ax)
@@ -97,15 +84,11 @@ def decomposition(terms: Any, *, ax: Axes | None = None) -> Axes:
     starts = np.cumsum(heights) - heights
     for i, (start, height) in enumerate([*zip(starts, heights, strict=True), (0, total)]):
         colour = "0.25" if i == len(parts) else _COLOURS[int(height < 0)]
-        bar = ax.bar(
-            i, height, bottom=start, color=colour, edgecolor="white", hatch="//" if height < 0 else None
-        )
+        bar = ax.bar(i, height, bottom=start, color=colour, edgecolor="white", hatch="//" if height < 0 else None)
         bar[0].sticky_edges.y.clear()
         text = f"{height:.3g}" if i in (0, len(parts)) else f"{height:+.3g}"
         ax.annotate(text, (i, max(start, start + height)), (0, 3), textcoords="offset points", ha="center")
-    ax.hlines(
-        starts + heights, np.arange(len(parts)) + 0.4, np.arange(len(parts)) + 0.6, color="0.4", linewidth=0.8
-    )
+    ax.hlines(starts + heights, np.arange(len(parts)) + 0.4, np.arange(len(parts)) + 0.6, color="0.4", linewidth=0.8)
     ax.axhline(0, color="0.4", linewidth=0.8)
     ax.set_xticks(range(len(parts) + 1), [*names, f"= {total_name}"])
     ax.set_ylabel("mean loss")
@@ -134,10 +117,10 @@ def gradients(checks: Mapping[str, GradientCheck], *, ax: Axes | None = None) ->
     """Hand-derived gradients against `jax.grad`, from `check_gradients`. Agreement is the diagonal."""
     ax = _axes(ax)
     for i, (rule, check) in enumerate(checks.items()):
-        look = style(i) | {"linestyle": "none", "markersize": 7, "fillstyle": "none"}
+        look: dict[str, Any] = style(i) | {"linestyle": "none", "markersize": 7, "fillstyle": "none"}
         label = f"{rule} ({strength_symbol(rule)}): largest gap {check.autodiff_gap:.0e}"
         ax.plot(check.autodiff.ravel(), check.hand.ravel(), label=label, **look)
-    ax.axline((ax.get_xlim()[0],) * 2, slope=1, color="0.7", linewidth=1, zorder=0)
+    ax.axline((ax.get_xlim()[0], ax.get_xlim()[0]), slope=1, color="0.7", linewidth=1, zorder=0)
     ax.set(xlabel="∂eᵢ/∂fᵢ by jax.grad", ylabel="∂eᵢ/∂fᵢ by hand")
     _legend(ax)
     return ax

@@ -23,15 +23,7 @@ from ncjax.training.model import History, Model, count_members
 
 KIND = "model"
 ESTIMATORS = {"NCRegressor": NCRegressor, "NCClassifier": NCClassifier}
-FITTED = (
-    "n_features_in_",
-    "feature_names_in_",
-    "strength_",
-    "classes_",
-    "temperature_",
-    "target_scale_",
-    "residuals_",
-)
+FITTED = ("n_features_in_", "feature_names_in_", "strength_", "classes_", "temperature_", "target_scale_", "residuals_")
 
 
 def _flatten(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
@@ -66,9 +58,7 @@ def _describe_member(member: Member) -> dict[str, Any]:
 
 def _make_member(described: dict[str, Any], own: Member | None) -> Member:
     if described["mlp"] is None and own is None:
-        raise ValueError(
-            "this model's members are your own network: pass it, as load(path, member=from_flax(...))"
-        )
+        raise ValueError("this model's members are your own network: pass it, as load(path, member=from_flax(...))")
     member = MLP(**described["mlp"]) if described["mlp"] else own
     assert member is not None
     return Masked(member) if described["masked"] else member
@@ -76,8 +66,7 @@ def _make_member(described: dict[str, Any], own: Member | None) -> Member:
 
 def _by_path(tree: Any) -> dict[str, Any]:
     return {
-        jax.tree_util.keystr(path, simple=True, separator="."): leaf
-        for path, leaf in jax.tree.leaves_with_path(tree)
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in jax.tree.leaves_with_path(tree)
     }
 
 
@@ -122,8 +111,7 @@ def _make_model(described: dict[str, Any], own_member: Member | None, own_loss: 
         raise ValueError(f"the member does not match the saved weights, at {min(wrong)[0]}")
     tree = jax.tree.unflatten(jax.tree.structure(like), [stored[path] for path in expected])
     plain = {
-        name: described[name]
-        for name in ("input_shape", "output_shape", "weights", "gate", "best_epoch", "found")
+        name: described[name] for name in ("input_shape", "output_shape", "weights", "gate", "best_epoch", "found")
     }
     history = described["history"] and History(**described["history"])
     return Model(
@@ -182,17 +170,13 @@ def save_with_notes(model: Model | NCEstimator, path: storage.PathLike, notes: d
             f"save takes a Model, an NCRegressor or an NCClassifier, then a path; got {type(model).__name__}"
         )
     content = (
-        {"model": _describe_model(model)}
-        if isinstance(model, Model)
-        else {"estimator": _describe_estimator(model)}
+        {"model": _describe_model(model)} if isinstance(model, Model) else {"estimator": _describe_estimator(model)}
     )
     arrays: dict[str, np.ndarray] = {}
     storage.write(path, KIND, _flatten(content | {"notes": notes}, "", arrays), arrays)
 
 
-def load_with_notes(
-    path: storage.PathLike, member: Member | None = None, loss: Loss | None = None
-) -> tuple[Any, Any]:
+def load_with_notes(path: storage.PathLike, member: Member | None = None, loss: Loss | None = None) -> tuple[Any, Any]:
     content = _restore(*storage.read(path, KIND))
     if "model" in content:
         return _make_model(content["model"], member, loss), content["notes"]

@@ -47,9 +47,7 @@ def test_any_changed_byte_is_caught(tmp_path):
     content = (tmp_path / "f").read_bytes()
     assert_array_equal(storage.read(tmp_path / "f", "model")[1]["w"], [[0, 3], [1, 4], [2, 5]])
     for position in range(len(content)):
-        (tmp_path / "g").write_bytes(
-            content[:position] + bytes([content[position] ^ 1]) + content[position + 1 :]
-        )
+        (tmp_path / "g").write_bytes(content[:position] + bytes([content[position] ^ 1]) + content[position + 1 :])
         with pytest.raises(ValueError, match=r"damaged|changed|not an ncjax"):
             storage.read(tmp_path / "g", "model")
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import tyro
@@ -17,7 +17,9 @@ from ncjax.cli.predict import predict
 from ncjax.cli.reproduce import reproduce
 from ncjax.cli.sweep import sweep
 
-COMMANDS = {command.__name__: command for command in (fit, predict, sweep, decompose, reproduce, check)}
+COMMANDS: dict[str, Callable[..., None]] = {
+    command.__name__: command for command in (fit, predict, sweep, decompose, reproduce, check)
+}
 USER_ERRORS = (ValueError, OSError, MemoryError, FloatingPointError)
 
 
@@ -43,9 +45,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except USER_ERRORS as error:
-        cause = (
-            f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        )
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
         tell(f"error: {cause}")
         return 1
     return 0

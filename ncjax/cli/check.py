@@ -41,8 +41,5 @@ def check(
     print(as_json(gaps).rstrip() if json else checks)
     for rule, found in checks.items():
         size = max(1, np.abs(found.hand).max())
-        if (
-            found.autodiff_gap > AUTODIFF_TOLERANCE * size
-            or found.finite_difference_gap > DIFFERENCE_TOLERANCE * size
-        ):
+        if found.autodiff_gap > AUTODIFF_TOLERANCE * size or found.finite_difference_gap > DIFFERENCE_TOLERANCE * size:
             raise ValueError(f"the gradients of rule {rule!r} disagree")

@@ -22,17 +22,12 @@ def _as_text(summary: dict[str, Any]) -> str:
         [
             f"{summary['rows']:,} rows. Columns:",
             *(f"  {name:<{width}}  {reading}" for name, reading in columns),
-            printable(
-                f"Task: {summary['task']} of {', '.join(summary['targets'])} ({summary['task_reason']})"
-            ),
+            printable(f"Task: {summary['task']} of {', '.join(summary['targets'])} ({summary['task_reason']})"),
             "",
             f"Cross-validated {summary['loss_name']} by strength:\n{path}",
             "",
             f"Chosen strength: λ = {summary['strength']:g}",
-            *(
-                f"Cross-validated {name.replace('_', ' ')}: {value:.4g}"
-                for name, value in summary["scores"].items()
-            ),
+            *(f"Cross-validated {name.replace('_', ' ')}: {value:.4g}" for name, value in summary["scores"].items()),
             "Decomposition: ensemble {loss:.4g} = members {member_loss:.4g} − ambiguity {ambiguity:.4g}\n".format(
                 **summary["decomposition"]
             ),

@@ -24,11 +24,7 @@ def spreadsheet_safe(cell: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     if not isinstance(cell, str) or _PLAIN_NUMBER.fullmatch(cell):
         return cell
-    return (
-        f"'{cell}"
-        if cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
-        else cell
-    )
+    return f"'{cell}" if cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def as_csv(table: Any) -> str:
@@ -58,9 +54,7 @@ def check_outputs(*outputs: Path | None, inputs: tuple[Path, ...] = ()) -> None:
     taken = [path.resolve() for path in inputs]
     for path in filter(None, outputs):
         if path.resolve() in taken:
-            raise ValueError(
-                f"{path} is also an input or another output of this command: choose another path"
-            )
+            raise ValueError(f"{path} is also an input or another output of this command: choose another path")
         if path.is_dir() or not path.resolve().parent.is_dir():
             raise ValueError(f"cannot write {path}: it must be a file in a folder that exists")
         taken.append(path.resolve())

@@ -7,9 +7,7 @@ from ncjax.cli.output import as_csv, as_json, check_outputs, deliver
 from ncjax.cli.table_options import AUTOMATIC, Reading, ReadingFlags
 
 
-def model_and_table(
-    model: Path, data: Path, reading: Reading, *, with_targets: bool
-) -> tuple[Any, Any, list[str]]:
+def model_and_table(model: Path, data: Path, reading: Reading, *, with_targets: bool) -> tuple[Any, Any, list[str]]:
     """A saved estimator, the columns of `data` that it needs, read as in training, and its targets' names."""
     from ncjax.saving import load_with_notes
 
@@ -18,8 +16,7 @@ def model_and_table(
         raise ValueError(f"{model} was not trained on named columns, so load it in Python with ncjax.load")
     n_targets = estimator.residuals_[0].size if hasattr(estimator, "residuals_") else 1
     targets = list(
-        notes.get("targets")
-        or (["target"] if n_targets == 1 else [f"target_{i + 1}" for i in range(n_targets)])
+        notes.get("targets") or (["target"] if n_targets == 1 else [f"target_{i + 1}" for i in range(n_targets)])
     )
     names = [feature.name for feature in estimator.features_ if feature.used]
     text = [feature.name for feature in estimator.features_ if feature.categories]
@@ -27,11 +24,7 @@ def model_and_table(
         names += targets
         text += targets if hasattr(estimator, "classes_") and estimator.classes_.dtype.kind in "OU" else []
     missing = (*reading.missing, *notes.get("missing", ()))
-    return (
-        estimator,
-        reading.read(data, columns=names or None, text=(*text, *reading.text), missing=missing),
-        targets,
-    )
+    return (estimator, reading.read(data, columns=names or None, text=(*text, *reading.text), missing=missing), targets)
 
 
 def predict(
@@ -63,8 +56,7 @@ def predict(
         probabilities = estimator.predict_proba(table)
         columns = {targets[0]: estimator.classes_[probabilities.argmax(1)]}
         columns |= {
-            f"probability_{label}": column
-            for label, column in zip(estimator.classes_, probabilities.T, strict=True)
+            f"probability_{label}": column for label, column in zip(estimator.classes_, probabilities.T, strict=True)
         }
     else:
         columns = dict(zip(targets, estimator.predict(table).reshape(len(table), -1).T, strict=True))

@@ -19,15 +19,14 @@ def _by_trial(table: pd.DataFrame, trial: str, target: str) -> list[pd.DataFrame
     return parts
 
 
-def diagnose_table(
-    table: pd.DataFrame, target: str | None, loss: str | None, trial: str | None, drop: Any
-) -> Any:
+def diagnose_table(table: pd.DataFrame, target: str | None, loss: str | None, trial: str | None, drop: Any) -> Any:
     if target is None:
         raise ValueError(
             f"name the column of true values with --target, such as {table.columns[-1]!r}, or pass --model"
         )
     table = table.drop(columns=[table.columns[find_column(name, table)] for name in drop])
-    target, trial = (name and table.columns[find_column(name, table)] for name in (target, trial))
+    target = str(table.columns[find_column(target, table)])
+    trial = trial and str(table.columns[find_column(trial, table)])
     members = [name for name in table if name not in (target, trial)]
     if not members:
         raise ValueError("the table has no column of predictions")
@@ -35,9 +34,7 @@ def diagnose_table(
     for feature, (name, column) in zip(describe_columns(table), table.items(), strict=True):
         if column.isna().any():
             raise ValueError(f"column {name!r} has no value in data row {column.isna().argmax() + 1}")
-        if name != trial and (column.dtype.kind in "iuf") != (
-            loss != "zero_one" or table[target].dtype.kind in "iuf"
-        ):
+        if name != trial and (column.dtype.kind in "iuf") != (loss != "zero_one" or table[target].dtype.kind in "iuf"):
             raise ValueError(
                 f"column {name!r} holds {column.tolist()[0]!r}, which {loss} loss cannot score here: see --drop"
             )
@@ -48,13 +45,9 @@ def diagnose_table(
     f = f if trial else f[0]
     if loss in ("cross_entropy", "poisson"):
         if f.min() < 0 or (loss == "cross_entropy" and (f.max() > 1 or not np.isin(y, (0, 1)).all())):
-            raise ValueError(
-                "poisson needs rates of at least 0; cross_entropy needs probabilities and a 0/1 target"
-            )
+            raise ValueError("poisson needs rates of at least 0; cross_entropy needs probabilities and a 0/1 target")
         with np.errstate(divide="ignore"):
             f, y = (np.log(f), y) if loss == "poisson" else (np.log(np.stack([1 - f, f], -1)), y.astype(int))
     import ncjax
 
-    return ncjax.diagnose(
-        f, None, y, loss=loss, combiner="centroid" if loss == "zero_one" else "probabilities"
-    )
+    return ncjax.diagnose(f, None, y, loss=loss, combiner="centroid" if loss == "zero_one" else "probabilities")

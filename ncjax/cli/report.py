@@ -6,7 +6,7 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
+import jax.numpy as jnp
 from matplotlib.figure import Figure
 
 from ncjax import plot
@@ -36,26 +36,14 @@ def _table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
 def _image(figure: Figure, description: str) -> str:
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=160, metadata={"Software": None})
-    return (
-        f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'
-    )
+    return f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'
 
 
 def _plots(summary: dict[str, Any]) -> tuple[str, str]:
     by_strength, waterfall = (Figure(figsize=(5.4, 3.3), layout="constrained") for _ in range(2))
     path, terms, ax = summary["path"], summary["decomposition"], by_strength.subplots()
-    ax.errorbar(
-        path.strength, path.loss, path.gain_error, capsize=2, label="± s.e. of the gain", **plot.style(0)
-    )
-    ax.plot(
-        summary["strength"],
-        terms["loss"],
-        "o",
-        color="black",
-        fillstyle="none",
-        markersize=13,
-        label="chosen",
-    )
+    ax.errorbar(path.strength, path.loss, path.gain_error, capsize=2, label="± s.e. of the gain", **plot.style(0))
+    ax.plot(summary["strength"], terms["loss"], "o", color="black", fillstyle="none", markersize=13, label="chosen")
     ax.set(xlabel="λ", ylabel=f"cross-validated {summary['loss_name']}")
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(frameon=False)
@@ -63,7 +51,7 @@ def _plots(summary: dict[str, Any]) -> tuple[str, str]:
         ensemble_error=terms["loss"],
         average_error=terms["member_loss"],
         ambiguity=terms["ambiguity"],
-        remainder=np.zeros(()),
+        remainder=jnp.zeros(()),
     )
     plot.decomposition(parts, ax=waterfall.subplots())
     return _image(by_strength, "Loss against strength"), _image(waterfall, "Member error less ambiguity")

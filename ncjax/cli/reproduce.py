@@ -33,11 +33,7 @@ def reproduce(
     if name is None:
         rows = [{"name": name, "cost": cost, "shows": shows} for name, (shows, cost) in EXPERIMENTS.items()]
         lines = ["{name:<17}{cost:>7}  {shows}".format(**row) for row in rows]
-        print(
-            as_json(rows).rstrip()
-            if json
-            else "\n".join([*lines, "", "Times are for a full run on two cores."])
-        )
+        print(as_json(rows).rstrip() if json else "\n".join([*lines, "", "Times are for a full run on two cores."]))
         return
     if name not in EXPERIMENTS:
         raise ValueError(f"there is no experiment {name!r}; choose from {', '.join(EXPERIMENTS)}")

@@ -30,9 +30,7 @@ def _choose_task(y: pd.DataFrame, task: str) -> tuple[str, str]:
     if y.shape[1] > 1 and (not numeric or task == "classification"):
         raise ValueError("several targets must all be numbers, for regression")
     if task == "regression" and not numeric:
-        raise ValueError(
-            f"the target {y.columns[0]!r} holds text such as {y.iloc[0, 0]!r}, so it cannot be regressed"
-        )
+        raise ValueError(f"the target {y.columns[0]!r} holds text such as {y.iloc[0, 0]!r}, so it cannot be regressed")
     if task != "auto":
         return task, "as asked"
     if not numeric:
@@ -41,10 +39,7 @@ def _choose_task(y: pd.DataFrame, task: str) -> tuple[str, str]:
     whole = not (y.iloc[:, 0] % 1).any()
     if y.shape[1] == 1 and (count <= 2 or (whole and count <= min(MOST_NUMBERED_CLASSES, len(y) / 5))):
         return "classification", f"the target has only {count} values; --task regression overrides"
-    return (
-        "regression",
-        f"the target is numbers with {count} values" + "; --task classification overrides" * whole,
-    )
+    return ("regression", f"the target is numbers with {count} values" + "; --task classification overrides" * whole)
 
 
 def as_supervised(
@@ -66,9 +61,7 @@ def as_supervised(
         table = table[labelled]
     x = table.drop(columns=[*names, *named(drop), *extra_names.values()])
     if not x.shape[1]:
-        raise ValueError(
-            "the table has no column to predict from; if its separator was missed, pass --separator"
-        )
+        raise ValueError("the table has no column to predict from; if its separator was missed, pass --separator")
     task, reason = _choose_task(table[names], task)
     y = table[names[0]] if len(names) == 1 else table[names]
     if task == "classification" and y.dtype.kind == "f":

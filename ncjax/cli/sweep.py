@@ -105,9 +105,7 @@ def sweep(
         patience=patience,
     )
     features = describe_columns(given.x)
-    left_out = "".join(
-        f"; left out {feature.name!r} ({feature.kind})" for feature in features if not feature.used
-    )
+    left_out = "".join(f"; left out {feature.name!r} ({feature.kind})" for feature in features if not feature.used)
     tell(f"{given.task} ({given.reason}), {loss} loss{left_out}")
     result = ncjax.sweep(
         jax.random.key(seed),
@@ -125,9 +123,7 @@ def sweep(
     table[["test_loss", "member_loss", "ambiguity", "validation_loss", "fold_low", "fold_high"]] *= unit
     best = result.best_strength()
     if json:
-        text = as_json(
-            {"rule": rule, "loss": loss, "engine": result.engine, "best_strength": best, "table": table}
-        )
+        text = as_json({"rule": rule, "loss": loss, "engine": result.engine, "best_strength": best, "table": table})
     elif out:
         text = as_csv(table)
     else:

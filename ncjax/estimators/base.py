@@ -117,7 +117,7 @@ class NCEstimator(BaseEstimator):
     def _strengths(self) -> tuple[float, ...]:
         if isinstance(self.strength, str) and self.strength == "auto":
             return tuning.STRENGTHS
-        if not (isinstance(self.strength, Real) and 0 <= self.strength <= 1):
+        if not (isinstance(self.strength, Real) and 0 <= float(self.strength) <= 1):
             raise ValueError(f"strength must be 'auto' or a λ from 0 to 1; got {self.strength!r}")
         return (float(self.strength),)
 
@@ -144,13 +144,7 @@ class NCEstimator(BaseEstimator):
         return [(np.asarray(train), np.asarray(held), np.asarray(held)) for train, held in splits]
 
     def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        groups: Any = None,
-        checkpoint: PathLike | None = None,
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, checkpoint: PathLike | None = None
     ) -> Self:
         """Train an ensemble on each fold at each strength, and keep the folds' ensembles at the chosen one.
 
@@ -167,6 +161,7 @@ class NCEstimator(BaseEstimator):
         vars(self).pop("folds_", None)  # a fit that fails must not leave half of the last one in use
         validate_data(self, X if isinstance(X, pd.DataFrame) else table, y, skip_check_array=True)
         targets, labels = self._learn_targets(y)
+        n_classes = None if labels is None else int(np.max(labels)) + 1
         if len(targets) != len(table):
             raise ValueError(f"X and y have inconsistent numbers of samples: {len(table)} and {len(targets)}")
         weight = check_weights(sample_weight, len(table)).astype(float)
@@ -179,17 +174,15 @@ class NCEstimator(BaseEstimator):
 
         seed = int(check_random_state(self.random_state).randint(2**31))
         if isinstance(self.cv, Integral) and groups is None and not weight.all():
-            values, targets, labels, weight = (
-                a if a is None else a[weight > 0] for a in (values, targets, labels, weight)
-            )
+            counted = weight > 0
+            values, targets, weight = values[counted], targets[counted], weight[counted]
+            labels = None if labels is None else targets
         splits = self._splits(table, targets, labels, groups, seed)
         n_train = max((len(train) for train, _, _ in splits), default=1)
-        recipe = tuning.make_recipe(
-            self.member, self.n_members, self.learning_rate, self.steps, self._loss, n_train
-        )
+        recipe = tuning.make_recipe(self.member, self.n_members, self.learning_rate, self.steps, self._loss, n_train)
         result = sweep(
             jax.random.key(seed),
-            replace(recipe, n_outputs=len(self.classes_)) if hasattr(self, "classes_") else recipe,
+            replace(recipe, n_outputs=n_classes),
             values,
             targets,
             strengths,
@@ -207,15 +200,11 @@ class NCEstimator(BaseEstimator):
         candidates = [list(map(FoldModel, result.preprocessors, models[:, 0])) for models in result.models]
         held_out = [held for _, held, _ in splits]
         self._choose(
-            np.array(strengths),
-            candidates,
-            [(values[rows], targets[rows], weight[rows]) for rows in held_out],
+            np.array(strengths), candidates, [(values[rows], targets[rows], weight[rows]) for rows in held_out]
         )
         return self
 
-    def _choose(
-        self, strengths: np.ndarray, candidates: list[list[FoldModel]], held_out: list[HeldOut]
-    ) -> None:
+    def _choose(self, strengths: np.ndarray, candidates: list[list[FoldModel]], held_out: list[HeldOut]) -> None:
         """Choose by the out-of-fold predictions, which also give `path_` and the calibration."""
         _, *rest = zip(*held_out, strict=True)
         targets, weight = map(np.concatenate, rest)
@@ -268,9 +257,7 @@ class NCEstimator(BaseEstimator):
 
     def _ensemble_output(self, x: Any) -> np.ndarray:
         values = self._values(x)
-        return self._in_units(
-            sum(fold.mean_output(values) for fold in self.folds_) / np.float64(len(self.folds_))
-        )
+        return self._in_units(np.mean([fold.mean_output(values) for fold in self.folds_], axis=0))
 
     def member_outputs(self, X: Any) -> np.ndarray:
         """Every fold's members' values or logits, `(folds × n_members, rows, ...)`. Their mean is the ensemble's."""

@@ -24,15 +24,13 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     if y.dtype == object and not isinstance(y[0], str):
         y = pd.Series(y).infer_objects().to_numpy()
     if (n_classes := len(pd.unique(y))) > MAX_CLASSES:
-        raise ValueError(
-            f"y has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. Is it a number to predict?"
-        )
+        raise ValueError(f"y has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. Is it a number to predict?")
     check_classification_targets(y)
     classes, labels, counts = np.unique(y, return_inverse=True, return_counts=True)
     if n_classes < 2:
         raise ValueError(f"y has one class, {classes.tolist()[0]!r}, and a classifier needs at least two")
-    if counts.min() == 1:
-        rare = classes.tolist()[counts.argmin()]
+    if np.min(counts) == 1:
+        rare = classes.tolist()[np.argmin(counts)]
         warnings.warn(f"class {rare!r} has one row, so one fold trains without it", stacklevel=3)
     return classes, labels
 

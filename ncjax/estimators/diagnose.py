@@ -17,10 +17,7 @@ from ncjax.training.host import progress_bar
 from ncjax.training.model import Model, combination_weights, member_outputs
 from ncjax.training.recipe import check_count
 
-LOSSES = {
-    True: ("squared", "cross_entropy", "zero_one"),
-    False: ("squared", "poisson"),
-}  # by whether it classifies
+LOSSES = {True: ("squared", "cross_entropy", "zero_one"), False: ("squared", "poisson")}  # by whether it classifies
 
 
 def _indexable(values: Any) -> Any:
@@ -44,9 +41,7 @@ def _refits(ensemble: Any, train: Any, trials: int, random_state: Any, progress:
 
 def _of_classifier(probabilities: np.ndarray, labels: np.ndarray, weights: Any, loss: Any) -> Diagnosis:
     if loss == "squared":
-        found = diagnose_outputs(
-            probabilities, np.eye(probabilities.shape[-1])[labels], loss, weights=weights
-        )
+        found = diagnose_outputs(probabilities, np.eye(probabilities.shape[-1])[labels], loss, weights=weights)
         terms, covariance = jax.tree.map(lambda term: term.sum(-1), (found.decomposition, found.covariance))
         return replace(found, decomposition=terms, covariance=covariance, loss="Brier")
     found = diagnose_outputs(probabilities.argmax(-1), labels, loss, weights=weights)
@@ -62,30 +57,21 @@ def _of_scikit_learn(ensemble: Any, x: Any, y: np.ndarray, refits: Any, train: A
     classifies = is_classifier(inner)
     loss = loss or ("zero_one" if getattr(inner, "voting", None) == "hard" else "squared")
     if loss not in LOSSES[classifies]:
-        raise ValueError(
-            f"loss for a {type(inner).__name__} must be one of {list(LOSSES[classifies])}; got {loss!r}"
-        )
+        raise ValueError(f"loss for a {type(inner).__name__} must be one of {list(LOSSES[classifies])}; got {loss!r}")
     y, classes = y[:, 0] if y.shape[1:] == (1,) else y, None
     if classifies:
         if y.ndim != 1:
             raise ValueError(f"y must hold one label a row; got shape {y.shape}")
         classes = np.unique(np.asarray(train[1])) if train is not None else getattr(inner, "classes_", y[:0])
     members = [members_of(fitted, _indexable(x), classes) for fitted in refits or [ensemble]]
-    f, weights = (
-        np.stack([each.outputs for each in members]) if refits else members[0].outputs,
-        members[0].weights,
-    )
+    f, weights = (np.stack([each.outputs for each in members]) if refits else members[0].outputs, members[0].weights)
     y = y if classes is None else class_positions(classes, y)
     if loss in ("cross_entropy", "poisson"):
         if (f < 0).any():
-            raise ValueError(
-                "a member predicts a negative rate, which Poisson loss cannot score: use loss='squared'"
-            )
+            raise ValueError("a member predicts a negative rate, which Poisson loss cannot score: use loss='squared'")
         with np.errstate(divide="ignore"):
             return diagnose_outputs(np.log(f), y, loss, weights=weights, combiner="probabilities")
-    return (
-        _of_classifier(f, y, weights, loss) if classifies else diagnose_outputs(f, y, loss, weights=weights)
-    )
+    return _of_classifier(f, y, weights, loss) if classifies else diagnose_outputs(f, y, loss, weights=weights)
 
 
 def diagnose(

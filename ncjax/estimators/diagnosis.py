@@ -7,11 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ncjax.theory.bias_variance import (
-    BiasVarianceCovariance,
-    bias_variance_covariance,
-    bias_variance_diversity,
-)
+from ncjax.theory.bias_variance import BiasVarianceCovariance, bias_variance_covariance, bias_variance_diversity
 from ncjax.theory.decompositions import ambiguity_decomposition
 from ncjax.theory.losses import Loss, loss_name, resolve_loss
 from ncjax.theory.terms import signed_terms
@@ -50,15 +46,12 @@ class Diagnosis:
         return plot.decomposition(self, ax=ax)
 
     def __repr__(self) -> str:
-        lines = [
-            f"{self.loss} loss, {self.n_members} members" + f", {self.n_trials} trials" * (self.n_trials > 1)
-        ]
+        lines = [f"{self.loss} loss, {self.n_members} members" + f", {self.n_trials} trials" * (self.n_trials > 1)]
         for _, part in self.to_frame().groupby("decomposition", sort=False):
             signs = [" ", *("-" if np.signbit(value) else "+" for value in part.value[1:-1]), "="]
             values = [part.value.iloc[0], *part.value[1:].abs()]
             lines += [
-                f"{s} {term:<22}{value:>12.5g}"
-                for s, term, value in zip(signs, part.term, values, strict=True)
+                f"{s} {term:<22}{value:>12.5g}" for s, term, value in zip(signs, part.term, values, strict=True)
             ] + [""]
         return "\n".join(lines).rstrip()
 
@@ -77,15 +70,9 @@ def diagnose_outputs(
     decompose = ambiguity_decomposition if leading == 1 else bias_variance_diversity
     with jax.enable_x64(True):
         terms = decompose(f, d, weights=weights, loss=loss, combiner=combiner)
-        covariance = (
-            bias_variance_covariance(f, d) if leading == 2 and name == "squared" and weights is None else None
-        )
+        covariance = bias_variance_covariance(f, d) if leading == 2 and name == "squared" and weights is None else None
     terms, covariance = jax.tree.map(np.asarray, (terms, covariance))
     n_trials = len(f) if leading == 2 else 1
     return Diagnosis(
-        decomposition=terms,
-        covariance=covariance,
-        loss=name,
-        n_members=f.shape[leading - 1],
-        n_trials=n_trials,
+        decomposition=terms, covariance=covariance, loss=name, n_members=f.shape[leading - 1], n_trials=n_trials
     )

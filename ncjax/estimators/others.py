@@ -12,22 +12,16 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 BAGGING = (sk.BaggingClassifier, sk.BaggingRegressor)
-FORESTS = (
-    sk.RandomForestClassifier,
-    sk.RandomForestRegressor,
-    sk.ExtraTreesClassifier,
-    sk.ExtraTreesRegressor,
-)
+FORESTS = (sk.RandomForestClassifier, sk.RandomForestRegressor, sk.ExtraTreesClassifier, sk.ExtraTreesRegressor)
 VOTING = (sk.VotingClassifier, sk.VotingRegressor)
 
 
 def class_positions(classes: np.ndarray, labels: Any) -> np.ndarray:
     positions = pd.Index(classes).get_indexer(pd.Index(np.asarray(labels)))
     if (positions < 0).any():
-        row = int(positions.argmin())
-        raise ValueError(
-            f"y has {np.asarray(labels).tolist()[row]!r} at row {row}, which is not among the classes {classes.tolist()}"
-        )
+        row = int(np.argmin(positions))
+        label = np.asarray(labels).tolist()[row]
+        raise ValueError(f"y has {label!r} at row {row}, which is not among the classes {classes.tolist()}")
     return positions
 
 
@@ -57,9 +51,7 @@ def members_of(estimator: Any, x: Any, classes: np.ndarray | None) -> Members:
     check_is_fitted(ensemble)
     while isinstance(estimator, Pipeline):
         x, estimator = estimator[:-1].transform(x) if len(estimator) > 1 else x, estimator[-1]
-    if not isinstance(
-        ensemble, VOTING
-    ):  # these fit their members on arrays, so they cannot check the columns
+    if not isinstance(ensemble, VOTING):  # these fit their members on arrays, so they cannot check the columns
         ensemble.predict(x[:1])
         x = check_array(x, accept_sparse="csr", dtype=None, ensure_all_finite=False)
 
@@ -67,9 +59,7 @@ def members_of(estimator: Any, x: Any, classes: np.ndarray | None) -> Members:
         own = x[:, ensemble.estimators_features_[i]] if isinstance(ensemble, BAGGING) else x
         if classes is None or not is_classifier(ensemble):
             return member.predict(own)
-        columns = class_positions(
-            classes, ensemble.classes_
-        )  # members learn positions in the ensemble's classes
+        columns = class_positions(classes, ensemble.classes_)  # members learn positions in the ensemble's classes
         if getattr(ensemble, "voting", None) == "hard" or not hasattr(member, "predict_proba"):
             return np.eye(len(classes))[columns[member.predict(own).astype(int)]]
         probabilities = np.zeros((own.shape[0], len(classes)))
@@ -78,8 +68,6 @@ def members_of(estimator: Any, x: Any, classes: np.ndarray | None) -> Members:
 
     weights = getattr(ensemble, "weights", None)
     if weights is not None:
-        weights = np.array(
-            [w for w, (_, member) in zip(weights, ensemble.estimators, strict=True) if member != "drop"]
-        )
+        weights = np.array([w for w, (_, member) in zip(weights, ensemble.estimators, strict=True) if member != "drop"])
         weights = weights / weights.sum()
     return Members(np.stack([outputs(i, member) for i, member in enumerate(ensemble.estimators_)]), weights)

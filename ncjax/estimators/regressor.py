@@ -72,7 +72,5 @@ class NCRegressor(RegressorMixin, NCEstimator):
         rank = math.ceil(round((n_rows + 1) * coverage, 9))
         if rank > n_rows:
             needed = math.ceil(round(coverage / (1 - coverage), 9))
-            raise ValueError(
-                f"a {coverage:.4g} interval needs at least {needed} training rows; there were {n_rows}"
-            )
+            raise ValueError(f"a {coverage:.4g} interval needs at least {needed} training rows; there were {n_rows}")
         return np.stack([centre - self.residuals_[rank - 1], centre + self.residuals_[rank - 1]], axis=-1)

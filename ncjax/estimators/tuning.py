@@ -36,9 +36,7 @@ def training_size(n_rows: int, steps: int | None) -> tuple[int, int]:
 
 @functools.lru_cache  # the same object each time, so that a second fit compiles nothing
 def _optimizer(learning_rate: float, steps: int) -> optax.GradientTransformation:
-    schedule = optax.warmup_cosine_decay_schedule(
-        0, learning_rate, steps // 20, steps + 1, learning_rate / 100
-    )
+    schedule = optax.warmup_cosine_decay_schedule(0, learning_rate, steps // 20, steps + 1, learning_rate / 100)
     return optax.adamw(schedule, b2=0.99, weight_decay=DECAY)
 
 

@@ -52,18 +52,12 @@ def active_learning(
     queried: list[int] = []
     with progress_bar(task.name, progress) as report:
         while True:
-            model = task.train(
-                start, task.fold(rows, capacity), report=part_of(report, len(queried), n_queries + 1)
-            )
+            model = task.train(start, task.fold(rows, capacity), report=part_of(report, len(queried), n_queries + 1))
             if len(queried) == n_queries:
                 return replace(model, found={"queried": np.array(queried)})
             ranked = most_ambiguous(model, candidates, n_queries).tolist()
             queried.append(next(position for position in ranked if position not in queried))
             new_x, new_y = candidates[queried[-1]], np.asarray(label(queried[-1]))
             if new_y.shape != rows.y.shape[1:]:
-                raise ValueError(
-                    f"label must give one row's target, of shape {rows.y.shape[1:]}; got {new_y.shape}"
-                )
-            rows = check_rows(
-                task.recipe, np.concatenate([rows.x, new_x[None]]), np.concatenate([rows.y, new_y[None]])
-            )
+                raise ValueError(f"label must give one row's target, of shape {rows.y.shape[1:]}; got {new_y.shape}")
+            rows = check_rows(task.recipe, np.concatenate([rows.x, new_x[None]]), np.concatenate([rows.y, new_y[None]]))

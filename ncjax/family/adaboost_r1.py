@@ -13,9 +13,7 @@ from ncjax.training.model import Model, predict
 from ncjax.training.recipe import Recipe
 
 
-def adaboost_r1(
-    key: Array, recipe: Recipe, x: Any, y: Any, *, threshold: float, progress: bool = True
-) -> Model:
+def adaboost_r1(key: Array, recipe: Recipe, x: Any, y: Any, *, threshold: float, progress: bool = True) -> Model:
     """Train the members in turn, each weighting the rows that the earlier ones missed by more than `threshold`.
 
     Members are combined with weights log((1−ε)/ε) for their weighted miss rates ε. Boosting ends early at
@@ -31,11 +29,7 @@ def adaboost_r1(
         for j in range(recipe.n_members):
             fold = task.fold(replace(rows, weight=weight.astype(rows.y.dtype)))
             member = task.train(take_members(start, [j]), fold, report=part_of(report, j, recipe.n_members))
-            missed = (
-                (np.abs(np.asarray(predict(member, rows.x)) - rows.y) > threshold)
-                .reshape(len(weight), -1)
-                .any(1)
-            )
+            missed = (np.abs(np.asarray(predict(member, rows.x)) - rows.y) > threshold).reshape(len(weight), -1).any(1)
             rate = weight[missed].sum()
             if rate >= 0.5:
                 break
@@ -45,13 +39,9 @@ def adaboost_r1(
                 break
             weight = np.where(missed, weight / (2 * rate), weight / (2 * (1 - rate)))
     if not members:
-        raise ValueError(
-            f"the first member misses {rate:.0%} of the rows at threshold={threshold:g}: raise it"
-        )
+        raise ValueError(f"the first member misses {rate:.0%} of the rows at threshold={threshold:g}: raise it")
     floored = np.maximum(rates, 1e-10)
     votes = np.log((1 - floored) / floored)
     return replace(
-        join_members(*members),
-        weights=jnp.asarray(votes / votes.sum()),
-        found={"miss_rates": np.array(rates)},
+        join_members(*members), weights=jnp.asarray(votes / votes.sum()), found={"miss_rates": np.array(rates)}
     )

@@ -35,16 +35,12 @@ def addemup(
         raise ValueError(f"addemup needs an MLP with hidden layers; got {recipe.member}")
     task = Task.of("addemup", key, recipe, x, y, progress)
     rng = task.rng
-    first_units = tuple(
-        mutate(rng, np.ones((recipe.n_members, width), bool), 0.5) for width in recipe.member.hidden
-    )
+    first_units = tuple(mutate(rng, np.ones((recipe.n_members, width), bool), 0.5) for width in recipe.member.hidden)
     first = task.fresh_masked(units=first_units)
 
     def breed(mother: Model, father: Model) -> State:
         layers, units = [dict(layer) for layer in mother.params], []
-        for i, (own, other) in enumerate(
-            zip(mother.member_state["units"], father.member_state["units"], strict=True)
-        ):
+        for i, (own, other) in enumerate(zip(mother.member_state["units"], father.member_state["units"], strict=True)):
             exchanged = rng.random(own.shape) < 0.5
             for layer, name, where in (
                 (i, "kernel", exchanged[:, None]),
@@ -53,9 +49,7 @@ def addemup(
             ):
                 layers[layer][name] = np.where(where, father.params[layer][name], layers[layer][name])
             units.append(mutate(rng, np.where(exchanged, other, own), 1 / own.shape[1]))
-        return replace(
-            first, params=tuple(layers), member_state=mother.member_state | {"units": tuple(units)}
-        )
+        return replace(first, params=tuple(layers), member_state=mother.member_state | {"units": tuple(units)})
 
     def widths(units: Any) -> np.ndarray:
         return np.stack([np.sum(layer, axis=1) for layer in units], axis=1)

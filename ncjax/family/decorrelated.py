@@ -39,9 +39,7 @@ def decorrelated(
             # Completing the square turns Rosen's loss into plain regression on a shifted target.
             target = rows.y + strength / 2 * residuals[-1] if linked else rows.y
             fold = task.fold(replace(rows, y=target))
-            members.append(
-                task.train(take_members(start, [j]), fold, report=part_of(report, j, recipe.n_members))
-            )
+            members.append(task.train(take_members(start, [j]), fold, report=part_of(report, j, recipe.n_members)))
             residuals.append(rows.y - np.asarray(member_outputs(members[-1], rows.x))[0])
     correlation = np.atleast_2d(np.corrcoef(np.reshape(residuals, (len(members), -1))))
     return replace(join_members(*members), found={"error_correlation": correlation})

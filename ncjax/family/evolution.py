@@ -29,12 +29,7 @@ def next_emphasis(emphasis: float, before: np.ndarray, after: np.ndarray) -> flo
 
 
 def evolve(
-    task: Task,
-    first: State,
-    breed: Callable[[Model, Model], State],
-    generations: int,
-    emphasis: float,
-    held_out: float,
+    task: Task, first: State, breed: Callable[[Model, Model], State], generations: int, emphasis: float, held_out: float
 ) -> Model:
     """Each generation trains as many children as members in one batch, and the fitter half of all survives.
 
@@ -53,12 +48,8 @@ def evolve(
         return _rescaled(-member_losses(pool, validation)) + emphasis * _rescaled(spread)
 
     def errors(ensemble: Model) -> np.ndarray:
-        terms = ambiguity_decomposition(
-            member_outputs(ensemble, validation.x), validation.y, loss=ensemble.loss
-        )
-        return np.array(
-            [np.mean(term) for term in (terms.ensemble_error, terms.average_error, terms.ambiguity)]
-        )
+        terms = ambiguity_decomposition(member_outputs(ensemble, validation.x), validation.y, loss=ensemble.loss)
+        return np.array([np.mean(term) for term in (terms.ensemble_error, terms.average_error, terms.ambiguity)])
 
     with progress_bar(task.name, task.progress) as report:
         population = task.train(first, fold, report=part_of(report, 0, generations + 2))

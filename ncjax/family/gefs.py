@@ -34,9 +34,7 @@ def gefs(
     rng, shape = task.rng, (recipe.n_members, task.rows.x.shape[1])
 
     def breed(mother: Model, father: Model) -> State:
-        features = np.where(
-            rng.random(shape) < 0.5, mother.member_state["features"], father.member_state["features"]
-        )
+        features = np.where(rng.random(shape) < 0.5, mother.member_state["features"], father.member_state["features"])
         new_weights = rng.integers(2**32, size=2, dtype=np.uint32)
         return task.fresh_masked(new_weights, features=mutate(rng, features, 1 / shape[1]))
 

@@ -13,14 +13,7 @@ from ncjax.training.recipe import Recipe, check_count
 
 
 def input_decimation(
-    key: Array,
-    recipe: Recipe,
-    x: Any,
-    y: Any,
-    *,
-    n_features: int,
-    choose: str = "correlation",
-    progress: bool = True,
+    key: Array, recipe: Recipe, x: Any, y: Any, *, n_features: int, choose: str = "correlation", progress: bool = True
 ) -> Model:
     """One member a class, trained on the whole task from the `n_features` most correlated with that class.
 
@@ -28,15 +21,9 @@ def input_decimation(
     random subsets. Finds `features`, a `(classes, features)` mask.
     """
     task = Task.of("input_decimation", key, recipe, x, y, progress)
-    features, labels, n_classes = (
-        task.rows.x,
-        class_labels(task.recipe, task.rows.y),
-        task.recipe.n_outputs or 0,
-    )
+    features, labels, n_classes = (task.rows.x, class_labels(task.recipe, task.rows.y), task.recipe.n_outputs or 0)
     if labels is None or n_classes < 3:
-        raise ValueError(
-            "input_decimation needs at least 3 classes: with 2, both members get the same features"
-        )
+        raise ValueError("input_decimation needs at least 3 classes: with 2, both members get the same features")
     check_count("n_features", n_features)
     if features.ndim != 2 or n_features > features.shape[1]:
         raise ValueError(f"x must have shape (rows, at least n_features={n_features}); got {features.shape}")

@@ -26,10 +26,7 @@ class _Gated:
     def init(self, key: Array, x: Array, n_outputs: int) -> tuple[Any, Any]:
         params, state = self.expert.init(key, x, n_outputs - 1)
         dtype = jnp.result_type(x, float)
-        return {
-            "expert": params,
-            "gate": {"kernel": jnp.zeros(x.shape[1], dtype), "bias": jnp.zeros((), dtype)},
-        }, state
+        return {"expert": params, "gate": {"kernel": jnp.zeros(x.shape[1], dtype), "bias": jnp.zeros((), dtype)}}, state
 
     def apply(self, params: Any, state: Any, x: Array, *, key: Array, train: bool) -> tuple[Array, Any]:
         outputs, state = self.expert.apply(params["expert"], state, x, key=key, train=train)
@@ -60,9 +57,7 @@ def mixture_of_experts(key: Array, recipe: Recipe, x: Any, y: Any, *, progress: 
     if rows.x.ndim != 2:
         raise ValueError(f"the gate needs x with shape (rows, features); got {rows.x.shape}")
     expert_loss, rule = _objective(loss)
-    gated = task.with_recipe(
-        member=_Gated(recipe.member), loss=expert_loss, rule=rule, n_outputs=n_outputs + 1
-    )
+    gated = task.with_recipe(member=_Gated(recipe.member), loss=expert_loss, rule=rule, n_outputs=n_outputs + 1)
     if not loss.labels:  # targets are shaped like the outputs, so the gate's gets a column that is never read
         gated = replace(gated, rows=replace(rows, y=np.column_stack([rows.y, np.zeros_like(rows.weight)])))
     model = gated.train(gated.fresh(), gated.fold())

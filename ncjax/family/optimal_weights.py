@@ -25,9 +25,7 @@ def _minimise_on_simplex(linear: Array, quadratic: Array) -> Array:
 
     def iterate(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         weights, ahead, age = carry
-        moved = optax.projections.projection_simplex(
-            ahead - step * (linear - linear.min() + 2 * quadratic @ ahead)
-        )
+        moved = optax.projections.projection_simplex(ahead - step * (linear - linear.min() + 2 * quadratic @ ahead))
         age = jnp.where((ahead - moved) @ (moved - weights) > 0, 0, age + 1)
         return moved, moved + age / (age + 3) * (moved - weights), age
 

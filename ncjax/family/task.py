@@ -15,15 +15,7 @@ from ncjax.training.engines import Engine
 from ncjax.training.fit import Fitting, check_memory, raise_if_diverged
 from ncjax.training.folds import class_labels, hold_out
 from ncjax.training.host import progress_bar
-from ncjax.training.inputs import (
-    Rows,
-    check_rows,
-    host_seed,
-    root_key,
-    take_rows,
-    with_outputs,
-    with_unit_mean_weight,
-)
+from ncjax.training.inputs import Rows, check_rows, host_seed, root_key, take_rows, with_outputs, with_unit_mean_weight
 from ncjax.training.loop import Block, Fold, padded_fold
 from ncjax.training.model import Ensemble, Model, count_members, member_outputs
 from ncjax.training.recipe import Recipe
@@ -56,16 +48,12 @@ class Task:
 
     def require_squared_loss(self) -> None:
         if resolve_loss(self.recipe.loss) != SQUARED:
-            raise ValueError(
-                f"{self.name} exists only for squared loss; the recipe has loss={self.recipe.loss!r}"
-            )
+            raise ValueError(f"{self.name} exists only for squared loss; the recipe has loss={self.recipe.loss!r}")
 
     def split(self, held_out: float) -> tuple[Rows, Rows]:
         if not 0 < held_out < 1:
             raise ValueError(f"held_out must be a fraction between 0 and 1; got {held_out!r}")
-        parts = hold_out(
-            np.arange(len(self.rows.x)), held_out, class_labels(self.recipe, self.rows.y), self.rng
-        )
+        parts = hold_out(np.arange(len(self.rows.x)), held_out, class_labels(self.recipe, self.rows.y), self.rng)
         return take_rows(self.rows, parts[0]), take_rows(self.rows, parts[1])
 
     def fresh(self) -> State:
@@ -91,9 +79,7 @@ class Task:
         """`fit`, from the given state. A method that trains many times passes its own `report`."""
         recipe = replace(self.recipe, n_members=count_members(state))
         with progress_bar(self.name, self.progress and report is None) as own:
-            model = Fitting(Engine(), recipe, fold).run(
-                self.start(state, fold, strength), None, report or own
-            )
+            model = Fitting(Engine(), recipe, fold).run(self.start(state, fold, strength), None, report or own)
         raise_if_diverged(model, recipe, strength)
         return model
 
@@ -106,14 +92,8 @@ def member_losses(model: Ensemble, rows: Rows) -> np.ndarray:
 
 def take_members(ensemble: Any, index: Any) -> Any:
     """The members at `index` of a `State` or a `Model`."""
-    names = (
-        ("params", "member_state", "optimizer_state")
-        if isinstance(ensemble, State)
-        else ("params", "member_state")
-    )
-    parts = {
-        name: jax.tree.map(lambda leaf: np.asarray(leaf)[index], getattr(ensemble, name)) for name in names
-    }
+    names = ("params", "member_state", "optimizer_state") if isinstance(ensemble, State) else ("params", "member_state")
+    parts = {name: jax.tree.map(lambda leaf: np.asarray(leaf)[index], getattr(ensemble, name)) for name in names}
     return replace(ensemble, **parts)
 
 

@@ -52,31 +52,19 @@ def tuned_training_time(
         raise ValueError(f"too few rows: with {len(task.rows.x)}, a member's bootstrap sample left none out")
     state, fold = task.fresh(), jax.device_put(fold)
     block, curve = task.start(state, fold), []
-    best = (
-        np.full(recipe.n_members, np.inf),
-        np.zeros(recipe.n_members, int),
-        state.params,
-        state.member_state,
-    )
+    best = (np.full(recipe.n_members, np.inf), np.zeros(recipe.n_members, int), state.params, state.member_state)
     with progress_bar(task.name, progress) as report:
         for epoch in range(1, recipe.epochs + 1):
             block, ensemble, members = _epoch(task.recipe, block, fold)
-            state, errors = (
-                block.runs.state,
-                members if stop == "member" else jnp.full_like(members, ensemble),
-            )
+            state, errors = (block.runs.state, members if stop == "member" else jnp.full_like(members, ensemble))
             raise_if_diverged(as_model(state, diverged=block.runs.diverged), recipe, 0.0)
             best = _keep(
-                errors < best[0],
-                (errors, np.full(recipe.n_members, epoch), state.params, state.member_state),
-                best,
+                errors < best[0], (errors, np.full(recipe.n_members, epoch), state.params, state.member_state), best
             )
             curve.append(float(ensemble))
             report(epoch / recipe.epochs)
     found = {"epochs": np.asarray(best[1]), "out_of_bag_error": np.array(curve), "counts": counts}
-    return as_model(
-        replace(state, params=best[2], member_state=best[3]), best_epoch=int(best[1].max()), found=found
-    )
+    return as_model(replace(state, params=best[2], member_state=best[3]), best_epoch=int(best[1].max()), found=found)
 
 
 _keep = jax.jit(jax.vmap(choose))

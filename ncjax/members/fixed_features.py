@@ -16,9 +16,7 @@ def _scaled(x: Any, length_scale: float) -> Array:
     return x / length_scale
 
 
-def fourier_features(
-    key: Array, x: Any, *, n_members: int, n_features: int, length_scale: float = 1.0
-) -> Array:
+def fourier_features(key: Array, x: Any, *, n_members: int, n_features: int, length_scale: float = 1.0) -> Array:
     """Random Fourier features of the Gaussian kernel, a different draw for each member.
 
     The same key gives the same functions, so use it for training rows and new rows alike.

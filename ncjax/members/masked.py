@@ -22,16 +22,9 @@ class Masked:
         units = tuple(jnp.ones(width, bool) for width in hidden)
         return params, {"features": jnp.ones(x.shape[1:], bool), "units": units, "member": state}
 
-    def apply(
-        self, params: Any, state: dict[str, Any], x: Array, *, key: Array, train: bool
-    ) -> tuple[Array, Any]:
+    def apply(self, params: Any, state: dict[str, Any], x: Array, *, key: Array, train: bool) -> tuple[Array, Any]:
         if state["units"]:  # a unit is dropped by cutting its outgoing weights
             later = zip(params[1:], state["units"], strict=True)
-            params = (
-                params[0],
-                *(layer | {"kernel": layer["kernel"] * used[:, None]} for layer, used in later),
-            )
-        outputs, own = self.member.apply(
-            params, state["member"], x * state["features"][None], key=key, train=train
-        )
+            params = (params[0], *(layer | {"kernel": layer["kernel"] * used[:, None]} for layer, used in later))
+        outputs, own = self.member.apply(params, state["member"], x * state["features"][None], key=key, train=train)
         return outputs, state | {"member": own}

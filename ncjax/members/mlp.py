@@ -49,9 +49,7 @@ class MLP:
             raise ValueError(f"activation must be one of {list(ACTIVATIONS)}; got {self.activation!r}")
         if self.output not in OUTPUTS:
             raise ValueError(f"output must be one of {list(OUTPUTS)}; got {self.output!r}")
-        if self.init_range is not None and not (
-            isinstance(self.init_range, Real) and 0 < self.init_range < math.inf
-        ):
+        if self.init_range is not None and not (isinstance(self.init_range, Real) and 0 < self.init_range < math.inf):
             raise ValueError(f"init_range must be a positive number or None; got {self.init_range!r}")
 
     def init(self, key: Array, x: Array, n_outputs: int) -> tuple[Layers, tuple[()]]:

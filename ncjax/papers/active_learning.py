@@ -46,11 +46,7 @@ def run(options: Options) -> Report:
     errors = {}
     for name, order in orders.items():
         x = np.concatenate([np.linspace(-2, 2, TEST_ROWS)[:, None], *order])
-        folds = [
-            (TEST_ROWS + i * sizes[-1] + np.arange(n), np.arange(TEST_ROWS))
-            for i in range(n_runs)
-            for n in sizes
-        ]
+        folds = [(TEST_ROWS + i * sizes[-1] + np.arange(n), np.arange(TEST_ROWS)) for i in range(n_runs) for n in sizes]
         result = ncjax.sweep(
             jax.random.key(0), recipe, x, square_wave(x), [0.0], folds=folds, checkpoint=options.folder(name)
         )
@@ -59,19 +55,12 @@ def run(options: Options) -> Report:
 
     table = pd.DataFrame({"labels": sizes})
     for name, values in errors.items():
-        table[name], table[f"{name}_interval"] = (
-            values.mean(0),
-            stats.sem(values) * stats.t.ppf(0.975, n_runs - 1),
-        )
+        table[name], table[f"{name}_interval"] = (values.mean(0), stats.sem(values) * stats.t.ppf(0.975, n_runs - 1))
     figure, ax = panels(1, 1)
     for i, name in enumerate(orders):
         look = {"capsize": 2, "label": f"chosen {'by' if i == 0 else 'at'} {name}"} | ncjax.plot.style(i)
         ax.errorbar(sizes, table[name], table[f"{name}_interval"], **look)
-    ax.set(
-        xlabel="labelled rows",
-        ylabel="test squared error",
-        title=f"square wave, {n_runs} runs, 95% intervals",
-    )
+    ax.set(xlabel="labelled rows", ylabel="test squared error", title=f"square wave, {n_runs} runs, 95% intervals")
     ax.set(xticks=sizes, ylim=(0, None))
     ax.legend(frameon=False)
     return Report(table, figure, as_text(table))

@@ -15,9 +15,7 @@ ROWS = (200, 500, 500)  # to train, validate and test, drawn anew for each repea
 
 def run(options: Options) -> Report:
     repeats, rows = options.size(20, 2), []
-    folds = [
-        np.split(part, np.cumsum(ROWS)[:2]) for part in np.split(np.arange(repeats * sum(ROWS)), repeats)
-    ]
+    folds = [np.split(part, np.cumsum(ROWS)[:2]) for part in np.split(np.arange(repeats * sum(ROWS)), repeats)]
     for members in options.size((2, 4, 8, 16), (2, 4)):
         gammas = LAMBDAS / float(ncjax.as_liu("full", 1.0, members).lam)
         member = ncjax.MLP(hidden=(3,), activation="tanh")
@@ -32,18 +30,10 @@ def run(options: Options) -> Report:
         for noise in options.size((0.0, 1.0, 2.0, 4.0), (0.0, 4.0)):
             x, y = friedman(repeats * sum(ROWS), noise, seed=0)
             result = ncjax.sweep(
-                jax.random.key(0),
-                recipe,
-                x,
-                y,
-                gammas,
-                folds=folds,
-                checkpoint=options.folder(members, noise),
+                jax.random.key(0), recipe, x, y, gammas, folds=folds, checkpoint=options.folder(members, noise)
             )
             assert result.validation_loss is not None
-            best = np.nanargmin(
-                result.validation_loss[..., 0], axis=0
-            )  # one choice a repeat, on validation rows
+            best = np.nanargmin(result.validation_loss[..., 0], axis=0)  # one choice a repeat, on validation rows
             row = {"members": members, "noise": noise}
             for name, chosen in (("gamma", gammas[best]), ("lambda", LAMBDAS[best])):
                 row |= {f"best_{name}": chosen.mean(), f"{name}_error": chosen.std(ddof=1) / repeats**0.5}

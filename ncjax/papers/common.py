@@ -38,9 +38,7 @@ class Report:
 
 def preprocessing(scaling: str | None) -> Pipeline:
     """Median imputation, then standardised inputs or, for "unit", inputs in [0, 1]."""
-    return make_pipeline(
-        SimpleImputer(strategy="median"), MinMaxScaler() if scaling == "unit" else StandardScaler()
-    )
+    return make_pipeline(SimpleImputer(strategy="median"), MinMaxScaler() if scaling == "unit" else StandardScaler())
 
 
 def friedman(n_rows: int, noise: float, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -59,5 +59,5 @@ def run(options: Options) -> Report:
     axes[0].set(title="the ensemble", ylim=(0, None))
     axes[1].set(title="the members", yscale="log")
     axes[2].set_title("the 2003 approximation")
-    axes[2].set_yscale("symlog", linthresh=0.05)
+    axes[2].axhline(0, color="0.7", linewidth=0.8, zorder=0)
     return Report(table, figure, as_text(table))

@@ -35,8 +35,7 @@ def datasets(options: Options) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
 def methods(unlabelled: np.ndarray, many_classes: bool, options: Options) -> Methods:
     """Each method, and the settings from which the validation rows choose."""
     search = [
-        {"generations": options.size(8, 1), "emphasis": emphasis}
-        for emphasis in options.size((0.1, 1.0), (0.1,))
+        {"generations": options.size(8, 1), "emphasis": emphasis} for emphasis in options.size((0.1, 1.0), (0.1,))
     ]
     table: Methods = {
         BASELINE: (ncjax.fit, [{"strength": 0.0}]),
@@ -45,10 +44,7 @@ def methods(unlabelled: np.ndarray, many_classes: bool, options: Options) -> Met
         "bagging": (family.bagging, [{}]),
         "tuned training time": (family.tuned_training_time, [{}]),
         "  each member stopped alone": (family.tuned_training_time, [{"stop": "member"}]),
-        "optimal weights": (
-            family.optimal_weights,
-            [{"unlabelled": unlabelled, "held_out": h} for h in (0.1, 0.25)],
-        ),
+        "optimal weights": (family.optimal_weights, [{"unlabelled": unlabelled, "held_out": h} for h in (0.1, 0.25)]),
         "GEFS": (family.gefs, search),
         "ADDEMUP": (family.addemup, search),
         "  its first generation": (family.addemup, [{"generations": 0}]),
@@ -63,17 +59,11 @@ def methods(unlabelled: np.ndarray, many_classes: bool, options: Options) -> Met
 
 def compare(dataset: str, x: np.ndarray, y: np.ndarray, options: Options) -> Iterator[dict[str, Any]]:
     """Of five folds, three train, one validates and one tests."""
-    member = ncjax.MLP(
-        hidden=(6,), activation="tanh", output="linear" if dataset == "Friedman" else "sigmoid"
-    )
+    member = ncjax.MLP(hidden=(6,), activation="tanh", output="linear" if dataset == "Friedman" else "sigmoid")
     recipe = ncjax.Recipe(member=member, n_members=10, optimizer=OPTIMIZER, epochs=options.size(60, 3))
     parts = [rows for _, rows in KFold(5, shuffle=True, random_state=0).split(x)]
     for fold in range(options.size(5, 2)):
-        test, validation, train = (
-            parts[fold],
-            parts[fold - 1],
-            np.concatenate([parts[fold - i] for i in (2, 3, 4)]),
-        )
+        test, validation, train = (parts[fold], parts[fold - 1], np.concatenate([parts[fold - i] for i in (2, 3, 4)]))
         z = preprocessing(options.scaling).fit(x[train]).transform(x)
 
         def error(model: ncjax.Model, rows: np.ndarray, z: np.ndarray = z) -> float:
@@ -81,9 +71,7 @@ def compare(dataset: str, x: np.ndarray, y: np.ndarray, options: Options) -> Ite
 
         for name, (method, settings) in methods(z[validation], y.ndim == 2, options).items():
             started = time.perf_counter()
-            models = [
-                method(jax.random.key(fold), recipe, z[train], y[train], **setting) for setting in settings
-            ]
+            models = [method(jax.random.key(fold), recipe, z[train], y[train], **setting) for setting in settings]
             best = min(models, key=lambda model: error(model, validation))
             yield {
                 "dataset": dataset,
@@ -96,13 +84,12 @@ def compare(dataset: str, x: np.ndarray, y: np.ndarray, options: Options) -> Ite
 def summarise(runs: pd.DataFrame) -> pd.DataFrame:
     """Mean error, and its ratio to independent members' with a 95% interval from the folds' paired log ratios."""
     rows = []
-    for (dataset, method), part in runs.groupby(["dataset", "method"], sort=False):
+    for _, part in runs.groupby(["dataset", "method"], sort=False):
+        dataset, method = part.dataset.iloc[0], part.method.iloc[0]
         baseline = runs.error[(runs.dataset == dataset) & (runs.method == BASELINE)]
         logs = np.log(part.error.to_numpy() / baseline.to_numpy())
         half = stats.sem(logs) * stats.t.ppf(0.975, len(logs) - 1)
-        ratios = dict(
-            zip(("ratio", "low", "high"), np.exp(logs.mean() + np.array([0, -half, half])), strict=True)
-        )
+        ratios = dict(zip(("ratio", "low", "high"), np.exp(logs.mean() + np.array([0, -half, half])), strict=True))
         row = {"dataset": dataset, "method": method, "error": part.error.mean()}
         rows.append(row | ratios | {"seconds": part.seconds.median()})
     return pd.DataFrame(rows)
@@ -115,17 +102,10 @@ def run(options: Options) -> Report:
     figure.set_size_inches(2.4 + 2.3 * axes.size, 4.8)
     for ax, (dataset, part) in zip(axes.flat, table.groupby("dataset", sort=False), strict=True):
         reach = [part.ratio - part.low, part.high - part.ratio]
-        ax.errorbar(
-            part.ratio,
-            part.method.map(names.index),
-            xerr=reach,
-            **ncjax.plot.style(0) | {"linestyle": "none"},
-        )
+        ax.errorbar(part.ratio, part.method.map(names.index), xerr=reach, **ncjax.plot.style(0) | {"linestyle": "none"})
         ax.axvline(1, color="0.6", linewidth=0.8)
         ax.set(title=dataset, yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
         ax.grid(axis="y", color="0.92")
-    figure.supxlabel(
-        "test squared error relative to independent members, with 95% intervals; lower is better"
-    )
+    figure.supxlabel("test squared error relative to independent members, with 95% intervals; lower is better")
     note = "seconds: the median over folds, for all of a method's settings together."
     return Report(table.assign(method=table.method.str.strip()), figure, f"{as_text(table)}\n\n{note}")

@@ -16,9 +16,7 @@ OPTIMIZER = optax.sgd(0.1)  # the paper gives no rate
 TARGET_GAMMAS = [0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.7, 1]
 
 
-def protocol(
-    rule: str, strengths: Any, step_scale: Any, options: Options, *, n_folds: int = 5
-) -> ncjax.Sweep:
+def protocol(rule: str, strengths: Any, step_scale: Any, options: Options, *, n_folds: int = 5) -> ncjax.Sweep:
     """One fold trains, the next validates and the other three test."""
     x, y = ncjax.datasets.phoneme()
     parts = [rows for _, rows in StratifiedKFold(5, shuffle=True, random_state=0).split(x, y)]
@@ -47,17 +45,15 @@ def protocol(
 
 
 def run(options: Options) -> Report:
-    same = ncjax.as_liu("target", TARGET_GAMMAS, MEMBERS)
+    same = ncjax.as_liu("target", np.array(TARGET_GAMMAS), MEMBERS)
     arms = {
-        "full": protocol(
-            "full", [0, 0.1, 0.2, 0.3, 0.4, 0.45, 0.5, ncjax.gamma_upper(MEMBERS)], 1.0, options
-        ),
+        "full": protocol("full", [0, 0.1, 0.2, 0.3, 0.4, 0.45, 0.5, ncjax.gamma_upper(MEMBERS)], 1.0, options),
         "target": protocol("target", TARGET_GAMMAS, 1.0, options),
         "liu": protocol("liu", same.lam, same.step_scale, options),
     }
     titles = {
-        "full": "full: penalty about f̄",
-        "target": "target: penalty about d",
+        "full": r"full: penalty about $\bar f$",
+        "target": "target: penalty about $d$",
         "liu": "liu at target's λ and step",
     }
     figure, axes = panels(2, 3, sharey="row")
@@ -70,7 +66,7 @@ def run(options: Options) -> Report:
         ncjax.plot.strength_curve(result, "validation_error_rate", label="validation", ax=top)
         ncjax.plot.strength_curve(result, "best_epoch", ax=bottom)
         top.set(title=titles[rule], ylabel="error rate")
-        bottom.set(ylabel="epochs to the best point", ylim=(0, None), autoscaley_on=True)
+        bottom.set_ylabel("epochs to the best point")
 
         summary, best = result.summary(), list(result.strengths).index(result.best_strength())
         tests = result.paired_test("error_rate")
@@ -87,5 +83,5 @@ def run(options: Options) -> Report:
                 "r(validation, test)": summary.error_rate.corr(summary.validation_error_rate),
             }
         )
-    note = "The best strength has the least validation loss. The paper: equal errors, and about half the epochs for target."
+    note = "The best strength has the least validation loss. The paper: equal errors, and target twice as quick."
     return Report(pd.concat(tables), figure, f"{as_text(pd.DataFrame(findings))}\n\n{note}")

@@ -12,9 +12,7 @@ import ncjax
 from ncjax.papers.common import Options, Report, panels, preprocessing
 
 MEMBERS, RATE = 3, 0.1
-MEMBER = ncjax.MLP(
-    hidden=(3,), activation="sigmoid", output="sigmoid", init_range=0.5
-)  # the paper's Figure 3
+MEMBER = ncjax.MLP(hidden=(3,), activation="sigmoid", output="sigmoid", init_range=0.5)  # the paper's Figure 3
 
 
 def network_error(params: Any, x: Array, y: Array) -> Array:
@@ -39,9 +37,7 @@ def run(options: Options) -> Report:
 
     @jax.jit
     def nc_epoch(state: ncjax.State, x: Array, y: Array) -> ncjax.State:
-        return jax.lax.scan(
-            lambda s, row: (ncjax.step(recipe, s, *row, 1.0), None), state, (x[:, None], y[:, None])
-        )[0]
+        return jax.lax.scan(lambda s, row: (ncjax.step(recipe, s, *row, 1.0), None), state, (x[:, None], y[:, None]))[0]
 
     rows, error = [], jax.jit(network_error)
     with jax.enable_x64(True):
@@ -60,13 +56,11 @@ def run(options: Options) -> Report:
 
     figure, (left, right) = panels(1, 2)
     left.plot(table.epoch, table.ensemble_error, color="0.75", linewidth=6, label="NC ensemble at λ = 1")
-    for i, (name, label) in enumerate(
-        {"at_m_times_rate": "M times the rate", "at_same_rate": "the same rate"}.items()
-    ):
+    for i, (name, label) in enumerate({"at_m_times_rate": "M times the rate", "at_same_rate": "the same rate"}.items()):
         look = {"label": f"one network, {label}", "markevery": 0.1} | ncjax.plot.style(i)
         left.plot(table.epoch, table[f"error_{name}"], **look)
         right.plot(table.epoch, table[f"weight_gap_{name}"], **look)
-    left.set(xlabel="epoch", ylabel="training error, ½(f̄ − d)²")
+    left.set(xlabel="epoch", ylabel=r"training error, $\frac{1}{2}(\bar f - d)^2$")
     right.set(xlabel="epoch", ylabel="largest weight difference from the ensemble", yscale="log")
     left.legend(frameon=False)
     right.legend(frameon=False)

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import LogLocator
 
 import ncjax
 from ncjax.papers.common import Options, Report, as_text, panels
@@ -39,8 +40,11 @@ def run(options: Options) -> Report:
         )
         ncjax.plot.strength_curve(result, "error_rate", ax=ax)
         ax.axhline(table.error[0], color="0.7", linewidth=0.8, zorder=0)
+        if table.error.max() > 2 * table.error[0]:  # or the run-away flattens the rest of the curve
+            ax.set_yscale("log")
+            ax.yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 4, 6)))
+            ax.yaxis.set_major_formatter("{x:g}")
+            ax.minorticks_off()
         ax.set_title(f"{dataset.replace('_', ' ')}, {SCALINGS[scaling]}")
     note = f"The least error is read off test rows, as in the paper. Running away: over {RUN_AWAY} times that at 0."
-    return Report(
-        pd.concat(tables), figure, "\n".join([as_text(pd.DataFrame(findings)), "", PUBLISHED, note])
-    )
+    return Report(pd.concat(tables), figure, "\n".join([as_text(pd.DataFrame(findings)), "", PUBLISHED, note]))

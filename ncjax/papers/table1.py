@@ -48,32 +48,21 @@ def unpaired_t(means: np.ndarray, errors: np.ndarray) -> np.ndarray:
 def run(options: Options) -> Report:
     figure, axes = panels(1, 2)
     tables = []
-    lines = [
-        f"{'dataset':<15}{'γ':>4}{'error (s.e.)':>18}{'paper':>18}{'t':>7}{'paper t':>9}{'p by fold':>11}"
-    ]
+    lines = [f"{'dataset':<15}{'γ':>4}{'error (s.e.)':>18}{'paper':>18}{'t':>7}{'paper t':>9}{'p by fold':>11}"]
     for dataset, ax in zip(DATASETS, axes, strict=True):
         result = protocol(dataset, GAMMAS, options.scaling, options)
         ours, by_fold = result.intervals("error_rate"), result.paired_test("error_rate").fold_p_value
         means, errors = ours["mean"].to_numpy(), ours.standard_error.to_numpy()
         paper, paper_errors = map(np.array, PUBLISHED[dataset])
-        columns = {
-            "gamma": GAMMAS,
-            "error": means,
-            "standard_error": errors,
-            "runs": ours.runs,
-            "paper_error": paper,
-        }
+        columns = {"gamma": GAMMAS, "error": means, "standard_error": errors, "runs": ours.runs, "paper_error": paper}
         tables.append(pd.DataFrame({"dataset": dataset} | columns))
         t, paper_t = unpaired_t(means, errors), unpaired_t(paper, paper_errors)
         for i, gamma in enumerate(GAMMAS):
             tests = f"{t[i]:>7.1f}{paper_t[i]:>9.1f}{by_fold[i]:>11.2f}" if i else ""
-            lines.append(
-                f"{dataset:<15}{gamma:>4}{means[i]:>9.4f} ({errors[i]:.4f}){paper[i]:>9.4f} ({paper_errors[i]:.4f}){tests}"
-            )
+            both = f"{means[i]:>9.4f} ({errors[i]:.4f}){paper[i]:>9.4f} ({paper_errors[i]:.4f})"
+            lines.append(f"{dataset:<15}{gamma:>4}{both}{tests}")
         ncjax.plot.strength_curve(result, "error_rate", label="ncjax", ax=ax)
-        ax.errorbar(
-            np.add(GAMMAS, 0.015), paper, 1.96 * paper_errors, capsize=2, label="paper", **ncjax.plot.style(1)
-        )
+        ax.errorbar(np.add(GAMMAS, 0.015), paper, 1.96 * paper_errors, capsize=2, label="paper", **ncjax.plot.style(1))
         ax.set(title=f"{dataset.replace('_', ' ')}, 95% intervals", xticks=GAMMAS)
         ax.legend(frameon=False)
     lines += [

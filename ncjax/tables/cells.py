@@ -3,15 +3,7 @@
 import re
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "#NA", "NaN", "nan", "NULL", "null", "<NA>")
-MISSING_AMONG_NUMBERS = (
-    "na",
-    "Na",
-    "N/a",
-    "NAN",
-    "Null",
-    "None",
-    "#n/a",
-)  # elsewhere these may be real words
+MISSING_AMONG_NUMBERS = ("na", "Na", "N/a", "NAN", "Null", "None", "#n/a")  # elsewhere these may be real words
 
 # A number with whatever people put around it. The patterns suit both `re` and Arrow's RE2.
 _GAP = " \u00a0\u202f\u2009"
@@ -29,10 +21,13 @@ def digits_pattern(decimal: str) -> str:
     return rf"^(?:(?:[0-9]+|{thousands})(?:{mark}[0-9]*)?|{mark}[0-9]+)$"
 
 
-_TIME = r"(?:[T ] ?[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|[-+][0-9]{2}(?::?[0-9]{2})?))?)?"
+_ZONE = r"(?: ?(?:Z|UTC|[-+][0-9]{2}(?::?[0-9]{2})?))?"
+_TIME = r"(?:[T ] ?[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?: ?[AaPp][Mm])?" + _ZONE + ")?"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 YEAR_FIRST_DATE = rf"^[0-9]{{4}}[-/.][0-9]{{1,2}}[-/.][0-9]{{1,2}}{_TIME}$"
-YEAR_LAST_DATE = rf"^(?P<first>[0-9]{{1,2}})(?P<mark>[-/.])(?P<second>[0-9]{{1,2}})[-/.](?P<rest>(?:[0-9]{{4}}|[0-9]{{2}}){_TIME})$"
+YEAR_LAST_DATE = (
+    rf"^(?P<first>[0-9]{{1,2}})(?P<mark>[-/.])(?P<second>[0-9]{{1,2}})[-/.](?P<rest>(?:[0-9]{{4}}|[0-9]{{2}}){_TIME})$"
+)
 NAMED_MONTH_DATE = rf"^(?:[0-9]{{1,2}}[- ]{_MONTH}[- ]|{_MONTH} [0-9]{{1,2}},? )[0-9]{{2,4}}{_TIME}$"
 DATES = (YEAR_FIRST_DATE, YEAR_LAST_DATE, NAMED_MONTH_DATE)
 
@@ -43,11 +38,7 @@ _DIGITS = [re.compile(digits_pattern(mark)) for mark in ".,"]
 def is_value(cell: str) -> bool:
     """Whether a cell reads as a number or a date."""
     number = _NUMBER.match(cell)
-    if (
-        number
-        and not (number["unit"] or "").isalpha()
-        and any(form.match(number["digits"]) for form in _DIGITS)
-    ):
+    if number and not (number["unit"] or "").isalpha() and any(form.match(number["digits"]) for form in _DIGITS):
         return True
     return any(form.match(cell) for form in _DATES)
 

@@ -42,7 +42,7 @@ class Column:
     rows: np.ndarray
 
     def cite(self, where: np.ndarray) -> str:
-        i = int(where.argmax())
+        i = int(np.argmax(where))
         return f"row {self.rows[i]}, column {self.name!r} has {self.text[i].as_py()[:40]!r}"
 
     def mostly(self, fits: np.ndarray, what: str) -> bool:
@@ -57,9 +57,7 @@ class Column:
                 f"{self.cite(odd)} among {what}. If it means no value, pass {flag('missing', repr(word))}; "
                 f"if the column is categories, pass {flag('text', repr(self.name))}"
             )
-        warnings.warn(
-            f"{self.cite(odd)}: the column mixes {what} and words, so it is read as text", stacklevel=2
-        )
+        warnings.warn(f"{self.cite(odd)}: the column mixes {what} and words, so it is read as text", stacklevel=2)
         return False
 
 
@@ -122,16 +120,10 @@ class Numbers:
             return self.plain.to_numpy(zero_copy_only=False)
         if (wrong := _true(self.column.text.is_valid()) & ~self.valid(mark)).any():
             remedy = flag("text", repr(self.column.name))
-            raise ValueError(
-                f"{self.column.cite(wrong)}, but the decimal mark is {mark!r}: mend it, or pass {remedy}"
-            )
+            raise ValueError(f"{self.column.cite(wrong)}, but the decimal mark is {mark!r}: mend it, or pass {remedy}")
         self.parts = pc.extract_regex(self.column.text, cells.NUMBER) if self.parts is None else self.parts
-        digits = pc.replace_substring(
-            pc.replace_substring_regex(self._part("digits"), f"[^0-9{mark}]", ""), ",", "."
-        )
-        signs = pc.binary_join_element_wise(
-            *map(self._part, ("open", "sign", "inner_sign", "trailing_sign")), ""
-        )
+        digits = pc.replace_substring(pc.replace_substring_regex(self._part("digits"), f"[^0-9{mark}]", ""), ",", ".")
+        signs = pc.binary_join_element_wise(*map(self._part, ("open", "sign", "inner_sign", "trailing_sign")), "")
         minus = pc.if_else(pc.match_substring_regex(signs, "[-−(]"), "-", "")
         plain = self._cast(pc.binary_join_element_wise(minus, digits, self._part("exponent"), ""))
         assert plain is not None
@@ -143,9 +135,7 @@ def _settle(found: list[dict[str, str]], options: tuple[str, str], question: str
     first = {kind: cell for evidence in reversed(found) for kind, cell in evidence.items()}
     clear = [option for option in options if option in first]
     if len(clear) == 2:
-        raise ValueError(
-            f"{first[options[0]]} and {first[options[1]]}, which disagree on {question}: pass {remedy}"
-        )
+        raise ValueError(f"{first[options[0]]} and {first[options[1]]}, which disagree on {question}: pass {remedy}")
     if not clear and "?" in first:
         raise ValueError(f"{first['?']}, and no cell settles {question}: pass {remedy}")
     return clear[0] if clear else None
@@ -165,12 +155,9 @@ def _decimal_mark(numbers: list[Numbers], point_by_default: bool) -> str:
 def _date_evidence(column: Column) -> dict[str, str]:
     parts = pc.extract_regex(column.text, cells.YEAR_LAST_DATE)
     first, second = (
-        pc.fill_null(pc.struct_field(parts, name), "0").cast("int8").to_numpy()
-        for name in ("first", "second")
+        pc.fill_null(pc.struct_field(parts, name), "0").cast("int8").to_numpy() for name in ("first", "second")
     )
-    dotted = _true(
-        pc.equal(pc.struct_field(parts, "mark"), ".")
-    )  # no country writes the month first with dots
+    dotted = _true(pc.equal(pc.struct_field(parts, "mark"), "."))  # no country writes the month first with dots
     kinds = {"dmy": (first > 12) | (dotted & (second <= 12)), "mdy": second > 12, "?": first != second}
     return {kind: column.cite(where) for kind, where in kinds.items() if where.any()}
 
@@ -210,11 +197,7 @@ def _trimmed_columns(grid: Grid, missing: Collection[str], is_text: Callable[[st
             text = _without(text if rows.all() else text.filter(rows), (*cells.MISSING, *missing))
             columns.append(Column(name, text, grid.rows[rows]))
     first, last = columns[0].text, columns[0].text[-1].as_py() or ""
-    if (
-        last.lower().rstrip(":") in TOTALS
-        and pc.equal(first, last).true_count == 1
-        and not is_text(columns[0].name)
-    ):
+    if last.lower().rstrip(":") in TOTALS and pc.equal(first, last).true_count == 1 and not is_text(columns[0].name):
         number = columns[0].rows[-1]
         raise ValueError(
             f"row {number} starts with {last!r}: pass {flag('skip_rows', number)} if it is a total, "

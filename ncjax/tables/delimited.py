@@ -17,13 +17,7 @@ from ncjax.tables.cells import is_word
 from ncjax.tables.grid import Grid, check_size, flag
 from ncjax.tables.layout import SAMPLE_ROWS, Layout, column_names, find_layout
 
-SEPARATORS = (
-    "\t",
-    ";",
-    "|",
-    ",",
-    " ",
-)  # in a tie the first wins: it is the least likely to be part of a value
+SEPARATORS = ("\t", ";", "|", ",", " ")  # in a tie the first wins: it is the least likely to be part of a value
 _END = "\x01end\x01"  # appended as a last row; if it ends up inside a cell, a quote was never closed
 
 
@@ -44,15 +38,12 @@ def to_utf8(content: bytes, encoding: str | None) -> bytes:
                 encoding = "cp1252"
                 if 0 not in head:
                     warnings.warn(
-                        f"not UTF-8, so read as Windows-1252; {flag('encoding', 'NAME')} overrides",
-                        stacklevel=2,
+                        f"not UTF-8, so read as Windows-1252; {flag('encoding', 'NAME')} overrides", stacklevel=2
                     )
     try:
         content = content.decode(encoding).encode() if encoding else content
     except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"the file is not text in {encoding} ({error}): pass {flag('encoding', 'NAME')}"
-        ) from None
+        raise ValueError(f"the file is not text in {encoding} ({error}): pass {flag('encoding', 'NAME')}") from None
     if (position := content.find(0)) >= 0:
         line = content.count(b"\n", 0, position) + 1
         raise ValueError(f"the file is not a text table: row {line} has a NUL byte")
@@ -93,9 +84,7 @@ def _find_separator(lines: list[str]) -> str:
     likely = [separator for separator, (count, _) in found.items() if count >= 0.8 * most]
     best = min(likely, key=lambda separator: found[separator][1])
     if best == " ":  # text is full of spaces, so they must also split at least as many rows as any rival
-        rivals = [
-            separator for separator in likely if separator != " " and found[separator][0] >= found[" "][0]
-        ]
+        rivals = [separator for separator in likely if separator != " " and found[separator][0] >= found[" "][0]]
         return rivals[0] if rivals and found[" "][1] > 0.2 else best
     return best
 
@@ -105,9 +94,7 @@ def _check_not_one_column(sample: list[list[str]], layout: Layout) -> None:
     above = [cells for cells in sample[: layout.first_row - 1] if cells]
     if layout.header is None and layout.width == 2 and len(above) == 1 and len(above[0]) == 1:
         choices = flag("separator", "','", "';'")
-        raise ValueError(
-            f"row {layout.first_row} may be two columns or one number with a comma: pass {choices}"
-        )
+        raise ValueError(f"row {layout.first_row} may be two columns or one number with a comma: pass {choices}")
 
 
 def columns_of(rows: Iterable[list[str]], layout: Layout, *, ragged: bool = False) -> list[pa.Array]:
@@ -130,10 +117,7 @@ def columns_of(rows: Iterable[list[str]], layout: Layout, *, ragged: bool = Fals
     while chunk := list(itertools.islice(numbered, max(1, 500_000 // width))):
         chunks.append([pa.array(column, pa.string()) for column in zip(*chunk, strict=True)])
         check_size(sum(len(columns[0]) for columns in chunks), width)
-    return [
-        pa.chunked_array([columns[i] for columns in chunks], pa.string()).combine_chunks()
-        for i in range(width)
-    ]
+    return [pa.chunked_array([columns[i] for columns in chunks], pa.string()).combine_chunks() for i in range(width)]
 
 
 def _read_quickly(content: bytes, separator: str, layout: Layout) -> list[pa.Array] | None:
@@ -146,9 +130,7 @@ def _read_quickly(content: bytes, separator: str, layout: Layout) -> list[pa.Arr
         table = pyarrow.csv.read_csv(
             pa.py_buffer(content + (_END + separator * (layout.width - 1)).encode() if quoted else content),
             pyarrow.csv.ReadOptions(column_names=names, skip_rows=layout.first_row - 1, block_size=2**22),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False
-            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
@@ -167,14 +149,10 @@ def _closed(records: Iterator[list[str]], skip_rows: Collection[int]) -> Iterato
         yield [] if number in skip_rows else cells
 
 
-def read_delimited(
-    content: bytes, separator: str | None, header_row: int | None, skip_rows: Collection[int]
-) -> Grid:
+def read_delimited(content: bytes, separator: str | None, header_row: int | None, skip_rows: Collection[int]) -> Grid:
     """`content` is from `to_utf8`."""
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
-    if separator is not None and not (
-        len(separator) == 1 and separator.isascii() and separator not in '"\n\r'
-    ):
+    if separator is not None and not (len(separator) == 1 and separator.isascii() and separator not in '"\n\r'):
         raise ValueError(f"separator must be one character, 'tab' or 'space'; got {separator!r}")
     given = separator is not None
     if declared := re.match(rb'"?sep=([\t -~])"?[^\n]*', content):
@@ -188,9 +166,7 @@ def read_delimited(
         _check_not_one_column(sample, layout)
     check_size(content.count(b"\n"), layout.width)
 
-    simple_top = not skip_rows and not any(
-        "\n" in cell for cells in sample[: layout.first_row - 1] for cell in cells
-    )
+    simple_top = not skip_rows and not any("\n" in cell for cells in sample[: layout.first_row - 1] for cell in cells)
     columns = _read_quickly(content, separator, layout) if simple_top else None
     if columns is None:
         records = _closed(_records(itertools.chain(_lines(content), [_END]), separator), skip_rows)

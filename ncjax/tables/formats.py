@@ -43,9 +43,7 @@ def _choose_sheet(sheets: dict[str, Any], name: str | None) -> Any:
     sizes = {name: size(name) for name in sheets}
     name = max(sizes, key=lambda name: sizes[name])
     if sum(map(bool, sizes.values())) > 1:
-        warnings.warn(
-            f"read the fullest sheet, {name!r}; {flag('sheet', 'NAME')} chooses another", stacklevel=2
-        )
+        warnings.warn(f"read the fullest sheet, {name!r}; {flag('sheet', 'NAME')} chooses another", stacklevel=2)
     return sheets[name]
 
 
@@ -55,29 +53,21 @@ def read_xlsx(path: Path, sheet: str | None, header_row: int | None, skip_rows: 
     with path.open("rb") as file:
         try:
             check_size(0, 0, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
-            sheets = {
-                sheet.title: sheet for sheet in openpyxl.load_workbook(file, True, data_only=True).worksheets
-            }
+            sheets = {sheet.title: sheet for sheet in openpyxl.load_workbook(file, True, data_only=True).worksheets}
             for each in sheets.values():
                 each.reset_dimensions()  # some programs record them wrongly, which would cut the table short
             rows = (
-                [_as_text(cell) for cell in row]
-                for row in _choose_sheet(sheets, sheet).iter_rows(values_only=True)
+                [_as_text(cell) for cell in row] for row in _choose_sheet(sheets, sheet).iter_rows(values_only=True)
             )
             sample = list(itertools.islice(rows, SAMPLE_ROWS + (header_row or 0)))
             width = max(map(len, sample), default=0)
-            layout = find_layout(
-                [cells + [""] * (width - len(cells)) for cells in sample], header_row, skip_rows
-            )
+            layout = find_layout([cells + [""] * (width - len(cells)) for cells in sample], header_row, skip_rows)
             kept = (
-                [] if number in skip_rows else cells
-                for number, cells in enumerate(itertools.chain(sample, rows), 1)
+                [] if number in skip_rows else cells for number, cells in enumerate(itertools.chain(sample, rows), 1)
             )
             columns = columns_of(itertools.islice(kept, layout.first_row - 1, None), layout, ragged=True)
         except (zipfile.BadZipFile, KeyError, SyntaxError, OSError) as error:
-            raise ValueError(
-                f"the file is a zip archive but not a readable xlsx workbook ({error})"
-            ) from None
+            raise ValueError(f"the file is a zip archive but not a readable xlsx workbook ({error})") from None
     numbers = layout.first_row + np.arange(len(columns[0]))
     return Grid(column_names(layout.header, layout.width), columns, numbers, point_by_default=True)
 

@@ -32,27 +32,19 @@ def _counts_up(cells: list[str]) -> bool:
     numbers = [int(cell) for cell in cells if cell.isdecimal()]
     if len(numbers) < 3 or len(numbers) < sum(map(is_value, cells)):
         return False
-    return (numbers[0] == 0 or 1800 < numbers[0] < 2200) and all(
-        b == a + 1 for a, b in itertools.pairwise(numbers)
-    )
+    return (numbers[0] == 0 or 1800 < numbers[0] < 2200) and all(b == a + 1 for a, b in itertools.pairwise(numbers))
 
 
 def _find_header(rows: Numbered, width: int) -> tuple[int, bool]:
     """The position in `rows` where the table starts, and whether that row is a header."""
-    body = [cells for _, cells in rows[min(len(rows) // 2, MAX_TITLE_ROWS) :] if len(cells) == width] or [
-        [""] * width
-    ]
+    body = [cells for _, cells in rows[min(len(rows) // 2, MAX_TITLE_ROWS) :] if len(cells) == width] or [[""] * width]
     columns = [[cell for cell in column if cell not in MISSING] for column in zip(*body, strict=True)]
-    numeric = [
-        i for i, column in enumerate(columns) if column and sum(map(is_value, column)) > 0.9 * len(column)
-    ]
+    numeric = [i for i, column in enumerate(columns) if column and sum(map(is_value, column)) > 0.9 * len(column)]
     used = sum(map(bool, columns))
 
     def is_full(cells: list[str]) -> bool:
         return (
-            len(cells) >= used
-            and _filled(cells) > used / 2
-            and not (cells[0].startswith("#") and len(cells) != width)
+            len(cells) >= used and _filled(cells) > used / 2 and not (cells[0].startswith("#") and len(cells) != width)
         )
 
     def words(cells: list[str]) -> list[str]:
@@ -98,18 +90,14 @@ def find_layout(sample: list[list[str]], header_row: int | None, skip_rows: Coll
     rows = [(number, cells) for number, cells in rows if any(cells) and number not in skip_rows]
     rows = [(number, cells) for number, cells in rows if number >= (header_row or 0)]
     if not rows or (header_row and rows[0][0] != header_row):
-        raise ValueError(
-            f"row {header_row} is empty, so it is no header" if header_row else "the file holds no table"
-        )
+        raise ValueError(f"row {header_row} is empty, so it is no header" if header_row else "the file holds no table")
     widths = collections.Counter(len(cells) for _, cells in rows)
     width = max(widths, key=lambda width: (widths[width], width))
     check_size(0, width)
     start, has_header = _find_header(rows, width) if header_row is None else (0, header_row != 0)
     number, cells = rows[start]
     if start:
-        warnings.warn(
-            f"the table starts at row {number}; what is above it was taken as a title", stacklevel=2
-        )
+        warnings.warn(f"the table starts at row {number}; what is above it was taken as a title", stacklevel=2)
     if not has_header:
         return Layout(None, number, width)
     width = max(width, max(i for i, cell in enumerate(cells) if cell) + 1)
@@ -126,9 +114,7 @@ def column_names(header: list[str] | None, width: int) -> list[str]:
     for position, cell in enumerate(header or [""] * width, 1):
         name = tidy(cell) or f"column_{position}"
         while name in names:
-            warnings.warn(
-                f"two columns are called {name!r}; the second is now '{name}_{position}'", stacklevel=2
-            )
+            warnings.warn(f"two columns are called {name!r}; the second is now '{name}_{position}'", stacklevel=2)
             name = f"{name}_{position}"
         names[name] = None
     return list(names)

@@ -12,10 +12,7 @@ from ncjax.tables.formats import is_arff, read_arff, read_parquet, read_xlsx
 from ncjax.tables.grid import check_size
 from ncjax.tables.names import find_column, loose
 
-UNSUPPORTED = {
-    b"\xd0\xcf\x11\xe0": "an old xls workbook: save it as xlsx or CSV",
-    b"\x1f\x8b": "compressed: unpack it",
-}
+UNSUPPORTED = {b"\xd0\xcf\x11\xe0": "an old xls workbook: save it as xlsx or CSV", b"\x1f\x8b": "compressed: unpack it"}
 
 
 def _listed(values: Sequence[str]) -> list[str]:
@@ -55,9 +52,7 @@ def read_table(
         columns: the only columns to return, by these names; the others are not checked.
     """
     if decimal not in (None, ".", ",") or date_order not in (None, "dmy", "mdy"):
-        raise ValueError(
-            f"decimal must be '.' or ',' and date_order 'dmy' or 'mdy'; got {decimal!r}, {date_order!r}"
-        )
+        raise ValueError(f"decimal must be '.' or ',' and date_order 'dmy' or 'mdy'; got {decimal!r}, {date_order!r}")
     path, text = Path(path), _listed(text)
     wanted = None if columns is None else {loose(name) for name in _listed(columns)}
     with path.open("rb") as file:

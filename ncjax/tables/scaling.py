@@ -38,9 +38,7 @@ class Scaler(TransformerMixin, BaseEstimator):
         return np.array([i for i, slot in enumerate(slots(self.features)) if slot.kind != "category"], int)
 
     def width(self) -> int:
-        widths = [
-            slot.has_missing + (len(slot.categories) or 1 + self.n_ramps) for slot in slots(self.features)
-        ]
+        widths = [slot.has_missing + (len(slot.categories) or 1 + self.n_ramps) for slot in slots(self.features)]
         return -(-max(1, sum(widths)) // WIDTH_STEP) * WIDTH_STEP
 
     def fit(self, x: np.ndarray, y: Any = None) -> "Scaler":

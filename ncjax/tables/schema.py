@@ -76,27 +76,19 @@ def _describe(name: str, column: pd.Series, keep: bool) -> Feature:
     except TypeError:
         counts = None
     if counts is None or not all(map(pd.api.types.is_scalar, counts.index[:1000])):
-        raise TypeError(
-            f"column {name!r}: each argument must be a string, a number or a date; got {values.iloc[0]!r}"
-        )
+        raise TypeError(f"column {name!r}: each argument must be a string, a number or a date; got {values.iloc[0]!r}")
     counts = counts[counts > 0]
     if len(counts) == 1 and not has_missing:
         return Feature(name, "constant")
     declared = keep or isinstance(column.dtype, pd.CategoricalDtype)
-    if (
-        len(counts) > 20
-        and not declared
-        and np.mean([is_value(str(value)) for value in counts.index[:1000]]) > 0.9
-    ):
+    if len(counts) > 20 and not declared and np.mean([is_value(str(value)) for value in counts.index[:1000]]) > 0.9:
         warnings.warn(
             f"column {name!r} is text that looks like numbers or dates: convert it to use it so", stacklevel=2
         )
     if len(counts) > max(20, 0.5 * len(values)) and not declared:
         return Feature(name, "id" if _ID_NAME.search(name) else "free text")
     if len(counts) > MAX_CATEGORIES:
-        raise ValueError(
-            f"column {name!r} has {len(counts):,} categories, and the limit is {MAX_CATEGORIES:,}"
-        )
+        raise ValueError(f"column {name!r} has {len(counts):,} categories, and the limit is {MAX_CATEGORIES:,}")
     counts = counts.groupby(np.array([_label(value) for value in counts.index], object)).sum()
     commonest = counts.sort_values(ascending=False, kind="stable").index[:ONE_HOT_CATEGORIES]
     return Feature(name, "category", has_missing, tuple(sorted(commonest)))
@@ -118,25 +110,19 @@ def _numbers(name: str, column: pd.Series) -> np.ndarray:
         raise ValueError(f"column {name!r} held numbers in training, and now holds dates")
     numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
     if (bad := np.isinf(numbers) | (np.isnan(numbers) & column.notna().to_numpy())).any():
-        row = int(bad.argmax())
-        raise ValueError(
-            f"column {name!r} needs finite numbers; row {row} (counting from 0) has {column.iloc[row]!r}"
-        )
+        row = int(np.argmax(bad))
+        raise ValueError(f"column {name!r} needs finite numbers; row {row} (counting from 0) has {column.iloc[row]!r}")
     return numbers
 
 
 def _date_parts(name: str, column: pd.Series) -> np.ndarray:
-    dates = pd.to_datetime(
-        column, utc=True, errors="coerce", format=None if _holds_dates(column) else "ISO8601"
-    )
+    dates = pd.to_datetime(column, utc=True, errors="coerce", format=None if _holds_dates(column) else "ISO8601")
     if (bad := (column.notna() & (dates.isna() | _holds_numbers(column))).to_numpy()).any():
-        row = int(bad.argmax())
+        row = int(np.argmax(bad))
         raise ValueError(f"column {name!r} needs dates; row {row} (counting from 0) has {column.iloc[row]!r}")
     days = ((dates - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds() / 86400).to_numpy(float)
     year, day = 2 * np.pi * days / 365.2425, 2 * np.pi * (days % 1)
-    return np.column_stack(
-        [days, np.sin(year), np.cos(year), (np.floor(days) + 3) % 7, np.sin(day), np.cos(day)]
-    )
+    return np.column_stack([days, np.sin(year), np.cos(year), (np.floor(days) + 3) % 7, np.sin(day), np.cos(day)])
 
 
 def _codes(feature: Feature, column: pd.Series) -> np.ndarray:
@@ -145,9 +131,7 @@ def _codes(feature: Feature, column: pd.Series) -> np.ndarray:
     positions |= {label: i for i, label in enumerate(feature.categories)}
     rows, values = pd.factorize(column)
     labels = [_label(value) for value in values]
-    return np.array(
-        [*(positions.get(label, positions.get(label.casefold(), -1)) for label in labels), np.nan]
-    )[rows]
+    return np.array([*(positions.get(label, positions.get(label.casefold(), -1)) for label in labels), np.nan])[rows]
 
 
 def slots(features: tuple[Feature, ...]) -> list[Feature]:
@@ -155,9 +139,7 @@ def slots(features: tuple[Feature, ...]) -> list[Feature]:
     expanded = []
     for feature in features:
         if feature.used:
-            expanded += [feature] + [Feature(feature.name, "date")] * (
-                DATE_PARTS if feature.kind == "date" else 0
-            )
+            expanded += [feature] + [Feature(feature.name, "date")] * (DATE_PARTS if feature.kind == "date" else 0)
     return expanded
 
 

@@ -115,9 +115,7 @@ def bias_variance_diversity(
     `remainder` is 0 unless `combiner="probabilities"`.
     """
     f = _check_trials(f, d, labels=loss != "zero_one" and resolve_loss(loss).labels)
-    trials = jax.vmap(lambda f: ambiguity_decomposition(f, d, weights=weights, loss=loss, combiner=combiner))(
-        f
-    )
+    trials = jax.vmap(lambda f: ambiguity_decomposition(f, d, weights=weights, loss=loss, combiner=combiner))(f)
     shares = None if weights is None else jnp.asarray(weights)
     if loss == "zero_one":
         member_bias = as_float(vote(f) != jnp.asarray(d)[None])

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from numbers import Integral
 
 import jax
+import jax.core
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -94,8 +95,6 @@ def stable_upper(rule: str, n_members: int) -> float:
 
     def eigenvalue(strength: Array) -> Array:
         apart = jnp.zeros(n_members).at[0].set(1).at[1].set(-1)
-        return jax.jvp(lambda f: gradient(f, jnp.zeros(()), strength), (jnp.zeros(n_members),), (apart,))[1][
-            0
-        ]
+        return jax.jvp(lambda f: gradient(f, jnp.zeros(()), strength), (jnp.zeros(n_members),), (apart,))[1][0]
 
     return math.inf if n_members == 1 else _root(eigenvalue)

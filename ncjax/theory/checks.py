@@ -50,18 +50,14 @@ class GradientChecks(Mapping[str, GradientCheck]):
         return len(self._checks)
 
     def __repr__(self) -> str:
-        lines = [
-            f"{'rule':<10}{'hand':>12}{'jax.grad':>12}{'finite diff.':>14}{'gap to grad':>13}{'to diff.':>10}"
-        ]
+        lines = [f"{'rule':<10}{'hand':>12}{'jax.grad':>12}{'finite diff.':>14}{'gap to grad':>13}{'to diff.':>10}"]
         for rule, check in self.items():
             lines.append(
                 f"{rule:<10}{check.hand.flat[0]:>12.6f}{check.autodiff.flat[0]:>12.6f}"
                 f"{check.finite_difference.flat[0]:>14.6f}"
                 f"{check.autodiff_gap:>13.1e}{check.finite_difference_gap:>10.1e}"
             )
-        return "\n".join(
-            [*lines, "Gradients are of the first output; gaps are the largest over all outputs."]
-        )
+        return "\n".join([*lines, "Gradients are of the first output; gaps are the largest over all outputs."])
 
 
 def _finite_difference(losses: Callable[[Array], Array], f: Array, labels: bool) -> Array:
@@ -97,9 +93,7 @@ def _check(rule: str, loss: Loss, f: Array, d: Array, strength: Array) -> tuple[
     )
 
 
-def check_gradients(
-    f: ArrayLike, d: ArrayLike, strength: float, *, loss: str | Loss = "squared"
-) -> GradientChecks:
+def check_gradients(f: ArrayLike, d: ArrayLike, strength: float, *, loss: str | Loss = "squared") -> GradientChecks:
     """Compare each rule's hand-derived gradient with `jax.grad` and with central differences.
 
     It computes in float64 whatever JAX's setting, so it runs on the host, outside `jit`.
@@ -112,8 +106,6 @@ def check_gradients(
         for rule in RULES if loss == SQUARED else ["liu"]:
             hand, autodiff, finite = jax.device_get(_check(rule, loss, outputs, targets, strength))
             if not np.isfinite(hand).all():
-                raise ValueError(
-                    "the gradient is not finite: f, d and strength must be, with labels in range"
-                )
+                raise ValueError("the gradient is not finite: f, d and strength must be, with labels in range")
             checks[rule] = GradientCheck(hand=hand, autodiff=autodiff, finite_difference=finite)
     return GradientChecks(checks)

@@ -36,9 +36,7 @@ class PairwiseDecomposition:
 
 def divergence_of(loss: Loss) -> Callable[[Array, Array], Array]:
     if loss.divergence is None:
-        raise ValueError(
-            "this Loss has no divergence, and only a Bregman divergence has an exact decomposition"
-        )
+        raise ValueError("this Loss has no divergence, and only a Bregman divergence has an exact decomposition")
     return loss.divergence
 
 
@@ -47,18 +45,14 @@ def _check_weights(weights: ArrayLike | None, f: Array) -> Array | None:
         return None
     weights = as_float(weights)
     if weights.shape not in (f.shape[:1], f.shape[:2]):
-        raise ValueError(
-            f"f has shape {f.shape}, so weights must have shape {f.shape[:1]}; got {weights.shape}"
-        )
+        raise ValueError(f"f has shape {f.shape}, so weights must have shape {f.shape[:1]}; got {weights.shape}")
     return weights
 
 
 def _check_votes(f: ArrayLike, combiner: str) -> Array:
     f = check_members(f)
     if combiner != "centroid":
-        raise ValueError(
-            f"loss='zero_one' combines by plurality vote, its centroid; got combiner={combiner!r}"
-        )
+        raise ValueError(f"loss='zero_one' combines by plurality vote, its centroid; got combiner={combiner!r}")
     if jnp.issubdtype(f.dtype, jnp.floating):
         raise ValueError(f"loss='zero_one' needs f to hold integer labels; got dtype {f.dtype}")
     return f
@@ -66,11 +60,7 @@ def _check_votes(f: ArrayLike, combiner: str) -> Array:
 
 @pointwise(1)
 def ambiguity(
-    f: ArrayLike,
-    *,
-    weights: ArrayLike | None = None,
-    loss: str | Loss = "squared",
-    combiner: str = "centroid",
+    f: ArrayLike, *, weights: ArrayLike | None = None, loss: str | Loss = "squared", combiner: str = "centroid"
 ) -> Array:
     """The members' mean divergence from the ensemble, Σwᵢ(fᵢ−f̄)² for squared loss. It needs no labels.
 

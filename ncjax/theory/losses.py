@@ -109,9 +109,7 @@ def resolve_loss(loss: str | Loss) -> Loss:
     if isinstance(loss, Loss):
         return loss
     if loss == "zero_one":
-        raise ValueError(
-            "loss='zero_one' has no gradient: it serves decompositions only. Use 'cross_entropy'"
-        )
+        raise ValueError("loss='zero_one' has no gradient: it serves decompositions only. Use 'cross_entropy'")
     if not isinstance(loss, str) or loss not in LOSSES:
         raise ValueError(f"loss must be one of {list(LOSSES)} or a Loss; got {loss!r}")
     return LOSSES[loss]

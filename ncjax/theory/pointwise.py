@@ -63,9 +63,7 @@ def pointwise(point_axis: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
 
         def in_chunks(arguments: dict[str, Any]) -> T:
             f = arguments["f"]
-            jax.eval_shape(
-                lambda a: jitted(**arguments | a), {k: arguments[k] for k in arguments.keys() & {"f", "d"}}
-            )
+            jax.eval_shape(lambda a: jitted(**arguments | a), {k: arguments[k] for k in arguments.keys() & {"f", "d"}})
             size = max(1, CHUNK_VALUES * f.shape[point_axis] // f.size)
             parts = []
             for start in range(0, f.shape[point_axis], size):
@@ -74,7 +72,7 @@ def pointwise(point_axis: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
                 release_pages(f)
                 if "d" in arguments:
                     chunk["d"] = arguments["d"][points]
-                if np.ndim(arguments.get("weights")) > 1:
+                if np.ndim(arguments.get("weights", 0)) > 1:
                     chunk["weights"] = arguments["weights"][:, points]
                 parts.append(jax.block_until_ready(jitted(**arguments | chunk)))
             return jax.tree.map(lambda *leaves: jnp.asarray(np.concatenate(leaves)), *parts)

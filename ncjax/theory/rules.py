@@ -149,16 +149,12 @@ def autodiff_gradient(loss_fn: MemberFunction, f: ArrayLike, d: ArrayLike, stren
     `loss_fn(f, d, strength)` gives `(M, ...)` losses. The gradient of their *sum* is another thing:
     for `liu_loss` and `full_loss` it trains at λ = 2 × strength.
     """
-    outputs, targets = check_pair(
-        f, d, labels=jnp.ndim(d) == jnp.ndim(f) - 2 and jnp.result_type(d).kind in "iu"
-    )
+    outputs, targets = check_pair(f, d, labels=jnp.ndim(d) == jnp.ndim(f) - 2 and jnp.result_type(d).kind in "iu")
 
     def own_loss(own: Array, i: Array) -> Array:
         losses = loss_fn(outputs.at[i].set(own), targets, check_strength(strength, outputs))
         if losses.shape[:1] != outputs.shape[:1]:
-            raise ValueError(
-                f"loss_fn must give a loss for each of {len(outputs)} members; got {losses.shape}"
-            )
+            raise ValueError(f"loss_fn must give a loss for each of {len(outputs)} members; got {losses.shape}")
         return losses[i].sum()
 
     return jax.vmap(jax.grad(own_loss))(outputs, jnp.arange(len(outputs)))

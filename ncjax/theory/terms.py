@@ -11,6 +11,7 @@ from ncjax.theory.decompositions import AmbiguityDecomposition, PairwiseDecompos
 def signed_terms(terms: Any) -> dict[str, float]:
     """Each term with the sign and weight that it has in the sum, and last the total."""
     terms = getattr(terms, "decomposition", terms)
+    parts: dict[str, Any]
     match terms:
         case AmbiguityDecomposition():
             parts = {"member error": terms.average_error, "ambiguity": -terms.ambiguity}
@@ -26,9 +27,7 @@ def signed_terms(terms: Any) -> dict[str, float]:
                 "(1 − 1/M) covariance": (1 - share) * terms.covariance,
             }
         case _:
-            raise TypeError(
-                f"expected the result of a decomposition or of diagnose; got {type(terms).__name__}"
-            )
+            raise TypeError(f"expected the result of a decomposition or of diagnose; got {type(terms).__name__}")
     if np.any(remainder := getattr(terms, "remainder", 0)):
         parts["remainder"] = remainder
     parts["ensemble error"] = terms.error if hasattr(terms, "error") else terms.ensemble_error

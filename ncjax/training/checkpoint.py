@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +78,7 @@ def _claim(stack: contextlib.ExitStack, folder: Path, fingerprint: Fingerprint, 
 @contextlib.contextmanager
 def open_checkpoint(
     path: storage.PathLike, fingerprint: Fingerprint, plan: Any, *, shared: bool
-) -> Iterator[Checkpoint]:
+) -> Generator[Checkpoint]:
     """`shared` means that all processes of the job call this together; the first then holds the lock."""
     with contextlib.ExitStack() as stack:
         outcome = None

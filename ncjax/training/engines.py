@@ -37,9 +37,7 @@ class Engine:
             key = typed_key(derive_key(state.key, state.steps))
             return apply_members(state.member, params, state.member_state, x, key, train)
 
-        outputs, vjp, member_state = jax.vjp(
-            lambda p: self.each_run(apply)(p, state), state.params, has_aux=True
-        )
+        outputs, vjp, member_state = jax.vjp(lambda p: self.each_run(apply)(p, state), state.params, has_aux=True)
         return outputs, lambda signal: vjp(signal)[0], member_state
 
     def loop(self, stop: Any, body: Callable[[Array, Any], Any], carry: Any) -> Any:

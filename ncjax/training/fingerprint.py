@@ -43,12 +43,8 @@ def _probe(recipe: Recipe, x: Array) -> dict[str, Array]:
     def update(state: Any, i: Array) -> tuple[Any, Array]:
         """Small and large gradients, at step counts from 0 to 10⁸, so that clipping and schedules show."""
         count = jnp.maximum(i, 10 ** (i / 16)).astype(jnp.int32) * (i > 0)
-        state = jax.tree.map(
-            lambda leaf: jnp.full_like(leaf, count) if leaf.dtype == jnp.int32 else leaf, state
-        )
-        gradients = jax.tree.map(
-            lambda leaf: (_pattern(leaf, i) * 100.0 ** (i % 4 - 2)).astype(leaf.dtype), params
-        )
+        state = jax.tree.map(lambda leaf: jnp.full_like(leaf, count) if leaf.dtype == jnp.int32 else leaf, state)
+        gradients = jax.tree.map(lambda leaf: (_pattern(leaf, i) * 100.0 ** (i % 4 - 2)).astype(leaf.dtype), params)
         moved, state = optimise(recipe, params, state, gradients, None)
         return state, summarise(jax.tree.map(jnp.subtract, moved, params))
 

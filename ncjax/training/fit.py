@@ -60,11 +60,7 @@ class Fitting:
         self.fold = self._place(fold)
 
     def _place(self, tree: Any) -> Any:
-        return (
-            jax.tree.map(self.engine.place, tree)
-            if isinstance(self.engine, Sharded)
-            else jax.device_put(tree)
-        )
+        return jax.tree.map(self.engine.place, tree) if isinstance(self.engine, Sharded) else jax.device_put(tree)
 
     def _agree(self, value: Any) -> Any:
         """Processes that share a mesh must make the same calls, so the first one's clock decides."""
@@ -82,9 +78,7 @@ class Fitting:
             return new
         saved = jax.tree.unflatten(jax.tree.structure(new), stored[0])
         if saved.epoch + (saved.slab + saved.batch > 0) > self.recipe.epochs:
-            raise ValueError(
-                f"the checkpoint {checkpoint.folder} is already past epochs={self.recipe.epochs}"
-            )
+            raise ValueError(f"the checkpoint {checkpoint.folder} is already past epochs={self.recipe.epochs}")
 
         def resize(leaf: np.ndarray, like: Array) -> Array:
             leaf = leaf if leaf.shape == like.shape else np.resize(leaf, like.shape)
@@ -122,16 +116,10 @@ class Fitting:
 
     def _trim(self, model: Model, epochs: int) -> Model:
         """Without the epochs that never ran, or the idle members."""
-        model = replace(
-            model, history=jax.tree.map(lambda values: np.asarray(values)[:epochs], model.history)
-        )
-        if isinstance(self.engine, Sharded) and (
-            self.shared or self.engine.padded_members > self.recipe.n_members
-        ):
+        model = replace(model, history=jax.tree.map(lambda values: np.asarray(values)[:epochs], model.history))
+        if isinstance(self.engine, Sharded) and (self.shared or self.engine.padded_members > self.recipe.n_members):
             model = to_host(model)
-            params, state = jax.tree.map(
-                lambda leaf: leaf[: self.recipe.n_members], (model.params, model.member_state)
-            )
+            params, state = jax.tree.map(lambda leaf: leaf[: self.recipe.n_members], (model.params, model.member_state))
             model = replace(model, params=params, member_state=state)
         return replace(model, best_epoch=int(model.best_epoch), diverged=bool(model.diverged))
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jax import Array
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import KFold, StratifiedKFold
 
@@ -57,10 +58,8 @@ def k_fold(n_folds: int, n_rows: int, labels: np.ndarray | None, rng: np.random.
     """Shuffled folds, stratified where every class has a row for each."""
     if not 2 <= n_folds <= n_rows:
         raise ValueError(f"folds must be from 2 to the number of rows, {n_rows}; got {n_folds}")
-    stratify = labels is not None and np.unique(labels, return_counts=True)[1].min() >= n_folds
-    splitter = (StratifiedKFold if stratify else KFold)(
-        n_folds, shuffle=True, random_state=int(rng.integers(2**31))
-    )
+    stratify = labels is not None and np.min(np.unique(labels, return_counts=True)[1]) >= n_folds
+    splitter = (StratifiedKFold if stratify else KFold)(n_folds, shuffle=True, random_state=int(rng.integers(2**31)))
     return list(splitter.split(np.empty((n_rows, 0)), labels))
 
 
@@ -80,18 +79,12 @@ def hold_out(
 
 def _check_split(number: int, parts: Any, n_rows: int) -> Split:
     if len(parts) not in (2, 3):
-        raise ValueError(
-            f"fold {number} must be (train, test) or (train, validation, test); got {len(parts)} parts"
-        )
+        raise ValueError(f"fold {number} must be (train, test) or (train, validation, test); got {len(parts)} parts")
     parts = (parts[0], None, parts[1]) if len(parts) == 2 else parts
-    split = Split(
-        *(np.zeros(0, int) if part is None or not len(part) else np.asarray(part) for part in parts)
-    )
+    split = Split(*(np.zeros(0, int) if part is None or not len(part) else np.asarray(part) for part in parts))
     for name, part in split._asdict().items():
         if part.ndim != 1 or part.dtype.kind not in "iu" or ((part < 0) | (part >= n_rows)).any():
-            raise ValueError(
-                f"fold {number}: {name} must be row positions from 0 to {n_rows - 1}; got {part}"
-            )
+            raise ValueError(f"fold {number}: {name} must be row positions from 0 to {n_rows - 1}; got {part}")
         if not len(part) and name != "validation":
             raise ValueError(f"fold {number} has no {name} rows")
     if len(shared := np.intersect1d(split.train, split.test)):
@@ -99,9 +92,7 @@ def _check_split(number: int, parts: Any, n_rows: int) -> Split:
     return split
 
 
-def make_splits(
-    folds: Any, validation: Any, x: Any, y: np.ndarray, labels: Any, key: Array
-) -> tuple[Split, ...]:
+def make_splits(folds: Any, validation: Any, x: Any, y: np.ndarray, labels: Any, key: Array) -> tuple[Split, ...]:
     if isinstance(folds, Integral):
         folds = k_fold(int(folds), len(y), labels, host_seed(key))
     elif hasattr(folds, "get_n_splits"):
@@ -157,38 +148,28 @@ class FoldData:
             check_finite("x", x, allow_nan=True)  # a NaN may be imputed
         self.x, self.y, self.key, self.preprocess = x, check_targets(recipe, y), key, preprocess
         if len(x) != len(self.y):
-            raise ValueError(
-                f"x and y must have the same number of rows; got shapes {x.shape} and {self.y.shape}"
-            )
+            raise ValueError(f"x and y must have the same number of rows; got shapes {x.shape} and {self.y.shape}")
         self.weight = check_weights(sample_weight, len(x))
         self.recipe = with_outputs(recipe, self.y)
         self.labels = class_labels(recipe, self.y)
         self.splits = make_splits(folds, validation, x, self.y, self.labels, key)
         sizes = [max(map(len, parts)) for parts in zip(*self.splits, strict=True)]
         # A full batch is the whole capacity, so there padding would be work.
-        self.capacities = (
-            sizes[0] if recipe.batch_size is None else _rounded(sizes[0]),
-            *map(_rounded, sizes[1:]),
-        )
+        self.capacities = (sizes[0] if recipe.batch_size is None else _rounded(sizes[0]), *map(_rounded, sizes[1:]))
         if recipe.patience is not None and not self.capacities[1]:
-            raise ValueError(
-                "patience needs rows to stop on: pass validation=0.2, or folds with validation rows"
-            )
+            raise ValueError("patience needs rows to stop on: pass validation=0.2, or folds with validation rows")
         self.prepare = functools.lru_cache(maxsize=1)(self._prepare)
 
     def _prepare(self, number: int) -> PreparedFold:
-        split, preprocessor = self.splits[number], None if self.preprocess is None else clone(self.preprocess)
+        split = self.splits[number]
+        preprocessor: Any = None if self.preprocess is None else clone(self.preprocess)
 
         def rows(positions: np.ndarray) -> Rows:
             x = rows_at(self.x, positions)
             if preprocessor is not None:
                 learning = positions is split.train
-                x = (
-                    preprocessor.fit_transform(x, self.y[positions])
-                    if learning
-                    else preprocessor.transform(x)
-                )
-                x = x.toarray() if hasattr(x, "toarray") else x
+                x = preprocessor.fit_transform(x, self.y[positions]) if learning else preprocessor.transform(x)
+                x = x.toarray() if sparse.issparse(x) else x
                 x = check_features(self.recipe.member, x, positions, "x after preprocessing")
             rows = Rows(x=x, y=self.y[positions], weight=self.weight[positions], count=np.int32(len(x)))
             return with_unit_mean_weight(rows)
@@ -200,17 +181,13 @@ class FoldData:
         return PreparedFold(fold, pad_rows(rows(split.test), self.capacities[2]), preprocessor)
 
     def fingerprint(self) -> Fingerprint:
-        x = self.x
+        x: Any = self.x
         if self.preprocess is not None:
-            x = pd.util.hash_pandas_object(
-                pd.DataFrame(x if x.ndim == 2 else x.reshape(len(x), -1)), index=False
-            )
+            x = pd.util.hash_pandas_object(pd.DataFrame(x if x.ndim == 2 else np.reshape(x, (len(x), -1))), index=False)
         features = self.prepare(0).fold.train.x
         return {
             "data": digest(np.asarray(x), self.y, self.weight),
             "key": digest(self.key),
             "folds": digest(self.splits),
-            "preprocess": None
-            if self.preprocess is None
-            else [float(summarise(features.astype(np.float32)))],
+            "preprocess": None if self.preprocess is None else [float(summarise(features.astype(np.float32)))],
         }

@@ -47,15 +47,10 @@ def _join(trees: list[Any], size: int) -> Any:
 class Group:
     def __init__(self, name: str, recipe: Recipe, data: PreparedFold, settings: Settings, width: int) -> None:
         self.name, self.recipe, self.data, self.width = name, recipe, data, width
-        self.compiled_recipe = replace(
-            recipe, epochs=1
-        )  # the epochs are an argument, and cost no compilation
+        self.compiled_recipe = replace(recipe, epochs=1)  # the epochs are an argument, and cost no compilation
         self.size = len(settings.trials)
         arrays = (settings.trials, settings.strengths, settings.step_scales)
-        started = [
-            start_runs(self.compiled_recipe, data.fold, *_take(arrays, lanes))
-            for lanes in self._lanes_of_all()
-        ]
+        started = [start_runs(self.compiled_recipe, data.fold, *_take(arrays, lanes)) for lanes in self._lanes_of_all()]
         self.runs: Run = _join(started, self.size)
         self._on_device: dict[Any, Any] = {}
         self.until = 0

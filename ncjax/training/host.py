@@ -7,7 +7,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ class Pace:
 
 
 @contextlib.contextmanager
-def progress_bar(label: str, show: bool) -> Iterator[Callable[[float], None]]:
+def progress_bar(label: str, show: bool) -> Generator[Callable[[float], None]]:
     """Yields a function that takes the fraction done. It draws on stderr, and only if that is a terminal."""
     if not (show and sys.stderr is not None and sys.stderr.isatty()):
         yield lambda fraction: None
@@ -68,9 +68,7 @@ def shape_of(array: Any, rows: int) -> jax.ShapeDtypeStruct:
 
 def like_state(recipe: Recipe, rows: Rows) -> State:
     """The shapes of a run's state."""
-    return jax.eval_shape(
-        initial_state, np.zeros(2, np.uint32), recipe, shape_of(rows.x, 1), shape_of(rows.y, 1)
-    )
+    return jax.eval_shape(initial_state, np.zeros(2, np.uint32), recipe, shape_of(rows.x, 1), shape_of(rows.y, 1))
 
 
 @functools.lru_cache(maxsize=64)

@@ -53,10 +53,8 @@ def check_finite(name: str, values: np.ndarray, row_numbers: Any = None, *, allo
     """Name the first bad cell. `row_numbers` maps these rows back to the user's."""
     bad = np.isinf(values) if allow_nan else ~np.isfinite(values)
     if bad.any():
-        row, *rest = (int(i) for i in np.unravel_index(bad.argmax(), bad.shape))
-        what = (
-            "NaN" if np.isnan(values[row, *rest]) else f"infinity, or a value too large for {values.dtype},"
-        )
+        row, *rest = (int(i) for i in np.unravel_index(np.argmax(bad), bad.shape))
+        what = "NaN" if np.isnan(values[row, *rest]) else f"infinity, or a value too large for {values.dtype},"
         column = f", column {rest[0] if len(rest) == 1 else tuple(rest)}" if rest else ""
         row = row if row_numbers is None else row_numbers[row]
         raise ValueError(f"{name} holds {what} at row {row}{column} (counting from 0)")
@@ -72,17 +70,11 @@ def as_numbers(name: str, values: Any, row_numbers: Any = None, *, keep_integers
     try:
         array = np.asarray(values)
         if array.dtype.kind == "O" and array.ndim:
-            array = (
-                values.to_numpy(float, na_value=np.nan)
-                if hasattr(values, "to_numpy")
-                else array.astype(float)
-            )
+            array = values.to_numpy(float, na_value=np.nan) if hasattr(values, "to_numpy") else array.astype(float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers ({error})") from None
     if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size == 0:
-        raise ValueError(
-            f"{name} must be a non-empty array of numbers; got {array.dtype} with shape {array.shape}"
-        )
+        raise ValueError(f"{name} must be a non-empty array of numbers; got {array.dtype} with shape {array.shape}")
     if keep_integers and array.dtype.kind != "f" and np.abs(array).max() < 2**31:
         return array.astype(np.int32)
     dtype = np.float32 if array.dtype == np.float32 else jax.dtypes.canonicalize_dtype(float)
@@ -96,9 +88,7 @@ def check_features(member: Member, x: Any, row_numbers: Any = None, name: str = 
     # A flax network may embed integers.
     x = as_numbers(name, x, row_numbers, keep_integers=not isinstance(member, MLP))
     if x.ndim < 2:
-        raise ValueError(
-            f"{name} must have shape (rows, features); got {x.shape}. For one feature use x[:, None]"
-        )
+        raise ValueError(f"{name} must have shape (rows, features); got {x.shape}. For one feature use x[:, None]")
     return x
 
 
@@ -112,21 +102,13 @@ def check_targets(recipe: Recipe, y: Any, row_numbers: Any = None, name: str = "
         return y
     if loss.labels:
         limit = recipe.n_outputs or 2**31
-        _refuse(
-            name, y, (y < 0) | (y >= limit) | (y % 1 != 0), "class labels from 0 to classes − 1", row_numbers
-        )
+        _refuse(name, y, (y < 0) | (y >= limit) | (y % 1 != 0), "class labels from 0 to classes − 1", row_numbers)
         return y.astype(np.int32)
     if loss == POISSON:
         _refuse(name, y, y < 0, "counts of at least 0 for Poisson loss", row_numbers)
     if loss == SQUARED and isinstance(recipe.member, MLP) and recipe.member.output != "linear":
         low = 0 if recipe.member.output == "sigmoid" else -1
-        _refuse(
-            name,
-            y,
-            (y < low) | (y > 1),
-            f"values in [{low}, 1] for a {recipe.member.output} output",
-            row_numbers,
-        )
+        _refuse(name, y, (y < low) | (y > 1), f"values in [{low}, 1] for a {recipe.member.output} output", row_numbers)
     return y
 
 
@@ -154,9 +136,7 @@ def check_rows(
     x = check_features(recipe.member, x, row_numbers, f"{prefix}x")
     y = check_targets(recipe, y, row_numbers, f"{prefix}y")
     if len(x) != len(y):
-        raise ValueError(
-            f"{prefix}x and y must have the same number of rows; got shapes {x.shape} and {y.shape}"
-        )
+        raise ValueError(f"{prefix}x and y must have the same number of rows; got shapes {x.shape} and {y.shape}")
     return Rows(x=x, y=y, weight=check_weights(sample_weight, len(x), row_numbers), count=np.int32(len(x)))
 
 
@@ -188,9 +168,7 @@ def with_outputs(recipe: Recipe, *targets: Any) -> Recipe:
     if not resolve_loss(recipe.loss).labels:
         n_outputs = targets[0].shape[1] if targets[0].ndim == 2 else 1
         if recipe.n_outputs not in (None, n_outputs):
-            raise ValueError(
-                f"the recipe has n_outputs={recipe.n_outputs}, but y has shape {targets[0].shape}"
-            )
+            raise ValueError(f"the recipe has n_outputs={recipe.n_outputs}, but y has shape {targets[0].shape}")
     elif recipe.n_outputs is not None:
         return recipe
     elif is_traced(targets):

@@ -30,15 +30,13 @@ class LinearPath:
         """The λ with the least leave-one-out loss."""
         if self.leave_one_out_loss is None:
             raise ValueError("choosing a strength needs linear_path(..., leave_one_out=True)")
-        return float(self.strengths[self.leave_one_out_loss.argmin()])
+        return float(self.strengths[np.argmin(self.leave_one_out_loss)])
 
     def predict(self, features: Any) -> np.ndarray:
         """The ensemble's predictions `(strengths, rows, ...)` from `features` of shape `(M, rows, H)`."""
         features = _check_features(features)
         if features.shape[::2] != self.weights.shape[1:3]:
-            raise ValueError(
-                f"features must have (M, H) = {self.weights.shape[1:3]}; got shape {features.shape}"
-            )
+            raise ValueError(f"features must have (M, H) = {self.weights.shape[1:3]}; got shape {features.shape}")
         return np.einsum("mnh,smh...->sn...", features, self.weights, optimize=True) / len(features)
 
 
@@ -66,17 +64,13 @@ def _eigenbasis(gram: np.ndarray, n_members: int, ridge: float) -> tuple[np.ndar
     penalised = gram + n_members * ridge * np.eye(size) if ridge else gram
     whitened = blockwise(whiten.mT, blockwise(whiten.mT, penalised).T)
     kept = np.flatnonzero(kept)
-    rho, vectors = linalg.eigh(
-        whitened[np.ix_(kept, kept)], driver="evd", overwrite_a=True, check_finite=False
-    )
+    rho, vectors = linalg.eigh(whitened[np.ix_(kept, kept)], driver="evd", overwrite_a=True, check_finite=False)
     rotation = np.zeros((size, len(kept)))
     rotation[kept] = vectors
     return np.where(rho > n_members * size * np.finfo(float).eps, rho, 0), blockwise(whiten, rotation)
 
 
-def linear_path(
-    features: Any, y: Any, strengths: Any, *, ridge: float = 0.0, leave_one_out: bool = True
-) -> LinearPath:
+def linear_path(features: Any, y: Any, strengths: Any, *, ridge: float = 0.0, leave_one_out: bool = True) -> LinearPath:
     """The exact weights that Liu's rule converges to, for every λ, from one eigendecomposition.
 
     Args:
@@ -92,9 +86,7 @@ def linear_path(
     features, y, strengths = _check_features(features), np.asarray(y, float), np.asarray(strengths, float)
     n_members, n_rows, width = features.shape
     if y.ndim not in (1, 2) or len(y) != n_rows:
-        raise ValueError(
-            f"features has shape {features.shape}, so y needs {n_rows} rows; got shape {y.shape}"
-        )
+        raise ValueError(f"features has shape {features.shape}, so y needs {n_rows} rows; got shape {y.shape}")
     check_finite("y", y)
     if strengths.ndim != 1 or not strengths.size or not np.isfinite(strengths).all():
         raise ValueError(f"strengths must be a list of finite numbers; got {strengths}")
@@ -109,9 +101,7 @@ def linear_path(
     curvature = n_members * (1 - strengths[:, None]) + strengths[:, None] * rho
     if (unstable := (curvature.min(1) <= 0) & (strengths > 1)).any():
         bound = n_members / (n_members - rho.min())
-        raise ValueError(
-            f"λ = {strengths[unstable][0]:g} has no minimum: these features bound it at {bound:.6g}"
-        )
+        raise ValueError(f"λ = {strengths[unstable][0]:g} has no minimum: these features bound it at {bound:.6g}")
     gain = np.divide(1, curvature, out=np.zeros_like(curvature), where=(curvature > 0) & (rho > 0))
 
     coordinates = gain.T[:, :, None] * (basis.T @ moments)[:, None]  # (MH, strengths, outputs)

@@ -76,7 +76,7 @@ def probe_rows(train: Rows) -> Rows:
     return replace(probe, weight=np.ones(len(probe.x), np.float32))
 
 
-def padded_fold(train: Rows, validation: Rows | None, key: Array, capacities: tuple[int, ...]) -> Fold:
+def padded_fold(train: Rows, validation: Rows | None, key: Any, capacities: tuple[int, ...]) -> Fold:
     return Fold(
         train=pad_rows(train, capacities[0]),
         probe=pad_rows(probe_rows(train), min(PROBE_ROWS, capacities[0])),
@@ -93,9 +93,7 @@ def _probe_loss(engine: Engine, state: State, fold: Fold) -> Array:
     return measure(engine, ("member_error",), state, fold.probe)["member_error"]
 
 
-def start_run(
-    engine: Engine, recipe: Recipe, state: State, fold: Fold, strength: Any, step_scale: Any
-) -> Run:
+def start_run(engine: Engine, recipe: Recipe, state: State, fold: Fold, strength: Any, step_scale: Any) -> Run:
     loss = _probe_loss(engine, state, fold)
     return Run(
         state=state,
@@ -124,9 +122,7 @@ def _exploded(run: Run, probe_loss: Array) -> Array:
     return ~(jnp.abs(probe_loss) <= DIVERGENCE_FACTOR * run.initial_loss)  # true for NaN too
 
 
-def _train_window(
-    engine: Engine, recipe: Recipe, block: Block, fold: Fold, budget: Array
-) -> tuple[Block, Array]:
+def _train_window(engine: Engine, recipe: Recipe, block: Block, fold: Fold, budget: Array) -> tuple[Block, Array]:
     """Train on the next few batches; returns how many, too."""
     rows, runs = fold.train, block.runs
     size = batch_rows(recipe, len(rows.x))
@@ -162,9 +158,7 @@ def choose(condition: Array, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda new, old: jnp.where(condition, new, old), new, old)
 
 
-def _judge(
-    engine: Engine, recipe: Recipe, run: Run, fold: Fold, epoch: Array, validation_loss: Array | None
-) -> Run:
+def _judge(engine: Engine, recipe: Recipe, run: Run, fold: Fold, epoch: Array, validation_loss: Array | None) -> Run:
     """A stopped run goes on in its lane, but nothing that is reported of it changes."""
     diverged = run.diverged | (~run.stopped & _exploded(run, _probe_loss(engine, run.state, fold)))
     stopped = run.stopped | diverged
@@ -193,9 +187,7 @@ def _end_epoch(engine: Engine, recipe: Recipe, block: Block, fold: Fold) -> Bloc
     return replace(ended, runs=runs, history=history, running=jax.tree.map(jnp.zeros_like, block.running))
 
 
-def advance(
-    engine: Engine, recipe: Recipe, block: Block, fold: Fold, budget: Any, until: Any
-) -> tuple[Block, Array]:
+def advance(engine: Engine, recipe: Recipe, block: Block, fold: Fold, budget: Any, until: Any) -> tuple[Block, Array]:
     """Train for at most `budget` batches, to epoch `until` or the end of a slab. Returns the batches done, too."""
     n_batches = -(-fold.train.count // batch_rows(recipe, len(fold.train.x)))
 
@@ -215,9 +207,7 @@ def advance(
     block, done = jax.lax.while_loop(unfinished, train_on, (block, jnp.zeros((), jnp.int32)))
     slab_over = block.batch == n_batches
     runs = engine.unpack(block.runs)
-    return replace(
-        block, runs=runs, slab=block.slab + slab_over, batch=jnp.where(slab_over, 0, block.batch)
-    ), done
+    return replace(block, runs=runs, slab=block.slab + slab_over, batch=jnp.where(slab_over, 0, block.batch)), done
 
 
 def finish_run(engine: Engine, recipe: Recipe, run: Run, fold: Fold, epochs: Any) -> Run:

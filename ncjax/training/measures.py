@@ -33,9 +33,7 @@ def _at_each_row(name: str, loss: Loss, f: Array, y: Array) -> Array:
     return (combined > 0.5) != y if y.size == len(y) else combined.argmax(-1) != y.argmax(-1)
 
 
-def weighted_sums(
-    names: tuple[str, ...], ensemble: Ensemble, outputs: Array, y: Array, weight: Array
-) -> Terms:
+def weighted_sums(names: tuple[str, ...], ensemble: Ensemble, outputs: Array, y: Array, weight: Array) -> Terms:
     """Each term summed over the rows, and averaged over a row's outputs."""
     f = shaped(ensemble, outputs)
     y = y if ensemble.loss.labels else y.astype(f.dtype)

@@ -83,9 +83,7 @@ def count_members(ensemble: Ensemble) -> int:
     return len(jax.tree.leaves(ensemble.params)[0])
 
 
-def apply_members(
-    member: Member, params: Any, state: Any, x: Array, key: Array, train: bool
-) -> tuple[Array, Any]:
+def apply_members(member: Member, params: Any, state: Any, x: Array, key: Array, train: bool) -> tuple[Array, Any]:
     """Outputs `(M, rows, outputs)` and the members' next state."""
 
     def apply(params: Any, state: Any, i: Array) -> tuple[Array, Any]:
@@ -135,9 +133,7 @@ def _in_chunks(function: Callable[[Model, Array], Array], ensemble: Ensemble, x:
 
     def run(x: Any) -> Array:
         if x.shape[1:] != model.input_shape:
-            raise ValueError(
-                f"the model was trained on rows of shape {model.input_shape}; x has shape {x.shape}"
-            )
+            raise ValueError(f"the model was trained on rows of shape {model.input_shape}; x has shape {x.shape}")
         return function(model, x)
 
     size = max(256, CHUNK_OUTPUTS // count_members(model))

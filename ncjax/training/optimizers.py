@@ -21,9 +21,7 @@ def _plain(optimizer_state: Any) -> Any:
     return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, optimizer_state)
 
 
-def optimise(
-    recipe: Recipe, params: chex.ArrayTree, state: Any, gradients: Any, step_scale: Any
-) -> tuple[Any, Any]:
+def optimise(recipe: Recipe, params: chex.ArrayTree, state: Any, gradients: Any, step_scale: Any) -> tuple[Any, Any]:
     """One member's update. Members never share an optimiser: norm clipping would couple them."""
     state = jax.tree.map(
         lambda like, leaf: jax.random.wrap_key_data(leaf) if _is_key(like) else leaf,
@@ -56,9 +54,7 @@ def _step_counters(recipe: Recipe, params: Any) -> list[bool]:
             shared if is_counter else own
             for own, shared, is_counter in zip(leaves, jax.tree.leaves(state), counters, strict=True)
         ]
-        state = optimise(recipe, params, jax.tree.unflatten(jax.tree.structure(state), leaves), params, None)[
-            1
-        ]
+        state = optimise(recipe, params, jax.tree.unflatten(jax.tree.structure(state), leaves), params, None)[1]
         return list(itertools.compress(jax.tree.leaves(state), counters))
 
     members = jax.tree.map(
@@ -71,22 +67,16 @@ def _step_counters(recipe: Recipe, params: Any) -> list[bool]:
     return counters
 
 
-def optimise_members(
-    engine: Engine, recipe: Recipe, params: Any, state: Any, gradients: Any, step_scale: Any
-) -> Any:
+def optimise_members(engine: Engine, recipe: Recipe, params: Any, state: Any, gradients: Any, step_scale: Any) -> Any:
     """The next parameters and optimiser state of a whole block."""
     leaves, structure = jax.tree.flatten(state)
     counts: list[Any] = [None] * len(leaves)
     if engine.run_axis is not None and leaves:
         # One count for the block: XLA would redo Adam's powers of a batched count for every weight.
         lanes = engine.run_axis == -1
-        one_member = jax.eval_shape(
-            lambda tree: jax.tree.map(lambda p: p[..., 0] if lanes else p[0, 0], tree), params
-        )
+        one_member = jax.eval_shape(lambda tree: jax.tree.map(lambda p: p[..., 0] if lanes else p[0, 0], tree), params)
         counters = _step_counters(recipe, one_member)
-        counts = [
-            leaf.ravel()[0] if is_counter else None for leaf, is_counter in zip(leaves, counters, strict=True)
-        ]
+        counts = [leaf.ravel()[0] if is_counter else None for leaf, is_counter in zip(leaves, counters, strict=True)]
 
     def one(step_scale: Any, params: Any, leaves: list[Any], gradients: Any) -> Any:
         leaves = [own if count is None else count for own, count in zip(leaves, counts, strict=True)]

@@ -41,14 +41,10 @@ def _lane_width(recipe: Recipe, rows: Rows, n_runs: int) -> int:
         """In lanes. A block has a fixed cost, and a part-filled vector runs one lane at a time."""
         lanes = width * recipe.n_members
         ragged = 4 * (lanes % 8) + lanes % 16 + (0.15 * lanes if width % 8 else 0)
-        return (
-            -(-n_runs // width) * (lanes + 24 + ragged) * (1.5 if lanes > max(most_lanes, LEAST_LANES) else 1)
-        )
+        return -(-n_runs // width) * (lanes + 24 + ragged) * (1.5 if lanes > max(most_lanes, LEAST_LANES) else 1)
 
     narrowest = -(-LEAST_LANES // recipe.n_members)
-    return min(
-        range(narrowest, max(narrowest + 4, min(most_lanes, MOST_LANES) // recipe.n_members + 1)), key=cost
-    )
+    return min(range(narrowest, max(narrowest + 4, min(most_lanes, MOST_LANES) // recipe.n_members + 1)), key=cost)
 
 
 def _vmap_width(recipe: Recipe, rows: Rows, n_runs: int, platform: str) -> int:
@@ -88,9 +84,5 @@ def make_plan(engine: str, recipe: Recipe, rows: Rows, n_runs: int, platform: st
         raise ValueError("engine='lanes' serves MLP members only; use engine='vmap' or 'auto'")
     if engine == "auto":
         engine = "lanes" if suits_lanes and platform == "cpu" and _lanes_win(recipe, rows, n_runs) else "vmap"
-    width = (
-        _lane_width(recipe, rows, n_runs)
-        if engine == "lanes"
-        else _vmap_width(recipe, rows, n_runs, platform)
-    )
+    width = _lane_width(recipe, rows, n_runs) if engine == "lanes" else _vmap_width(recipe, rows, n_runs, platform)
     return Plan(engine, width, width if recipe.patience is None else width * BLOCKS_A_GROUP)

@@ -55,15 +55,11 @@ class Recipe:
 
     def __post_init__(self) -> None:
         if any(base.__module__.startswith("flax.") for base in type(self.member).__mro__):
-            raise TypeError(
-                f"wrap the flax network in from_flax: member=from_flax({type(self.member).__name__}(...))"
-            )
+            raise TypeError(f"wrap the flax network in from_flax: member=from_flax({type(self.member).__name__}(...))")
         if not isinstance(self.member, Member):
             raise TypeError(f"member must be an MLP, from_flax(...) or a Member; got {self.member!r}")
         if not isinstance(self.optimizer, optax.GradientTransformation):
-            raise TypeError(
-                f"optimizer must be an optax optimiser, such as optax.sgd(0.1); got {self.optimizer!r}"
-            )
+            raise TypeError(f"optimizer must be an optax optimiser, such as optax.sgd(0.1); got {self.optimizer!r}")
         check_count("n_members", self.n_members)
         check_count("epochs", self.epochs)
         for name in ("batch_size", "patience", "n_outputs"):
@@ -72,9 +68,7 @@ class Recipe:
         loss = resolve_loss(self.loss)
         rule_gradient(self.rule, loss)
         if has_bounded_outputs(self.member) and loss in (CROSS_ENTROPY, POISSON):
-            raise ValueError(
-                f"loss={self.loss!r} takes logits or log-rates, so the MLP needs output='linear'"
-            )
+            raise ValueError(f"loss={self.loss!r} takes logits or log-rates, so the MLP needs output='linear'")
 
 
 def has_bounded_outputs(member: Member) -> bool:

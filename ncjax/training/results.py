@@ -97,10 +97,7 @@ class Sweep:
         """A row a strength: the mean of each metric, and the counts of scored and diverged runs."""
         metrics = {name: self._values(name) for name in METRICS if getattr(self, name) is not None}
         return self._table(
-            [
-                {name: mean_and_error(runs[i])[0] for name, runs in metrics.items()}
-                for i in range(len(self.strengths))
-            ]
+            [{name: mean_and_error(runs[i])[0] for name, runs in metrics.items()} for i in range(len(self.strengths))]
         )
 
     def intervals(self, metric: str = "test_loss", *, confidence: float = 0.95) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 import jax
@@ -34,9 +34,7 @@ class Scheduler:
             arguments = jax.device_put(job.block, job.device), group.fold_on(job.device)
             platform, until = job.device.platform, np.int32(group.until)
             return self.pace.run(
-                lambda budget: advance_block(
-                    self.engine, platform, group.compiled_recipe, *arguments, budget, until
-                )
+                lambda budget: advance_block(self.engine, platform, group.compiled_recipe, *arguments, budget, until)
             )
 
     def _submit(self, pool: ThreadPoolExecutor, group: Group, job: Job) -> None:
@@ -57,7 +55,7 @@ class Scheduler:
             for group in self.active:
                 group.save(self.checkpoint)
 
-    def run(self, waiting: Iterator[Group]) -> Iterator[Group]:
+    def run(self, waiting: Iterator[Group]) -> Generator[Group]:
         """Train the groups, a few at a time, and yield each as it finishes."""
         pool = ThreadPoolExecutor(self.workers)
         try:

@@ -38,9 +38,7 @@ class Sharded(Engine):
         return -(-self.n_members // self.member_shards) * self.member_shards
 
     def sharding(self, *axes: str | None) -> NamedSharding:
-        return NamedSharding(
-            self.mesh, PartitionSpec(*(axis if axis in self.mesh.shape else None for axis in axes))
-        )
+        return NamedSharding(self.mesh, PartitionSpec(*(axis if axis in self.mesh.shape else None for axis in axes)))
 
     def _constrain(self, tree: Any, *axes: str | None) -> Any:
         return jax.lax.with_sharding_constraint(tree, self.sharding(*axes))

@@ -31,9 +31,7 @@ class InMemory:
 class Streamed:
     """Rows read a slab at a time. `read(epoch)` yields checked pieces of any size; epoch None is a plain pass."""
 
-    def __init__(
-        self, recipe: Recipe, read: Callable[[int | None], Iterable[Rows]], fingerprinted: bool
-    ) -> None:
+    def __init__(self, recipe: Recipe, read: Callable[[int | None], Iterable[Rows]], fingerprinted: bool) -> None:
         if recipe.batch_size is None:
             raise ValueError("full-batch training needs all rows in memory: give the recipe a batch_size")
         self._read, self._batch_size = read, recipe.batch_size
@@ -59,9 +57,7 @@ class Streamed:
         n_held, shapes = 0, None
         for piece in self._read(epoch):
             if shapes not in (None, shapes := (piece.x.shape[1:], piece.y.shape[1:])):
-                raise ValueError(
-                    f"batches must have rows of one shape; one has x {piece.x.shape}, y {piece.y.shape}"
-                )
+                raise ValueError(f"batches must have rows of one shape; one has x {piece.x.shape}, y {piece.y.shape}")
             size = max(1, SLAB_VALUES // piece.x[0].size // self._batch_size) * self._batch_size
             held.append(piece)
             n_held += len(piece.x)
@@ -81,9 +77,7 @@ class Streamed:
             expected = min(size, self._count - self._position[1] * size)
             is_last = self._position[1] == self.n_slabs - 1
             if rows is None or len(rows.x) != expected or (is_last and next(self._slabs, None) is not None):
-                raise ValueError(
-                    f"the source gave {self._count} rows at first and another number in epoch {epoch}"
-                )
+                raise ValueError(f"the source gave {self._count} rows at first and another number in epoch {epoch}")
             self._current = pad_rows(replace(rows, weight=rows.weight / self._mean_weight), size)
         return self._current
 
@@ -125,17 +119,13 @@ def open_source(
 ) -> InMemory | Streamed:
     if y is None:
         if not isinstance(x, Iterable) or isinstance(x, Iterator):
-            raise TypeError(
-                "with y=None, x must be a source of batches that restarts each epoch: not a generator"
-            )
+            raise TypeError("with y=None, x must be a source of batches that restarts each epoch: not a generator")
         if sample_weight is not None:
             raise ValueError("a source gives its weights in its batches, as (x, y, sample_weight)")
         return Streamed(recipe, lambda epoch: _read_batches(recipe, x), fingerprinted)
     if isinstance(x, np.memmap) and x.size > SLAB_VALUES:
         arrays = [np.asanyarray(array) for array in (x, y, sample_weight) if array is not None]
         if len({len(array) for array in arrays}) > 1:
-            raise ValueError(
-                f"x, y and sample_weight must have as many rows; got {[a.shape for a in arrays]}"
-            )
+            raise ValueError(f"x, y and sample_weight must have as many rows; got {[a.shape for a in arrays]}")
         return Streamed(recipe, lambda epoch: _read_mapped(recipe, arrays, key, epoch), fingerprinted)
     return InMemory(check_rows(recipe, x, y, sample_weight))

@@ -11,14 +11,7 @@ from ncjax.theory.arrays import record
 from ncjax.theory.losses import resolve_loss
 from ncjax.theory.rules import rule_gradient
 from ncjax.training.engines import Engine
-from ncjax.training.inputs import (
-    check_one_strength,
-    check_rows,
-    derive_key,
-    root_key,
-    typed_key,
-    with_outputs,
-)
+from ncjax.training.inputs import check_one_strength, check_rows, derive_key, root_key, typed_key, with_outputs
 from ncjax.training.model import Ensemble, shaped
 from ncjax.training.optimizers import init_optimizer, optimise_members
 from ncjax.training.recipe import Recipe
@@ -54,14 +47,7 @@ def initial_state(key: Array, recipe: Recipe, x: Array, y: Array) -> State:
 
 
 def update(
-    engine: Engine,
-    recipe: Recipe,
-    state: State,
-    x: Array,
-    y: Array,
-    share: Array,
-    strength: Any,
-    step_scale: Any,
+    engine: Engine, recipe: Recipe, state: State, x: Array, y: Array, share: Array, strength: Any, step_scale: Any
 ) -> tuple[State, Array]:
     """The next state and this batch's outputs. `share` is each row's weight in the batch's mean."""
     gradient = rule_gradient(recipe.rule, state.loss)
@@ -70,9 +56,7 @@ def update(
         f = shaped(state, outputs)
         at_outputs = gradient(f, y, strength)
         if at_outputs.shape != f.shape:
-            raise ValueError(
-                f"the rule's gradient must have the outputs' shape {f.shape}; got {at_outputs.shape}"
-            )
+            raise ValueError(f"the rule's gradient must have the outputs' shape {f.shape}; got {at_outputs.shape}")
         shares = share.reshape(len(share), -1).T[..., None]
         return (at_outputs.reshape(outputs.shape) * shares).astype(outputs.dtype)
 

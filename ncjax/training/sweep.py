@@ -25,9 +25,7 @@ from ncjax.training.results import Sweep
 from ncjax.training.scheduler import Scheduler, count_workers
 
 Piece = tuple[int, int]  # a group: its fold, and its first run within the fold
-Outcome = tuple[
-    dict[str, np.ndarray], list[np.ndarray]
-]  # its scores, and its models' leaves if they are kept
+Outcome = tuple[dict[str, np.ndarray], list[np.ndarray]]  # its scores, and its models' leaves if they are kept
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,9 +43,7 @@ class Study:
         return len(self.strengths) * self.trials
 
     def settings(self, start: int, size: int) -> Settings:
-        strength, trial = np.divmod(
-            np.arange(start, min(start + size, self.n_runs), dtype=np.int32), self.trials
-        )
+        strength, trial = np.divmod(np.arange(start, min(start + size, self.n_runs), dtype=np.int32), self.trials)
         return Settings(trial, self.strengths[strength], self.step_scales[strength])
 
     def check_memory(self, plan: Plan) -> None:
@@ -55,20 +51,15 @@ class Study:
         fold = data.prepare(0).fold
         in_flight = min(2 * count_workers() * plan.width + plan.group, plan.width + total)
         working = in_flight * run_bytes(data.recipe, fold.train) + 2 * count_workers() * count_bytes(fold)
-        require_memory(
-            working, "n_members, the member's width, batch_size or the rows", jax.local_devices()[0]
-        )
+        require_memory(working, "n_members, the member's width, batch_size or the rows", jax.local_devices()[0])
         kept = count_bytes(like_state(data.recipe, fold.train).params) if self.keep_models else 0
         require_memory(total * (100 + kept), "the strengths, folds or trials, or do not keep_models")
 
-    def run(
-        self, plan: Plan, checkpoint: Checkpoint | None, report: Callable[[float], None]
-    ) -> dict[Piece, Outcome]:
+    def run(self, plan: Plan, checkpoint: Checkpoint | None, report: Callable[[float], None]) -> dict[Piece, Outcome]:
         """This process's share of the groups."""
         pieces = list(itertools.product(range(len(self.data.splits)), range(0, self.n_runs, plan.group)))
         names = {
-            f"runs-{fold}-{start}": (fold, start)
-            for fold, start in pieces[jax.process_index() :: jax.process_count()]
+            f"runs-{fold}-{start}": (fold, start) for fold, start in pieces[jax.process_index() :: jax.process_count()]
         }
         total = sum(min(plan.group, self.n_runs - start) for _, start in names.values())
         outcomes: dict[Piece, Outcome] = {}
@@ -81,16 +72,12 @@ class Study:
 
         def waiting() -> Iterator[Group]:
             for name, (fold, start) in names.items():
-                leaves, metadata = (checkpoint and checkpoint.load(name)) or ([], {})
+                leaves, metadata = (checkpoint.load(name) if checkpoint else None) or ([], {})
                 if scored := metadata.get("scores"):
                     record(name, dict(zip(scored, leaves, strict=False)), leaves[len(scored) :])
                     continue
                 group = Group(
-                    name,
-                    self.data.recipe,
-                    self.data.prepare(fold),
-                    self.settings(start, plan.group),
-                    plan.width,
+                    name, self.data.recipe, self.data.prepare(fold), self.settings(start, plan.group), plan.width
                 )
                 if leaves:
                     group.restore(leaves, metadata)
@@ -120,19 +107,13 @@ class Study:
             for (fold, start), (scores, leaves) in sorted(outcomes.items()):
                 if start == 0:
                     prepared = self.data.prepare(fold)
-                    structure = jax.tree.structure(
-                        as_model(like_state(self.data.recipe, prepared.fold.train))
-                    )
+                    structure = jax.tree.structure(as_model(like_state(self.data.recipe, prepared.fold.train)))
                     preprocessors.append(prepared.preprocessor)
                 for i in range(len(scores["diverged"])):
                     models[fold, start + i] = jax.tree.unflatten(structure, [leaf[i] for leaf in leaves])
             fields |= {"models": grid(models), "preprocessors": tuple(preprocessors)}
         return Sweep(
-            strengths=self.strengths,
-            rule=self.data.recipe.rule,
-            engine=plan.engine,
-            splits=self.data.splits,
-            **fields,
+            strengths=self.strengths, rule=self.data.recipe.rule, engine=plan.engine, splits=self.data.splits, **fields
         )
 
 
@@ -210,9 +191,7 @@ def sweep(
                 "keep_models": bool(keep_models),
                 "engine": engine,
             }
-            store = stack.enter_context(
-                open_checkpoint(checkpoint, fingerprint, dataclasses.asdict(plan), shared=True)
-            )
+            store = stack.enter_context(open_checkpoint(checkpoint, fingerprint, dataclasses.asdict(plan), shared=True))
             plan = Plan(**store.plan)
         mine = study.run(plan, store, stack.enter_context(progress_bar("sweep", progress)))
         outcomes = {piece: outcome for share in from_every_process(mine) for piece, outcome in share.items()}

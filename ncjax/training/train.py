@@ -24,17 +24,13 @@ NO_LIMIT = 2**31 - 1
 
 
 def start_block(engine: Engine, recipe: Recipe, state: State, fold: Fold, strength: Any) -> Block:
-    return block_with_history(
-        recipe, engine.pack(start_run(engine, recipe, state, fold, strength, None)), fold
-    )
+    return block_with_history(recipe, engine.pack(start_run(engine, recipe, state, fold, strength, None)), fold)
 
 
 def finish_block(engine: Engine, recipe: Recipe, block: Block, fold: Fold) -> Model:
     run = finish_run(engine, recipe, block.runs, fold, block.epoch)
     assert block.history is not None
-    return as_model(
-        run.state, history=History(**block.history), best_epoch=run.best_epoch, diverged=run.diverged
-    )
+    return as_model(run.state, history=History(**block.history), best_epoch=run.best_epoch, diverged=run.diverged)
 
 
 @jax.jit
@@ -46,14 +42,7 @@ def train_from(recipe: Recipe, state: State, fold: Fold, strength: Any) -> Model
 
 
 def train(
-    key: Array,
-    recipe: Recipe,
-    x: Any,
-    y: Any,
-    strength: Any,
-    *,
-    validation: Any = None,
-    sample_weight: Any = None,
+    key: Array, recipe: Recipe, x: Any, y: Any, strength: Any, *, validation: Any = None, sample_weight: Any = None
 ) -> Model:
     """A whole run, pure, for your own `jit` and `vmap`. It gives the model that `fit` gives.
 
@@ -64,6 +53,4 @@ def train(
     held_out = check_validation(recipe, validation, rows)
     recipe = with_outputs(recipe, rows.y, *([] if held_out is None else [held_out.y]))
     fold = Fold(train=rows, probe=probe_rows(rows), validation=held_out, order_key=key)
-    return train_from(
-        recipe, initial_state(key, recipe, rows.x[:1], rows.y[:1]), fold, check_one_strength(strength)
-    )
+    return train_from(recipe, initial_state(key, recipe, rows.x[:1], rows.y[:1]), fold, check_one_strength(strength))

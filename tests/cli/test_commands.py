@@ -47,10 +47,7 @@ def test_users_text_stays_text(run, tmp_path):
     assert not any(part in page for part in ("<script", "<b>", "http:", "https:"))
     predictions = pd.read_csv(io.StringIO(run("predict", "m", "data.csv").out))
     assert (len(predictions), set(predictions.label)) == (100, {"'=1+1", "<b>"})
-    assert {row["label"] for row in json.loads(run("predict", "m", "data.csv", "--json").out)} == {
-        "=1+1",
-        "<b>",
-    }
+    assert {row["label"] for row in json.loads(run("predict", "m", "data.csv", "--json").out)} == {"=1+1", "<b>"}
     assert "cross_entropy loss, 4 members" in run("decompose", "data.csv", "--model", "m").out
 
 
@@ -60,24 +57,17 @@ def test_a_new_process_predicts_what_the_estimator_did(run):
     model = ncjax.NCRegressor(n_members=2, steps=100, cv=2, strength=0.5, random_state=0)
     model.fit(table.drop(columns="price"), table.price)
     assert summary["scores"]["squared_error"] == pytest.approx(model.path_.loss[0], rel=1e-4)
-    table.iloc[:, ::-1].rename(columns={"b": "B"}).assign(extra="03/04/2024").to_csv(
-        "new.csv", sep=";", decimal=","
-    )
+    table.iloc[:, ::-1].rename(columns={"b": "B"}).assign(extra="03/04/2024").to_csv("new.csv", sep=";", decimal=",")
     subprocess.run(
-        [sys.executable, "-m", "ncjax", "predict", "m", "new.csv", "--interval", "0.8", "--out", "p.csv"],
-        check=True,
+        [sys.executable, "-m", "ncjax", "predict", "m", "new.csv", "--interval", "0.8", "--out", "p.csv"], check=True
     )
     assert_allclose(
-        pd.read_csv("p.csv"),
-        np.column_stack([model.predict(table), model.predict_interval(table, 0.8)]),
-        atol=1e-4,
+        pd.read_csv("p.csv"), np.column_stack([model.predict(table), model.predict_interval(table, 0.8)]), atol=1e-4
     )
 
 
 def test_sweep_takes_a_bundled_set(run):
-    found = json.loads(
-        run("sweep", "breast-cancer", "--epochs", "3", "--members", "2", "--rule", "full", "--json").out
-    )
+    found = json.loads(run("sweep", "breast-cancer", "--epochs", "3", "--members", "2", "--rule", "full", "--json").out)
     assert [row["strength"] for row in found["table"]] == [0, 0.25, 0.5, 0.75, 0.9, 1]
     assert found["table"][0]["error_rate"] < 0.1
 
@@ -136,8 +126,7 @@ assert not {"flax", "sklearn", "pandas", "matplotlib"} & set(sys.modules)
 assert settings.items() <= jax.config.values.items()
 """
     assert (
-        "--target"
-        in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+        "--target" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     )
 
 
@@ -149,11 +138,7 @@ def test_ctrl_c_ends_a_command_quietly_and_the_cache_is_kept(run, tmp_path):
     ) as process:
         try:
             deadline = time.monotonic() + 120
-            while (
-                not list(tmp_path.glob("ncjax/*advance*"))
-                and time.monotonic() < deadline
-                and process.poll() is None
-            ):
+            while not list(tmp_path.glob("ncjax/*advance*")) and time.monotonic() < deadline and process.poll() is None:
                 time.sleep(0.05)
             process.send_signal(signal.SIGINT)
             assert process.communicate(timeout=30)[1].endswith("ncjax: interrupted\n")

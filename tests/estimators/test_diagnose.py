@@ -43,9 +43,7 @@ def test_it_matches_mlxtend_on_the_same_predictions():
     error, bias, variance, covariance = ncjax.diagnose(f, None, Y_TEST).to_frame().value[[7, 4, 5, 6]]
     assert (error, bias, variance + covariance) == pytest.approx(expected)
     votes, labels = rng.integers(3, size=(9, 1, 30)), rng.integers(3, size=30)
-    error, bias, _ = bias_variance_decomp(
-        Replay(votes[:, 0]), X, Y, X_TEST, labels, loss="0-1_loss", num_rounds=9
-    )
+    error, bias, _ = bias_variance_decomp(Replay(votes[:, 0]), X, Y, X_TEST, labels, loss="0-1_loss", num_rounds=9)
     found = ncjax.diagnose(votes, None, labels, loss="zero_one")
     assert (total(found), found.decomposition.bias.mean()) == pytest.approx((error, bias))
 
@@ -80,23 +78,17 @@ def test_a_classifiers_total_is_its_real_loss():
     found = ncjax.diagnose(bag, X_TEST, TEST_LABELS, loss="cross_entropy")
     assert total(found) == pytest.approx(log_loss(TEST_LABELS, bag.predict_proba(X_TEST)))
     assert "remainder" in str(found)
-    vote = sk.VotingClassifier([(str(i), DecisionTreeClassifier(max_depth=i)) for i in (1, 2, 3)]).fit(
-        X, np.sign(Y)
-    )
+    vote = sk.VotingClassifier([(str(i), DecisionTreeClassifier(max_depth=i)) for i in (1, 2, 3)]).fit(X, np.sign(Y))
     assert total(ncjax.diagnose(vote, X_TEST, np.sign(Y_TEST))) == pytest.approx(
         1 - vote.score(X_TEST, np.sign(Y_TEST))
     )
 
 
 def test_refits_resample_a_frame_by_position():
-    pipeline = make_pipeline(
-        make_column_transformer((StandardScaler(), ["a", "b"])), sk.ExtraTreesRegressor(**SEEDED)
-    )
+    pipeline = make_pipeline(make_column_transformer((StandardScaler(), ["a", "b"])), sk.ExtraTreesRegressor(**SEEDED))
     test, index = pd.DataFrame(X_TEST, columns=list("abc")), np.random.default_rng(0).permutation(60)
     plain, shuffled = (
-        ncjax.diagnose(
-            pipeline, test, Y_TEST, train=(pd.DataFrame(X, i, list("abc")), pd.Series(Y, i)), trials=3
-        )
+        ncjax.diagnose(pipeline, test, Y_TEST, train=(pd.DataFrame(X, i, list("abc")), pd.Series(Y, i)), trials=3)
         for i in (None, index)
     )
     pd.testing.assert_frame_equal(plain.to_frame(), shuffled.to_frame())
@@ -105,9 +97,7 @@ def test_refits_resample_a_frame_by_position():
 
 def test_a_refit_may_miss_a_class():
     labels = np.where(np.arange(60) == 0, "A", LABELS)
-    found = ncjax.diagnose(
-        sk.RandomForestClassifier(**SEEDED), X_TEST, TEST_LABELS, train=(X, labels), trials=6
-    )
+    found = ncjax.diagnose(sk.RandomForestClassifier(**SEEDED), X_TEST, TEST_LABELS, train=(X, labels), trials=6)
     assert total(found) < 0.6
 
 

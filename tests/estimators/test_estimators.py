@@ -15,18 +15,9 @@ import ncjax
 from ncjax.estimators import tuning
 from tests.helpers import regression
 
-SMALL = {
-    "n_members": 2,
-    "member": ncjax.MLP((8,), "tanh"),
-    "steps": 200,
-    "strength": 0.5,
-    "cv": 2,
-    "random_state": 0,
-}
+SMALL = {"n_members": 2, "member": ncjax.MLP((8,), "tanh"), "steps": 200, "strength": 0.5, "cv": 2, "random_state": 0}
 X, Y = regression(100)
-UNEQUAL = {
-    "check_sample_weight_equivalence_on_dense_data": "repeating a row changes the folds and the batches"
-}
+UNEQUAL = {"check_sample_weight_equivalence_on_dense_data": "repeating a row changes the folds and the batches"}
 
 
 @pytest.mark.parametrize("kind", [ncjax.NCRegressor, ncjax.NCClassifier])
@@ -35,9 +26,7 @@ def test_scikit_learns_checks(kind):
         warnings.filterwarnings("ignore", "class .* has one row")
         results = check_estimator(kind(**SMALL), expected_failed_checks=UNEQUAL, on_skip=None, on_fail=None)
     assert len(results) > 40
-    assert {
-        result["check_name"]: result["exception"] for result in results if result["status"] == "failed"
-    } == {}
+    assert {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"} == {}
 
 
 def test_pipeline_grid_search_and_pickle():
@@ -65,9 +54,7 @@ def test_a_messy_table_with_string_labels():
     shuffled = table.iloc[:, ::-1].rename(columns=str.upper).assign(extra="x")
     assert_array_equal(model.predict_proba(shuffled), model.predict_proba(table))
     assert np.isfinite(model.predict_proba(table.assign(colour="green", count=pd.NA, when=pd.NaT))).all()
-    log_loss = -np.log(
-        model.predict_proba(table)[np.arange(100), np.searchsorted(model.classes_, labels)]
-    ).mean()
+    log_loss = -np.log(model.predict_proba(table)[np.arange(100), np.searchsorted(model.classes_, labels)]).mean()
     assert model.decompose(table, labels).to_frame().value.iloc[-1] == pytest.approx(log_loss)
     with pytest.raises(ValueError, match="no column 'count'"):
         model.predict(table.drop(columns="count"))
@@ -109,13 +96,10 @@ def test_auto_finds_the_gain_for_members_that_underfit():
     assert_allclose(model.path_.loss, model.path_.member_loss - model.path_.ambiguity)
 
 
-@pytest.mark.parametrize(
-    ("gain", "chosen"), [([0, 0.01, 0.02], 0), ([0, 0.3, 0.2], 1), ([0, np.nan, 0.2], 2)]
-)
+@pytest.mark.parametrize(("gain", "chosen"), [([0, 0.01, 0.02], 0), ([0, 0.3, 0.2], 1), ([0, np.nan, 0.2], 2)])
 def test_strength_0_is_left_only_on_evidence(gain, chosen):
     assert (
-        tuning.choose_strength(pd.DataFrame({"loss": 1 - np.array(gain), "gain": gain, "gain_error": 0.05}))
-        == chosen
+        tuning.choose_strength(pd.DataFrame({"loss": 1 - np.array(gain), "gain": gain, "gain_error": 0.05})) == chosen
     )
 
 
@@ -124,12 +108,7 @@ def test_intervals_cover_at_every_strength(strength):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(6000, 1))
     y = x[:, 0] + rng.normal(size=6000)
-    low, high = (
-        ncjax.NCRegressor(**SMALL | {"strength": strength})
-        .fit(x[:2000], y[:2000])
-        .predict_interval(x[2000:])
-        .T
-    )
+    low, high = ncjax.NCRegressor(**SMALL | {"strength": strength}).fit(x[:2000], y[:2000]).predict_interval(x[2000:]).T
     assert np.mean((low < y[2000:]) & (y[2000:] < high)) == pytest.approx(0.9, abs=0.03)
 
 
@@ -139,9 +118,6 @@ def test_few_rows():
     with pytest.raises(ValueError, match="at least 9 training rows"):
         model.predict_interval(X)
     with pytest.warns(UserWarning, match="class 'c' has one row"):
-        assert ncjax.NCClassifier(**SMALL).fit(X, ["a", "b"] * 49 + ["a", "c"]).predict_proba(X).shape == (
-            100,
-            3,
-        )
+        assert ncjax.NCClassifier(**SMALL).fit(X, ["a", "b"] * 49 + ["a", "c"]).predict_proba(X).shape == (100, 3)
     with pytest.raises(ValueError, match="limit is 1,000"):
         ncjax.NCClassifier().fit(np.ones((1001, 1)), np.arange(1001))

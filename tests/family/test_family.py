@@ -116,9 +116,7 @@ def test_gefs_drops_planted_noise_and_members_ignore_what_they_dropped():
     features = model.found["features"]
     assert features[:, :2].mean() > 0.9
     assert features[:, 2:].mean() < 0.4
-    assert_allclose(
-        *(ncjax.member_outputs(model, x)[0] for x in (X, np.where(features[0], X, 99))), atol=1e-6
-    )
+    assert_allclose(*(ncjax.member_outputs(model, x)[0] for x in (X, np.where(features[0], X, 99))), atol=1e-6)
 
 
 def test_addemup_changes_topologies_and_improves():
@@ -126,9 +124,9 @@ def test_addemup_changes_topologies_and_improves():
     assert sorted(model.found["hidden"][:, 0]) != sorted(model.found["first_hidden"][:, 0])
     assert error(model) < error(family.addemup(KEY, RECIPE, X, Y, generations=0))
     (used,), (hidden, out) = model.member_state["units"], model.params
-    by_hand = (np.tanh(X @ hidden["kernel"][0] + np.asarray(hidden["bias"][0])) * np.asarray(used[0])) @ out[
-        "kernel"
-    ][0]
+    by_hand = (np.tanh(X @ hidden["kernel"][0] + np.asarray(hidden["bias"][0])) * np.asarray(used[0])) @ out["kernel"][
+        0
+    ]
     assert_allclose(ncjax.member_outputs(model, X)[0], by_hand[:, 0] + float(out["bias"][0, 0]), atol=1e-5)
 
 
@@ -139,9 +137,7 @@ def test_emphasis_moves_only_when_the_error_stops_falling(after, factor):
 
 def test_tuned_training_time_returns_the_least_out_of_bag_error():
     y, recipe = Y + np.random.default_rng(0).normal(size=200), replace(RECIPE, epochs=60)
-    model, alone = (
-        family.tuned_training_time(KEY, recipe, X, y, stop=stop) for stop in ("ensemble", "member")
-    )
+    model, alone = (family.tuned_training_time(KEY, recipe, X, y, stop=stop) for stop in ("ensemble", "member"))
     unseen, f = model.found["counts"] == 0, np.asarray(ncjax.member_outputs(model, X))
     by_hand = np.mean([(f[unseen[:, n], n].mean() - y[n]) ** 2 for n in range(200) if unseen[:, n].any()])
     assert model.found["out_of_bag_error"].min() == pytest.approx(by_hand, rel=1e-5)
@@ -157,18 +153,12 @@ def test_the_shifted_target_equals_descent_on_rosens_loss(links):
     for j, layers in enumerate(members):
         earlier = (TINY_Y - outputs(members[j - 1])) * (j == 1 or (j == 2 and links == "neighbours"))
         for n in TINY_ROWS:  # half the derivative of (d−f)² + λ(d−fᵢ)(d−f)
-            backward(
-                layers, TINY_X[n], (-2 * (TINY_Y[n] - forward(layers, TINY_X[n])[1]) - 0.8 * earlier[n]) / 2
-            )
-    assert_trees_close(
-        family.decorrelated(KEY, TINY, TINY_X, TINY_Y, strength=0.8, links=links).params, stack(members)
-    )
+            backward(layers, TINY_X[n], (-2 * (TINY_Y[n] - forward(layers, TINY_X[n])[1]) - 0.8 * earlier[n]) / 2)
+    assert_trees_close(family.decorrelated(KEY, TINY, TINY_X, TINY_Y, strength=0.8, links=links).params, stack(members))
 
 
 def test_decorrelation_lowers_error_correlation():
-    plain, strong = (
-        family.decorrelated(KEY, RECIPE, X, Y, strength=s).found["error_correlation"] for s in (0.0, 1.5)
-    )
+    plain, strong = (family.decorrelated(KEY, RECIPE, X, Y, strength=s).found["error_correlation"] for s in (0.0, 1.5))
     assert np.diag(strong, 1).mean() < np.diag(plain, 1).mean() - 0.2
 
 
@@ -198,21 +188,14 @@ def test_bagging_equals_numpy_on_the_resampled_rows():
 def test_mixture_of_experts_equals_numpy():
     members, kernel, bias = first_members(TINY, TINY_X, TINY_Y), np.zeros((3, 3)), np.zeros(3)
     for n in TINY_ROWS:
-        row, residuals = (
-            TINY_X[n],
-            np.array([forward(layers, TINY_X[n])[1] - TINY_Y[n] for layers in members]),
-        )
+        row, residuals = (TINY_X[n], np.array([forward(layers, TINY_X[n])[1] - TINY_Y[n] for layers in members]))
         gate = special.softmax(kernel @ row + bias)
         posterior = gate * np.exp(-(residuals**2) / 2) / (gate @ np.exp(-(residuals**2) / 2))
         for layers, signal in zip(members, posterior * residuals, strict=True):
             backward(layers, row, signal)
         kernel, bias = kernel - 0.1 * np.outer(gate - posterior, row), bias - 0.1 * (gate - posterior)
-    expected = (special.softmax(TINY_X @ kernel.T + bias, 1).T * [outputs(layers) for layers in members]).sum(
-        0
-    )
-    assert_allclose(
-        ncjax.predict(family.mixture_of_experts(KEY, TINY, TINY_X, TINY_Y), TINY_X), expected, atol=1e-5
-    )
+    expected = (special.softmax(TINY_X @ kernel.T + bias, 1).T * [outputs(layers) for layers in members]).sum(0)
+    assert_allclose(ncjax.predict(family.mixture_of_experts(KEY, TINY, TINY_X, TINY_Y), TINY_X), expected, atol=1e-5)
 
 
 def test_adaboost_r1_equals_numpy():

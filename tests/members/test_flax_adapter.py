@@ -34,17 +34,13 @@ NETWORKS = {"function": Nnx, "nnx instance": Nnx(nnx.Rngs(0)), "linen": Linen()}
 
 @pytest.fixture(params=NETWORKS)
 def recipe(request):
-    return ncjax.Recipe(
-        member=ncjax.from_flax(NETWORKS[request.param]), n_members=3, optimizer=ADAM, epochs=30
-    )
+    return ncjax.Recipe(member=ncjax.from_flax(NETWORKS[request.param]), n_members=3, optimizer=ADAM, epochs=30)
 
 
 def test_members_start_apart_and_drop_different_units_each_step(recipe):
     recipe = replace(
         recipe,
-        optimizer=optax.GradientTransformation(
-            lambda params: params, lambda g, *_: (optax.tree.zeros_like(g), g)
-        ),
+        optimizer=optax.GradientTransformation(lambda params: params, lambda g, *_: (optax.tree.zeros_like(g), g)),
     )
     state = ncjax.init(KEY, recipe, X, Y)
     f = ncjax.member_outputs(state, X)
@@ -66,9 +62,7 @@ def test_it_learns_keeps_its_own_statistics_and_reloads(recipe, tmp_path):
     assert np.mean((predictions - Y) ** 2) < 0.15
     assert_allclose(ncjax.predict(model, X[:5] + 2), predictions[:5], atol=1e-5)
     ncjax.save(model, tmp_path / "model")
-    assert_array_equal(
-        ncjax.predict(ncjax.load(tmp_path / "model", member=recipe.member), X + 2), predictions
-    )
+    assert_array_equal(ncjax.predict(ncjax.load(tmp_path / "model", member=recipe.member), X + 2), predictions)
     with pytest.raises(ValueError, match="member=from_flax"):
         ncjax.load(tmp_path / "model")
     with pytest.raises(ValueError, match="does not match"):

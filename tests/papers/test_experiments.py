@@ -7,8 +7,7 @@ from ncjax.papers import EXPERIMENTS
 
 CLAIMS = {
     "table1": lambda t: (
-        list(t) == ["dataset", "gamma", "error", "standard_error", "runs", "paper_error"]
-        and (t.error < 0.25).all()
+        list(t) == ["dataset", "gamma", "error", "standard_error", "runs", "paper_error"] and (t.error < 0.25).all()
     ),
     "bounds": lambda t: (t.lambda_upper - t.members / (t.members - 1)).abs().max() < 1e-12,
     "strength": lambda t: len(t.groupby(["dataset", "scaling"])) == 4 and (t.low <= t.error).all(),
@@ -17,12 +16,8 @@ CLAIMS = {
     ),
     "covariance": lambda t: t.ambiguity.is_monotonic_increasing and (t.gap > 0).all(),
     "best-strength": lambda t: len(t) == 4 and (t.best_gamma <= t.best_lambda + 1e-6).all(),
-    "single-network": lambda t: (
-        t.weight_gap_at_m_times_rate.max() < 1e-12 < 0.01 < t.weight_gap_at_same_rate.min()
-    ),
-    "stability": lambda t: (
-        set(t[t.diverged > 0].output) == {"linear"} and t[t.diverged > 0]["lambda"].min() > 1
-    ),
+    "single-network": lambda t: t.weight_gap_at_m_times_rate.max() < 1e-12 < 0.01 < t.weight_gap_at_same_rate.min(),
+    "stability": lambda t: set(t[t.diverged > 0].output) == {"linear"} and t[t.diverged > 0]["lambda"].min() > 1,
     "family": lambda t: t.ratio[0] == 1 and (t.error < 0.25).all(),
     "active-learning": lambda t: t.difference[0] == 0 != t.difference[1],
 }

@@ -30,11 +30,7 @@ CLEAN = pd.DataFrame(
 def text(separator=",", end="\n", rows=ROWS, **replace):
     def cell(value):
         value = replace.get("cells", {}).get(value, value)
-        return (
-            f'"{value}"'
-            if separator.strip(" ") in ("", ",") and (separator[0] in value or not value)
-            else value
-        )
+        return f'"{value}"' if separator.strip(" ") in ("", ",") and (separator[0] in value or not value) else value
 
     return "".join(separator.join(map(cell, row)) + end for row in rows)
 
@@ -92,9 +88,7 @@ def test_every_form_gives_the_clean_table(form, read):
 
 
 def test_no_header(read):
-    assert_frame_equal(
-        read(text(rows=ROWS[1:])), CLEAN.set_axis([f"column_{i}" for i in range(1, 5)], axis=1)
-    )
+    assert_frame_equal(read(text(rows=ROWS[1:])), CLEAN.set_axis([f"column_{i}" for i in range(1, 5)], axis=1))
     assert read("a,x\na,y\nb,x\n").shape == (3, 2)
     assert read("1,5;2,5\n3,5;4,25\n").to_numpy().tolist() == [[1.5, 2.5], [3.5, 4.25]]
 
@@ -108,12 +102,7 @@ def test_xlsx_parquet_and_arff(read, tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["notes"])
     sheet = book.create_sheet("houses")
-    for row in [
-        ["Houses"],
-        [],
-        list(CLEAN),
-        *CLEAN.astype(object).where(CLEAN.notna(), None).to_numpy().tolist(),
-    ]:
+    for row in [["Houses"], [], list(CLEAN), *CLEAN.astype(object).where(CLEAN.notna(), None).to_numpy().tolist()]:
         sheet.append([cell.date() if isinstance(cell, datetime.datetime) else cell for cell in row])
     book.save(tmp_path / "book.xlsx")
     assert_frame_equal(read((tmp_path / "book.xlsx").read_bytes()), CLEAN)
@@ -135,19 +124,9 @@ MANY = "".join(f"{i},{i}.5\n" for i in range(30))
     [
         ("a;b\n1;1,234\n2;5,678\n", "row 2, column 'b' has '1,234'.*--decimal", {"decimal": "."}, 1234),
         ("a;b\n1;1.234\n2;5.678\n", "row 2, column 'b' has '1.234'.*--decimal", {"decimal": ","}, 1234),
-        (
-            "a,b\n1,03/04/2024\n",
-            "row 2, column 'b'.*--date-order",
-            {"date_order": "mdy"},
-            pd.Timestamp("2024-03-04"),
-        ),
+        ("a,b\n1,03/04/2024\n", "row 2, column 'b'.*--date-order", {"date_order": "mdy"}, pd.Timestamp("2024-03-04")),
         ("a,b\nm,kg\n" + MANY, "row 2 has 'm' in column 'a'.*--skip-rows 2", {"skip_rows": [2]}, 0.5),
-        (
-            "a,b\n" + MANY + "\n7,oops\n",
-            "row 33, column 'b' has 'oops'.*--missing 'oops'",
-            {"missing": ["oops"]},
-            0.5,
-        ),
+        ("a,b\n" + MANY + "\n7,oops\n", "row 33, column 'b' has 'oops'.*--missing 'oops'", {"missing": ["oops"]}, 0.5),
         ("a,b\n" + MANY + "7,inf\n", "row 32, column 'b' has 'inf'.*--text 'b'", {"text": ["b"]}, "0.5"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "row 4 starts with 'Total'.*--skip-rows 4", {"skip_rows": [4]}, 1),
         ("a,b\n" + MANY + "1,2,3\n", "row 32 has 3 cells.*--skip-rows 32", {"skip_rows": [32]}, 0.5),

@@ -89,9 +89,7 @@ def test_zero_probabilities():
 def test_votes_take_any_integers_and_weights():
     f, d = np.array([[-1, 1], [-1, 1], [1, -1]]), np.array([-1, 1])
     assert_allclose(ncjax.ambiguity_decomposition(f, d, loss="zero_one").ensemble_error, 0)
-    assert_allclose(
-        ncjax.ambiguity_decomposition(f, d, loss="zero_one", weights=[0.2, 0.2, 0.6]).ensemble_error, 1
-    )
+    assert_allclose(ncjax.ambiguity_decomposition(f, d, loss="zero_one", weights=[0.2, 0.2, 0.6]).ensemble_error, 1)
     assert_allclose(ncjax.ambiguity(f, loss="zero_one"), 1 / 3)
 
 

@@ -61,9 +61,7 @@ def test_2003_10_to_16_gradients_at_the_weights():
     x, y = RNG.normal(size=(1, 4)), np.array([1.0])
     recipe = ncjax.Recipe(member=SIGMOID_MLP, n_members=M, optimizer=optax.sgd(1.0))
     state = ncjax.init(KEY, recipe, x, y)
-    hidden, f = map(
-        np.array, zip(*(forward(member_of(state.params, i), x[0]) for i in range(M)), strict=True)
-    )
+    hidden, f = map(np.array, zip(*(forward(member_of(state.params, i), x[0]) for i in range(M)), strict=True))
     slope = (f * (1 - f))[:, None] * hidden
 
     def by_step(lam):
@@ -72,9 +70,7 @@ def test_2003_10_to_16_gradients_at_the_weights():
     def outputs(params):
         return jax.vmap(lambda own: SIGMOID_MLP.apply(own, (), x, key=KEY, train=False)[0][0, 0])(params)
 
-    one_network = jax.grad(lambda params: 0.5 * (outputs(params).mean() - 1) ** 2)(
-        state.params
-    )  # (12) to (15)
+    one_network = jax.grad(lambda params: 0.5 * (outputs(params).mean() - 1) ** 2)(state.params)  # (12) to (15)
     equal(by_step(0.0)[1]["kernel"][..., 0], (f - 1)[:, None] * slope)  # (10)
     equal(by_step(1.0)[1]["kernel"][..., 0], (f.mean() - 1) * slope)  # (11)
     equal(one_network[1]["kernel"][..., 0], (f.mean() - 1) / M * slope)  # (16)
@@ -90,8 +86,7 @@ def test_2003_section_3_how_far_ambiguity_is_from_covariance():
 def test_2005_1_2_ambiguity():
     terms = ncjax.ambiguity_decomposition(F, D)
     equal(
-        [terms.ensemble_error, terms.average_error, terms.ambiguity],
-        [(MEAN - D) ** 2, np.mean((F - D) ** 2), F.var()],
+        [terms.ensemble_error, terms.average_error, terms.ambiguity], [(MEAN - D) ** 2, np.mean((F - D) ** 2), F.var()]
     )
     equal(terms.ensemble_error, terms.average_error - terms.ambiguity)
 

@@ -55,14 +55,10 @@ def test_a_traced_strength_compiles_once_and_floats_keep_their_type(rule):
     f = F.astype(np.float32)
     results = [gradient(f, 1.0, strength) for strength in (0.1, 0.6)]
     assert results[1].dtype == np.float32
-    assert_allclose(
-        jax.vmap(functions(rule)[1], (None, None, 0))(f, 1.0, jnp.array([0.1, 0.6])), results, atol=1e-6
-    )
+    assert_allclose(jax.vmap(functions(rule)[1], (None, None, 0))(f, 1.0, jnp.array([0.1, 0.6])), results, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "function", [ncjax.liu_loss, ncjax.full_gradient, ncjax.joint_loss, ncjax.check_gradients]
-)
+@pytest.mark.parametrize("function", [ncjax.liu_loss, ncjax.full_gradient, ncjax.joint_loss, ncjax.check_gradients])
 @pytest.mark.parametrize("n_points", [3, 5])
 def test_a_column_of_targets_is_refused_with_both_shapes(function, n_points):
     with pytest.raises(ValueError, match=rf"\(3, {n_points}\).*\({n_points}, 1\)"):
@@ -95,9 +91,7 @@ def test_check_gradients_agrees_three_ways(loss):
 
 
 def test_check_gradients_catches_a_wrong_gradient():
-    wrong = ncjax.Loss(
-        lambda f, d: (f - d) ** 2, gradient=lambda f, d: f - d
-    )  # its scale of ½ is not declared
+    wrong = ncjax.Loss(lambda f, d: (f - d) ** 2, gradient=lambda f, d: f - d)  # its scale of ½ is not declared
     assert ncjax.check_gradients(F, 1.0, 0.5, loss=wrong)["liu"].autodiff_gap > 0.1
 
 
@@ -113,9 +107,7 @@ def test_a_loss_passes_through_jit_and_a_label_out_of_range_does_not_pass_silent
 def test_bounds_match_their_formulas(size):
     assert ncjax.lambda_upper(size) == pytest.approx(size / (size - 1), abs=1e-12)
     assert ncjax.gamma_upper(size) == pytest.approx(size**2 / (2 * (size - 1) ** 2), abs=1e-12)
-    assert [ncjax.stable_upper(rule, size) for rule in WORKED] == pytest.approx(
-        [1, size / (2 * (size - 1)), 1, 1]
-    )
+    assert [ncjax.stable_upper(rule, size) for rule in WORKED] == pytest.approx([1, size / (2 * (size - 1)), 1, 1])
 
 
 @each_rule

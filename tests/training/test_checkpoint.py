@@ -22,9 +22,7 @@ def fit(**changes):
 
 
 def sweep(**changes):
-    return ncjax.sweep(
-        **{"key": KEY, "recipe": RECIPE, "x": X, "y": Y, "strengths": [0, 0.5], "folds": 2} | changes
-    )
+    return ncjax.sweep(**{"key": KEY, "recipe": RECIPE, "x": X, "y": Y, "strengths": [0, 0.5], "folds": 2} | changes)
 
 
 def contents(folder):

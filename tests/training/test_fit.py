@@ -56,9 +56,7 @@ def test_minibatches_are_steps_and_the_last_may_be_short():
 
 
 def test_train_under_jit_and_vmap_gives_fits_model():
-    models = jax.jit(jax.vmap(ncjax.train, (None, None, None, None, 0)))(
-        KEY, RECIPE, X, Y, jnp.array([0.0, 1.0, 9.0])
-    )
+    models = jax.jit(jax.vmap(ncjax.train, (None, None, None, None, 0)))(KEY, RECIPE, X, Y, jnp.array([0.0, 1.0, 9.0]))
     model = ncjax.fit(KEY, RECIPE, X, Y, 1.0)
     assert_trees_close(jax.tree.map(lambda leaf: leaf[1], models.params), model.params, 1e-4)
     assert model.history.member_error[-1] > 2 * model.history.ensemble_error[-1]
@@ -77,9 +75,7 @@ def test_whole_sample_weights_equal_repeated_rows_with_several_outputs():
     recipe, y = replace(RECIPE, batch_size=None, optimizer=SGD), np.column_stack([Y, -Y])
     counts = np.tile([0, 2, 1, 1], 10)
     weighted = ncjax.fit(KEY, recipe, X, y, 0.5, sample_weight=7 * counts)
-    assert_trees_close(
-        weighted.params, ncjax.fit(KEY, recipe, X.repeat(counts, 0), y.repeat(counts, 0), 0.5).params
-    )
+    assert_trees_close(weighted.params, ncjax.fit(KEY, recipe, X.repeat(counts, 0), y.repeat(counts, 0), 0.5).params)
     assert ncjax.member_outputs(weighted, X).shape == (3, 40, 2)
 
 
@@ -105,12 +101,8 @@ def test_nothing_moves_once_a_schedule_reaches_zero():
 
 
 def test_a_users_rule_trains_by_autodiff():
-    own = ncjax.Rule(
-        lambda f, d, gamma: 0.5 * (f - d[None]) ** 2 - gamma * (f - f.mean(0, keepdims=True)) ** 2
-    )
-    assert_trees_close(
-        *(ncjax.fit(KEY, replace(RECIPE, rule=rule), X, Y, 0.4).params for rule in (own, "full")), 1e-4
-    )
+    own = ncjax.Rule(lambda f, d, gamma: 0.5 * (f - d[None]) ** 2 - gamma * (f - f.mean(0, keepdims=True)) ** 2)
+    assert_trees_close(*(ncjax.fit(KEY, replace(RECIPE, rule=rule), X, Y, 0.4).params for rule in (own, "full")), 1e-4)
 
 
 def test_other_losses_learn():
@@ -121,9 +113,7 @@ def test_other_losses_learn():
     assert np.mean(probabilities.argmax(1) == labels) > 0.85
     rates = ncjax.predict(ncjax.fit(KEY, replace(RECIPE, loss="poisson"), x, counts, 0.5), x)
     assert np.abs(np.log(rates) - y - 1).mean() < 0.25
-    huber = ncjax.fit(
-        KEY, replace(RECIPE, loss=ncjax.Loss(optax.huber_loss)), x, y + 100 * (np.arange(200) < 3), 0.5
-    )
+    huber = ncjax.fit(KEY, replace(RECIPE, loss=ncjax.Loss(optax.huber_loss)), x, y + 100 * (np.arange(200) < 3), 0.5)
     assert np.abs(ncjax.predict(huber, x) - y).mean() < 0.2
     assert huber.history.ambiguity is None
 
@@ -137,10 +127,7 @@ def test_a_huge_learning_rate_is_named(member):
 def test_a_strength_past_the_joint_bound_warns_and_is_named_though_finite():
     recipe = replace(RECIPE, optimizer=SGD, epochs=150)
     assert np.isfinite(ncjax.train(KEY, recipe, X, Y, 1.1).history.member_error).all()
-    with (
-        pytest.warns(UserWarning, match="joint bound"),
-        pytest.raises(ncjax.DivergenceError, match=r"λ = 1\.1"),
-    ):
+    with pytest.warns(UserWarning, match="joint bound"), pytest.raises(ncjax.DivergenceError, match=r"λ = 1\.1"):
         ncjax.fit(KEY, recipe, X, Y, 1.1)
 
 

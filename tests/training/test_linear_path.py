@@ -42,9 +42,7 @@ def test_gradient_training_converges_to_it(float64):
     state = replace(ncjax.init(KEY, recipe, PHI, Y), member_state=np.eye(M))
     for _ in range(800):
         state = ncjax.step(recipe, state, PHI, Y, 0.8)
-    assert_allclose(
-        ncjax.linear_path(FEATURES, Y, [0.8]).predict(FEATURES)[0], ncjax.predict(state, PHI), atol=1e-8
-    )
+    assert_allclose(ncjax.linear_path(FEATURES, Y, [0.8]).predict(FEATURES)[0], ncjax.predict(state, PHI), atol=1e-8)
 
 
 def test_dependent_features_at_strength_1_give_least_squares():
@@ -58,10 +56,7 @@ def test_dependent_features_at_strength_1_give_least_squares():
 def test_leave_one_out_is_close_to_refitting():
     strengths = [0, 0.9, 1]
     refits = [
-        ncjax.linear_path(np.delete(FEATURES, i, 1), np.delete(Y, i), strengths).predict(FEATURES[:, [i]])[
-            :, 0
-        ]
-        - Y[i]
+        ncjax.linear_path(np.delete(FEATURES, i, 1), np.delete(Y, i), strengths).predict(FEATURES[:, [i]])[:, 0] - Y[i]
         for i in range(60)
     ]
     path = ncjax.linear_path(FEATURES, Y, strengths)

@@ -34,11 +34,7 @@ def wait_for(condition, process):
 
 
 def finished_groups(folder):
-    return {
-        path.stem
-        for path in folder.glob("runs-*.safetensors")
-        if "scores" in storage.read(path, "checkpoint")[0]
-    }
+    return {path.stem for path in folder.glob("runs-*.safetensors") if "scores" in storage.read(path, "checkpoint")[0]}
 
 
 @pytest.mark.parametrize(
@@ -80,10 +76,7 @@ LOOPBACK = "hostname localhost && ip link set lo up"
 
 @functools.cache
 def can_isolate():
-    return (
-        bool(shutil.which("unshare"))
-        and subprocess.run([*ISOLATED, LOOPBACK], capture_output=True).returncode == 0
-    )
+    return bool(shutil.which("unshare")) and subprocess.run([*ISOLATED, LOOPBACK], capture_output=True).returncode == 0
 
 
 def two_processes(mode, folder, then):

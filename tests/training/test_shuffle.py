@@ -9,9 +9,7 @@ from ncjax.training.shuffle import shuffled
 
 def orders(count, epochs):
     key = jnp.array([1, 2], jnp.uint32)
-    return np.asarray(
-        jax.jit(jax.vmap(lambda e: shuffled(jnp.arange(count), count, key, e)))(jnp.arange(epochs))
-    )
+    return np.asarray(jax.jit(jax.vmap(lambda e: shuffled(jnp.arange(count), count, key, e)))(jnp.arange(epochs)))
 
 
 @pytest.mark.parametrize("count", [1, 2, 17, 70_001])

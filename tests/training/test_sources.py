@@ -27,10 +27,7 @@ def test_a_file_and_a_source_of_batches_give_the_model_that_memory_does(tmp_path
     weight, x = 1 + np.arange(1000) / 100, mapped(tmp_path, X)
     expected = ncjax.fit(KEY, RECIPE, X, Y, 0.5, sample_weight=weight)
     batches = [(X[i : i + 70], Y[i : i + 70], weight[i : i + 70]) for i in range(0, 1000, 70)]
-    for found in (
-        ncjax.fit(KEY, RECIPE, x, Y, 0.5, sample_weight=weight),
-        ncjax.fit(KEY, RECIPE, batches, None, 0.5),
-    ):
+    for found in (ncjax.fit(KEY, RECIPE, x, Y, 0.5, sample_weight=weight), ncjax.fit(KEY, RECIPE, batches, None, 0.5)):
         assert_trees_close((found.params, found.history), (expected.params, expected.history))
     assert_allclose(ncjax.predict(expected, x)[-9:], ncjax.predict(expected, X[-9:]), atol=1e-6)
 

@@ -15,18 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import ncjax
 from ncjax.training import blocks, groups
-from tests.helpers import (
-    ADAM,
-    KEY,
-    SGD,
-    SIGMOID_MLP,
-    TANH_MLP,
-    backward,
-    binary,
-    forward,
-    member_of,
-    regression,
-)
+from tests.helpers import ADAM, KEY, SGD, SIGMOID_MLP, TANH_MLP, backward, binary, forward, member_of, regression
 
 X, Y = regression(50)
 RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=2, optimizer=SGD, epochs=5, batch_size=4)
@@ -41,16 +30,8 @@ def sweep(recipe=RECIPE, x=X, y=Y, strengths=(0.0, 0.5), **options):
     ("changes", "x", "y"),
     [
         ({"member": SIGMOID_MLP, "rule": "target", "batch_size": 1}, *binary(50)),
-        (
-            {"member": ncjax.MLP((5, 4, 3), "relu"), "optimizer": ADAM, "loss": "cross_entropy"},
-            X,
-            np.arange(50) % 3,
-        ),
-        (
-            {"member": ncjax.MLP(()), "loss": "poisson", "batch_size": None},
-            regression(50, 35)[0],
-            np.arange(50) % 4,
-        ),
+        ({"member": ncjax.MLP((5, 4, 3), "relu"), "optimizer": ADAM, "loss": "cross_entropy"}, X, np.arange(50) % 3),
+        ({"member": ncjax.MLP(()), "loss": "poisson", "batch_size": None}, regression(50, 35)[0], np.arange(50) % 4),
         ({"member": ncjax.MLP((3,), "gelu"), "rule": OWN_RULE, "optimizer": optax.lamb(0.01)}, X, X[:, :2]),
         ({"optimizer": optax.apply_if_finite(optax.noisy_sgd(0.1, key=0), 3)}, X, Y),
     ],
@@ -65,9 +46,7 @@ def test_the_engines_agree(changes, x, y):
 
 def test_lanes_match_a_numpy_loop_on_uneven_folds(float64):
     x, y = binary(14)
-    recipe = ncjax.Recipe(
-        member=SIGMOID_MLP, n_members=2, optimizer=SGD, epochs=1, batch_size=1, shuffle=False
-    )
+    recipe = ncjax.Recipe(member=SIGMOID_MLP, n_members=2, optimizer=SGD, epochs=1, batch_size=1, shuffle=False)
     before, after = (sweep(replace(recipe, epochs=n), x, y, engine="lanes", keep_models=True) for n in (1, 2))
     for fold, (train, _, test) in enumerate(after.splits):
         members = [member_of(before.models[1, fold, 1].params, i) for i in range(2)]
@@ -98,17 +77,12 @@ def test_liu_at_the_converted_step_is_the_target_rule():
     same = ncjax.as_liu("target", [0.2, 0.7], 2)
     target = sweep(replace(RECIPE, rule="target"), strengths=[0.2, 0.7], engine="lanes")
     assert_allclose(
-        sweep(strengths=same.lam, step_scale=same.step_scale, engine="lanes").test_loss,
-        target.test_loss,
-        rtol=1e-4,
+        sweep(strengths=same.lam, step_scale=same.step_scale, engine="lanes").test_loss, target.test_loss, rtol=1e-4
     )
 
 
 def test_repacking_changes_no_result_and_keeps_the_best_weights(monkeypatch):
-    recipe, options = (
-        replace(RECIPE, epochs=300, patience=4),
-        {"validation": 0.3, "trials": 60, "keep_models": True},
-    )
+    recipe, options = (replace(RECIPE, epochs=300, patience=4), {"validation": 0.3, "trials": 60, "keep_models": True})
     whole = sweep(recipe, engine="lanes", **options)
     monkeypatch.setattr(groups, "ROUND_BATCHES", 1)
     repacked = sweep(recipe, engine="lanes", **options)
@@ -123,9 +97,7 @@ def test_repacking_changes_no_result_and_keeps_the_best_weights(monkeypatch):
 
 def test_preprocessing_sees_training_rows_only_by_position():
     frame = pd.DataFrame(X, index=np.arange(50)[::-1])
-    result = sweep(
-        x=frame, preprocess=StandardScaler(), folds=TimeSeriesSplit(2), validation=0.2, keep_models=True
-    )
+    result = sweep(x=frame, preprocess=StandardScaler(), folds=TimeSeriesSplit(2), validation=0.2, keep_models=True)
     for split, scaler in zip(result.splits, result.preprocessors, strict=True):
         assert_allclose(scaler.mean_, X[split.train].mean(0))
         assert not set(split.train) & set(split.validation)
@@ -214,9 +186,7 @@ def test_statistics_match_scipy():
     for prefix, samples in (("", runs.reshape(2, -1)), ("fold_", runs.mean(2))):
         expected = stats.ttest_1samp(samples[1], 0).confidence_interval()
         assert_allclose([intervals[f"{prefix}low"], intervals[f"{prefix}high"]], expected)
-        assert_allclose(
-            [tests[f"{prefix}t"], tests[f"{prefix}p_value"]], stats.ttest_rel(samples[1], samples[0])[:2]
-        )
+        assert_allclose([tests[f"{prefix}t"], tests[f"{prefix}p_value"]], stats.ttest_rel(samples[1], samples[0])[:2])
     with pytest.raises(ValueError, match="validation"):
         result.best_strength()
 

@@ -20,9 +20,7 @@ KEY, MEMBER, ADAM = jax.random.key(0), ncjax.MLP((4,), "tanh"), optax.adam(1e-4)
 
 def sweep(folder=None):
     recipe = ncjax.Recipe(member=MEMBER, n_members=2, optimizer=ADAM, epochs=2000, batch_size=1, patience=300)
-    result = ncjax.sweep(
-        KEY, recipe, X, Y, [0, 0.5, 0.9], folds=9, trials=9, validation=0.2, checkpoint=folder
-    )
+    result = ncjax.sweep(KEY, recipe, X, Y, [0, 0.5, 0.9], folds=9, trials=9, validation=0.2, checkpoint=folder)
     return np.stack([result.test_loss, result.best_epoch])
 
 
@@ -71,11 +69,7 @@ if __name__ == "__main__":
     groups.Group.__init__ = lambda self, name, *rest: (started.append(name), start(self, name, *rest))[1]
     if mode == "devices":
         jax.config.update("jax_num_cpu_devices", 4)
-        results = {
-            "fit": on_meshes(None, (4, 1), (1, 4), (2, 2)),
-            "traffic": member_traffic(),
-            "sweep": sweep(),
-        }
+        results = {"fit": on_meshes(None, (4, 1), (1, 4), (2, 2)), "traffic": member_traffic(), "sweep": sweep()}
     elif mode == "hosts":
         results = {"fit": on_meshes(f"{folder}-fit", (2, 1)), "sweep": sweep(folder)}
     else:

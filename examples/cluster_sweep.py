@@ -1,0 +1,40 @@
+"""One sweep for a laptop, a GPU, several GPUs or a cluster: `python cluster_sweep.py CHECKPOINT_FOLDER`.
+
+Under Slurm, start it with `srun` and set COORDINATOR to the first node's `host:port`.
+"""
+
+import os
+import sys
+
+import jax
+import numpy as np
+import optax
+from sklearn.preprocessing import StandardScaler
+
+import ncjax
+
+if "COORDINATOR" in os.environ:
+    jax.config.update("jax_enable_preemption_service", False)  # or JAX swallows the scheduler's SIGTERM
+    jax.distributed.initialize(
+        os.environ["COORDINATOR"],
+        num_processes=int(os.environ["SLURM_NTASKS"]),
+        process_id=int(os.environ["SLURM_PROCID"]),
+        cluster_detection_method="deactivate",
+    )
+
+x, y = ncjax.datasets.heart()
+recipe = ncjax.Recipe(member=ncjax.MLP((8,), "tanh"), loss="cross_entropy", optimizer=optax.adam(0.01), patience=10)
+result = ncjax.sweep(
+    jax.random.key(0),
+    recipe,
+    x,
+    y,
+    np.linspace(0, 1, 6),
+    trials=4,
+    validation=0.2,
+    preprocess=StandardScaler(),
+    checkpoint=sys.argv[1],
+)
+if jax.process_index() == 0:  # every process has the whole result
+    print(result)
+    print("best λ:", result.best_strength())
