@@ -76,7 +76,7 @@ class NCEstimator(BaseEstimator):
         n_members: int = 16,
         strength: float | str = "auto",
         member: Member | None = None,
-        learning_rate: float = 0.02,
+        learning_rate: float = 0.03,
         steps: int | None = None,
         cv: Any = 5,
         keep: tuple[str, ...] = (),

@@ -12,6 +12,7 @@ from sklearn.utils.validation import column_or_1d
 
 from ncjax.estimators.base import NCEstimator
 from ncjax.estimators.others import class_positions
+from ncjax.training.inputs import check_finite
 
 MAX_CLASSES = 1000
 
@@ -23,6 +24,8 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     y = column_or_1d(y.to_numpy() if hasattr(y, "iloc") else y, warn=True)
     if y.dtype == object and not isinstance(y[0], str):
         y = pd.Series(y).infer_objects().to_numpy()
+    if y.dtype.kind == "f":
+        check_finite("y", y)
     if (n_classes := len(pd.unique(y))) > MAX_CLASSES:
         raise ValueError(f"y has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. Is it a number to predict?")
     check_classification_targets(y)

@@ -11,24 +11,24 @@ from ncjax.members.mlp import MLP
 from ncjax.members.protocol import Member
 from ncjax.training.recipe import Recipe
 
-MEMBER = MLP(hidden=(16, 16), activation="silu")
-STRENGTHS = (0.0, 0.5, 0.8, 0.95)  # even in log(1 − λ), roughly
-RAMPS = 3
-RAMP_COLUMNS = 64  # with more columns than this, ramps cost more time than they gain
-RAMP_CELLS = 5_000_000  # and with more cells, too much memory
+MEMBER = MLP(hidden=(8, 8), activation="silu")  # small, so that the strength sets the capacity
+STRENGTHS = (0.0, 0.8, 0.96, 0.995)  # about even in log(1 − λ)
+RAMP_INPUTS = 72  # shared among the columns, as each costs time
+RAMP_CELLS = 5_000_000  # on a larger table they cost too much memory
 EVIDENCE = 1.0  # standard errors by which a strength must beat 0
-DECAY = 0.02
-ROWS_A_BATCH = 32
-STEPS = 2400
+WEIGHT_DECAY = 0.02
+BATCHES_AN_EPOCH = 32
+STEPS = 3000
 
 
 def count_ramps(n_rows: int, n_columns: int) -> int:
-    return RAMPS if n_columns <= RAMP_COLUMNS and n_rows * n_columns <= RAMP_CELLS else 0
+    n_ramps = min(8, RAMP_INPUTS // max(1, n_columns))
+    return n_ramps if n_ramps > 1 and n_rows * n_columns <= RAMP_CELLS else 0
 
 
 def training_size(n_rows: int, steps: int | None) -> tuple[int, int]:
     """The batch size and the number of updates for a training set."""
-    batch_size = int(np.clip(2 ** round(math.log2(n_rows / ROWS_A_BATCH)), 32, 256))
+    batch_size = int(np.clip(2 ** round(math.log2(n_rows / BATCHES_AN_EPOCH)), 32, 256))
     if steps is None:
         steps = STEPS * max(1, round((n_rows / 6000) ** 0.5))
     return batch_size, steps
@@ -37,7 +37,7 @@ def training_size(n_rows: int, steps: int | None) -> tuple[int, int]:
 @functools.lru_cache  # the same object each time, so that a second fit compiles nothing
 def _optimizer(learning_rate: float, steps: int) -> optax.GradientTransformation:
     schedule = optax.warmup_cosine_decay_schedule(0, learning_rate, steps // 20, steps + 1, learning_rate / 100)
-    return optax.adamw(schedule, b2=0.99, weight_decay=DECAY)
+    return optax.adamw(schedule, b2=0.99, weight_decay=WEIGHT_DECAY)
 
 
 def make_recipe(

@@ -20,7 +20,7 @@ def gefs(
     y: Any,
     *,
     generations: int = 10,
-    emphasis: float = 0.25,
+    emphasis: float = 0.1,
     held_out: float = 0.25,
     progress: bool = True,
 ) -> Model:

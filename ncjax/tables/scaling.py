@@ -1,5 +1,6 @@
 """From a table's floats to a network's inputs, with statistics from training rows alone."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -55,9 +56,9 @@ class Scaler(TransformerMixin, BaseEstimator):
         numbers = np.where(np.isnan(numbers), centres, numbers)
         z = np.clip((numbers - centres) / spreads, -1e6, 1e6)
         parts = [z / np.sqrt(np.sqrt(1 + np.square(np.square(z / SOFT_LIMIT))))]
-        for low, high in zip(knots, knots[1:], strict=False):  # noqa: RUF007
+        for low, high in itertools.pairwise(knots):
             ramp = np.clip((numbers - low) / np.where(high > low, high - low, np.inf), 0, 1)
-            parts.append((2 * ramp - 1) * (high > low) * RAMP)
+            parts.append((ramp - 0.5) * (high > low))
         for column, slot in zip(x.T, slots(self.features), strict=True):
             if slot.categories:
                 parts.append(column[:, None] == np.arange(len(slot.categories)))
@@ -73,4 +74,4 @@ class Scaler(TransformerMixin, BaseEstimator):
         return inputs
 
 
-RAMP = 0.5
+

@@ -26,7 +26,7 @@ def command(*arguments):
 
 
 def wait_for(condition, process):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 90
     while not condition():
         assert process.poll() is None, "the worker ended before it could be stopped"
         assert time.monotonic() < deadline

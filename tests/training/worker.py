@@ -15,7 +15,8 @@ from ncjax.training import fit as driver
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(90, 3))
 Y = np.sin(X[:, 0]) + 0.3 * RNG.normal(size=90)
-KEY, MEMBER, ADAM = jax.random.key(0), ncjax.MLP((4,), "tanh"), optax.adam(1e-4)
+KEY = np.zeros(2, np.uint32)  # jax.random.key would start the back end too soon
+MEMBER, ADAM = ncjax.MLP((4,), "tanh"), optax.adam(1e-4)
 
 
 def sweep(folder=None):
