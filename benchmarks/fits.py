@@ -122,7 +122,7 @@ def scikit_learn(work):
     options = {"alpha": 0, "batch_size": work.batch_size, "learning_rate_init": RATE, "max_iter": work.epochs}
 
     def call():
-        models = [MLPRegressor((work.width,) * 2, random_state=i, **options) for i in range(work.members)]
+        models = [MLPRegressor(hidden_layer_sizes=(work.width,) * 2, random_state=i, **options) for i in range(work.members)]
         models = Parallel(cores())(delayed(model.fit)(x, y) for model in models)
         return loss(np.mean([model.predict(x_test) for model in models], 0))
 

@@ -13,6 +13,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -60,13 +62,18 @@ def race(contenders, rounds=5):
         results[name] = ours.recv()
         if not isinstance(results[name], str):
             running[name] = process, ours, []
-    for _ in range(rounds + 1):
-        for _, pipe, calls in running.values():
-            pipe.send(True)
-            calls.append(pipe.recv())
-    for name, (process, pipe, calls) in running.items():
-        pipe.send(False)
-        process.join()
+    try:
+        for _ in range(rounds + 1):
+            for _, pipe, calls in running.values():
+                pipe.send(True)
+                calls.append(pipe.recv())
+    finally:
+        for process, _, _ in running.values():
+            with contextlib.suppress(psutil.NoSuchProcess):  # joblib's idle workers would linger for minutes
+                for child in psutil.Process(process.pid).children():
+                    child.terminate()
+            process.kill()
+    for name, (_, _, calls) in running.items():
         steady, share = statistics.median(call[0] for call in calls[1:] or calls), results[name]
         results[name] = Timing(steady / share, max(0, calls[0][0] - steady), calls[-1][1], calls[-1][2], share)
     return results

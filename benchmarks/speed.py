@@ -6,21 +6,21 @@ from pathlib import Path
 from benchmarks import fits, sweeps, theory
 from benchmarks.harness import race, report
 
-SMALL = sweeps.Work("breast_cancer", members=2, hidden=5, strengths=21, folds=5, trials=40, epochs=30)
-LARGE = sweeps.Work("phoneme", members=20, hidden=6, strengths=8, folds=4, trials=8, epochs=30, rows=1350)
+SMALL = sweeps.Work("breast_cancer", members=2, hidden=5, strengths=21, folds=5, trials=40, epochs=20)
+LARGE = sweeps.Work("phoneme", members=20, hidden=6, strengths=8, folds=4, trials=8, epochs=20, rows=1350)
 MEDIUM, WIDE = fits.Work(16, 64, 128, epochs=10), fits.Work(8, 256, 256, epochs=5)
 RACES = {
     "4,200 runs of 2 × 9-5-1": {
         "ncjax": partial(sweeps.ours, SMALL),
         "C, a run to a lane": partial(sweeps.plain_c, SMALL),
-        "plain JAX": partial(sweeps.plain_jax, SMALL, (1, 4, 16, 64, 128)),
+        "plain JAX": partial(sweeps.plain_jax, SMALL, (1, 8, 32, 128)),
         "PyTorch, runs batched": partial(sweeps.torch_batched, SMALL),
         "PyTorch, a module a member": partial(sweeps.torch_modules, SMALL),
     },
     "256 runs of 20 × 5-6-1": {
         "ncjax": partial(sweeps.ours, LARGE),
         "C, a run to a lane": partial(sweeps.plain_c, LARGE),
-        "plain JAX": partial(sweeps.plain_jax, LARGE, (1, 2, 4, 8, 16)),
+        "plain JAX": partial(sweeps.plain_jax, LARGE, (1, 4, 16)),
     },
     "one fit of 16 × 20-64-64-1": {
         "ncjax": partial(fits.ours, MEDIUM),

@@ -4,7 +4,9 @@ Expectations are plain means over the trials (ddof = 0), which makes each identi
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -62,6 +64,11 @@ def _check_trials(f: ArrayLike, d: ArrayLike, *, labels: bool = False) -> Array:
     return f
 
 
+def _mean_over(n: int, term: Callable[[Any], Array]) -> Array:
+    """As chains of additions, which XLA fuses with `term`. Its reductions over a leading axis are far slower."""
+    return jax.lax.fori_loop(1, n, lambda i, total: total + term(i), term(0), unroll=10) / n
+
+
 @pointwise(2)
 def bias_variance_covariance(f: ArrayLike, d: ArrayLike) -> BiasVarianceCovariance:
     """Ueda & Nakano's decomposition with Ω: 2005 (3) to (6), (8) and (9). It forms no M × M array.
@@ -73,27 +80,29 @@ def bias_variance_covariance(f: ArrayLike, d: ArrayLike) -> BiasVarianceCovarian
     _, d = check_pair(f[0], d)
     n_trials, n_members = f.shape[:2]
     origin = f[0, 0]  # measuring from an output keeps float32's digits when outputs are far from 0
-    f, d = f - origin[None, None], d - origin
-    member_means, ensembles = f.mean(0), f.mean(1)
+    d = d - origin
+    member_means = _mean_over(n_trials, lambda t: f[t] - origin[None])
+    ensembles = _mean_over(n_members, lambda i: f[:, i] - origin[None])
     grand_mean = member_means.mean(0)
 
-    def mean_square(values: Array) -> Array:
-        return (values**2).mean((0, 1))
+    def mean_square(centre: Callable[[Array], Array]) -> Array:
+        """Of the outputs' differences from `centre(trial)`."""
+        return _mean_over(n_trials, lambda t: (f[t] - origin[None] - centre(t)) ** 2).mean(0)
 
     def pair_sum(totals: Array, squares: Array) -> Array:
         """E ΣᵢΣⱼ≠ᵢ aᵢaⱼ from each trial's mean of a, and the mean of a²."""
         return n_members**2 * (totals**2).sum(0) / n_trials - n_members * squares
 
-    variance, average_error = mean_square(f - member_means[None]), mean_square(f - d[None, None])
+    variance, average_error = mean_square(lambda _: member_means), mean_square(lambda _: d[None])
     pairs = pair_sum(ensembles - grand_mean[None], variance)
     return BiasVarianceCovariance(
         error=((ensembles - d[None]) ** 2).mean(0),
         bias_squared=(grand_mean - d) ** 2,
         variance=variance,
         covariance=pairs / (n_members * (n_members - 1)) if n_members > 1 else jnp.zeros_like(variance),
-        omega=mean_square(f - grand_mean[None, None]),
+        omega=mean_square(lambda _: grand_mean[None]),
         average_error=average_error,
-        ambiguity=mean_square(f - ensembles[:, None]),
+        ambiguity=mean_square(lambda t: ensembles[t][None]),
         individual=average_error / n_members,
         cross=pair_sum(ensembles - d[None], average_error) / n_members**2,
         n_members=n_members,
