@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import os
 import warnings
 from dataclasses import dataclass
 
@@ -119,10 +120,13 @@ def scikit_learn(work):
 
     x, y, x_test, loss = data()
     warnings.simplefilter("ignore", ConvergenceWarning)
+    os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"  # the harness kills the workers; the tracker tidies up
     options = {"alpha": 0, "batch_size": work.batch_size, "learning_rate_init": RATE, "max_iter": work.epochs}
 
     def call():
-        models = [MLPRegressor(hidden_layer_sizes=(work.width,) * 2, random_state=i, **options) for i in range(work.members)]
+        models = [
+            MLPRegressor(hidden_layer_sizes=(work.width,) * 2, random_state=i, **options) for i in range(work.members)
+        ]
         models = Parallel(cores())(delayed(model.fit)(x, y) for model in models)
         return loss(np.mean([model.predict(x_test) for model in models], 0))
 

@@ -1,21 +1,26 @@
 """ncjax beside every peer."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from benchmarks import fits, sweeps, theory
 from benchmarks.harness import race, report
 
-SMALL = sweeps.Work("breast_cancer", members=2, hidden=5, strengths=21, folds=5, trials=40, epochs=20)
-LARGE = sweeps.Work("phoneme", members=20, hidden=6, strengths=8, folds=4, trials=8, epochs=20, rows=1350)
+SMALL = sweeps.Work("breast_cancer", members=2, hidden=5, strengths=21, folds=5, trials=40, epochs=100)
+LARGE = sweeps.Work("phoneme", members=20, hidden=6, strengths=8, folds=4, trials=8, epochs=60, rows=1350)
+SHORT = replace(SMALL, epochs=10)  # for the slowest peers
 MEDIUM, WIDE = fits.Work(16, 64, 128, epochs=10), fits.Work(8, 256, 256, epochs=5)
 RACES = {
     "4,200 runs of 2 × 9-5-1": {
         "ncjax": partial(sweeps.ours, SMALL),
         "C, a run to a lane": partial(sweeps.plain_c, SMALL),
         "plain JAX": partial(sweeps.plain_jax, SMALL, (1, 8, 32, 128)),
-        "PyTorch, runs batched": partial(sweeps.torch_batched, SMALL),
-        "PyTorch, a module a member": partial(sweeps.torch_modules, SMALL),
+    },
+    "the same for 10 epochs": {
+        "ncjax": partial(sweeps.ours, SHORT),
+        "PyTorch, runs batched": partial(sweeps.torch_batched, SHORT),
+        "PyTorch, a module a member": partial(sweeps.torch_modules, SHORT),
     },
     "256 runs of 20 × 5-6-1": {
         "ncjax": partial(sweeps.ours, LARGE),
@@ -62,7 +67,9 @@ def chart(results, path):
 def main():
     results = {}
     for title, contenders in RACES.items():
-        results[title] = race(contenders, rounds=3 if "PyTorch, runs batched" in contenders else 5)
+        results[title] = race(
+            contenders, rounds=3 if {"PyTorch, runs batched", "torchensemble"} & set(contenders) else 5
+        )
         report(title, results[title], "covariance" if title.startswith("covariance") else "loss")
     report("The closed-form path: 100 members × 10 features, 10,000 rows", race(PATH))
     chart(results, Path("results/speed.png"))

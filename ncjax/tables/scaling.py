@@ -72,6 +72,3 @@ class Scaler(TransformerMixin, BaseEstimator):
             chunk = np.hstack(self._transform(x[start : start + CHUNK_ROWS]), dtype=np.float32)
             inputs[start : start + CHUNK_ROWS, : chunk.shape[1]] = chunk
         return inputs
-
-
-

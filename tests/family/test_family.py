@@ -127,9 +127,7 @@ def test_addemup_changes_topologies_and_improves():
     assert sorted(model.found["hidden"][:, 0]) != sorted(model.found["first_hidden"][:, 0])
     assert error(model) < error(family.addemup(KEY, RECIPE, X, Y, generations=0))
     (used,), (hidden, out) = jax.device_get((model.member_state["units"], model.params))
-    by_hand = (np.tanh(X @ hidden["kernel"][0] + hidden["bias"][0]) * used[0]) @ out["kernel"][
-        0
-    ]
+    by_hand = (np.tanh(X @ hidden["kernel"][0] + hidden["bias"][0]) * used[0]) @ out["kernel"][0]
     assert_allclose(ncjax.member_outputs(model, X)[0], by_hand[:, 0] + float(out["bias"][0, 0]), atol=1e-5)
 
 
