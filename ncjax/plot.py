@@ -1,5 +1,6 @@
 """Results in, matplotlib axes out. Series differ in marker and dash as well as colour, so they read in grey."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -90,7 +91,7 @@ def decomposition(terms: Any, *, ax: Axes | None = None) -> Axes:
         ax.annotate(text, (i, max(start, start + height)), (0, 3), textcoords="offset points", ha="center")
     ax.hlines(starts + heights, np.arange(len(parts)) + 0.4, np.arange(len(parts)) + 0.6, color="0.4", linewidth=0.8)
     ax.axhline(0, color="0.4", linewidth=0.8)
-    ax.set_xticks(range(len(parts) + 1), [*names, f"= {total_name}"])
+    ax.set_xticks(range(len(parts) + 1), [textwrap.fill(name, 16) for name in (*names, f"= {total_name}")])
     ax.set_ylabel("mean loss")
     ax.margins(y=0.08)
     return ax

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jax import Array
+from pandas.util import hash_pandas_object
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import KFold, StratifiedKFold
@@ -183,7 +184,7 @@ class FoldData:
     def fingerprint(self) -> Fingerprint:
         x: Any = self.x
         if self.preprocess is not None:
-            x = pd.util.hash_pandas_object(pd.DataFrame(x if x.ndim == 2 else np.reshape(x, (len(x), -1))), index=False)
+            x = hash_pandas_object(pd.DataFrame(x if x.ndim == 2 else np.reshape(x, (len(x), -1))), index=False)
         features = self.prepare(0).fold.train.x
         return {
             "data": digest(np.asarray(x), self.y, self.weight),
