@@ -25,7 +25,7 @@ def decompose(
 
     Args:
         data: A table with the target and a column of predictions for each member; or, with --model, labelled rows.
-        target: The column of true values.
+        target: The column of true values; with --model, by default the one that it was trained on.
         model: A file from `ncjax fit --out`, to predict with.
         loss: By default squared, or zero_one for text. Members give rates for poisson, and for cross_entropy
             the probability of class 1, with a 0/1 target. Both are averaged as they are.
@@ -39,10 +39,13 @@ def decompose(
     if model is None:
         from ncjax.cli.predictions import diagnose_table
 
-        found = diagnose_table(reading.read(data), target, loss, trial, drop)
-    elif target or loss or trial or drop:
-        raise ValueError("with --model the target, the loss and the members are the model's own")
+        found = diagnose_table(reading.read(data)[0], target, loss, trial, drop)
+    elif loss or trial or drop:
+        raise ValueError("with --model the loss and the members are the model's own")
     else:
-        estimator, table, targets = model_and_table(model, data, reading, with_targets=True)
+        from ncjax.cli.supervised import with_targets
+
+        estimator, table, targets = model_and_table(model, data, reading, with_targets=True, target=target)
+        table = with_targets(table, targets)
         found = estimator.decompose(table, table[targets].squeeze(axis=1))
     deliver(as_json(found.to_frame()) if json else as_csv(found.to_frame()) if out else f"{found}\n", out)

@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from ncjax.cli.output import as_json, check_outputs, deliver, printable, tell
+from ncjax.cli.output import as_json, check_outputs, check_sizes, deliver, printable, tell
 from ncjax.cli.table_options import AUTOMATIC, ReadingFlags
 
 
-def _reading_of(feature: Any) -> str:
+def _reading_of(feature: Any, unit: str | None) -> str:
     if not feature.used:
         return f"left out: {feature.kind}"
     what = f"category ({len(feature.categories)} values)" if feature.categories else feature.kind
-    return what + ", some missing" * feature.has_missing
+    return what + (f" in {unit}" if unit else "") + ", some missing" * feature.has_missing
 
 
 def _as_text(summary: dict[str, Any]) -> str:
@@ -43,7 +43,7 @@ def fit(
     out: Path | None = None,
     report: Path | None = None,
     task: Literal["auto", "regression", "classification"] = "auto",
-    strength: float | None = None,
+    strength: float | Literal["auto"] = "auto",
     members: int = 16,
     steps: int | None = None,
     folds: int = 5,
@@ -64,7 +64,7 @@ def fit(
         out: Where to save the model.
         report: Where to write an HTML report.
         task: By default classification for text, or a few whole numbers.
-        strength: Liu's λ from 0 to 1. By default cross-validation chooses.
+        strength: Liu's λ from 0 to 1; with auto, cross-validation chooses.
         members: Members in each fold's ensemble.
         steps: Updates for each ensemble. By default the number of rows sets them.
         folds: Cross-validation folds.
@@ -77,16 +77,17 @@ def fit(
         json: Print JSON.
     """
     check_outputs(out, report, inputs=(data,))
-    from ncjax.cli.supervised import as_supervised
+    check_sizes(members, folds)
+    from ncjax.cli.supervised import read_supervised
 
-    given = as_supervised(reading.read(data), target, task, drop, sample_weight=weight, groups=group)
+    given, found = read_supervised(data, reading, target, task, drop, keep=keep, sample_weight=weight, groups=group)
     import ncjax
     from ncjax.saving import save_with_notes
 
     classifies = given.task == "classification"
     model = (ncjax.NCClassifier if classifies else ncjax.NCRegressor)(
         n_members=members,
-        strength="auto" if strength is None else strength,
+        strength=strength,
         steps=steps,
         cv=folds,
         keep=keep,
@@ -94,7 +95,7 @@ def fit(
         progress=True,
     ).fit(given.x, given.y, checkpoint=checkpoint, **given.extras)
     if out:
-        save_with_notes(model, out, {"targets": given.targets, "missing": reading.missing})
+        save_with_notes(model, out, {"targets": given.targets, "missing": reading.missing, "conventions": vars(found)})
 
     chosen = model.path_.set_index("strength").loc[model.strength_]
     if classifies:
@@ -103,7 +104,10 @@ def fit(
         scores = {"squared_error": chosen.loss, "root_mean_squared_error": chosen.loss**0.5}
     summary = {
         "rows": len(given.x),
-        "columns": [{"name": f.name, "kind": f.kind, "read_as": _reading_of(f)} for f in model.features_],
+        "columns": [
+            {"name": f.name, "kind": f.kind, "read_as": _reading_of(f, found.units.get(f.name))}
+            for f in model.features_
+        ],
         "targets": given.targets,
         "task": given.task,
         "task_reason": given.reason,

@@ -60,6 +60,12 @@ def check_outputs(*outputs: Path | None, inputs: tuple[Path, ...] = ()) -> None:
         taken.append(path.resolve())
 
 
+def check_sizes(members: int, folds: int) -> None:
+    """The library's own errors would use its names for these."""
+    if members < 1 or folds < 2:
+        raise ValueError(f"--members must be at least 1 and --folds at least 2; got {members} and {folds}")
+
+
 def deliver(text: str, out: Path | None) -> None:
     if out is None:
         sys.stdout.write(text)

@@ -7,9 +7,12 @@ from ncjax.cli.output import as_csv, as_json, check_outputs, deliver
 from ncjax.cli.table_options import AUTOMATIC, Reading, ReadingFlags
 
 
-def model_and_table(model: Path, data: Path, reading: Reading, *, with_targets: bool) -> tuple[Any, Any, list[str]]:
+def model_and_table(
+    model: Path, data: Path, reading: Reading, *, with_targets: bool, target: str | None = None
+) -> tuple[Any, Any, list[str]]:
     """A saved estimator, the columns of `data` that it needs, read as in training, and its targets' names."""
     from ncjax.saving import load_with_notes
+    from ncjax.tables.options import Conventions
 
     estimator, notes = load_with_notes(model)
     if not hasattr(estimator, "feature_names_in_"):
@@ -18,13 +21,16 @@ def model_and_table(model: Path, data: Path, reading: Reading, *, with_targets: 
     targets = list(
         notes.get("targets") or (["target"] if n_targets == 1 else [f"target_{i + 1}" for i in range(n_targets)])
     )
+    targets = [target] if target else targets
     names = [feature.name for feature in estimator.features_ if feature.used]
     text = [feature.name for feature in estimator.features_ if feature.categories]
     if with_targets:
         names += targets
         text += targets if hasattr(estimator, "classes_") and estimator.classes_.dtype.kind in "OU" else []
     missing = (*reading.missing, *notes.get("missing", ()))
-    return (estimator, reading.read(data, columns=names or None, text=(*text, *reading.text), missing=missing), targets)
+    training = Conventions(**notes["conventions"]) if notes else None
+    table, _ = reading.read(data, training, columns=names or None, text=(*text, *reading.text), missing=missing)
+    return estimator, table, targets
 
 
 def predict(

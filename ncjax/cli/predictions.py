@@ -38,7 +38,8 @@ def diagnose_table(table: pd.DataFrame, target: str | None, loss: str | None, tr
             raise ValueError(
                 f"column {name!r} holds {column.tolist()[0]!r}, which {loss} loss cannot score here: see --drop"
             )
-        if name in members and feature.kind == "id":
+        counts_rows = name == "column_1" and len(column) > 1 and column.tolist() == list(range(len(column)))
+        if name in members and (feature.kind == "id" or counts_rows):
             raise ValueError(f"column {name!r} looks like an id, not a member: pass --drop {name!r}")
     parts = _by_trial(table, trial, target) if trial else [table]
     f, y = np.stack([part[members].to_numpy().T for part in parts]), parts[0][target].to_numpy()

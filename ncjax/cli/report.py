@@ -42,7 +42,9 @@ def _image(figure: Figure, description: str) -> str:
 def _plots(summary: dict[str, Any]) -> tuple[str, str]:
     by_strength, waterfall = (Figure(figsize=(5.4, 3.3), layout="constrained") for _ in range(2))
     path, terms, ax = summary["path"], summary["decomposition"], by_strength.subplots()
-    ax.errorbar(path.strength, path.loss, path.gain_error, capsize=2, label="± s.e. of the gain", **plot.style(0))
+    ax.errorbar(
+        path.strength, path.loss, path.gain_standard_error, capsize=2, label="± s.e. of the gain", **plot.style(0)
+    )
     ax.plot(summary["strength"], terms["loss"], "o", color="black", fillstyle="none", markersize=13, label="chosen")
     ax.set(xlabel="λ", ylabel=f"cross-validated {summary['loss_name']}")
     ax.spines[["top", "right"]].set_visible(False)

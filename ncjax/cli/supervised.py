@@ -1,13 +1,17 @@
 """A table as a learning task: its features, its targets, and which task those mean."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ncjax.tables.names import find_column
+from ncjax.cli.table_options import Reading
+from ncjax.tables.names import as_label, find_column
+from ncjax.tables.options import Conventions
+from ncjax.tables.schema import describe_columns
 
 MOST_NUMBERED_CLASSES = 10
 
@@ -42,6 +46,15 @@ def _choose_task(y: pd.DataFrame, task: str) -> tuple[str, str]:
     return ("regression", f"the target is numbers with {count} values" + "; --task classification overrides" * whole)
 
 
+def with_targets(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    labelled = table[names].notna().all(axis=1)
+    if not labelled.any():
+        raise ValueError(f"no row has a value for the target {', '.join(map(repr, names))}")
+    if not labelled.all():
+        warnings.warn(f"left out {(~labelled).sum()} rows that have no target", stacklevel=2)
+    return table[labelled]
+
+
 def as_supervised(
     table: pd.DataFrame, targets: tuple[str, ...], task: str, drop: tuple[str, ...], **extras: str | None
 ) -> Supervised:
@@ -53,17 +66,32 @@ def as_supervised(
     if not targets:
         raise ValueError(f"name the column to predict with --target, such as {table.columns[-1]!r}")
     names, extra_names = named(targets), {role: named([name])[0] for role, name in extras.items() if name}
-    labelled = table[names].notna().all(axis=1)
-    if not labelled.any():
-        raise ValueError(f"no row has a value for the target {', '.join(map(repr, names))}")
-    if not labelled.all():
-        warnings.warn(f"left out {(~labelled).sum()} rows that have no target", stacklevel=2)
-        table = table[labelled]
+    table = with_targets(table, names)
     x = table.drop(columns=[*names, *named(drop), *extra_names.values()])
     if not x.shape[1]:
         raise ValueError("the table has no column to predict from; if its separator was missed, pass --separator")
     task, reason = _choose_task(table[names], task)
     y = table[names[0]] if len(names) == 1 else table[names]
     if task == "classification" and y.dtype.kind == "f":
-        y = y.astype(str) if (y % 1).any() else y.astype(np.int64)
+        y = y.map(as_label) if (y % 1).any() else y.astype(np.int64)
     return Supervised(x, y, names, task, reason, {role: table[name] for role, name in extra_names.items()})
+
+
+def read_supervised(
+    path: Path, reading: Reading, *arguments: Any, keep: tuple[str, ...], **extras: str | None
+) -> tuple[Supervised, Conventions]:
+    """`as_supervised` of a file, with class labels as they were written."""
+    table, found = reading.read(path)
+    given = as_supervised(table, *arguments, **extras)
+    name = given.targets[0]
+    fractional = table[name].dtype.kind == "f" and (table[name] % 1).any()
+    if given.task == "classification" and (fractional or name in found.units or name in found.padded):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # they were given a moment ago
+            labels = reading.read(path, columns=[name], text=[name])[0][name]
+        given = replace(given, y=labels[given.y.index])
+    features = describe_columns(given.x, keep)
+    if not any(feature.used for feature in features):
+        kinds = ", ".join(f"{feature.name!r} ({feature.kind})" for feature in features[:10])
+        raise ValueError(f"every column would be left out: {kinds}. --keep uses an id or free text")
+    return given, found

@@ -3,16 +3,14 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from ncjax.cli.output import as_csv, as_json, check_outputs, deliver, tell
-from ncjax.cli.table_options import AUTOMATIC, Reading, ReadingFlags
+from ncjax.cli.output import as_csv, as_json, check_outputs, check_sizes, deliver, tell
+from ncjax.cli.table_options import AUTOMATIC, ReadingFlags
 
 BUNDLED = ("breast_cancer", "heart", "phoneme")
 LAMBDAS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
 
 
-def _read(data: str, target: tuple[str, ...], reading: Reading) -> tuple[Any, tuple[str, ...]]:
-    if Path(data).exists():
-        return reading.read(Path(data)), target
+def _bundled(data: str) -> Any:
     if (name := data.replace("-", "_")) not in BUNDLED:
         raise ValueError(f"{data} is neither a file nor a bundled set ({', '.join(BUNDLED)})")
     import pandas as pd
@@ -20,7 +18,7 @@ def _read(data: str, target: tuple[str, ...], reading: Reading) -> tuple[Any, tu
     from ncjax import datasets
 
     x, y = getattr(datasets, name)()
-    return pd.DataFrame(x).add_prefix("x").assign(target=y), target or ("target",)
+    return pd.DataFrame(x).add_prefix("x").assign(target=y)
 
 
 def sweep(
@@ -40,6 +38,7 @@ def sweep(
     folds: int = 5,
     trials: int = 2,
     drop: tuple[str, ...] = (),
+    keep: tuple[str, ...] = (),
     seed: int = 0,
     checkpoint: Path | None = None,
     out: Path | None = None,
@@ -63,17 +62,22 @@ def sweep(
         folds: Cross-validation folds.
         trials: Runs for each strength and fold.
         drop: Columns to leave out.
+        keep: Columns to use even if they look like ids or free text.
         seed: Fixes the folds and the initial weights.
         checkpoint: A folder from which the same command resumes.
         out: Where to write the table as CSV; by default it is printed.
         json: Write JSON.
     """
     check_outputs(out, inputs=(Path(data),))
+    check_sizes(members, folds)
     if not learning_rate > 0:
         raise ValueError(f"--learning-rate must be positive; got {learning_rate}")
-    from ncjax.cli.supervised import as_supervised
+    from ncjax.cli.supervised import as_supervised, read_supervised
 
-    given = as_supervised(*_read(data, target, reading), task, drop)
+    if Path(data).exists():
+        given, _ = read_supervised(Path(data), reading, target, task, drop, keep=keep)
+    else:
+        given = as_supervised(_bundled(data), target or ("target",), task, drop)
     import jax
     import numpy as np
     import optax
@@ -104,7 +108,7 @@ def sweep(
         batch_size=batch_size,
         patience=patience,
     )
-    features = describe_columns(given.x)
+    features = describe_columns(given.x, keep)
     left_out = "".join(f"; left out {feature.name!r} ({feature.kind})" for feature in features if not feature.used)
     tell(f"{given.task} ({given.reason}), {loss} loss{left_out}")
     result = ncjax.sweep(

@@ -7,8 +7,9 @@ MISSING_AMONG_NUMBERS = ("na", "Na", "N/a", "NAN", "Null", "None", "#n/a")  # el
 
 # A number with whatever people put around it. The patterns suit both `re` and Arrow's RE2.
 _GAP = " \u00a0\u202f\u2009"
+CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|kr|Rs"
 NUMBER = (
-    rf"^(?P<open>\()?(?P<sign>[-+−]?)(?P<currency>[$€£¥₹]?)[{_GAP}]?(?P<inner_sign>[-−]?)"
+    rf"^(?P<open>\()?(?P<sign>[-+−]?)(?P<currency>(?:{CURRENCY})?)[{_GAP}]?(?P<inner_sign>[-−]?)"
     rf"(?P<digits>[0-9](?:[0-9.,'’{_GAP}]*[0-9.])?|[.,][0-9]+)(?P<exponent>[eE][-+]?[0-9]+)?"
     rf"(?P<trailing_sign>-?)[{_GAP}]?(?P<unit>[%$€£¥₹]|°?[A-Za-zµ][A-Za-z/²³]{{0,4}})?(?P<close>\))?$"
 )

@@ -18,6 +18,7 @@ from ncjax.tables.grid import Grid, check_size, flag
 from ncjax.tables.layout import SAMPLE_ROWS, Layout, column_names, find_layout
 
 SEPARATORS = ("\t", ";", "|", ",", " ")  # in a tie the first wins: it is the least likely to be part of a value
+_NUMBER = re.compile(r"[-+]?[0-9.,]+(?:[eE][-+]?[0-9]+)?")
 _END = "\x01end\x01"  # appended as a last row; if it ends up inside a cell, a quote was never closed
 
 
@@ -72,6 +73,8 @@ def _find_separator(lines: list[str]) -> str:
             rows = [cells for cells in _records(lines, separator) if any(cell.strip() for cell in cells)]
         except ValueError:
             continue
+        if separator == " " and rows and len(rows[0]) == 1 and not any(map(_NUMBER.fullmatch, itertools.chain(*rows))):
+            continue  # one column of names or times
         widths = collections.Counter(len(cells) for cells in rows if len(cells) > 1)
         if widths:
             width, count = widths.most_common(1)[0]
@@ -172,4 +175,4 @@ def read_delimited(content: bytes, separator: str | None, header_row: int | None
         records = _closed(_records(itertools.chain(_lines(content), [_END]), separator), skip_rows)
         columns = columns_of(itertools.islice(records, layout.first_row - 1, None), layout)
     rows = layout.first_row + np.arange(len(columns[0]))
-    return Grid(column_names(layout.header, layout.width), columns, rows, point_by_default=separator == ",")
+    return Grid(column_names(layout.header, layout.width), columns, rows, separator)

@@ -50,15 +50,19 @@ def _choose_sheet(sheets: dict[str, Any], name: str | None) -> Any:
 def read_xlsx(path: Path, sheet: str | None, header_row: int | None, skip_rows: Collection[int]) -> Grid:
     import openpyxl  # slow to import, and only this format needs it
 
+    fractional: set[int] = set()
+
+    def as_text(row: tuple[Any, ...]) -> list[str]:
+        fractional.update(i for i, cell in enumerate(row) if isinstance(cell, float) and not cell.is_integer())
+        return [_as_text(cell) for cell in row]
+
     with path.open("rb") as file:
         try:
             check_size(0, 0, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
             sheets = {sheet.title: sheet for sheet in openpyxl.load_workbook(file, True, data_only=True).worksheets}
             for each in sheets.values():
                 each.reset_dimensions()  # some programs record them wrongly, which would cut the table short
-            rows = (
-                [_as_text(cell) for cell in row] for row in _choose_sheet(sheets, sheet).iter_rows(values_only=True)
-            )
+            rows = map(as_text, _choose_sheet(sheets, sheet).iter_rows(values_only=True))
             sample = list(itertools.islice(rows, SAMPLE_ROWS + (header_row or 0)))
             width = max(map(len, sample), default=0)
             layout = find_layout([cells + [""] * (width - len(cells)) for cells in sample], header_row, skip_rows)
@@ -68,8 +72,8 @@ def read_xlsx(path: Path, sheet: str | None, header_row: int | None, skip_rows: 
             columns = columns_of(itertools.islice(kept, layout.first_row - 1, None), layout, ragged=True)
         except (zipfile.BadZipFile, KeyError, SyntaxError, OSError) as error:
             raise ValueError(f"the file is a zip archive but not a readable xlsx workbook ({error})") from None
-    numbers = layout.first_row + np.arange(len(columns[0]))
-    return Grid(column_names(layout.header, layout.width), columns, numbers, point_by_default=True)
+    names, numbers = column_names(layout.header, layout.width), layout.first_row + np.arange(len(columns[0]))
+    return Grid(names, columns, numbers, None, frozenset(name for i, name in enumerate(names) if i in fractional))
 
 
 def _arff_cells(line: str) -> list[str]:
@@ -109,7 +113,7 @@ def read_arff(content: bytes, skip_rows: Collection[int]) -> tuple[Grid, list[st
     names = column_names(header, len(header))
     columns = columns_of(records(), layout)
     text = [name for name, kind in zip(names, kinds, strict=True) if kind.startswith(("{", "string"))]
-    return Grid(names, columns, layout.first_row + np.arange(len(columns[0])), point_by_default=True), text
+    return Grid(names, columns, layout.first_row + np.arange(len(columns[0]))), text
 
 
 def read_parquet(path: Path) -> pd.DataFrame:

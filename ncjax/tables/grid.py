@@ -18,7 +18,8 @@ class Grid:
     names: list[str]
     columns: list[pa.Array]
     rows: np.ndarray
-    point_by_default: bool = False  # whether the format itself says that 1.234 is a decimal
+    separator: str | None = None  # with a comma, or in a format that has none, 1.234 is a decimal by default
+    stored_as_numbers: frozenset[str] = frozenset()  # a workbook's own numbers, which no decimal mark affects
 
 
 def check_size(n_rows: int, n_columns: int, n_bytes: int = 0) -> None:

@@ -95,10 +95,21 @@ def find_layout(sample: list[list[str]], header_row: int | None, skip_rows: Coll
     width = max(widths, key=lambda width: (widths[width], width))
     check_size(0, width)
     start, has_header = _find_header(rows, width) if header_row is None else (0, header_row != 0)
+    while start and not has_header:
+        number, above = rows[start - 1]
+        if len(above) == width - 1 > 1 and all(map(is_word, above)):  # R gives its row names no heading
+            rows[start - 1], has_header = (number, ["", *above]), True
+        elif len(above) != width or any(map(is_word, above)):
+            break
+        start -= 1  # or a row of data with few values
     number, cells = rows[start]
     if start:
         warnings.warn(f"the table starts at row {number}; what is above it was taken as a title", stacklevel=2)
     if not has_header:
+        if header_row is None:
+            warnings.warn(
+                f"found no header, so row {number} is data; {flag('header_row', number)} overrides", stacklevel=2
+            )
         return Layout(None, number, width)
     width = max(width, max(i for i, cell in enumerate(cells) if cell) + 1)
     return Layout((cells + [""] * width)[:width], number + 1, width)

@@ -1,8 +1,10 @@
-"""Finding a column by a name that a person typed."""
+"""Matching the names of columns and categories, as people type them."""
 
 import difflib
 import re
 from collections.abc import Iterable
+
+import numpy as np
 
 from ncjax.tables.layout import tidy
 
@@ -10,6 +12,13 @@ from ncjax.tables.layout import tidy
 def loose(name: object) -> str:
     """What is left of a name without letter case, spaces and underscores."""
     return re.sub(r"[\s_]", "", tidy(str(name)).casefold())
+
+
+def as_label(value: object) -> str:
+    """One spelling for a category, whichever type a file or a frame gave it."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        value = int(value)
+    return tidy(str(value))
 
 
 def find_column(name: str, columns: Iterable[object]) -> int:

@@ -1,22 +1,69 @@
 """A user's file to a DataFrame."""
 
 import os
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from ncjax.tables.columns import typed_table
 from ncjax.tables.delimited import read_delimited, to_utf8
 from ncjax.tables.formats import is_arff, read_arff, read_parquet, read_xlsx
-from ncjax.tables.grid import check_size
-from ncjax.tables.names import find_column, loose
+from ncjax.tables.grid import check_size, flag
+from ncjax.tables.names import as_label, find_column
+from ncjax.tables.options import Conventions, Options
+from ncjax.tables.typed import typed_table
 
 UNSUPPORTED = {b"\xd0\xcf\x11\xe0": "an old xls workbook: save it as xlsx or CSV", b"\x1f\x8b": "compressed: unpack it"}
 
 
-def _listed(values: Sequence[str]) -> list[str]:
-    return [values] if isinstance(values, str) else list(values)
+def _parquet(path: Path, options: Options) -> pd.DataFrame:
+    if options.skip_rows or options.header_row is not None:
+        raise ValueError("a Parquet file has its own header and rows, so --header-row and --skip-rows do not apply")
+    table = read_parquet(path)
+    for name in (table.columns[find_column(name, table)] for name in options.text):
+        table[name] = table[name].astype(object).map(as_label, na_action="ignore").astype("str")
+    return table
+
+
+def _any_format(path: Path, options: Options, training: Conventions | None) -> tuple[pd.DataFrame, Conventions]:
+    with path.open("rb") as file:
+        check_size(0, 0, os.fstat(file.fileno()).st_size)
+        start = file.peek(4)[:4]
+        for magic, what in UNSUPPORTED.items():
+            if start.startswith(magic):
+                raise ValueError(f"the file is {what}")
+        if start == b"PAR1":
+            return _parquet(path, options), Conventions()
+        if start == b"PK\x03\x04":
+            grid = read_xlsx(path, options.sheet, options.header_row, options.skip_rows)
+        elif is_arff(content := to_utf8(file.read(), options.encoding)):
+            grid, nominal = read_arff(content, options.skip_rows)
+            options = replace(options, text=options.text + nominal)
+        else:
+            grid = read_delimited(content, options.separator, options.header_row, options.skip_rows)
+    return typed_table(grid, options, training)
+
+
+def read_with_conventions(
+    path: Path, options: Options, training: Conventions | None = None
+) -> tuple[pd.DataFrame, Conventions]:
+    """`training` is how a model's training file was written, when this file is for that model."""
+    try:
+        table, found = _any_format(path, options, training)
+        if options.columns is not None:
+            positions = [find_column(name, table) for name in options.columns]
+            table = table.iloc[:, positions].set_axis(options.columns, axis=1)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    if options.missing:  # by value too, so that -999 also means -999.0
+        numbers = pd.to_numeric(pd.Series(options.missing), errors="coerce").dropna()
+        table = table.mask(table.isin([*options.missing, *numbers]))
+    for name in found.padded if training is None else ():
+        remedy = flag("text", repr(name))
+        warnings.warn(f"column {name!r} has leading zeros and is read as numbers; {remedy} keeps codes", stacklevel=3)
+    return table, found
 
 
 def read_table(
@@ -42,50 +89,14 @@ def read_table(
         path: the file.
         separator: one character, "tab" or "space".
         decimal: the decimal mark, "." or ",".
-        date_order: "dmy" or "mdy", for dates such as 03/04/2024.
+        date_order: "dmy", "mdy" or "ymd", for dates such as 03/04/2024.
         encoding: a Python codec's name.
         sheet: the name of a workbook's sheet; by default the fullest.
         header_row: the row of column names, counting from 1; 0 for none, which gives `column_1` and so on.
         skip_rows: rows to leave out, counting from 1.
-        missing: words that mean no value, besides the usual ones.
+        missing: words or numbers that mean no value, besides the usual ones.
         text: columns to keep as text.
         columns: the only columns to return, by these names; the others are not checked.
     """
-    if decimal not in (None, ".", ",") or date_order not in (None, "dmy", "mdy"):
-        raise ValueError(f"decimal must be '.' or ',' and date_order 'dmy' or 'mdy'; got {decimal!r}, {date_order!r}")
-    path, text = Path(path), _listed(text)
-    wanted = None if columns is None else {loose(name) for name in _listed(columns)}
-    with path.open("rb") as file:
-        try:
-            check_size(0, 0, os.fstat(file.fileno()).st_size)
-            start = file.peek(4)[:4]
-            for magic, what in UNSUPPORTED.items():
-                if start.startswith(magic):
-                    raise ValueError(f"the file is {what}")
-            if start == b"PAR1":
-                table = read_parquet(path)
-                table = table.astype({table.columns[find_column(name, table)]: "str" for name in text})
-            else:
-                if start == b"PK\x03\x04":
-                    grid = read_xlsx(path, sheet, header_row, skip_rows)
-                elif is_arff(content := to_utf8(file.read(), encoding)):
-                    grid, nominal = read_arff(content, skip_rows)
-                    text += nominal
-                else:
-                    grid = read_delimited(content, separator, header_row, skip_rows)
-                as_text = {grid.names[find_column(name, grid.names)] for name in text}
-                table = typed_table(
-                    grid,
-                    wanted=lambda name: wanted is None or loose(name) in wanted,
-                    is_text=as_text.__contains__,
-                    missing=[word.strip() for word in _listed(missing)],
-                    decimal=decimal,
-                    date_order=date_order,
-                )
-            if columns is None:
-                return table
-            return table.iloc[:, [find_column(name, table) for name in _listed(columns)]].set_axis(
-                _listed(columns), axis=1
-            )
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
+    options = Options(separator, decimal, date_order, encoding, sheet, header_row, skip_rows, missing, text, columns)
+    return read_with_conventions(Path(path), options)[0]

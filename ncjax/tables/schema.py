@@ -3,15 +3,13 @@
 import re
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ncjax.tables.cells import is_value
 from ncjax.tables.grid import check_size
-from ncjax.tables.layout import tidy
-from ncjax.tables.names import find_column
+from ncjax.tables.names import as_label, find_column
 
 MAX_CATEGORIES = 100_000
 ONE_HOT_CATEGORIES = 64  # the commonest; the others share one code
@@ -32,13 +30,6 @@ class Feature:
     @property
     def used(self) -> bool:
         return self.kind in ("number", "date", "category")
-
-
-def _label(value: Any) -> str:
-    """One spelling for a category, whichever type a file or a frame gave it."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        value = int(value)
-    return tidy(str(value))
 
 
 def _holds_numbers(column: pd.Series) -> bool:
@@ -89,7 +80,7 @@ def _describe(name: str, column: pd.Series, keep: bool) -> Feature:
         return Feature(name, "id" if _ID_NAME.search(name) else "free text")
     if len(counts) > MAX_CATEGORIES:
         raise ValueError(f"column {name!r} has {len(counts):,} categories, and the limit is {MAX_CATEGORIES:,}")
-    counts = counts.groupby(np.array([_label(value) for value in counts.index], object)).sum()
+    counts = counts.groupby(np.array([as_label(value) for value in counts.index], object)).sum()
     commonest = counts.sort_values(ascending=False, kind="stable").index[:ONE_HOT_CATEGORIES]
     return Feature(name, "category", has_missing, tuple(sorted(commonest)))
 
@@ -99,7 +90,7 @@ def describe_columns(table: pd.DataFrame, keep: tuple[str, ...] = ()) -> tuple[F
     check_size(*table.shape)
     if table.columns.has_duplicates:
         raise ValueError(f"two columns are called {table.columns[table.columns.duplicated()][0]!r}")
-    kept = {find_column(name, table) for name in keep}
+    kept = {find_column(name, table) for name in ([keep] if isinstance(keep, str) else keep)}
     return tuple(_describe(str(name), column, i in kept) for i, (name, column) in enumerate(table.items()))
 
 
@@ -129,9 +120,17 @@ def _codes(feature: Feature, column: pd.Series) -> np.ndarray:
     """Each row's position among the categories, −1 for any other, and NaN for none."""
     positions = {label.casefold(): i for i, label in enumerate(feature.categories)}
     positions |= {label: i for i, label in enumerate(feature.categories)}
+    if feature.categories == ("False", "True"):
+        positions |= {"0": 0, "1": 1}
     rows, values = pd.factorize(column)
-    labels = [_label(value) for value in values]
-    return np.array([*(positions.get(label, positions.get(label.casefold(), -1)) for label in labels), np.nan])[rows]
+    codes = [positions.get(label, positions.get(label.casefold(), -1)) for label in map(as_label, values)]
+    if len(codes) > 1 and max(codes) < 0 and len(feature.categories) < ONE_HOT_CATEGORIES:
+        warnings.warn(
+            f"no value in column {feature.name!r} was seen in training: it has {values[0]!r}, "
+            f"and had such as {feature.categories[0]!r}",
+            stacklevel=2,
+        )
+    return np.array([*codes, np.nan])[rows]
 
 
 def slots(features: tuple[Feature, ...]) -> list[Feature]:

@@ -66,6 +66,20 @@ def test_a_new_process_predicts_what_the_estimator_did(run):
     )
 
 
+@pytest.mark.filterwarnings("default::UserWarning")
+def test_a_model_remembers_how_its_table_was_written(run, tmp_path):
+    rows = [f'"{i + 1},{i:03}.5",{i}%,{i % 28 + 1}/01/2024,{("007", "7", "010")[i % 3]}\n' for i in range(100)]
+    (tmp_path / "odd.csv").write_text("sum,share,day,code\n" + "".join(rows))
+    assert "number in %" in run("fit", "odd.csv", "--target", "code", "--out", "m", *QUICK).out
+    (tmp_path / "new.csv").write_text('sum,share,day\n"2,001",1%,02/01/2024\n,,\n2001,1%,2024-01-02\n')
+    out, err = run("predict", "m", "new.csv")
+    header, first, second = out.splitlines()
+    assert (header, first) == ("code,probability_007,probability_010,probability_7", second)
+    assert "row 3 is blank" in err
+    (tmp_path / "new.csv").write_text("sum,share,day\n2001,0.01,2024-01-02\n")
+    assert "in training it had the unit '%'" in run("predict", "m", "new.csv", status=1).err
+
+
 def test_sweep_takes_a_bundled_set(run):
     found = json.loads(run("sweep", "breast-cancer", "--epochs", "3", "--members", "2", "--rule", "full", "--json").out)
     assert [row["strength"] for row in found["table"]] == [0, 0.25, 0.5, 0.75, 0.9, 1]
@@ -102,6 +116,11 @@ def test_check_and_the_list_of_experiments(run):
         ("predict data.csv data.csv", "not an ncjax model"),
         ("sweep hart", "bundled set"),
         ("decompose data.csv --target price --drop label", "looks like an id"),
+        ("fit data.csv --targt price", "--targt"),
+        ("fit data.csv --target price --members two", "--members"),
+        ("fit data.csv --target price --folds 1", "--folds"),
+        (f"fit data.csv --target price --drop b --drop=label --drop {HOSTILE}", "every column would be left out: 'id'"),
+        ("fit data.csv --target price --group label", "5 folds need as many groups, and there are 2"),
         ("reproduce table2", "table1"),
     ],
 )

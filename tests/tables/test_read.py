@@ -50,6 +50,7 @@ FORMS = {
     "thousands points": text(";", cells=COMMAS | {"1234.5": "1.234,5", "98765.125": "98.765,125"}),
     "thousands spaces": text(";", cells=COMMAS | {"1234.5": "1\u00a0234,5", "98765.125": "98 765,125"}),
     "money": text(cells={"1234.5": "$1,234.50", "-0.25": "($0.25)", "98765.125": "$98765.125", "7": "$7"}),
+    "currency codes": text(cells={row[0]: f"USD {row[0]}" for row in ROWS[1:]}),
     "day first": text(cells=DAY_FIRST),
     "month names": text(cells={"2024-03-14": "14 Mar 2024", "2024-04-03": "April 3, 2024"}),
     "utf-8 with a BOM": text().encode("utf-8-sig"),
@@ -129,6 +130,9 @@ MANY = "".join(f"{i},{i}.5\n" for i in range(30))
         ("a,b\n" + MANY + "\n7,oops\n", "row 33, column 'b' has 'oops'.*--missing 'oops'", {"missing": ["oops"]}, 0.5),
         ("a,b\n" + MANY + "7,inf\n", "row 32, column 'b' has 'inf'.*--text 'b'", {"text": ["b"]}, "0.5"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "row 4 starts with 'Total'.*--skip-rows 4", {"skip_rows": [4]}, 1),
+        ("a,b,c\n1,1,x\n2,2,y\n,Total sales,3\n", "'Total sales'.*--skip-rows 4", {"skip_rows": 4}, 1),
+        ("a,b\n" + MANY + "1,-\n" * 40, "row 32, column 'b' has '-'.*--missing '-'", {"missing": "-"}, 0.5),
+        ("a,b\n1,24-01-15\n", "'24-01-15'.*--date-order ymd", {"date_order": "ymd"}, pd.Timestamp("2024-01-15")),
         ("a,b\n" + MANY + "1,2,3\n", "row 32 has 3 cells.*--skip-rows 32", {"skip_rows": [32]}, 0.5),
         ("a;b\n1.5;2,5\n", "disagree on the decimal mark", {"text": ["a"]}, 2.5),
         ("b\n1,5\n2,25\n", "one number with a comma.*--separator", {"separator": ";"}, 1.5),
@@ -181,3 +185,31 @@ def test_too_many_cells(read, monkeypatch):
     for content in (text(), CLEAN.to_parquet()):
         with pytest.raises(ValueError, match="cells, and the limit is 10"):
             read(content)
+
+
+def test_a_workbooks_own_numbers_ignore_the_decimal_mark_of_its_text(read, tmp_path):
+    pd.DataFrame({"a": [1.234, 2.125], "b": ["1,5", "2,5"]}).to_excel(tmp_path / "book.xlsx", index=False)
+    assert read((tmp_path / "book.xlsx").read_bytes()).to_numpy().tolist() == [[1.234, 1.5], [2.125, 2.5]]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("a,b\n1.234,$5\n", {}, {"a": [1.234], "b": [5]}),
+        ("city\nNew York\nLos Angeles\nSan Diego\n", {}, {"city": ["New York", "Los Angeles", "San Diego"]}),
+        ('"a" "b"\n"1" 0.5 2\n"2" 1.5 3\n', {}, {"column_1": [1, 2], "a": [0.5, 1.5], "b": [2, 3]}),
+        ("1,,\n2,5,6\n3,7,8\n", {"columns": "column_1"}, {"column_1": [1, 2, 3]}),
+        ("v,n\n1.2.10,1\n1.3.11,2\n", {"columns": "v"}, {"v": ["1.2.10", "1.3.11"]}),
+        ("a,b\n-999.0,1\n2.5,2\n", {"missing": -999}, {"a": [np.nan, 2.5], "b": [1, 2]}),
+        (pd.DataFrame({"k": [1, None]}).to_parquet(), {"text": "k"}, {"k": ["1", None]}),
+    ],
+    ids=["point", "one column", "R", "sparse first row", "versions", "missing by value", "parquet as text"],
+)
+def test_odd_but_clear_files(content, options, expected, read):
+    assert_frame_equal(read(content, **options), pd.DataFrame(expected))
+
+
+def test_leading_zeros_and_a_missing_header_are_pointed_out(tmp_path):
+    (tmp_path / "t.csv").write_text("02134,1\n10001,2\n")
+    with pytest.warns(UserWarning, match="found no header"), pytest.warns(UserWarning, match="--text 'column_1'"):
+        ncjax.read_table(tmp_path / "t.csv")

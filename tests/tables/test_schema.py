@@ -46,3 +46,10 @@ def test_an_outlier_hardly_moves_the_scaling_and_is_tamed():
     clean, spoilt = (Scaler(features, 3).fit(each) for each in (values, wild))
     assert_allclose(clean.statistics_[:2], spoilt.statistics_[:2], atol=0.03)
     assert np.abs(clean.transform(wild)).max() <= 5
+
+
+def test_a_column_of_unknown_categories_is_pointed_out():
+    features = describe_columns(TABLE[["flag"]])
+    assert_array_equal(as_floats(features, pd.DataFrame({"flag": [1, 0]}), by_name=True), [[1], [0]])
+    with pytest.warns(UserWarning, match="no value in column 'flag' was seen"):
+        as_floats(features, pd.DataFrame({"flag": ["yes", "no"]}), by_name=True)
