@@ -4,6 +4,12 @@ import jax
 import pytest
 from hypothesis import settings
 
+# Most of the suite's time is compilation, so it compiles plainly, in subprocesses too. `.ci/run` repeats the
+# tests marked `optimised` with JAX_DISABLE_MOST_OPTIMIZATIONS=0, which is how users run.
+if os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1":
+    jax.config.update("jax_disable_most_optimizations", True)
+    if jax.__version_info__ < (0, 11):
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 os.environ["MPLBACKEND"] = "Agg"
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("quick", derandomize=True, max_examples=20, deadline=None, database=None)

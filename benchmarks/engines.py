@@ -1,4 +1,4 @@
-"""Whether `engine="auto"` picks the faster engine, on a grid that its cost model was not fitted to."""
+"""Whether `engine="auto"` picks the faster engine, over a grid of shapes."""
 
 import statistics
 import time
@@ -20,7 +20,9 @@ GRID = [  # members, inputs, hidden, batch size, runs a fold, optimiser, epochs
     (6, 40, (12, 12), 2, 12, ADAM, 8),
     (6, 40, (12, 12), 8, 1, SGD, 60),
     (4, 20, (48, 48), 1, 16, SGD, 3),
-    (4, 20, (48, 48), 32, 4, ADAM, 30),
+    (6, 12, (28, 28), 1, 12, SGD, 5),
+    (3, 30, (64, 32), 1, 8, ADAM, 2),
+    (4, 20, (48, 48), 32, 4, ADAM, 10),
     (4, 500, (8,), 1, 16, SGD, 2),
     (4, 500, (8,), 32, 4, ADAM, 30),
 ]

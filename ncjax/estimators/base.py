@@ -139,6 +139,10 @@ class NCEstimator(BaseEstimator):
                 warnings.warn(f"only {len(y)} rows, so there are {len(y)} folds, not {self.cv}", stacklevel=3)
             splits = k_fold(min(int(self.cv), len(y)), len(y), labels, np.random.default_rng(seed))
         else:
+            if groups is not None and (missing := np.ravel(pd.isna(groups))).any():
+                raise ValueError(f"row {np.argmax(missing)} (counting from 0) has no group")
+            if isinstance(self.cv, Integral) and (n_groups := len(set(np.ravel(groups)))) < self.cv:
+                raise ValueError(f"{self.cv} folds need as many groups, and there are {n_groups}: use fewer folds")
             splitter = GroupKFold(self.cv) if isinstance(self.cv, Integral) else check_cv(self.cv)
             splits = list(splitter.split(table, y, groups))
         return [(np.asarray(train), np.asarray(held), np.asarray(held)) for train, held in splits]
@@ -167,7 +171,7 @@ class NCEstimator(BaseEstimator):
         weight = check_weights(sample_weight, len(table)).astype(float)
         if not weight.any():
             raise ValueError("sample_weight is zero for every row")
-        self.features_ = describe_columns(table, tuple(self.keep))
+        self.features_ = describe_columns(table, self.keep)
         values = as_floats(self.features_, table, by_name=False)
         scaler = Scaler(self.features_, tuning.count_ramps(*values.shape))
         require_memory(24 * len(values) * scaler.width(), "the rows, or the columns and their categories")
@@ -222,7 +226,7 @@ class NCEstimator(BaseEstimator):
             rows.append({name: np.average(term, weights=weight) for name, term in row.items()})
         path = pd.DataFrame(rows, usable).reindex(range(len(strengths)))
         path.insert(0, "strength", strengths)
-        path["gain"], path["gain_error"] = tuning.weighted_mean_and_error(losses[0] - losses, weight)
+        path["gain"], path["gain_standard_error"] = tuning.weighted_mean_and_error(losses[0] - losses, weight)
         best = tuning.choose_strength(path)
         self._calibrate(calibrations[best], targets, weight)
         self.path_, self.strength_, self.folds_ = path, float(strengths[best]), candidates[best]

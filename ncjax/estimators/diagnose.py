@@ -11,7 +11,7 @@ from sklearn.base import clone, is_classifier
 from ncjax.estimators.base import NCEstimator
 from ncjax.estimators.diagnosis import Diagnosis, diagnose_outputs
 from ncjax.estimators.others import class_positions, last_step, members_of
-from ncjax.theory.losses import Loss
+from ncjax.theory.losses import Loss, identity
 from ncjax.training.folds import rows_at
 from ncjax.training.host import progress_bar
 from ncjax.training.model import Model, combination_weights, member_outputs
@@ -115,7 +115,9 @@ def diagnose(
     y = np.asarray(y)
     if isinstance(ensemble, Model):
         f = np.asarray(member_outputs(ensemble, X), float)
-        return diagnose_outputs(f, y, ensemble.loss, weights=combination_weights(ensemble, X))
+        mixes = ensemble.gate is not None and ensemble.loss.inverse_link is not identity
+        combiner = "probabilities" if mixes else "centroid"
+        return diagnose_outputs(f, y, ensemble.loss, weights=combination_weights(ensemble, X), combiner=combiner)
     if not is_array:
         refits = None if train is None else _refits(ensemble, train, trials, random_state, progress)
         return _of_scikit_learn(ensemble, X, y, refits, train, loss)

@@ -29,7 +29,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
     Attributes:
         strength_: the λ in use.
         path_: a row a strength: out-of-fold `loss`, `member_loss` and `ambiguity`, and the `gain` in loss over
-            the first row with its standard error, `gain_error`.
+            the first row with its standard error, `gain_standard_error`.
         features_: how each column was read: its `name` and `kind`.
     """
 
@@ -41,7 +41,10 @@ class NCRegressor(RegressorMixin, NCEstimator):
         return tags
 
     def _checked_targets(self, y: Any) -> np.ndarray:
-        y = y.astype("Float64").to_numpy(float, na_value=np.nan) if hasattr(y, "iloc") else y
+        try:
+            y = y.astype("Float64").to_numpy(float, na_value=np.nan) if hasattr(y, "iloc") else y
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"y must hold numbers; NCClassifier takes labels ({error})") from None
         y = check_array(y, dtype=float, ensure_2d=False, ensure_all_finite=False, input_name="y")
         check_finite("y", y)
         return y[:, 0] if y.shape[1:] == (1,) else y

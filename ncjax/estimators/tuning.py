@@ -64,5 +64,5 @@ def weighted_mean_and_error(values: np.ndarray, weight: np.ndarray) -> tuple[np.
 
 def choose_strength(path: pd.DataFrame) -> int:
     """The row of `path` with the least loss among the first, strength 0, and those that clearly beat it."""
-    allowed = (path.index == 0) | ~(path.gain <= EVIDENCE * path.gain_error)
+    allowed = (path.index == 0) | ~(path.gain <= EVIDENCE * path.gain_standard_error)
     return int(path.loss[allowed].idxmin())

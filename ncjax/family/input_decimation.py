@@ -21,8 +21,11 @@ def input_decimation(
     random subsets. Finds `features`, a `(classes, features)` mask.
     """
     task = Task.of("input_decimation", key, recipe, x, y, progress)
-    features, labels, n_classes = (task.rows.x, class_labels(task.recipe, task.rows.y), task.recipe.n_outputs or 0)
-    if labels is None or n_classes < 3:
+    features, labels = task.rows.x, class_labels(task.recipe, task.rows.y)
+    if labels is None:
+        raise ValueError("input_decimation needs classes: labels with loss='cross_entropy', or one-hot targets")
+    classes, labels = np.unique(labels, return_inverse=True)
+    if (n_classes := len(classes)) < 3:
         raise ValueError("input_decimation needs at least 3 classes: with 2, both members get the same features")
     check_count("n_features", n_features)
     if features.ndim != 2 or n_features > features.shape[1]:

@@ -60,16 +60,17 @@ class GradientChecks(Mapping[str, GradientCheck]):
         return "\n".join([*lines, "Gradients are of the first output; gaps are the largest over all outputs."])
 
 
-def _finite_difference(losses: Callable[[Array], Array], f: Array, labels: bool) -> Array:
+def _finite_difference(losses: Callable[[Array], Array], f: Array) -> Array:
     """Points are independent, so one nudge moves a member's (or one class's) output at every point."""
-    n_classes = f.shape[-1] if labels else 1
+    by_class = jax.eval_shape(losses, f).ndim < f.ndim
+    n_classes = f.shape[-1] if by_class else 1
 
     def slope(member: Array, k: Array) -> Array:
-        nudge = jnp.zeros_like(f).at[(member, ..., k) if labels else member].set(STEP)
+        nudge = jnp.zeros_like(f).at[(member, ..., k) if by_class else member].set(STEP)
         return (losses(f + nudge) - losses(f - nudge))[member] / (2 * STEP)
 
     slopes = jax.vmap(jax.vmap(slope, (None, 0), -1), (0, None))(jnp.arange(len(f)), jnp.arange(n_classes))
-    return slopes if labels else slopes[..., 0]
+    return slopes if by_class else slopes[..., 0]
 
 
 def _member_losses(rule: str | Loss, frozen: Array) -> MemberFunction:
@@ -89,7 +90,7 @@ def _check(rule: str, loss: Loss, f: Array, d: Array, strength: Array) -> tuple[
     return (
         rule_gradient(rule, loss)(f, d, strength),
         autodiff_gradient(RULES[rule].loss if loss == SQUARED else frozen, f, d, strength),
-        _finite_difference(lambda f: frozen(f, d, strength), f, loss.labels),
+        _finite_difference(lambda f: frozen(f, d, strength), f),
     )
 
 

@@ -13,7 +13,7 @@ from ncjax.members.mlp import MLP
 from ncjax.theory.losses import loss_name, output_gradient, resolve_loss
 from ncjax.theory.rules import rule_gradient
 from ncjax.training.inputs import Rows
-from ncjax.training.optimizers import init_optimizer, optimise
+from ncjax.training.optimizers import init_optimizer, member_updates
 from ncjax.training.recipe import Recipe
 
 Fingerprint = dict[str, Any]
@@ -37,24 +37,35 @@ def _probe(recipe: Recipe, x: Array) -> dict[str, Array]:
     loss, key = resolve_loss(recipe.loss), jax.random.key(0)
     assert recipe.n_outputs is not None
     params, state = recipe.member.init(key, x, recipe.n_outputs)
+    params = jax.tree.map(lambda leaf: leaf + _pattern(leaf) / 10, params)  # a layer of zeros would hide the rest
     outputs, next_state = recipe.member.apply(params, state, x, key=key, train=True)
-    params = jax.tree.map(lambda leaf: _pattern(leaf) / 1000, params)
+
+    def patterned(phase: Any, power: Array) -> Any:
+        return jax.tree.map(lambda leaf: (_pattern(leaf, phase) * 100.0**power).astype(leaf.dtype), params)
 
     def update(state: Any, i: Array) -> tuple[Any, Array]:
-        """Small and large gradients, at step counts from 0 to 10⁸, so that clipping and schedules show."""
+        """Small and large gradients and weights, at step counts up to 10⁸: clipping, decay and schedules show."""
         count = jnp.maximum(i, 10 ** (i / 16)).astype(jnp.int32) * (i > 0)
         state = jax.tree.map(lambda leaf: jnp.full_like(leaf, count) if leaf.dtype == jnp.int32 else leaf, state)
-        gradients = jax.tree.map(lambda leaf: (_pattern(leaf, i) * 100.0 ** (i % 4 - 2)).astype(leaf.dtype), params)
-        moved, state = optimise(recipe, params, state, gradients, None)
-        return state, summarise(jax.tree.map(jnp.subtract, moved, params))
+        updates, state = member_updates(recipe, patterned(0, i % 3 - 1), state, patterned(i, i % 4 - 2))
+        return state, summarise(updates)
 
     f = 3 * _pattern(jnp.zeros((recipe.n_members, 5, recipe.n_outputs)))
-    d = jnp.arange(5) % recipe.n_outputs if loss.labels else jnp.abs(f[0, ::-1])
+
+    n_outputs = recipe.n_outputs
+
+    def at_scale(scale: Array) -> tuple[Array, Array]:
+        """A loss such as Huber's changes its form with the size of the residual."""
+        d = jnp.arange(5) % n_outputs if loss.labels else scale * jnp.abs(f[0, ::-1])
+        of_loss = summarise((loss.value(scale * f[0], d), output_gradient(loss, scale * f[0], d)))
+        return of_loss, summarise(rule_gradient(recipe.rule, loss)(scale * f, d, jnp.array(0.3)))
+
+    of_loss, of_rule = jax.lax.map(at_scale, 10.0 ** jnp.arange(-1, 7))
     return {
-        "member": jnp.stack([summarise(outputs), summarise((outputs, next_state))]),
+        "member": jnp.stack([summarise(outputs), summarise((outputs, next_state)), summarise(params)]),
         "optimizer": jax.lax.scan(update, init_optimizer(recipe, params), jnp.arange(129))[1],
-        "loss": jnp.stack([summarise(loss.value(f[0], d)), summarise(output_gradient(loss, f[0], d))]),
-        "rule": summarise(rule_gradient(recipe.rule, loss)(f, d, jnp.array(0.3)))[None],
+        "loss": of_loss,
+        "rule": of_rule,
     }
 
 

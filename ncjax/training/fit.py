@@ -17,7 +17,7 @@ from ncjax.training.engines import Engine
 from ncjax.training.fingerprint import digest, recipe_fingerprint
 from ncjax.training.host import Pace, count_bytes, progress_bar, require_memory, run_bytes
 from ncjax.training.inputs import check_one_strength, check_validation, root_key, with_outputs
-from ncjax.training.loop import DIVERGENCE_FACTOR, Block, Fold, advance, batch_rows, map_members, probe_rows
+from ncjax.training.loop import DIVERGENCE_FACTOR, Block, Fold, advance, batch_rows, map_members
 from ncjax.training.model import Model
 from ncjax.training.processes import from_every_process, to_host
 from ncjax.training.recipe import Recipe, past_joint_bound, warn_past_joint_bound
@@ -170,7 +170,7 @@ def fit(
     held_out = check_validation(recipe, validation, rows)
     recipe = with_outputs(recipe, source.targets, *([] if held_out is None else [held_out.y]))
     engine = Engine() if mesh is None else Sharded.on(mesh, recipe.n_members)
-    fold = Fold(train=rows, probe=probe_rows(rows), validation=held_out, order_key=key)
+    fold = Fold(train=rows, probe=source.probe, validation=held_out, order_key=key)
     check_memory(engine, recipe, fold)
     warn_past_joint_bound(recipe, strength)
 

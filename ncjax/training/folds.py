@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jax import Array
-from pandas.util import hash_pandas_object
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import KFold, StratifiedKFold
@@ -184,7 +183,8 @@ class FoldData:
     def fingerprint(self) -> Fingerprint:
         x: Any = self.x
         if self.preprocess is not None:
-            x = hash_pandas_object(pd.DataFrame(x if x.ndim == 2 else np.reshape(x, (len(x), -1))), index=False)
+            table = pd.DataFrame(x if x.ndim == 2 else np.reshape(x, (len(x), -1)))
+            x = pd.util.hash_pandas_object(table, index=False)  # ty: ignore[not-callable]
         features = self.prepare(0).fold.train.x
         return {
             "data": digest(np.asarray(x), self.y, self.weight),

@@ -53,10 +53,13 @@ def _eigenbasis(gram: np.ndarray, n_members: int, ridge: float) -> tuple[np.ndar
     """ρ and T with Tᵀ(G + MαI)T = diag ρ and Tᵀ(D + αI)T = I, on the range of D + αI."""
     size, width = len(gram), len(gram) // n_members
     members = np.arange(n_members)
-    values, vectors = np.linalg.eigh(gram.reshape(n_members, width, n_members, width)[members, :, members])
-    values = values + ridge
+    blocks = gram.reshape(n_members, width, n_members, width)[members, :, members] + ridge * np.eye(width)
+    # With a unit diagonal, a feature in small units is not mistaken for rounding.
+    norms = np.sqrt(np.einsum("mii->mi", blocks))[..., None]
+    norms[norms == 0] = 1
+    values, vectors = np.linalg.eigh(blocks / norms / norms.mT)
     kept = values > values[:, -1:] * width * np.finfo(float).eps * 100
-    whiten = vectors * (kept / np.sqrt(np.where(kept, values, 1)))[:, None]
+    whiten = vectors / norms * (kept / np.sqrt(np.where(kept, values, 1)))[:, None]
 
     def blockwise(blocks: np.ndarray, matrix: np.ndarray) -> np.ndarray:
         return (blocks @ matrix.reshape(n_members, width, -1)).reshape(size, -1)

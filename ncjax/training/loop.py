@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ncjax.theory.arrays import record
+from ncjax.theory.arrays import is_traced, record
 from ncjax.training.engines import Engine
 from ncjax.training.inputs import Rows, pad_rows, take_rows
 from ncjax.training.measures import Terms, history_terms, measure, weighted_sums
@@ -71,8 +71,15 @@ def map_members(function: Any, run: Run) -> Run:
 
 
 def probe_rows(train: Rows) -> Rows:
-    """Evenly spaced rows of an unpadded set, unweighted so that zero weights cannot empty it."""
-    probe = take_rows(train, np.linspace(0, len(train.x) - 1, min(PROBE_ROWS, len(train.x))).astype(int))
+    """Evenly spaced rows of an unpadded set, unweighted so that zero weights cannot empty it.
+
+    The largest target is among them. Without it, learning of rare large targets could look like divergence.
+    """
+    n_rows, xp = len(train.x), jnp if is_traced(train.y) else np
+    index = np.linspace(0, n_rows - 1, min(PROBE_ROWS, n_rows)).astype(int)
+    if n_rows > PROBE_ROWS:
+        index = xp.append(index[:-1], abs(train.y).reshape(n_rows, -1).max(1).argmax())
+    probe = take_rows(train if xp is np else jax.tree.map(jnp.asarray, train), index)
     return replace(probe, weight=np.ones(len(probe.x), np.float32))
 
 

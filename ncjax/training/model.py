@@ -59,7 +59,8 @@ class Model(Ensemble):
 
     Attributes:
         weights: the members' combination weights, or None for the plain mean.
-        gate: a mixture of experts' `{"kernel": (M, features), "bias": (M,)}`, whose softmax replaces `weights`.
+        gate: a mixture of experts' `{"kernel": (M, features), "bias": (M,)}`, whose softmax replaces `weights`
+            and averages the members' predictions: decompose with `combiner="probabilities"`.
         history: None where none was kept, as in a sweep.
         best_epoch: how many epochs the weights were trained for.
         diverged: `train` cannot raise, so it reports here. `fit` raises instead.
@@ -110,17 +111,21 @@ def gate_weights(gate: dict[str, Array], x: Array) -> Array:
     return jax.nn.softmax(gate["kernel"] @ x.T + gate["bias"][:, None], axis=0)
 
 
-def combination_weights(model: Model, x: Any) -> Array | None:
+def combination_weights(model: Ensemble, x: Any) -> Array | None:
     """The weights with which `predict` combines the members on these rows, as the decompositions take them.
 
     They are None for the plain mean, `(M,)` for fixed weights, and `(M, rows)` for a mixture of experts.
     """
+    if not isinstance(model, Model):
+        return None
     return model.weights if model.gate is None else gate_weights(model.gate, check_features(model.member, x))
 
 
 @jax.jit
 def _predictions(model: Model, x: Array) -> Array:
-    return model.loss.inverse_link(average(_outputs(model, x), combination_weights(model, x)))
+    f, weights, link = _outputs(model, x), combination_weights(model, x), model.loss.inverse_link
+    # A mixture of experts is trained as a mixture of their predictions, not of their logits.
+    return link(average(f, weights)) if model.gate is None else average(jax.vmap(link)(f), weights)
 
 
 def _in_chunks(function: Callable[[Model, Array], Array], ensemble: Ensemble, x: Any, axis: int) -> Array:

@@ -21,8 +21,8 @@ def _plain(optimizer_state: Any) -> Any:
     return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, optimizer_state)
 
 
-def optimise(recipe: Recipe, params: chex.ArrayTree, state: Any, gradients: Any, step_scale: Any) -> tuple[Any, Any]:
-    """One member's update. Members never share an optimiser: norm clipping would couple them."""
+def member_updates(recipe: Recipe, params: chex.ArrayTree, state: Any, gradients: Any) -> tuple[Any, Any]:
+    """One member's updates and next state. Members never share an optimiser: norm clipping would couple them."""
     state = jax.tree.map(
         lambda like, leaf: jax.random.wrap_key_data(leaf) if _is_key(like) else leaf,
         jax.eval_shape(recipe.optimizer.init, params),
@@ -34,9 +34,14 @@ def optimise(recipe: Recipe, params: chex.ArrayTree, state: Any, gradients: Any,
         if "required keyword-only argument" not in str(error):
             raise
         raise TypeError(f"the optimizer must need only gradients and parameters; this one: {error}") from None
+    return updates, _plain(state)
+
+
+def optimise(recipe: Recipe, params: chex.ArrayTree, state: Any, gradients: Any, step_scale: Any) -> tuple[Any, Any]:
+    updates, state = member_updates(recipe, params, state, gradients)
     if step_scale is not None:
         updates = jax.tree.map(lambda update: step_scale * update, updates)
-    return optax.apply_updates(params, updates), _plain(state)
+    return optax.apply_updates(params, updates), state
 
 
 def init_optimizer(recipe: Recipe, params: chex.ArrayTree) -> Any:

@@ -71,6 +71,7 @@ def _lanes_win(recipe: Recipe, rows: Rows, n_runs: int) -> bool:
 
     width = _vmap_width(recipe, rows, n_runs, "cpu")
     a_run = 60 * recipe.n_members * len(layers) + weights * (1 + 1.7 * has_moments + 2.3 * (size > 1))
+    a_run -= 0.55 * later_weights * (size == 1)  # wide layers' products with one row vectorise well
     a_row = 0.02 * weights + 2.3 * units
     return lanes < -(-n_runs // width) * (1800 + 4300 * (size > 1) + width * (a_run + size * a_row))
 

@@ -58,7 +58,7 @@ class Recipe:
             raise TypeError(f"wrap the flax network in from_flax: member=from_flax({type(self.member).__name__}(...))")
         if not isinstance(self.member, Member):
             raise TypeError(f"member must be an MLP, from_flax(...) or a Member; got {self.member!r}")
-        if not isinstance(self.optimizer, optax.GradientTransformation):
+        if not isinstance(self.optimizer, optax.GradientTransformation | optax.MultiSteps):
             raise TypeError(f"optimizer must be an optax optimiser, such as optax.sgd(0.1); got {self.optimizer!r}")
         check_count("n_members", self.n_members)
         check_count("epochs", self.epochs)

@@ -79,7 +79,7 @@ class Scheduler:
                 self.report(sum(group.runs_done() for group in self.active))
                 if self.checkpoint and self.checkpoint.due():
                     self._save()
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, GeneratorExit):  # the second if the caller was interrupted between groups
             self._save()
             raise
         finally:

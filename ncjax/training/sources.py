@@ -11,6 +11,7 @@ from jax import Array
 from ncjax.theory.pointwise import release_pages
 from ncjax.training.fingerprint import digest
 from ncjax.training.inputs import Rows, check_rows, host_seed, pad_rows, take_rows, with_unit_mean_weight
+from ncjax.training.loop import probe_rows
 from ncjax.training.recipe import Recipe
 
 SLAB_VALUES = 2**22  # of x, in memory at a time
@@ -22,7 +23,7 @@ class InMemory:
 
     def __init__(self, rows: Rows) -> None:
         self.first = with_unit_mean_weight(rows)
-        self.targets = self.first.y
+        self.targets, self.probe = self.first.y, probe_rows(rows)
 
     def digest(self) -> str:
         return digest(self.first)
@@ -37,7 +38,7 @@ class Streamed:
         self._read, self._batch_size = read, recipe.batch_size
         self._position, self._slabs = (-1, -1), iter(())
         # One pass before training finds bad cells, and counts the rows, the classes and the weight.
-        self._count, total_weight, self._digest, largest = 0, 0.0, "", []
+        self._count, total_weight, self._digest, largest, probes = 0, 0.0, "", [], []
         for index, slab in enumerate(self._regroup(None)):
             if index == 0:
                 self.first = slab
@@ -45,12 +46,13 @@ class Streamed:
             self._count += len(slab.x)
             total_weight += float(slab.weight.sum(dtype=np.float64))
             largest.append(slab.y.max(0))
+            probes.append(probe_rows(slab))
             if fingerprinted:
                 self._digest = digest(slab, np.frombuffer(self._digest.encode(), np.uint8))
         if total_weight == 0:
             raise ValueError("the source gave no rows, or none with a weight above zero")
         self._mean_weight = total_weight / self._count
-        self.targets = np.stack(largest)
+        self.targets, self.probe = np.stack(largest), probe_rows(_concatenate(probes))
 
     def _regroup(self, epoch: int | None) -> Iterator[Rows]:
         held: list[Rows] = []

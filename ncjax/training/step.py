@@ -65,6 +65,7 @@ def update(
     params, optimizer_state = optimise_members(
         engine, recipe, state.params, state.optimizer_state, gradients, step_scale
     )
+    member_state = jax.tree.map(lambda new, old: new.astype(old.dtype), member_state, state.member_state)
     changes = {"params": params, "member_state": member_state, "optimizer_state": optimizer_state}
     return dataclasses.replace(state, **changes, steps=state.steps + 1), outputs
 
@@ -89,4 +90,9 @@ def step(recipe: Recipe, state: State, x: Any, y: Any, strength: Any, *, sample_
     if state.loss.labels:
         recipe = dataclasses.replace(recipe, n_outputs=state.output_shape[0])
     rows = check_rows(recipe, x, y, sample_weight)
+    if rows.x.shape[1:] != state.input_shape or (not state.loss.labels and rows.y.shape[1:] != state.output_shape):
+        raise ValueError(
+            f"the state was made for rows of x {state.input_shape} and outputs {state.output_shape}; "
+            f"got x {rows.x.shape} and y {rows.y.shape}"
+        )
     return _step(recipe, state, rows.x, rows.y, rows.weight, check_one_strength(strength))

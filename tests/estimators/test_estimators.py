@@ -87,11 +87,11 @@ def test_sample_weights_decide_between_conflicting_rows():
 
 
 def test_auto_finds_the_gain_for_members_that_underfit():
-    x, _ = regression(100)
+    x, _ = regression(400)
     model = ncjax.NCRegressor(
         **SMALL | {"member": ncjax.MLP((1,), "tanh"), "n_members": 8, "strength": "auto", "steps": 1500}
     )
-    model.fit(x, x[:, 0] ** 2 + x[:, 1] ** 2)
+    model.fit(x, x[:, 0] * x[:, 1])  # which no single hidden unit can fit
     assert model.strength_ > 0 == model.path_.strength[0]
     assert_allclose(model.path_.loss, model.path_.member_loss - model.path_.ambiguity)
 
@@ -99,7 +99,8 @@ def test_auto_finds_the_gain_for_members_that_underfit():
 @pytest.mark.parametrize(("gain", "chosen"), [([0, 0.01, 0.02], 0), ([0, 0.3, 0.2], 1), ([0, np.nan, 0.2], 2)])
 def test_strength_0_is_left_only_on_evidence(gain, chosen):
     assert (
-        tuning.choose_strength(pd.DataFrame({"loss": 1 - np.array(gain), "gain": gain, "gain_error": 0.05})) == chosen
+        tuning.choose_strength(pd.DataFrame({"loss": 1 - np.array(gain), "gain": gain, "gain_standard_error": 0.05}))
+        == chosen
     )
 
 

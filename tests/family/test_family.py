@@ -44,6 +44,19 @@ METHODS = {
     "mixture_of_experts": {},
     "adaboost_r1": {"threshold": 0.3},
 }
+FOUND = {  # programs read these names
+    "unlabelled_error": "ambiguity estimated_error member_errors",
+    "optimal_weights": "ambiguity estimated_error member_errors",
+    "active_learning": "queried",
+    "gefs": "emphasis features held_out_error",
+    "addemup": "emphasis first_hidden held_out_error hidden",
+    "tuned_training_time": "counts epochs out_of_bag_error",
+    "decorrelated": "error_correlation",
+    "input_decimation": "features",
+    "bagging": "counts",
+    "mixture_of_experts": "share",
+    "adaboost_r1": "miss_rates",
+}
 
 
 def error(model):
@@ -58,6 +71,7 @@ def outputs(layers):
 def test_every_method_gives_a_model_that_learns_decomposes_and_reloads(name, tmp_path, compilations):
     y = np.eye(3)[CLASSES] if name == "input_decimation" else Y
     model = getattr(family, name)(KEY, RECIPE, X, y, **METHODS[name])
+    assert sorted(model.found) == FOUND[name].split()
     predictions = ncjax.predict(model, X)
     terms = ncjax.ambiguity_decomposition(
         ncjax.member_outputs(model, X), y, weights=ncjax.combination_weights(model, X)
@@ -197,6 +211,15 @@ def test_mixture_of_experts_equals_numpy():
         kernel, bias = kernel - 0.1 * np.outer(gate - posterior, row), bias - 0.1 * (gate - posterior)
     expected = (special.softmax(TINY_X @ kernel.T + bias, 1).T * [outputs(layers) for layers in members]).sum(0)
     assert_allclose(ncjax.predict(family.mixture_of_experts(KEY, TINY, TINY_X, TINY_Y), TINY_X), expected, atol=1e-5)
+
+
+def test_a_mixture_of_classifiers_mixes_probabilities():
+    model = family.mixture_of_experts(KEY, replace(RECIPE, loss="cross_entropy"), X, CLASSES)
+    each, gate = special.softmax(ncjax.member_outputs(model, X), -1), ncjax.combination_weights(model, X)
+    expected = np.einsum("mn,mnk->nk", gate, each)
+    assert_allclose(ncjax.predict(model, X), expected, atol=1e-5)
+    losses = ncjax.diagnose(model, X, CLASSES).decomposition.ensemble_error
+    assert_allclose(losses, -np.log(expected[np.arange(200), CLASSES]), atol=1e-4)
 
 
 def test_adaboost_r1_equals_numpy():

@@ -69,6 +69,13 @@ def test_it_learns_keeps_its_own_statistics_and_reloads(recipe, tmp_path):
         ncjax.load(tmp_path / "model", member=ncjax.MLP())
 
 
+def test_float32_statistics_train_in_float64(float64):
+    recipe = ncjax.Recipe(member=ncjax.from_flax(Linen()), n_members=2)
+    before = ncjax.init(KEY, recipe, X, Y)
+    after = ncjax.step(recipe, before, X, Y, 0.5)
+    assert jax.tree.map(np.result_type, after.member_state) == jax.tree.map(np.result_type, before.member_state)
+
+
 def test_a_sweep_takes_the_general_engine():
     recipe = ncjax.Recipe(member=ncjax.from_flax(Nnx), n_members=2, optimizer=ADAM, epochs=40)
     result = ncjax.sweep(KEY, recipe, X, Y, [0, 0.5], folds=3)

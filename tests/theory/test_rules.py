@@ -4,6 +4,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -88,6 +89,12 @@ def test_check_gradients_agrees_three_ways(loss):
         assert check.autodiff_gap < 1e-12
         assert check.finite_difference_gap < 1e-8
     assert "jax.grad" in str(checks)
+
+
+def test_check_gradients_takes_a_loss_over_whole_rows():
+    f, d = np.random.default_rng(0).normal(size=(4, 6, 3)), np.eye(3)[[0, 1, 2] * 2]
+    check = ncjax.check_gradients(f, d, 0.7, loss=ncjax.Loss(optax.softmax_cross_entropy))["liu"]
+    assert check.finite_difference_gap < 1e-8
 
 
 def test_check_gradients_catches_a_wrong_gradient():

@@ -1,4 +1,5 @@
 import errno
+import functools
 import os
 import shutil
 from dataclasses import replace
@@ -6,10 +7,13 @@ from pathlib import Path
 
 import optax
 import pytest
+from flax import linen
 from numpy.testing import assert_allclose
 
 import ncjax
 from ncjax.training import checkpoint
+from ncjax.training.fingerprint import differences, recipe_fingerprint
+from ncjax.training.inputs import check_rows
 from tests.helpers import KEY, TANH_MLP, assert_trees_close, regression
 
 X, Y = regression()
@@ -45,6 +49,7 @@ def test_ten_epochs_and_ten_more_are_twenty(tmp_path):
         (fit, {"strength": 0.6}, "strength"),
         (fit, {"recipe": replace(RECIPE, optimizer=optax.adam(0.01, b2=0.99))}, "optimizer"),
         (fit, {"recipe": replace(RECIPE, optimizer=optax.adam(lambda n: 0.01 * (n < 5000)))}, "optimizer"),
+        (fit, {"recipe": replace(RECIPE, optimizer=optax.adamw(0.01))}, "optimizer"),
         (fit, {"recipe": replace(RECIPE, rule="full")}, "rule"),
         (sweep, {"trials": 2}, "trials"),
         (sweep, {"recipe": replace(RECIPE, epochs=11)}, "epochs"),
@@ -56,6 +61,16 @@ def test_other_work_is_refused_by_name_and_left_untouched(call, changes, name, t
     with pytest.raises(ValueError, match=rf"differs in {name}\."):
         call(checkpoint=tmp_path, **changes)
     assert contents(tmp_path) == before
+
+
+def test_a_users_network_and_loss_are_known_by_what_they_do():
+    def fingerprint(activation, delta):
+        network = linen.Sequential([linen.Dense(4), activation, linen.Dense(1, kernel_init=linen.initializers.zeros)])
+        loss = ncjax.Loss(functools.partial(optax.huber_loss, delta=delta))
+        recipe = replace(RECIPE, member=ncjax.from_flax(network), loss=loss, n_outputs=1)
+        return recipe_fingerprint(recipe, check_rows(recipe, X, Y))
+
+    assert differences(fingerprint(linen.relu, 10), fingerprint(linen.tanh, 100)) == ["member", "loss"]
 
 
 def test_a_folder_of_other_files_is_refused(tmp_path):

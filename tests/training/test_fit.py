@@ -47,12 +47,15 @@ def test_per_pattern_sgd_matches_a_numpy_loop(rule, float64):
     assert_allclose(np.transpose(history), np.reshape(errors, (4, 12, 3)).mean(1), atol=1e-12)
 
 
+@pytest.mark.optimised
 def test_minibatches_are_steps_and_the_last_may_be_short():
     recipe = replace(RECIPE, epochs=2, shuffle=False)
     state = ncjax.init(KEY, recipe, X, Y)
     for start in [0, 16, 32] * 2:
         state = ncjax.step(recipe, state, X[start : start + 16], Y[start : start + 16], 0.5)
     assert_allclose(ncjax.predict(ncjax.fit(KEY, recipe, X, Y, 0.5), X), ncjax.predict(state, X), atol=1e-5)
+    with pytest.raises(ValueError, match=r"made for rows of x \(3,\)"):
+        ncjax.step(recipe, state, X[:, :1], Y, 0.5)
 
 
 def test_train_under_jit_and_vmap_gives_fits_model():
@@ -129,6 +132,12 @@ def test_a_strength_past_the_joint_bound_warns_and_is_named_though_finite():
     assert np.isfinite(ncjax.train(KEY, recipe, X, Y, 1.1).history.member_error).all()
     with pytest.warns(UserWarning, match="joint bound"), pytest.raises(ncjax.DivergenceError, match=r"λ = 1\.1"):
         ncjax.fit(KEY, recipe, X, Y, 1.1)
+
+
+def test_learning_a_rare_large_target_is_not_divergence():
+    x, y = regression(1000)[0], 30_000.0 * (np.arange(1000) == 3)
+    recipe = replace(RECIPE, member=ncjax.MLP(()), optimizer=optax.sgd(0.2), batch_size=None)
+    assert ncjax.predict(ncjax.fit(KEY, recipe, x, y, 0.0), x).mean() == pytest.approx(30, rel=0.01)
 
 
 def with_cell(array, index, value):

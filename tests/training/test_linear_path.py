@@ -53,6 +53,12 @@ def test_dependent_features_at_strength_1_give_least_squares():
     assert_allclose(path.degrees_of_freedom, [H + 1, np.linalg.matrix_rank(phi)])
 
 
+def test_features_in_very_different_units_are_all_used():
+    features = np.column_stack([np.ones(60), X[:, 0], 1e7 * (10 + X[:, 1])])[None]
+    path = ncjax.linear_path(features, 3 * X[:, 0] + 1, [0])
+    assert (path.training_loss[0], path.degrees_of_freedom[0]) == pytest.approx((0, 3), abs=1e-9)
+
+
 def test_leave_one_out_is_close_to_refitting():
     strengths = [0, 0.9, 1]
     refits = [

@@ -19,6 +19,7 @@ from tests.helpers import ADAM, KEY, SGD, SIGMOID_MLP, TANH_MLP, backward, binar
 
 X, Y = regression(50)
 RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=2, optimizer=SGD, epochs=5, batch_size=4)
+EVERY_OTHER_STEP = optax.MultiSteps(optax.lamb(0.01), 2)
 OWN_RULE = ncjax.Rule(lambda f, d, s: 0.5 * (f - d[None]) ** 2 - s * abs(f - f.mean(0, keepdims=True)) / 10)
 
 
@@ -32,7 +33,11 @@ def sweep(recipe=RECIPE, x=X, y=Y, strengths=(0.0, 0.5), **options):
         ({"member": SIGMOID_MLP, "rule": "target", "batch_size": 1}, *binary(50)),
         ({"member": ncjax.MLP((5, 4, 3), "relu"), "optimizer": ADAM, "loss": "cross_entropy"}, X, np.arange(50) % 3),
         ({"member": ncjax.MLP(()), "loss": "poisson", "batch_size": None}, regression(50, 35)[0], np.arange(50) % 4),
-        ({"member": ncjax.MLP((3,), "gelu"), "rule": OWN_RULE, "optimizer": optax.lamb(0.01)}, X, X[:, :2]),
+        (
+            {"member": ncjax.MLP((3,), "gelu"), "rule": OWN_RULE, "optimizer": EVERY_OTHER_STEP},
+            X,
+            X[:, :2],
+        ),
         ({"optimizer": optax.apply_if_finite(optax.noisy_sgd(0.1, key=0), 3)}, X, Y),
     ],
 )
@@ -44,6 +49,7 @@ def test_the_engines_agree(changes, x, y):
         assert_allclose(getattr(lanes, name), getattr(general, name), rtol=2e-4, atol=1e-6)
 
 
+@pytest.mark.optimised
 def test_lanes_match_a_numpy_loop_on_uneven_folds(float64):
     x, y = binary(14)
     recipe = ncjax.Recipe(member=SIGMOID_MLP, n_members=2, optimizer=SGD, epochs=1, batch_size=1, shuffle=False)
@@ -81,6 +87,7 @@ def test_liu_at_the_converted_step_is_the_target_rule():
     )
 
 
+@pytest.mark.optimised
 def test_repacking_changes_no_result_and_keeps_the_best_weights(monkeypatch):
     recipe, options = (replace(RECIPE, epochs=300, patience=4), {"validation": 0.3, "trials": 60, "keep_models": True})
     whole = sweep(recipe, engine="lanes", **options)
