@@ -73,7 +73,7 @@ def test_float32_statistics_train_in_float64(float64):
     recipe = ncjax.Recipe(member=ncjax.from_flax(Linen()), n_members=2)
     before = ncjax.init(KEY, recipe, X, Y)
     after = ncjax.step(recipe, before, X, Y, 0.5)
-    assert jax.tree.map(np.result_type, after.member_state) == jax.tree.map(np.result_type, before.member_state)
+    assert jax.tree.map(jax.typeof, after.member_state) == jax.tree.map(jax.typeof, before.member_state)
 
 
 def test_a_sweep_takes_the_general_engine():

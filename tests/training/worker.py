@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -16,16 +17,16 @@ RNG = np.random.default_rng(0)
 X = RNG.normal(size=(90, 3))
 Y = np.sin(X[:, 0]) + 0.3 * RNG.normal(size=90)
 KEY = np.zeros(2, np.uint32)  # jax.random.key would start the back end too soon
-MEMBER, ADAM = ncjax.MLP((4,), "tanh"), optax.adam(1e-4)
+MEMBER, ADAM = ncjax.MLP((4,), "tanh"), optax.adam(2e-3)
 
 
 def sweep(folder=None):
-    recipe = ncjax.Recipe(member=MEMBER, n_members=2, optimizer=ADAM, epochs=2000, batch_size=1, patience=300)
+    recipe = ncjax.Recipe(member=MEMBER, n_members=2, optimizer=ADAM, epochs=100, batch_size=1, patience=10)
     result = ncjax.sweep(KEY, recipe, X, Y, [0, 0.5, 0.9], folds=9, trials=9, validation=0.2, checkpoint=folder)
     return np.stack([result.test_loss, result.best_epoch])
 
 
-def fit(folder=None, mesh=None, epochs=3000):
+def fit(folder=None, mesh=None, epochs=300):
     recipe = ncjax.Recipe(member=MEMBER, n_members=5, optimizer=ADAM, epochs=epochs, batch_size=7)
     model = ncjax.fit(KEY, recipe, X, Y, 0.5, validation=(X[:11], Y[:11]), checkpoint=folder, mesh=mesh)
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves((model.params, model.history))])
@@ -66,6 +67,8 @@ if __name__ == "__main__":
             cluster_detection_method="deactivate",
             coordinator_bind_address=address,
         )
+    run = host.Pace.run  # a pause for each chunk leaves time to be stopped, however fast the machine
+    host.Pace.run = lambda self, chunk: (time.sleep(0.05), run(self, chunk))[1]
     started, start = [], groups.Group.__init__
     groups.Group.__init__ = lambda self, name, *rest: (started.append(name), start(self, name, *rest))[1]
     if mode == "devices":
