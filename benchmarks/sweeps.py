@@ -5,6 +5,7 @@ runs of that fold alone, spread over the strengths, as all runs cost them the sa
 """
 
 import ctypes
+import platform
 import subprocess
 import tempfile
 import time
@@ -123,6 +124,7 @@ def plain_c(work, lanes=16):
     sizes = {"M": work.members, "INPUTS": peer.x.shape[1], "HIDDEN": work.hidden, "LANES": lanes}
     with tempfile.TemporaryDirectory() as folder:
         options = ["-O3", "-march=native", "-ffast-math", "-shared", "-fPIC", *(f"-D{k}={v}" for k, v in sizes.items())]
+        options += ["-mprefer-vector-width=512"] * (platform.machine() == "x86_64")  # as the lanes engine asks of XLA
         subprocess.run(
             ["cc", *options, Path(__file__).with_name("lanes.c"), "-o", f"{folder}/lanes.so", "-lm"], check=True
         )
