@@ -57,7 +57,7 @@ def chart(results, path):
     bars = ax.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color="#0072B2")
     ax.bar_label(bars, [f"{ratio:,.0f}×" if ratio > 20 else f"{ratio:.2g}×" for ratio in ratios.values()], padding=3)
     ax.axvline(1, color="black", linewidth=0.8)
-    ax.set(xscale="log", xlim=(0.2, 4 * max(ratios.values())), xlabel="the peer's time over ncjax's")
+    ax.set(xscale="log", xlim=(0.1, 10 * max(ratios.values())), xlabel="the peer's time over ncjax's")
     ax.invert_yaxis()
     ax.spines[["top", "right"]].set_visible(False)
     path.parent.mkdir(exist_ok=True)

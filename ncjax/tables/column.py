@@ -24,6 +24,11 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
     return as_mask(pc.match_substring_regex(text, pattern))
 
 
+def trimmed(text: pa.Array) -> pa.Array:
+    content = np.frombuffer(text.buffers()[2] or b"", np.int8)  # a byte of a space, ASCII or not, is at most 32 here
+    return pc.utf8_trim_whitespace(text) if content.min(initial=127) <= 32 else text
+
+
 def without(text: pa.Array, words: Collection[str]) -> pa.Array:
     found = pc.is_in(text, pa.array(list(words), pa.string()))
     return pc.if_else(found, None, text) if found.true_count else text

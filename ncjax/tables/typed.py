@@ -2,14 +2,16 @@
 
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ncjax.tables import cells
-from ncjax.tables.column import Column, as_mask, pc, without
+from ncjax.tables.column import Column, as_mask, pc, trimmed, without
 from ncjax.tables.dates import as_dates, date_order, holds_dates
 from ncjax.tables.grid import Grid, flag
 from ncjax.tables.names import find_column, loose
@@ -19,15 +21,22 @@ from ncjax.tables.options import Conventions, Options
 TOTAL = re.compile(r"(grand |sub)?totals?\b.*|(sum|average|mean):?", re.IGNORECASE)
 
 
+def _each(function: Callable[[Any], Any], columns: Iterable[Any]) -> list[Any]:
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow's kernels release the GIL
+        return list(pool.map(function, columns))
+
+
 def _trimmed_columns(grid: Grid, missing: Collection[str]) -> list[Column]:
     """Without blank rows, or the unnamed empty columns that stray separators leave."""
-    texts = [pc.utf8_trim_whitespace(column) for column in grid.columns]
+    texts = _each(trimmed, grid.columns)
     filled = [as_mask(pc.not_equal(text, "")) for text in texts]
     rows = np.any(filled, axis=0)
     if not rows.any():
         raise ValueError("the table has a header but no rows")
+    texts = _each(lambda text: without(text if rows.all() else text.filter(rows), (*cells.MISSING, *missing)), texts)
+    row_numbers = grid.rows[rows]
     return [
-        Column(name, without(text if rows.all() else text.filter(rows), (*cells.MISSING, *missing)), grid.rows[rows])
+        Column(name, text, row_numbers)
         for position, (name, text, has_text) in enumerate(zip(grid.names, texts, filled, strict=True), 1)
         if has_text.any() or name != f"column_{position}"
     ]
@@ -69,19 +78,23 @@ def typed_table(grid: Grid, options: Options, training: Conventions | None) -> t
     if label and label.name not in as_text:
         _refuse_a_total(label)
 
+    def as_numbers(column: Column) -> Numbers | None:
+        if loose(column.name) not in wanted or column.name in as_text:
+            return None
+        return Numbers(Column(column.name, without(column.text, cells.MISSING_AMONG_NUMBERS), column.rows))
+
     table: dict[str, Any] = {}
     numbers, dates = [], []
-    for column in columns:
+    for column, candidate in zip(columns, _each(as_numbers, columns), strict=True):
         table[column.name] = None
-        if loose(column.name) in wanted and column.name not in as_text:
-            as_number = Column(column.name, without(column.text, cells.MISSING_AMONG_NUMBERS), column.rows)
+        if candidate:
             if column.text.null_count == len(column.text):
                 table[column.name] = np.full(len(column.text), np.nan)
                 continue
-            if holds_dates(as_number):
-                dates.append(as_number)
+            if holds_dates(candidate.column):
+                dates.append(candidate.column)
                 continue
-            if as_number.mostly((candidate := Numbers(as_number)).fits(), "numbers"):
+            if candidate.column.mostly(candidate.fits(), "numbers"):
                 numbers.append(candidate)
                 continue
         table[column.name] = pd.array(pc.utf8_normalize(column.text, "NFC"), dtype="str")
