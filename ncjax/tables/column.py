@@ -26,7 +26,7 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
 
 def trimmed(text: pa.Array) -> pa.Array:
     content = np.frombuffer(text.buffers()[2] or b"", np.int8)  # a byte of a space, ASCII or not, is at most 32 here
-    return pc.utf8_trim_whitespace(text) if content.min(initial=127) <= 32 else text
+    return pc.utf8_trim_whitespace(text) if (content <= 32).any() else text
 
 
 def without(text: pa.Array, words: Collection[str]) -> pa.Array:
