@@ -67,7 +67,8 @@ def _parse(arguments: Sequence[str]) -> Callable[[], None]:
             if not stop.code:
                 raise
     words = re.sub(r"\x1b\[[0-9;]*m|[│╭╮╰╯─]", " ", complaint.getvalue().replace("─╮", ":", 1)).split()
-    raise ValueError(" ".join(words).replace(" :", ":").replace(" For full helptext, run", "; see"))
+    line = " ".join(words).replace(" :", ":").replace(" For full helptext, run", "; see")
+    raise ValueError(re.sub(r"^([^:]+: )\1", r"\1", line))  # the box's title may repeat its first words
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
