@@ -43,9 +43,9 @@ def decompose(
     elif loss or trial or drop:
         raise ValueError("with --model the loss and the members are the model's own")
     else:
-        from ncjax.cli.supervised import with_targets
+        from ncjax.cli.supervised import labelled_rows
 
         estimator, table, targets = model_and_table(model, data, reading, with_targets=True, target=target)
-        table = with_targets(table, targets)
+        table = labelled_rows(table, targets)
         found = estimator.decompose(table, table[targets].squeeze(axis=1))
     deliver(as_json(found.to_frame()) if json else as_csv(found.to_frame()) if out else f"{found}\n", out)

@@ -46,7 +46,7 @@ def _choose_task(y: pd.DataFrame, task: str) -> tuple[str, str]:
     return ("regression", f"the target is numbers with {count} values" + "; --task classification overrides" * whole)
 
 
-def with_targets(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+def labelled_rows(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     labelled = table[names].notna().all(axis=1)
     if not labelled.any():
         raise ValueError(f"no row has a value for the target {', '.join(map(repr, names))}")
@@ -66,7 +66,7 @@ def as_supervised(
     if not targets:
         raise ValueError(f"name the column to predict with --target, such as {table.columns[-1]!r}")
     names, extra_names = named(targets), {role: named([name])[0] for role, name in extras.items() if name}
-    table = with_targets(table, names)
+    table = labelled_rows(table, names)
     x = table.drop(columns=[*names, *named(drop), *extra_names.values()])
     if not x.shape[1]:
         raise ValueError("the table has no column to predict from; if its separator was missed, pass --separator")
@@ -78,11 +78,17 @@ def as_supervised(
 
 
 def read_supervised(
-    path: Path, reading: Reading, *arguments: Any, keep: tuple[str, ...], **extras: str | None
+    path: Path,
+    reading: Reading,
+    targets: tuple[str, ...],
+    task: str,
+    drop: tuple[str, ...],
+    keep: tuple[str, ...],
+    **extras: str | None,
 ) -> tuple[Supervised, Conventions]:
     """`as_supervised` of a file, with class labels as they were written."""
     table, found = reading.read(path)
-    given = as_supervised(table, *arguments, **extras)
+    given = as_supervised(table, targets, task, drop, **extras)
     name = given.targets[0]
     fractional = table[name].dtype.kind == "f" and (table[name] % 1).any()
     if given.task == "classification" and (fractional or name in found.units or name in found.padded):

@@ -14,8 +14,6 @@ class Numbers:
     def __init__(self, column: Column) -> None:
         self.column, self.parts, self.unit = column, None, ""
         self.plain = self._cast(column.text)
-        if self.plain is None:
-            self.parts = pc.extract_regex(column.text, cells.NUMBER)
 
     @staticmethod
     def _cast(text: pa.Array) -> pa.Array | None:
@@ -46,6 +44,9 @@ class Numbers:
         """Which cells are numbers in the column's commonest unit, which this also finds."""
         if self.plain is not None:
             return as_mask(pc.is_finite(self.plain))
+        if not (has_digits := matches(self.column.text, "[0-9]")).any():  # far quicker than the full pattern
+            return has_digits
+        self.parts = pc.extract_regex(self.column.text, cells.NUMBER)
         units = pc.binary_join_element_wise(self._part("currency"), self._part("unit"), "")
         counts = pc.value_counts(units.drop_null()).to_pylist()
         self.unit = max(counts, key=lambda count: count["counts"])["values"] if counts else ""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 
-def _listed(values: Any) -> list[Any]:
+def listed(values: Any) -> list[Any]:
     return [values] if np.isscalar(values) else list(values)
 
 
@@ -30,9 +30,9 @@ class Options:
             raise ValueError(f"decimal must be '.' or ','; got {self.decimal!r}")
         if self.date_order not in (None, "dmy", "mdy", "ymd"):
             raise ValueError(f"date_order must be 'dmy', 'mdy' or 'ymd'; got {self.date_order!r}")
-        self.skip_rows, self.text = _listed(self.skip_rows), _listed(self.text)
-        self.missing = [str(word).strip() for word in _listed(self.missing)]
-        self.columns = None if self.columns is None else _listed(self.columns)
+        self.skip_rows, self.text = listed(self.skip_rows), listed(self.text)
+        self.missing = [str(word).strip() for word in listed(self.missing)]
+        self.columns = None if self.columns is None else listed(self.columns)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pandas as pd
 from ncjax.tables.cells import is_value
 from ncjax.tables.grid import check_size
 from ncjax.tables.names import as_label, find_column
+from ncjax.tables.options import listed
 
 MAX_CATEGORIES = 100_000
 ONE_HOT_CATEGORIES = 64  # the commonest; the others share one code
@@ -90,7 +91,7 @@ def describe_columns(table: pd.DataFrame, keep: tuple[str, ...] = ()) -> tuple[F
     check_size(*table.shape)
     if table.columns.has_duplicates:
         raise ValueError(f"two columns are called {table.columns[table.columns.duplicated()][0]!r}")
-    kept = {find_column(name, table) for name in ([keep] if isinstance(keep, str) else keep)}
+    kept = {find_column(name, table) for name in listed(keep)}
     return tuple(_describe(str(name), column, i in kept) for i, (name, column) in enumerate(table.items()))
 
 

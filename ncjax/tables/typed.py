@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -21,14 +21,15 @@ from ncjax.tables.options import Conventions, Options
 TOTAL = re.compile(r"(grand |sub)?totals?\b.*|(sum|average|mean):?", re.IGNORECASE)
 
 
-def _each(function: Callable[[Any], Any], columns: Iterable[Any]) -> list[Any]:
+def _each(function: Callable[[Any], Any], columns: Iterable[Any]) -> Iterator[Any]:
+    """In parallel. The iterator lets go of each result as it gives it."""
     with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow's kernels release the GIL
-        return list(pool.map(function, columns))
+        return pool.map(function, columns)
 
 
 def _trimmed_columns(grid: Grid, missing: Collection[str]) -> list[Column]:
     """Without blank rows, or the unnamed empty columns that stray separators leave."""
-    texts = _each(trimmed, grid.columns)
+    texts = list(_each(trimmed, grid.columns))
     filled = [as_mask(pc.not_equal(text, "")) for text in texts]
     rows = np.any(filled, axis=0)
     if not rows.any():
