@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -78,6 +79,17 @@ def test_a_model_remembers_how_its_table_was_written(run, tmp_path):
     assert "row 3 is blank" in err
     (tmp_path / "new.csv").write_text("sum,share,day\n2001,0.01,2024-01-02\n")
     assert "in training it had the unit '%'" in run("predict", "m", "new.csv", status=1).err
+
+
+def test_a_format_1_model_keeps_its_tables_conventions(run, tmp_path):
+    model = str(Path(__file__).parents[1] / "fixtures/command-1.ncjax")
+    (tmp_path / "new.csv").write_text("size;share;day\n1,250;5%;02/01/2024\n-1;5%;2024-01-02\n")
+    (tmp_path / "clear.csv").write_text("size,share,day\n1.25,5%,2024-01-02\n,5%,2024-01-02\n")
+    out = run("predict", model, "new.csv").out
+    assert out == run("predict", model, "clear.csv").out
+    assert out.startswith("price\n")
+    (tmp_path / "new.csv").write_text("size;share;day\n1,5;0,05;2024-01-02\n")
+    assert "had the unit '%'" in run("predict", model, "new.csv", status=1).err
 
 
 def test_sweep_takes_a_bundled_set(run):
