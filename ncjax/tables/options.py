@@ -1,38 +1,47 @@
-"""What a user says about a file, and what reading it finds."""
+"""What a user says about a file, and what reading it finds. The command line's help imports this, so it is light."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
+from typing import Any, Literal
 
 
 def listed(values: Any) -> list[Any]:
-    return [values] if np.isscalar(values) else list(values)
+    """Several values, or one by itself, as a list."""
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Options:
-    """The keywords of `read_table`."""
+    """How to read the table, where that cannot be found from the file.
+
+    Attributes:
+        separator: The character between cells, or "tab" or "space".
+        decimal: The decimal mark, a point or a comma.
+        date_order: Whether the day, the month or the year comes first in dates such as 03/04/2024.
+        encoding: The text encoding, such as cp1250.
+        sheet: The sheet of a workbook; by default the fullest.
+        header_row: The row of column names, counting from 1; 0 for none.
+        skip_rows: Rows to leave out, counting from 1.
+        missing: Words or numbers that mean no value, besides the usual ones.
+        text: Columns to read as categories, even if they hold numbers.
+    """
 
     separator: str | None = None
-    decimal: str | None = None
-    date_order: str | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
     encoding: str | None = None
     sheet: str | None = None
     header_row: int | None = None
-    skip_rows: Any = ()
-    missing: Any = ()
-    text: Any = ()
-    columns: Any = None
+    skip_rows: tuple[int, ...] = ()
+    missing: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
+    columns: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ','; got {self.decimal!r}")
         if self.date_order not in (None, "dmy", "mdy", "ymd"):
             raise ValueError(f"date_order must be 'dmy', 'mdy' or 'ymd'; got {self.date_order!r}")
-        self.skip_rows, self.text = listed(self.skip_rows), listed(self.text)
-        self.missing = [str(word).strip() for word in listed(self.missing)]
-        self.columns = None if self.columns is None else listed(self.columns)
 
 
 @dataclass(frozen=True)

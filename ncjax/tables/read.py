@@ -2,9 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 
@@ -12,7 +13,7 @@ from ncjax.tables.delimited import read_delimited, to_utf8
 from ncjax.tables.formats import is_arff, read_arff, read_parquet, read_xlsx
 from ncjax.tables.grid import check_size, flag
 from ncjax.tables.names import as_label, find_column
-from ncjax.tables.options import Conventions, Options
+from ncjax.tables.options import Conventions, Options, listed
 from ncjax.tables.typed import typed_table
 
 UNSUPPORTED = {b"\xd0\xcf\x11\xe0": "an old xls workbook: save it as xlsx or CSV", b"\x1f\x8b": "compressed: unpack it"}
@@ -40,21 +41,27 @@ def _any_format(path: Path, options: Options, training: Conventions | None) -> t
             grid = read_xlsx(path, options.sheet, options.header_row, options.skip_rows)
         elif is_arff(content := to_utf8(file.read(), options.encoding)):
             grid, nominal = read_arff(content, options.skip_rows)
-            options = replace(options, text=options.text + nominal)
+            options = replace(options, text=(*options.text, *nominal))
         else:
             grid = read_delimited(content, options.separator, options.header_row, options.skip_rows)
     return typed_table(grid, options, training)
 
 
 def read_with_conventions(
-    path: Path, options: Options, training: Conventions | None = None
+    path: Path,
+    options: Options,
+    training: Conventions | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    categories: Mapping[str, Collection[str]] | None = None,
 ) -> tuple[pd.DataFrame, Conventions]:
     """`training` is how a model's training file was written, when this file is for that model."""
+    options = replace(options, columns=columns or options.columns, text=(*options.text, *(categories or ())))
     try:
         table, found = _any_format(path, options, training)
         if options.columns is not None:
             positions = [find_column(name, table) for name in options.columns]
-            table = table.iloc[:, positions].set_axis(options.columns, axis=1)
+            table = table.iloc[:, positions].set_axis(list(options.columns), axis=1)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     if options.missing:  # by value too, so that -999 also means -999.0
@@ -70,8 +77,8 @@ def read_table(
     path: str | os.PathLike[str],
     *,
     separator: str | None = None,
-    decimal: str | None = None,
-    date_order: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
     header_row: int | None = None,
@@ -98,5 +105,7 @@ def read_table(
         text: columns to keep as text.
         columns: the only columns to return, by these names; the others are not checked.
     """
-    options = Options(separator, decimal, date_order, encoding, sheet, header_row, skip_rows, missing, text, columns)
-    return read_with_conventions(Path(path), options)[0]
+    words = tuple(str(word).strip() for word in listed(missing))
+    lists = tuple(listed(skip_rows)), words, tuple(listed(text))
+    options = Options(separator, decimal, date_order, encoding, sheet, header_row, *lists)
+    return read_with_conventions(Path(path), options, columns=None if columns is None else listed(columns))[0]
