@@ -6,12 +6,12 @@ from pathlib import Path
 
 import ncjax
 from ncjax import cli
-from ncjax.cli.table_options import Reading
 from ncjax.data import splits
 from ncjax.diagnosis.experiment import BiasVarianceSweep
 from ncjax.diagnosis.result import Diagnosis
 from ncjax.estimators.schema import Feature
 from ncjax.papers import EXPERIMENTS
+from ncjax.tables.options import Options
 from ncjax.theory import (
     bias_variance,
     bounds,
@@ -77,10 +77,8 @@ def surface():
     for returned in RETURNED:
         lines += describe(f"result {returned.__name__}", returned)
     lines += [f"command {name}{signature(command)}" for name, command in cli.COMMANDS.items()]
-    return (
-        "\n".join([*lines, f"flags of reading{signature(Reading)}", *(f"experiment {name}" for name in EXPERIMENTS)])
-        + "\n"
-    )
+    lines += [f"flags of reading{signature(Options)}", *(f"experiment {name}" for name in EXPERIMENTS)]
+    return "\n".join(lines) + "\n"
 
 
 def test_the_public_surface_is_as_pinned():

@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from ncjax.cli.output import as_json, check_counts
+from ncjax.cli.arguments import check_counts
+from ncjax.cli.formats import as_json
+from ncjax.cli.terminal import show
 
 AUTODIFF_TOLERANCE, DIFFERENCE_TOLERANCE = 1e-12, 1e-7  # relative to the largest gradient, if that is above 1
 POINTS, CLASSES = 16, 3
@@ -24,13 +26,13 @@ def check(
     Args:
         members: The ensemble's size.
         strength: λ or γ, in each rule's own convention.
-        loss: Only Liu's rule exists for losses other than squared.
-        seed: For the random outputs and targets.
+        loss: The loss. Only Liu's rule exists for losses other than squared.
+        seed: Fixes the random outputs and targets.
         json: Print JSON.
-        combiner: Only Liu's rule exists for combiners other than the mean.
+        combiner: How the members are combined. Only Liu's rule exists for combiners other than the mean.
         soft_labels: For cross-entropy, draw probabilities as the targets.
     """
-    check_counts(members=members, most_members=MOST_MEMBERS)
+    check_counts(members=members, seed=seed, most_members=MOST_MEMBERS)
     import numpy as np
 
     import ncjax
@@ -51,7 +53,7 @@ def check(
         rule: {"autodiff_gap": found.autodiff_gap, "finite_difference_gap": found.finite_difference_gap}
         for rule, found in checks.items()
     }
-    print(as_json(gaps).rstrip() if json else checks)
+    show(as_json(gaps) if json else f"{checks}\n")
     for rule, found in checks.items():
         size = max(1, np.abs(found.hand).max())
         if found.autodiff_gap > AUTODIFF_TOLERANCE * size or found.finite_difference_gap > DIFFERENCE_TOLERANCE * size:

@@ -3,23 +3,25 @@
 from pathlib import Path
 from typing import Literal
 
-from ncjax.cli.output import as_csv, as_json, check_outputs, deliver
+from ncjax.cli.arguments import AUTOMATIC, Column
+from ncjax.cli.output import check_table_output, deliver
 from ncjax.cli.predict import model_and_table
-from ncjax.cli.table_options import AUTOMATIC, ReadingFlags
+from ncjax.cli.terminal import show
+from ncjax.tables.options import Options
 
 
 def decompose(
     data: Path,
     /,
     *,
-    target: str | None = None,
+    target: Column | None = None,
     model: Path | None = None,
     loss: Literal["squared", "cross_entropy", "poisson", "zero_one", "absolute"] | None = None,
-    trial: str | None = None,
-    drop: tuple[str, ...] = (),
+    trial: Column | None = None,
+    drop: tuple[Column, ...] = (),
     out: Path | None = None,
     json: bool = False,
-    reading: ReadingFlags = AUTOMATIC,
+    reading: Options = AUTOMATIC,
     median: bool = False,
 ) -> None:
     """Decompose the error of any ensemble's predictions, or of a saved model on labelled rows.
@@ -33,15 +35,16 @@ def decompose(
         trial: A column that says which training set each row's predictions came from, for bias and variance.
             Every trial must list the same test rows in the same order.
         drop: Columns that are not members.
-        out: Where to write the terms as CSV; by default they are printed.
+        out: Where to write the terms, as .csv, .json, .xlsx or .parquet; by default they are printed.
         json: Write JSON.
         median: Combine the members by their median, not their mean.
     """
-    check_outputs(out, inputs=(data,) if model is None else (data, model))
+    check_table_output(out, json, inputs=(data,) if model is None else (data, model))
     if model is None:
         from ncjax.cli.predictions import diagnose_table
+        from ncjax.tables.read import read_with_conventions
 
-        found = diagnose_table(reading.read(data)[0], target, loss, trial, drop, median)
+        found = diagnose_table(read_with_conventions(data, reading)[0], target, loss, trial, drop, median)
     elif loss or trial or drop or median:
         raise ValueError("with --model the loss, the combiner and the members are the model's own")
     else:
@@ -50,4 +53,7 @@ def decompose(
         estimator, table, targets = model_and_table(model, data, reading, with_targets=True, target=target)
         table = labelled_rows(table, targets)
         found = estimator.decompose(table, table[targets].squeeze(axis=1))
-    deliver(as_json(found.to_frame()) if json else as_csv(found.to_frame()) if out else f"{found}\n", out)
+    if out or json:
+        deliver(found.to_frame(), out, json)
+    else:
+        show(f"{found}\n")

@@ -3,8 +3,12 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from ncjax.cli.output import as_json, check_counts, check_outputs, deliver, printable, tell
-from ncjax.cli.table_options import AUTOMATIC, ReadingFlags
+from ncjax.cli.arguments import AUTOMATIC, Column, check_counts
+from ncjax.cli.formats import as_json
+from ncjax.cli.output import KNOWN_ENDINGS, check_ending, check_outputs
+from ncjax.cli.terminal import printable, show, tell
+from ncjax.storage.atomic import write_atomically
+from ncjax.tables.options import Options
 
 
 def _reading_of(feature: Any, unit: str | None) -> str:
@@ -39,7 +43,7 @@ def fit(
     data: Path,
     /,
     *,
-    target: tuple[str, ...] = (),
+    target: tuple[Column, ...] = (),
     out: Path | None = None,
     report: Path | None = None,
     task: Literal["auto", "regression", "classification"] = "auto",
@@ -47,14 +51,14 @@ def fit(
     members: int = 16,
     steps: int | None = None,
     folds: int = 5,
-    drop: tuple[str, ...] = (),
-    keep: tuple[str, ...] = (),
-    weight: str | None = None,
-    group: str | None = None,
+    drop: tuple[Column, ...] = (),
+    keep: tuple[Column, ...] = (),
+    weight: Column | None = None,
+    group: Column | None = None,
     seed: int = 0,
     checkpoint: Path | None = None,
     json: bool = False,
-    reading: ReadingFlags = AUTOMATIC,
+    reading: Options = AUTOMATIC,
 ) -> None:
     """Train a tuned ensemble on a table, and report how well it does.
 
@@ -77,6 +81,8 @@ def fit(
         json: Print JSON.
     """
     check_outputs(out, report, inputs=(data,))
+    check_ending(out, KNOWN_ENDINGS - {".csv", ".tsv", ".xlsx", ".parquet", ".html"}, "--out saves the model")
+    check_ending(report, (".html", ".htm"), "the report is an .html page")
     check_counts(members=members, folds=folds, steps=steps, seed=seed)
     from ncjax.cli.supervised import read_supervised
 
@@ -118,9 +124,9 @@ def fit(
         "decomposition": dict(chosen[["loss", "member_loss", "ambiguity"]]),
         "path": model.path_,
     }
-    deliver(as_json(summary) if json else _as_text(summary), None)
     if report:
         from ncjax.cli.report import as_html
 
-        deliver(as_html(data.name, summary), report)
+        write_atomically(report, as_html(data.name, summary).encode())
+    show(as_json(summary) if json else _as_text(summary))
     tell(f"saved {out}" if out else "the model was not saved: --out MODEL saves it")

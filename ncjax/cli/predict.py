@@ -1,18 +1,20 @@
 """`ncjax predict`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ncjax.cli.output import as_csv, as_json, check_outputs, deliver
-from ncjax.cli.table_options import AUTOMATIC, Reading, ReadingFlags
+from ncjax.cli.arguments import AUTOMATIC
+from ncjax.cli.output import check_table_output, deliver
+from ncjax.tables.options import Conventions, Options
 
 
 def model_and_table(
-    model: Path, data: Path, reading: Reading, *, with_targets: bool, target: str | None = None
+    model: Path, data: Path, reading: Options, *, with_targets: bool, target: str | None = None
 ) -> tuple[Any, Any, list[str]]:
     """A saved estimator, the columns of `data` that it needs, read as in training, and its targets' names."""
     from ncjax.saving import load_with_notes
-    from ncjax.tables.options import Conventions
+    from ncjax.tables.read import read_with_conventions
 
     estimator, notes = load_with_notes(model)
     if not hasattr(estimator, "feature_names_in_"):
@@ -29,7 +31,9 @@ def model_and_table(
         text += targets if hasattr(estimator, "classes_") and estimator.classes_.dtype.kind in "OU" else []
     missing = (*reading.missing, *notes.get("missing", ()))
     training = Conventions(**notes["conventions"]) if notes else None
-    table, _ = reading.read(data, training, columns=names or None, text=(*text, *reading.text), missing=missing)
+    table, _ = read_with_conventions(
+        data, replace(reading, text=(*text, *reading.text), missing=missing), training, columns=names or None
+    )
     return estimator, table, targets
 
 
@@ -41,7 +45,7 @@ def predict(
     out: Path | None = None,
     interval: float | None = None,
     json: bool = False,
-    reading: ReadingFlags = AUTOMATIC,
+    reading: Options = AUTOMATIC,
 ) -> None:
     """Predict with a saved model: one row out for each row in, as CSV.
 
@@ -52,7 +56,7 @@ def predict(
         interval: For regression, add bounds with this coverage, such as 0.9.
         json: Write JSON.
     """
-    check_outputs(out, inputs=(model, data))
+    check_table_output(out, json, inputs=(model, data))
     import pandas as pd
 
     estimator, table, targets = model_and_table(model, data, reading, with_targets=False)
@@ -70,4 +74,4 @@ def predict(
             bounds = estimator.predict_interval(table, interval).reshape(len(table), -1, 2)
             for i, name in enumerate(targets):
                 columns |= {f"{name}_low": bounds[:, i, 0], f"{name}_high": bounds[:, i, 1]}
-    deliver((as_json if json else as_csv)(pd.DataFrame(columns)), out)
+    deliver(pd.DataFrame(columns), out, json)

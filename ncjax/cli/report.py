@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from matplotlib.figure import Figure
 
 from ncjax import plot
-from ncjax.cli.output import printable
+from ncjax.cli.terminal import printable
 from ncjax.theory.decompositions import AmbiguityDecomposition
 
 STYLE = """

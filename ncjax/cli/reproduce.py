@@ -1,11 +1,15 @@
 """`ncjax reproduce`."""
 
 import importlib
+import io
 from pathlib import Path
 from typing import Literal
 
-from ncjax.cli.output import as_csv, as_json, deliver, tell
+from ncjax.cli.formats import as_json
+from ncjax.cli.output import check_outputs, deliver
+from ncjax.cli.terminal import show, tell
 from ncjax.papers import EXPERIMENTS
+from ncjax.storage.atomic import write_atomically
 
 UNSCALED = ("bounds", "covariance", "best-strength", "active-learning", "deep")  # these use no bundled set
 
@@ -35,7 +39,7 @@ def reproduce(
     if name is None:
         rows = [{"name": name, "cost": cost, "shows": shows} for name, (shows, cost) in EXPERIMENTS.items()]
         lines = ["{name:<17}{cost:>7}  {shows}".format(**row) for row in rows]
-        print(as_json(rows).rstrip() if json else "\n".join([*lines, "", "Times are for a full run on two cores."]))
+        show(as_json(rows) if json else "\n".join([*lines, "", "Times are for a full run on two cores.\n"]))
         return
     if name not in EXPERIMENTS:
         raise ValueError(f"there is no experiment {name!r}; choose from {', '.join(EXPERIMENTS)}")
@@ -44,11 +48,14 @@ def reproduce(
     if data and (name != "deep" or quick):
         raise ValueError("--data is for the full run of deep; the others, and --quick, bring their own")
     out.mkdir(parents=True, exist_ok=True)
+    table_path, figure_path = out / f"{name}.csv", out / f"{name}.png"
+    check_outputs(table_path, figure_path)
     from ncjax.papers.common import Options
 
     experiment = importlib.import_module(f"ncjax.papers.{name.replace('-', '_')}")
     report = experiment.run(Options(quick, scaling, checkpoint and checkpoint / name, data))
-    deliver(as_csv(report.table), out / f"{name}.csv")
-    report.figure.savefig(out / f"{name}.png", dpi=130)
-    print(as_json(report.table).rstrip() if json else report.text)
+    deliver(report.table, table_path, json=False)
+    report.figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
+    write_atomically(figure_path, picture.getvalue())
+    show(as_json(report.table) if json else f"{report.text}\n")
     tell(f"wrote {out / name}.csv and .png" + (" from a quick run, not the full protocol" if quick else ""))

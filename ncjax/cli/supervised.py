@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ncjax.cli.table_options import Reading
 from ncjax.estimators.schema import describe_columns
 from ncjax.tables.names import as_label, find_column
-from ncjax.tables.options import Conventions
+from ncjax.tables.options import Conventions, Options
+from ncjax.tables.read import read_with_conventions
 
 MOST_NUMBERED_CLASSES = 10
 
@@ -79,7 +79,7 @@ def as_supervised(
 
 def read_supervised(
     path: Path,
-    reading: Reading,
+    reading: Options,
     targets: tuple[str, ...],
     task: str,
     drop: tuple[str, ...],
@@ -87,14 +87,14 @@ def read_supervised(
     **extras: str | None,
 ) -> tuple[Supervised, Conventions]:
     """`as_supervised` of a file, with class labels as they were written."""
-    table, found = reading.read(path)
+    table, found = read_with_conventions(path, reading)
     given = as_supervised(table, targets, task, drop, **extras)
     name = given.targets[0]
     fractional = table[name].dtype.kind == "f" and (table[name] % 1).any()
     if given.task == "classification" and (fractional or name in found.units or name in found.padded):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they were given a moment ago
-            labels = reading.read(path, columns=[name], text=[name])[0][name]
+            labels = read_with_conventions(path, replace(reading, text=(name,)), columns=[name])[0][name]
         given = replace(given, y=labels[given.y.index])
     features = describe_columns(given.x, keep)
     if not any(feature.used for feature in features):

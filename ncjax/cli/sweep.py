@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from ncjax.cli.output import as_csv, as_json, check_counts, check_outputs, deliver, tell
-from ncjax.cli.table_options import AUTOMATIC, ReadingFlags
+from ncjax.cli.arguments import AUTOMATIC, Column, check_counts
+from ncjax.cli.output import check_table_output, deliver
+from ncjax.cli.terminal import show, tell
+from ncjax.tables.options import Options
 
 BUNDLED = ("breast_cancer", "heart", "phoneme")
 LAMBDAS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
@@ -25,7 +27,7 @@ def sweep(
     data: str,
     /,
     *,
-    target: tuple[str, ...] = (),
+    target: tuple[Column, ...] = (),
     task: Literal["auto", "regression", "classification"] = "auto",
     strengths: tuple[float, ...] = (),
     rule: Literal["liu", "full", "target", "midpoint"] = "liu",
@@ -37,13 +39,13 @@ def sweep(
     patience: int = 20,
     folds: int = 5,
     trials: int = 2,
-    drop: tuple[str, ...] = (),
-    keep: tuple[str, ...] = (),
+    drop: tuple[Column, ...] = (),
+    keep: tuple[Column, ...] = (),
     seed: int = 0,
     checkpoint: Path | None = None,
     out: Path | None = None,
     json: bool = False,
-    reading: ReadingFlags = AUTOMATIC,
+    reading: Options = AUTOMATIC,
 ) -> None:
     """Cross-validate an ensemble of tanh networks, trained by Adam, at several strengths.
 
@@ -51,13 +53,13 @@ def sweep(
         data: A table, or a bundled set: breast_cancer, heart or phoneme.
         target: The column to predict; several for regression.
         task: By default classification for text, or a few whole numbers.
-        strengths: In the rule's own convention. By default six, from 0 to the joint bound.
+        strengths: The strengths to compare, in the rule's own convention. By default six, from 0 to the joint bound.
         rule: Classes are trained on cross-entropy under liu, and on squared loss under the others.
         members: The ensemble's size.
         hidden: Each hidden layer's width.
-        learning_rate: Adam's.
+        learning_rate: Adam's learning rate.
         epochs: The most passes over the training rows.
-        batch_size: Rows an update.
+        batch_size: Rows in each update.
         patience: Epochs without improvement on a fifth of the training rows, after which a run stops.
         folds: Cross-validation folds.
         trials: Runs for each strength and fold.
@@ -65,12 +67,12 @@ def sweep(
         keep: Columns to use even if they look like ids or free text.
         seed: Fixes the folds and the initial weights.
         checkpoint: A folder from which the same command resumes.
-        out: Where to write the table as CSV; by default it is printed.
+        out: Where to write the table, as .csv, .json, .xlsx or .parquet; by default it is printed.
         json: Write JSON.
     """
-    check_outputs(out, inputs=(Path(data),))
+    check_table_output(out, json, inputs=(Path(data),))
     check_counts(members=members, folds=folds, trials=trials, epochs=epochs, patience=patience)
-    check_counts(hidden=hidden, batch_size=batch_size)
+    check_counts(hidden=hidden, batch_size=batch_size, seed=seed)
     if not learning_rate > 0:
         raise ValueError(f"--learning-rate must be positive; got {learning_rate}")
     from ncjax.cli.supervised import as_supervised, read_supervised
@@ -128,13 +130,11 @@ def sweep(
     table = result.summary().join(result.intervals()[["fold_low", "fold_high"]])
     table[["test_loss", "member_loss", "ambiguity", "validation_loss", "fold_low", "fold_high"]] *= unit
     best = result.best_strength()
-    if json:
-        text = as_json({"rule": rule, "loss": loss, "engine": result.engine, "best_strength": best, "table": table})
-    elif out:
-        text = as_csv(table)
+    if out or json:
+        document = {"rule": rule, "loss": loss, "engine": result.engine, "best_strength": best, "table": table}
+        deliver(table, out, json, document)
     else:
         shown = table.drop(columns="validation_error_rate", errors="ignore").to_string(
             index=False, float_format="{:.4g}".format
         )
-        text = f"{shown}\nBest strength on validation rows: {best:g}\n"
-    deliver(text, out)
+        show(f"{shown}\nBest strength on validation rows: {best:g}\n")

@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import os
-import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,32 +10,16 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from ncjax.storage.atomic import PathLike, write_atomically
+
 FORMAT_VERSION = 2
 DIGEST_VALUES = 2**20  # at a time
-
-PathLike = str | os.PathLike[str]
 
 
 class Stored(NamedTuple):
     metadata: Any
     arrays: dict[str, np.ndarray]
     version: int
-
-
-def write_atomically(path: PathLike, content: bytes) -> None:
-    """Leave `path` either as it was or complete, whatever interrupts the write."""
-    path = Path(path)
-    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    try:
-        with temporary.open("xb") as file:  # a plain open honours the umask
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def digest(arrays: Mapping[str, np.ndarray], text: str = "", uint8_as: Any = np.uint8) -> str:

@@ -1,0 +1,24 @@
+"""What the commands' arguments share. The library's own checks would come later, and use its own names."""
+
+from typing import Annotated
+
+from ncjax.tables.options import Options
+
+Column = Annotated[str, "COLUMN"]  # the second part is what the help calls the value
+AUTOMATIC = Options()  # every reading option is found from the file
+
+
+def check_counts(most_members: int = 10**6, **flags: int | tuple[int, ...] | None) -> None:
+    for name, given in flags.items():
+        least = {"seed": 0, "folds": 2}.get(name, 1)
+        most = {"seed": 2**32 - 1, "members": most_members}.get(name, 2**31 - 1)
+        for value in given if isinstance(given, tuple) else [given]:
+            if value is not None and not least <= value <= most:
+                raise ValueError(f"--{name.replace('_', '-')} must be from {least} to {most:,}; got {value}")
+
+
+def check_shares(**flags: float | tuple[float, ...] | None) -> None:
+    for name, given in flags.items():
+        for value in given if isinstance(given, tuple) else [given]:
+            if value is not None and not 0 < value < 1:
+                raise ValueError(f"--{name} must be between 0 and 1, such as 0.9; got {value:g}")
