@@ -4,6 +4,8 @@ import lazy_loader
 
 from ncjax._moved import forward_old_modules
 
+__version__ = "0.1.0"
+
 forward_old_modules()
 
 # Names load on first use, from the list in __init__.pyi.

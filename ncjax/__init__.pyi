@@ -62,3 +62,5 @@ from .training.stated import sgd as sgd
 from .training.step import init as init
 from .training.step import step as step
 from .training.train import train as train
+
+__version__: str

@@ -12,7 +12,13 @@ from ncjax.runtime.memory import require_memory
 
 
 class Split(NamedTuple):
-    """Row positions. `validation` is empty where there is none."""
+    """One fold's row positions.
+
+    Attributes:
+        train: the rows that it trains on.
+        validation: the rows that stop a run or choose a strength. It is empty where there are none.
+        test: the rows that it is scored on.
+    """
 
     train: np.ndarray
     validation: np.ndarray

@@ -14,24 +14,33 @@ def _load(name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def breast_cancer() -> tuple[np.ndarray, np.ndarray]:
-    """Wisconsin breast cancer: 699 rows, 9 features, 1 for malignant. 16 missing values are NaN.
+    """Load the Wisconsin breast cancer data, which the 2003 paper uses.
 
     Credit: W. H. Wolberg, University of Wisconsin Hospitals; UCI Machine Learning Repository.
+
+    Returns:
+        Features `(699, 9)`, in which 16 missing values are NaN, and labels `(699,)`, 1 for malignant.
     """
     return _load("breast_cancer_wisconsin")
 
 
 def heart() -> tuple[np.ndarray, np.ndarray]:
-    """Statlog heart: 270 rows, 13 features, 1 where disease is present.
+    """Load the Statlog heart data, which the 2003 paper uses.
 
     Credit: the Statlog project; UCI Machine Learning Repository.
+
+    Returns:
+        Features `(270, 13)`, and labels `(270,)`, 1 where disease is present.
     """
     return _load("heart_statlog")
 
 
 def phoneme() -> tuple[np.ndarray, np.ndarray]:
-    """Phoneme: 5,404 rows, 5 features, 0 for a nasal vowel and 1 for an oral one.
+    """Load the Phoneme data, which the 2005 paper uses.
 
     Credit: D. Van Cappel, Thomson-Sintra; the ESPRIT projects ROARS and ELENA.
+
+    Returns:
+        Features `(5404, 5)`, and labels `(5404,)`, 0 for a nasal vowel and 1 for an oral one.
     """
     return _load("phoneme")

@@ -44,13 +44,16 @@ class BiasVarianceSweep:
     _rows: list[dict[str, Any]]
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each strength and setting of the grid, with each term's mean over the test rows.
+        """List the terms, each as its mean over the test rows.
 
-        `error = noise + bias + variance − diversity + remainder`, with `noise` only if the truth was given.
-        Squared loss with the mean also has `error = bias_squared + variance/M + (1 − 1/M)·covariance`, on
-        noiseless targets, and `omega`. Each term but the noise has a `*_standard_error` over the trials. Those
-        that few trials distort also have a `*_corrected` estimate, and need three trials for a standard error.
-        `trials` counts the trials that were used, and `diverged` those left out.
+        They add up as `error = noise + bias + variance − diversity + remainder`, with `noise` only if the truth was
+        given. Squared loss with the mean also has `omega` and, on noiseless targets,
+        `error = bias_squared + variance/M + (1 − 1/M)·covariance`.
+
+        Returns:
+            A row for each strength and setting of the grid. Each term but the noise has a `*_standard_error` over
+            the trials. Those that few trials distort also have a `*_corrected` estimate, and need three trials for
+            a standard error. `trials` counts the trials that were used, and `diverged` those left out.
         """
         return pd.DataFrame(self._rows)
 
@@ -133,11 +136,13 @@ def bias_variance_sweep(
     checkpoint: PathLike | None = None,
     progress: bool = True,
 ) -> BiasVarianceSweep:
-    """Train on many training sets at each strength, and decompose the expected test error.
+    r"""Train on many training sets at each strength, and decompose the expected test error.
 
-    error = noise + bias + variance − diversity + remainder (Wood et al. 2023), and for squared loss 2005 (3) too.
-    All strengths and settings get the same training sets and initial weights. The trained weights are kept, and
-    their outputs are reduced a few test rows at a time.
+    $$\text{error} = \text{noise} + \text{bias} + \text{variance} - \text{diversity} + \text{remainder}$$
+
+    See [Wood et al. 2023](https://arxiv.org/abs/2301.03962). Squared loss also gets the terms of
+    `bias_variance_covariance`. All strengths and settings get the same training sets and initial weights. The
+    trained weights are kept, and their outputs are reduced a few test rows at a time.
 
     Args:
         key: a JAX key, which fixes the training sets, the initial weights and the row order.

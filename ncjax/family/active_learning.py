@@ -21,7 +21,16 @@ from ncjax.training.recipe import Recipe
 
 
 def most_ambiguous(model: Model, candidates: Any, n_rows: int = 1) -> Array:
-    """The positions of the `n_rows` candidates with the largest ambiguity, largest first. Pure."""
+    """Find the rows on which the members disagree most, which are the ones to label next. It is pure.
+
+    Args:
+        model: a trained ensemble.
+        candidates: unlabelled features, rows first.
+        n_rows: how many to choose.
+
+    Returns:
+        The positions `(n_rows,)` of the candidates with the largest `ambiguity`, largest first.
+    """
     check_count("n_rows", n_rows)
     if n_rows > len(candidates):
         raise ValueError(f"n_rows must be at most the number of candidates, {len(candidates)}; got {n_rows}")
@@ -41,10 +50,23 @@ def active_learning(
     n_queries: int,
     progress: bool = True,
 ) -> Model:
-    """Starting from the labelled `x` and `y`, label the most ambiguous candidate and retrain, `n_queries` times.
+    """Label the most ambiguous candidate and train again, a given number of times.
 
-    `label(position)` gives the target of `candidates[position]`. Give `recipe.n_outputs` if `y` may lack
-    a class. Finds `queried`, the positions in the order asked.
+    Each training starts from the same initial weights. The method is Krogh and Vedelsby's; see
+    [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27), section 5.
+
+    Args:
+        key: a JAX key, which fixes the initial weights and the row order.
+        recipe: what to train and how. Give it `n_outputs` if `y` may lack a class.
+        x: the features that are labelled at the start, rows first.
+        y: their targets.
+        candidates: unlabelled features, rows first.
+        label: a function from a position in `candidates` to that row's target.
+        n_queries: how many labels to ask for.
+        progress: whether to draw a progress bar when stderr is a terminal.
+
+    Returns:
+        The last `Model`. Its `found["queried"]` has the positions, in the order in which they were asked for.
     """
     task = Task.of("active_learning", key, recipe, x, y, progress)
     candidates = check_features(network_of(recipe), candidates, name="candidates")

@@ -15,10 +15,24 @@ from ncjax.training.recipe import Recipe
 
 
 def adaboost_r1(key: Array, recipe: Recipe, x: Any, y: Any, *, threshold: float, progress: bool = True) -> Model:
-    """Train the members in turn, each weighting the rows that the earlier ones missed by more than `threshold`.
+    r"""Train the members in turn, each with more weight on the rows that the earlier ones missed.
 
-    Members are combined with weights log((1−ε)/ε) for their weighted miss rates ε. Boosting ends early at
-    a member that misses nothing, or before one that misses half. Squared loss only. Finds `miss_rates`.
+    A member whose weighted share of misses is ε gets a combination weight in proportion to
+
+    $$\log \frac{1 - ε}{ε}$$
+
+    Boosting ends early at a member that misses nothing, or before one that misses half.
+
+    Args:
+        key: a JAX key, which fixes the initial weights and the row order.
+        recipe: what to train and how. The loss must be squared, and `n_members` is the most that are trained.
+        x: features, rows first.
+        y: targets, `(rows,)` or `(rows, outputs)`.
+        threshold: an absolute error above this is a miss.
+        progress: whether to draw a progress bar when stderr is a terminal.
+
+    Returns:
+        A `Model` with combination `weights`. Its `found["miss_rates"]` has each member's ε.
     """
     if not 0 < threshold < np.inf:
         raise ValueError(f"threshold must be a positive number, in the units of y; got {threshold!r}")

@@ -24,11 +24,24 @@ def addemup(
     held_out: float = 0.25,
     progress: bool = True,
 ) -> Model:
-    """Evolve which hidden units each member has, with fitness accuracy + `emphasis` × ambiguity.
+    """Evolve which hidden units each member has, with a fitness of accuracy + `emphasis` × ambiguity.
 
-    The recipe's `MLP` is the largest topology. A child takes each unit, with its weights, from one parent
-    or the other, and may add or drop some. Finds `hidden` and `first_hidden`, the `(members, layers)` widths
-    of the last and the first generation, and each generation's `held_out_error` and `emphasis`.
+    A child takes each unit, with its weights, from one parent or the other, and may add or drop some. The method
+    is Opitz and Shavlik's; see [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27), section 5.
+
+    Args:
+        key: a JAX key, which fixes the initial weights, the row order and the search.
+        recipe: what to train and how. Its `MLP` is the largest topology.
+        x: features, `(rows, features)`.
+        y: targets, as for `fit`.
+        generations: how many times the population breeds.
+        emphasis: the first weight of ambiguity in the fitness. The search moves it by steps of 10%.
+        held_out: the fraction of the rows on which fitness is measured. The survivors finish on all rows.
+        progress: whether to draw a progress bar when stderr is a terminal.
+
+    Returns:
+        A `Model`. Its `found` has `hidden` and `first_hidden`, the `(M, layers)` widths of the last and the first
+        generation, and each generation's `held_out_error` and `emphasis`.
     """
     task = Task.of("addemup", key, recipe, x, y, progress)
     if not (hidden := hidden_widths(task.member)):

@@ -20,7 +20,18 @@ def bootstrap(task: Task) -> tuple[np.ndarray, TrainingData]:
 
 
 def bagging(key: Array, recipe: Recipe, x: Any, y: Any, *, progress: bool = True) -> Model:
-    """Train each member on its own bootstrap sample. Finds `counts`, `(members, rows)`."""
+    """Train each member on its own bootstrap sample of the rows (Breiman 1996).
+
+    Args:
+        key: a JAX key, which fixes the samples, the initial weights and the row order.
+        recipe: what to train and how.
+        x: features, rows first.
+        y: targets, as for `fit`.
+        progress: whether to draw a progress bar when stderr is a terminal.
+
+    Returns:
+        A `Model`. Its `found["counts"]` says how often each member drew each row, `(M, rows)`.
+    """
     task = Task.of("bagging", key, recipe, x, y, progress)
     counts, data = bootstrap(task)
     return replace(task.train(task.fresh(), data), found={"counts": counts})

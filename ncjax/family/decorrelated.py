@@ -24,10 +24,21 @@ def decorrelated(
     links: str = "neighbours",
     progress: bool = True,
 ) -> Model:
-    """Train the members in turn, each on (d−fⱼ)² + strength·(d−fⱼ₋₁)(d−fⱼ) with the one before it frozen.
+    r"""Train the members in turn, each penalised for errors like those of the frozen member before it (Rosen 1996).
 
-    `links="neighbours"` ties every member to the one before, and `"pairs"` every second. Squared loss only.
-    Finds `error_correlation`, `(members, members)`, on the training rows.
+    $$e_j = (d - f_j)^2 + \text{strength} · (d - f_{j-1})(d - f_j)$$
+
+    Args:
+        key: a JAX key, which fixes the initial weights and the row order.
+        recipe: what to train and how. The loss must be squared.
+        x: features, rows first.
+        y: targets, `(rows,)` or `(rows, outputs)`.
+        strength: the weight of the penalty.
+        links: "neighbours" ties every member to the one before, and "pairs" every second member.
+        progress: whether to draw a progress bar when stderr is a terminal.
+
+    Returns:
+        A `Model`. Its `found["error_correlation"]` is measured on the training rows, `(M, M)`.
     """
     if links not in ("neighbours", "pairs"):
         raise ValueError(f"links must be 'neighbours' or 'pairs'; got {links!r}")

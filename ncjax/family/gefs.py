@@ -23,9 +23,24 @@ def gefs(
     held_out: float = 0.25,
     progress: bool = True,
 ) -> Model:
-    """Evolve each member's feature subset, with fitness accuracy + `emphasis` × ambiguity on held-out rows.
+    """Evolve which features each member sees, with a fitness of accuracy + `emphasis` × ambiguity.
 
-    Finds `features`, a `(members, features)` mask, and each generation's `held_out_error` and `emphasis`.
+    This is Opitz's genetic ensemble feature selection; see
+    [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27), section 5.
+
+    Args:
+        key: a JAX key, which fixes the initial weights, the row order and the search.
+        recipe: what to train and how.
+        x: features, `(rows, features)`.
+        y: targets, as for `fit`.
+        generations: how many times the population breeds.
+        emphasis: the first weight of ambiguity in the fitness. The search moves it by steps of 10%.
+        held_out: the fraction of the rows on which fitness is measured. The survivors finish on all rows.
+        progress: whether to draw a progress bar when stderr is a terminal.
+
+    Returns:
+        A `Model`. Its `found` has `features`, a mask `(M, features)`, and each generation's `held_out_error` and
+        `emphasis`.
     """
     task = Task.of("gefs", key, recipe, x, y, progress)
     if task.rows.x.ndim != 2:

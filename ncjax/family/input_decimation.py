@@ -15,10 +15,21 @@ from ncjax.training.recipe import Recipe
 def input_decimation(
     key: Array, recipe: Recipe, x: Any, y: Any, *, n_features: int, choose: str = "correlation", progress: bool = True
 ) -> Model:
-    """One member a class, trained on the whole task from the `n_features` most correlated with that class.
+    """Give each class a member, which learns the whole task from the features most correlated with that class.
 
-    The classes, not `recipe.n_members`, set the ensemble's size. `choose="random"` gives the control with
-    random subsets. Finds `features`, a `(classes, features)` mask.
+    The method is Oza and Tumer's (2001). It needs at least three classes.
+
+    Args:
+        key: a JAX key, which fixes the initial weights and the row order.
+        recipe: what to train and how. The classes, not its `n_members`, set the ensemble's size.
+        x: features, `(rows, features)`.
+        y: class labels for cross-entropy, or one-hot targets.
+        n_features: how many features each member sees.
+        choose: "correlation", or "random" for a control with random subsets.
+        progress: whether to draw a progress bar when stderr is a terminal.
+
+    Returns:
+        A `Model`. Its `found["features"]` is a mask, `(classes, features)`.
     """
     task = Task.of("input_decimation", key, recipe, x, y, progress)
     features, labels = task.rows.x, task.loss.classes(task.rows.y)

@@ -55,9 +55,21 @@ def _objective(loss: Loss) -> tuple[Loss, Rule]:
 
 
 def mixture_of_experts(key: Array, recipe: Recipe, x: Any, y: Any, *, progress: bool = True) -> Model:
-    """Train competing experts together with a softmax gate that weights them by input.
+    r"""Train competing experts together with a gate that weights them by the input (Jacobs et al. 1991).
 
-    The gate is `model.gate`. Finds `share`, each expert's mean gate weight on the training rows.
+    $$L = -\log \sum_i g_i(x) \exp(-ℓ_i)$$
+
+    Here g is the softmax of a linear map, and ℓᵢ is expert i's loss, which is halved if it is squared.
+
+    Args:
+        key: a JAX key, which fixes the initial weights and the row order.
+        recipe: what to train and how. Each member is an expert.
+        x: features, `(rows, features)`.
+        y: targets, as for `fit`.
+        progress: whether to draw a progress bar when stderr is a terminal.
+
+    Returns:
+        A `Model` with a `gate`. Its `found["share"]` has each expert's mean weight on the training rows, `(M,)`.
     """
     task = Task.of("mixture_of_experts", key, recipe, x, y, progress)
     loss, rows, n_outputs = task.loss, task.rows, task.recipe.n_outputs or 1

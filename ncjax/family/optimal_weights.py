@@ -55,10 +55,26 @@ def optimal_weights(
     strength: float = 0.0,
     progress: bool = True,
 ) -> Model:
-    """`unlabelled_error`, with the combination weights that make its estimate least. Squared loss only.
+    r"""Train, and give the members the combination weights with the least estimated error.
 
-    The weights are `model.weights`; a member that does not help gets exactly 0.
-    Finds `estimated_error`, `member_errors` and `ambiguity`, under those weights.
+    $$\min_w \sum_i w_i E_i - \sum_i w_i A_i(w)$$
+
+    Eᵢ is member i's held-out error, and Aᵢ its ambiguity on the unlabelled rows, as in `unlabelled_error`. The method
+    is Krogh and Vedelsby's; see [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27), section 5.
+
+    Args:
+        key: a JAX key, which fixes the held-out rows, the initial weights and the row order.
+        recipe: what to train and how. The loss must be squared.
+        x: labelled features, rows first.
+        y: their targets.
+        unlabelled: further features, rows first.
+        held_out: the fraction of the labelled rows that measures the members' errors, and is not trained on.
+        strength: λ or γ, in the rule's own convention.
+        progress: whether to draw a progress bar when stderr is a terminal.
+
+    Returns:
+        A `Model` with `weights`, in which a member that does not help has exactly 0. Its `found` has
+        `estimated_error`, `member_errors` and `ambiguity`, under those weights.
     """
     Task.of("optimal_weights", key, recipe, x, y, progress).require_squared_loss()
     model = unlabelled_error(

@@ -37,10 +37,23 @@ def _out_of_bag_errors(model: Model, rows: Rows) -> tuple[Array, Array]:
 def tuned_training_time(
     key: Array, recipe: Recipe, x: Any, y: Any, *, stop: str = "ensemble", progress: bool = True
 ) -> Model:
-    """Bag the members, and return them from the epoch at which the ensemble's out-of-bag error was least.
+    """Bag the members, and return them from the epoch with the least error on the rows that they did not draw.
 
-    `stop="member"` instead stops each member at its own least out-of-bag error. Finds `epochs`, one a
-    member, `out_of_bag_error`, the ensemble's at each epoch, and `counts`, as `bagging` does.
+    The method is Carney and Cunningham's; see [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27),
+    section 5.
+
+    Args:
+        key: a JAX key, which fixes the samples, the initial weights and the row order.
+        recipe: what to train and how.
+        x: features, rows first.
+        y: targets, as for `fit`.
+        stop: "ensemble" chooses one epoch by the ensemble's out-of-bag error, and "member" one for each member by
+            its own.
+        progress: whether to draw a progress bar when stderr is a terminal.
+
+    Returns:
+        A `Model`. Its `found` has each member's `epochs`, the ensemble's `out_of_bag_error` at each epoch, and
+        `counts`, as for `bagging`.
     """
     if stop not in ("ensemble", "member"):
         raise ValueError(f"stop must be 'ensemble' or 'member'; got {stop!r}")

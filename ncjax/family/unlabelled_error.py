@@ -26,10 +26,25 @@ def unlabelled_error(
     strength: float = 0.0,
     progress: bool = True,
 ) -> Model:
-    """Train, and estimate the ensemble's error as its members' held-out error less their ambiguity.
+    r"""Train, and estimate the ensemble's error as its members' held-out error less their ambiguity.
 
-    Ambiguity needs no labels, so it is measured on the `unlabelled` rows. The fraction `held_out` of the
-    labelled rows is not trained on. Finds `estimated_error`, `member_errors` and `ambiguity`.
+    $$E = \bar E - \bar A$$
+
+    Ambiguity needs no labels, so it is measured on the unlabelled rows. The method is Krogh and Vedelsby's, and rests
+    on equation 5 of [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27).
+
+    Args:
+        key: a JAX key, which fixes the held-out rows, the initial weights and the row order.
+        recipe: what to train and how. The loss must be a Bregman divergence.
+        x: labelled features, rows first.
+        y: their targets.
+        unlabelled: further features, rows first.
+        held_out: the fraction of the labelled rows that measures the members' errors, and is not trained on.
+        strength: λ or γ, in the rule's own convention.
+        progress: whether to draw a progress bar when stderr is a terminal.
+
+    Returns:
+        A `Model`. Its `found` has `estimated_error`, `member_errors` `(M,)` and `ambiguity`.
     """
     task, strength = Task.of("unlabelled_error", key, recipe, x, y, progress), check_one_strength(strength)
     if task.loss.divergence is None:

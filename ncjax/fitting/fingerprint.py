@@ -165,7 +165,6 @@ def recipe_fingerprint(recipe: Recipe, rows: Rows, metrics: Metrics = ()) -> Fin
 
 def differences(stored: Fingerprint, given: Fingerprint) -> list[str]:
     """The names that differ. Lists are probes, and agree if they do to rounding."""
-
     if stored.get("patience") == NEVER_STOPS and given.get("keep_best"):
         stored = stored | {"patience": None, "keep_best": True}
 

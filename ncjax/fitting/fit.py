@@ -47,7 +47,10 @@ def fit(
     on_epoch: Callable[[int, Model], bool | None] | None = None,
     engine: str | Engine = "auto",
 ) -> Model:
-    """Train one ensemble.
+    """Train one ensemble at one strength.
+
+    It checks its input, picks the fastest engine, and can show progress, resume and shard. For the same run as a
+    pure function see `train`, and to choose the strength see `sweep`.
 
     Args:
         key: a JAX key, which fixes the initial weights, the row order and any dropout.
@@ -76,6 +79,15 @@ def fit(
 
     Raises:
         DivergenceError: if training diverged.
+
+    Example:
+        >>> import jax, ncjax
+        >>> x, y = ncjax.datasets.phoneme()
+        >>> recipe = ncjax.Recipe(member=ncjax.MLP((4,), "tanh"), loss="logistic", epochs=5)
+        >>> model = ncjax.fit(jax.random.key(0), recipe, x[::2], y[::2], 0.5)
+        >>> accuracy = np.mean((ncjax.predict(model, x[1::2]) > 0.5) == y[1::2])
+        >>> bool(accuracy > 0.75)
+        True
     """
     if on_epoch is not None and not callable(on_epoch):
         raise TypeError(f"on_epoch must be a function of (epoch, model); got {on_epoch!r}")

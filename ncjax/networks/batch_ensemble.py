@@ -13,10 +13,13 @@ from ncjax.networks.protocol import Params, Variables
 
 @dataclass(frozen=True)
 class BatchEnsemble:
-    """Fully connected members that cost few more weights than one network (Wen et al. 2020).
+    r"""An ensemble of fully connected members that costs few more weights than one network.
 
-    A hidden layer of member i is σ(((x ⊙ rᵢ)W) ⊙ sᵢ + bᵢ), with W shared. As in TabM (Gorishniy et al. 2025), the
-    first layer's rᵢ start as random signs and all other factors at 1, and each member has an output layer of its own.
+    $$h_i = σ\left(((x ⊙ r_i) W) ⊙ s_i + b_i\right)$$
+
+    That is a hidden layer of member i, in which W is shared; see [Wen et al. 2020](https://arxiv.org/abs/2002.06715).
+    As in [TabM](https://arxiv.org/abs/2410.24210), each member has an output layer of its own. The first layer's rᵢ
+    start as random signs, and all other factors at 1. Give it as `Recipe(network=...)`.
 
     Attributes:
         hidden: the width of each hidden layer; there must be at least one.
@@ -40,7 +43,7 @@ class BatchEnsemble:
             raise ValueError("a BatchEnsemble needs a hidden layer to share")
 
     def init(self, key: Array, x: Array, n_members: int, n_outputs: int) -> Variables:
-        """New variables for inputs like the batch `x`."""
+        """Draw new variables, as `Network.init` describes."""
         check_table("a BatchEnsemble", x)
         layers, _ = MLP(self.hidden[:-1]).init(jax.random.fold_in(key, 0), x, self.hidden[-1])
         shapes = list(itertools.pairwise((x.shape[1], *self.hidden)))
@@ -59,7 +62,7 @@ class BatchEnsemble:
         return Variables(params=params, shared_params=tuple(layer["kernel"] for layer in layers))
 
     def apply(self, variables: Variables, x: Array, *, key: Array, train: bool) -> tuple[Array, Variables]:
-        """Outputs `(members, rows, n_outputs)` for the batch `x`, and the variables, unchanged."""
+        """Run all members on a batch, as `Network.apply` describes."""
         a, head = x[None], variables.params["head"]
         for kernel, own in zip(variables.shared_params, variables.params["factors"], strict=True):
             z = (a * own["before"][:, None]) @ kernel  # one product for all members

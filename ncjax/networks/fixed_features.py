@@ -17,9 +17,21 @@ def _scaled(x: Any, length_scale: float) -> Array:
 
 
 def fourier_features(key: Array, x: Any, *, n_members: int, n_features: int, length_scale: float = 1.0) -> Array:
-    """Random Fourier features of the Gaussian kernel, a different draw for each member.
+    r"""Make random Fourier features of the Gaussian kernel for `linear_path`, with another draw for each member.
 
-    The same key gives the same functions, so use it for training rows and new rows alike.
+    $$φ(x) = \sqrt{2 / H} \cos(ω · x / \text{length scale} + b)$$
+
+    Each ω is standard normal, and each b is uniform from 0 to 2π (Rahimi & Recht 2007).
+
+    Args:
+        key: a JAX key. The same key gives the same functions, so use it for training rows and new rows alike.
+        x: the inputs, `(rows, features)`.
+        n_members: the ensemble's size, M.
+        n_features: how many features each member gets, H.
+        length_scale: the kernel's width, in the units of `x`.
+
+    Returns:
+        The features, `(M, rows, H)`.
     """
     x = _scaled(x, length_scale)
     frequency_key, phase_key = jax.random.split(key)
@@ -29,7 +41,18 @@ def fourier_features(key: Array, x: Any, *, n_members: int, n_features: int, len
 
 
 def rbf_features(x: Any, centres: Any, *, length_scale: float = 1.0) -> Array:
-    """exp(−‖x − c‖² / 2·length_scale²) for each member's `centres`, of shape `(M, H, features)`."""
+    r"""Make Gaussian radial basis functions for `linear_path`, around each member's own centres.
+
+    $$φ(x) = \exp\left(-\frac{‖x - c‖^2}{2 · \text{length scale}^2}\right)$$
+
+    Args:
+        x: the inputs, `(rows, features)`.
+        centres: H centres c for each member, `(M, H, features)`.
+        length_scale: the functions' width, in the units of `x`.
+
+    Returns:
+        The features, `(M, rows, H)`.
+    """
     x, centres = _scaled(x, length_scale), jnp.asarray(centres) / length_scale
     if centres.ndim != 3 or centres.shape[2] != x.shape[1]:
         raise ValueError(f"centres must have shape (members, H, {x.shape[1]}); got {centres.shape}")

@@ -80,6 +80,8 @@ def _in_mode(module: Any, mode: dict[str, bool], train: bool) -> Any:
 
 @dataclass(frozen=True)
 class LinenMember:
+    """A linen module as a `Member`."""
+
     module: Any
     train_flag: str | None = None
 
@@ -91,6 +93,7 @@ class LinenMember:
         return _in_mode(self.module, mode, train), _arguments(self.module.__call__, **mode)
 
     def init(self, key: Array, x: Inputs, n_outputs: int) -> tuple[Params, Buffers]:
+        """The module's parameters, and its other collections as the state."""
         module, flags = self._prepared(train=False)
         variables = dict(module.init(key, x, **flags))
 
@@ -102,6 +105,7 @@ class LinenMember:
         return variables.pop("params", {}), {name: held for name, held in variables.items() if not is_sown(held)}
 
     def apply(self, params: Params, state: Buffers, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Buffers]:
+        """Call the module in training or evaluation mode. Its state moves only in training."""
         module, flags = self._prepared(train)
         # Every random stream falls back to this one key.
         outputs, after = module.apply({"params": params, **state}, x, rngs=key, mutable=list(state), **flags)
@@ -117,6 +121,8 @@ def _split(module: nnx.Module) -> tuple[Params, Buffers]:
 
 @dataclass(frozen=True)
 class NnxMember:
+    """A function that builds an nnx module, as a `Member`."""
+
     build: Callable[..., nnx.Module]
     train_flag: str | None = None
 
@@ -144,6 +150,7 @@ class NnxMember:
         return module(x, **_arguments(module.__call__, rngs=nnx.Rngs(key), **mode))
 
     def init(self, key: Array, x: Inputs, n_outputs: int) -> tuple[Params, Buffers]:
+        """The parameters of a newly built module, and its other variables as the state."""
         params, state = _split(self._build(key))
 
         def outputs(words: Array) -> Array:
@@ -155,6 +162,7 @@ class NnxMember:
         return params, state
 
     def apply(self, params: Params, state: Buffers, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Buffers]:
+        """Call the module in training or evaluation mode. Its state moves only in training."""
         streams_key, call_key = jax.random.split(key)
         module = self._restored(params, state, streams_key)
         before = nnx.to_pure_dict(nnx.state(module, nnx.BatchStat))
@@ -187,10 +195,12 @@ class AllAtOnce:
     members_axis: int
 
     def init(self, key: Array, x: Inputs, n_members: int, n_outputs: int) -> Variables:
+        """The whole network's arrays, as shared ones."""
         params, state = self.whole.init(key, x, n_outputs)
         return Variables(shared_params=params, shared_state=state)
 
     def apply(self, variables: Variables, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Variables]:
+        """The network's outputs, with the members moved to the first axis."""
         outputs, state = self.whole.apply(variables.shared_params, variables.shared_state, x, key=key, train=train)
         if outputs.ndim not in (2, 3) or not -outputs.ndim <= self.members_axis < outputs.ndim:
             raise ValueError(f"outputs of shape {outputs.shape} must have rows, and members_axis={self.members_axis}")
@@ -213,6 +223,10 @@ def from_flax(network: Any, *, train_flag: str | None = None, members_axis: int 
 
     Returns:
         A `Member`, for `Recipe(member=...)` or `Shared`. With `members_axis` a `Network`, for `Recipe(network=...)`.
+
+    Example:
+        >>> import ncjax
+        >>> recipe = ncjax.Recipe(member=ncjax.from_flax(lambda rngs: nnx.Linear(13, 1, rngs=rngs)))
     """
     if members_axis is not None:
         return AllAtOnce(from_flax(network, train_flag=train_flag), members_axis)

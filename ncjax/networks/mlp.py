@@ -28,6 +28,7 @@ OUTPUTS = {"linear": UNBOUNDED, "sigmoid": (0, 1), "tanh": (-1, 1)}  # and their
 
 
 def check_table(what: str, x: Any) -> None:
+    """Refuse features that are not one array of rows and columns."""
     if getattr(x, "ndim", None) != 2:
         found = f"{x.ndim} axes" if hasattr(x, "ndim") else f"a {type(x).__name__}"
         raise ValueError(f"{what} needs x as one array with shape (rows, features); got {found}")
@@ -35,13 +36,20 @@ def check_table(what: str, x: Any) -> None:
 
 @dataclass(frozen=True)
 class MLP:
-    """A fully connected network. Its parameters are one `{"kernel", "bias"}` a layer.
+    """A fully connected network, to give as `Recipe(member=...)`.
+
+    Its parameters are a `{"kernel", "bias"}` for each layer. The data set its numbers of inputs and outputs.
 
     Attributes:
         hidden: the width of each hidden layer; `()` gives a linear model.
         activation: "sigmoid", "tanh", "relu", "silu", "gelu" or "linear".
-        output: "linear", "sigmoid" or "tanh".
+        output: the activation of the last layer: "linear", "sigmoid" or "tanh".
         init_range: weights and biases start uniform in ± this. None means ±1/√(the layer's inputs).
+
+    Example:
+        The 2003 paper's member has five sigmoid units and a sigmoid output.
+
+        >>> member = MLP((5,), "sigmoid", output="sigmoid", init_range=0.5)
     """
 
     hidden: tuple[int, ...] = (16,)
@@ -65,6 +73,7 @@ class MLP:
             raise ValueError(f"init_range must be a positive number or None; got {self.init_range!r}")
 
     def init(self, key: Array, x: Array, n_outputs: int) -> tuple[Layers, tuple[()]]:
+        """Draw one member's weights, as `Member.init` describes."""
         check_table("an MLP", x)
         shapes = list(itertools.pairwise((x.shape[1], *self.hidden, n_outputs)))
         # One draw for the whole network: each draw adds much to the compile time.
@@ -77,6 +86,7 @@ class MLP:
         return tuple(layers), ()
 
     def apply(self, params: Layers, state: Any, x: Array, *, key: Array, train: bool) -> tuple[Array, Any]:
+        """Run one member on a batch, as `Member.apply` describes."""
         a = x.T  # with the rows last, narrow layers still fill the vector units
         for layer, activation in zip(params, layer_activations(self), strict=True):
             a = activation(jnp.einsum("io,ir->or", layer["kernel"], a) + layer["bias"][:, None])
@@ -84,6 +94,7 @@ class MLP:
 
 
 def layer_activations(mlp: MLP) -> list[Callable[[Array], Array]]:
+    """The activation of each layer, the output's included."""
     return [ACTIVATIONS[mlp.activation]] * len(mlp.hidden) + [ACTIVATIONS[mlp.output]]
 
 

@@ -45,36 +45,84 @@ class Separate(tuple[Any, ...]):
     """A pytree for each member, in place of arrays with a member axis, where the members differ in kind."""
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], None]:
+        """The members' pytrees are its children."""
         return tuple(self), None
 
     @classmethod
     def tree_unflatten(cls, _: None, members: Any) -> "Separate":
+        """Undo `tree_flatten`."""
         return cls(members)
 
 
 @runtime_checkable
 class Member(Protocol):
-    """One network, written without a member axis. It must be hashable: a frozen dataclass will do."""
+    """The protocol of one network, of which ncjax makes the copies. Give yours as `Recipe(member=...)`.
+
+    Write it without a member axis. It must be hashable, and a frozen dataclass will do.
+    """
 
     def init(self, key: Array, x: Inputs, n_outputs: int) -> tuple[Params, Buffers]:
-        """Parameters and mutable state, both pytrees, for inputs like the batch `x`."""
+        """Draw one member's weights.
+
+        Args:
+            key: this member's own JAX key.
+            x: a batch of features, rows first. Only its shape and type should matter.
+            n_outputs: how many outputs to give for each row.
+
+        Returns:
+            The parameters and the mutable state, both pytrees. A member without state gives `()` for it.
+        """
         ...
 
     def apply(self, params: Params, state: Buffers, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Buffers]:
-        """Outputs `(rows, n_outputs)` for the batch `x`, and the next state."""
+        """Run one member on a batch.
+
+        Args:
+            params: its parameters.
+            state: its mutable state.
+            x: the features, rows first.
+            key: a JAX key for dropout and other noise.
+            train: whether this is a training step.
+
+        Returns:
+            The outputs `(rows, n_outputs)`, and the next state.
+        """
         ...
 
 
 @runtime_checkable
 class Network(Protocol):
-    """A whole ensemble, whose members may share weights. It must be hashable: a frozen dataclass will do."""
+    """The protocol of a whole ensemble, whose members may share weights. Give yours as `Recipe(network=...)`.
+
+    It must be hashable, and a frozen dataclass will do.
+    """
 
     def init(self, key: Array, x: Inputs, n_members: int, n_outputs: int) -> Variables:
-        """New variables for inputs like the batch `x`."""
+        """Draw the ensemble's weights.
+
+        Args:
+            key: a JAX key.
+            x: a batch of features, rows first. Only its shape and type should matter.
+            n_members: the ensemble's size, M.
+            n_outputs: how many outputs each member gives for each row.
+
+        Returns:
+            The arrays, sorted into the members' own and the shared.
+        """
         ...
 
     def apply(self, variables: Variables, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Variables]:
-        """Outputs `(members, rows, n_outputs)` for the batch `x`, and the variables with their next state."""
+        """Run all members on a batch.
+
+        Args:
+            variables: the ensemble's arrays.
+            x: the features, rows first.
+            key: a JAX key for dropout and other noise.
+            train: whether this is a training step.
+
+        Returns:
+            The outputs `(M, rows, n_outputs)`, and the variables with their next state.
+        """
         ...
 
 
@@ -102,6 +150,7 @@ def takes_integers(network: Network | Member) -> bool:
 
 
 def widened_type(network: Network | Member) -> Any:
+    """The type that a batch of uint8 has when it reaches this network."""
     return jnp.int32 if takes_integers(network) else jax.dtypes.canonicalize_dtype(float)
 
 
@@ -119,6 +168,7 @@ class Positions:
 
 
 def init_network(network: Network, key: Array, x: Inputs, n_members: int, n_outputs: int) -> Variables:
+    """`network.init`, with a check that its arrays have the members first."""
     variables = network.init(key, x := widened(network, x), n_members, n_outputs)
     if not isinstance(variables, Variables):
         raise TypeError(f"a Network's init must return ncjax.Variables; got {type(variables).__name__}")
@@ -140,6 +190,7 @@ def init_network(network: Network, key: Array, x: Inputs, n_members: int, n_outp
 def apply_network(
     network: Network, variables: Variables, x: Inputs, key: Array, train: bool
 ) -> tuple[Array, Variables]:
+    """`network.apply`, with its outputs checked and in float32 at least."""
     outputs, after = network.apply(variables, widened(network, x), key=key, train=train)
     if isinstance(positions := variables.member_state, Positions):
         outputs, after = outputs[positions.index], replace(after, member_state=positions)

@@ -15,10 +15,12 @@ TRUNK = 2**31 - 1  # sets the trunk's keys apart from every head's
 
 @dataclass(frozen=True)
 class Shared:
-    """Members that are heads on one trunk, which runs once a batch (Shi et al. 2018).
+    r"""An ensemble whose members are heads on one trunk, which runs once a batch (Shi et al. 2018).
 
-    fᵢ(x) = headᵢ(trunk(x)). Each head takes its own gradient and the trunk the mean of theirs, so M equal
-    heads train as one network would.
+    $$f_i(x) = \text{head}_i(\text{trunk}(x))$$
+
+    Each head takes its own gradient and the trunk the mean of theirs, so M equal heads train as one network would.
+    Give it as `Recipe(network=...)`.
 
     Attributes:
         trunk: a member whose outputs are the heads' inputs, such as `from_flax(...)` with dropout and batch
@@ -50,13 +52,13 @@ class Shared:
         return jax.tree.map(as_float, features), replace(variables, shared_state=state)
 
     def init(self, key: Array, x: Inputs, n_members: int, n_outputs: int) -> Variables:
-        """New variables for inputs like the batch `x`."""
+        """Draw new variables, as `Network.init` describes."""
         params, state = as_trunk(self.trunk).init(jax.random.fold_in(key, TRUNK), x, n_outputs)
         features, _ = self._features(Variables(shared_params=params, shared_state=state), x, key, False)
         heads = Independent(self.head).init(key, features, n_members, n_outputs)
         return replace(heads, shared_params=params, shared_state=state)
 
     def apply(self, variables: Variables, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Variables]:
-        """Outputs `(members, rows, n_outputs)` for the batch `x`, and the variables with their next state."""
+        """Run the trunk once and then every head, as `Network.apply` describes."""
         features, variables = self._features(variables, x, key, train)
         return Independent(self.head).apply(variables, features, key=key, train=train)

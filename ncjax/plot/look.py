@@ -15,12 +15,25 @@ LABEL_CHARACTERS = 34  # as fit a column of a paper
 
 
 def style(series: int, **changes: Any) -> dict[str, Any]:
-    """A line's look. It has no colour, so it takes the next of its axes' cycle."""
+    """Give the marker and dash of a series, so that a line of your own matches these plots and reads in grey.
+
+    Args:
+        series: the line's number, from 0. The looks repeat after six.
+        **changes: matplotlib's line properties, to add or override.
+
+    Returns:
+        Keywords for `Axes.plot` or `Axes.errorbar`. They have no colour, so the line takes the next of the cycle.
+
+    Example:
+        >>> style(1, label="bagging")["marker"]
+        's'
+    """
     i = series % len(MARKERS)
     return {"marker": MARKERS[i], "linestyle": DASHES[i], "markersize": 4, "linewidth": 1.2} | changes
 
 
 def new_axes(ax: Axes | None) -> Axes:
+    """These axes, or those of a new figure, without their top and right edges."""
     ax = plt.subplots(layout="constrained")[1] if ax is None else ax
     ax.spines[["top", "right"]].set_visible(False)
     return ax
@@ -55,6 +68,7 @@ def add_legend(ax: Axes) -> None:
 
 
 def slant_crowded_ticks(ax: Axes) -> None:
+    """Turn the x axis's labels if any overlap."""
     _lay_out(ax)
     boxes = [label.get_window_extent().padded(1) for label in ax.get_xticklabels()]
     if any(left.overlaps(right) for left, right in itertools.pairwise(boxes)):

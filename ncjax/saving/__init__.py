@@ -36,6 +36,7 @@ def save_with_notes(model: Any, path: storage.PathLike, notes: dict[str, Any]) -
 
 
 def load_with_notes(path: storage.PathLike, own: Own | None = None) -> tuple[Any, Any]:
+    """What was saved, and the notes that were saved with it."""
     metadata, arrays, version = storage.read(path, KIND)
     content = restore(metadata, arrays)
     if version == 1:

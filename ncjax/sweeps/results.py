@@ -47,12 +47,16 @@ def _fold_means(runs: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Sweep:
-    """The result of `sweep`. Each array of results is `(strengths, folds, trials)`.
+    """The result of `sweep`. It prints its `summary`, and each array of scores is `(strengths, folds, trials)`.
 
     A diverged run keeps those of its scores that are finite, but the statistics leave it out and count it.
     With a grid, the first axis has every strength at each of its settings in turn.
 
     Attributes:
+        strengths: the strength of each entry along the first axis.
+        rule: the recipe's, which says what the strengths mean.
+        engine: the name of the engine that trained the runs.
+        diverged: whether each run diverged.
         test_loss: the ensemble's mean loss on the test rows.
         member_loss: the members' mean loss on the test rows.
         ambiguity: on the test rows; None for a `Loss` without a divergence.
@@ -99,9 +103,11 @@ class Sweep:
         return {name: getattr(self, name) for name in METRICS if getattr(self, name) is not None} | (self.metrics or {})
 
     def to_frame(self) -> pd.DataFrame:
-        """A row a run: its strength, settings, `fold`, `trial` and scores, and whether it `diverged`.
+        """List every run.
 
-        `colluded` marks the diverged runs whose members' loss is over 100 times the ensemble's, which is finite.
+        Returns:
+            A row for each run, with its strength, settings, `fold`, `trial` and scores, and whether it `diverged`.
+            `colluded` marks the diverged runs whose members' loss is over 100 times the ensemble's, which is finite.
         """
         entry, fold, trial = np.indices(self.test_loss.shape).reshape(3, -1)
         settings = {
@@ -123,17 +129,29 @@ class Sweep:
         return table.assign(runs=(~self.diverged).sum((1, 2)), diverged=self.diverged.sum((1, 2)))
 
     def summary(self) -> pd.DataFrame:
-        """A row a strength: the mean of each metric, and the counts of scored and diverged runs."""
+        """Average the scores over folds and trials.
+
+        Returns:
+            A row for each strength, with the mean of each score and the counts of scored and diverged runs.
+        """
         metrics = {name: self._values(name) for name in self._scores()}
         return self._table(
             [{name: mean_and_error(runs[i])[0] for name, runs in metrics.items()} for i in range(len(self.strengths))]
         )
 
     def intervals(self, metric: str = "test_loss", *, confidence: float = 0.95) -> pd.DataFrame:
-        """Each strength's mean of `metric` with two confidence intervals.
+        """Put two of Student's confidence intervals around each strength's mean score.
 
-        `low` and `high` treat all runs as independent, as the papers do. Runs that share a fold are not,
-        so `fold_low` and `fold_high` come from the folds' means; with one fold they are NaN.
+        Folds share training rows, so even the interval from the folds' means is somewhat narrow.
+
+        Args:
+            metric: the name of a score, such as "test_loss", "error_rate" or one of your own.
+            confidence: the intervals' level, between 0 and 1.
+
+        Returns:
+            A row for each strength, with its `mean` and `standard_error`. `low` and `high` treat all runs as
+            independent, as the papers do. Runs that share a fold are not, so `fold_low` and `fold_high` come from
+            the folds' means; with one fold they are NaN.
         """
         if not 0 < confidence < 1:
             raise ValueError(f"confidence must be between 0 and 1; got {confidence!r}")
@@ -163,11 +181,17 @@ class Sweep:
         return baselines
 
     def paired_test(self, metric: str = "test_loss") -> pd.DataFrame:
-        """Each strength against strength 0, run by run: the mean `difference` and two-sided t-tests.
+        """Test each strength against strength 0, run by run, with two-sided t-tests.
 
-        `t` and `p_value` treat the runs as independent; `fold_t` and `fold_p_value` use the folds' means.
         Pairs share their settings. If strength 0 was run at one step scale only, all are paired with that, and
         the column `baseline_step_scale` says so.
+
+        Args:
+            metric: the name of a score, such as "test_loss", "error_rate" or one of your own.
+
+        Returns:
+            A row for each strength, with the mean `difference`. `t` and `p_value` treat the runs as independent,
+            and `fold_t` and `fold_p_value` use the folds' means.
         """
         values, baselines, rows = self._values(metric), self._baselines(), []
         for differences in values - values[baselines]:
@@ -178,9 +202,11 @@ class Sweep:
         return self._table(rows).assign(**{f"baseline_{name}": own[baselines] for name, own in unlike.items()})
 
     def best_strength(self) -> float:
-        """The strength with the least mean validation loss, among those at which no run diverged.
+        """Choose a strength on the validation rows, so the sweep must have had some.
 
-        With a grid or step scales it is the least over those too, and `summary()` shows at which.
+        Returns:
+            The strength with the least mean validation loss, among those at which no run diverged. With a grid or
+            step scales it is the least over those too, and `summary()` shows at which.
         """
         if self.validation_loss is None:
             raise ValueError("choosing on test rows would flatter the result: run sweep with validation=0.2")

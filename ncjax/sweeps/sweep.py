@@ -82,6 +82,14 @@ def sweep(
 
     Returns:
         A `Sweep`, whose scores have the shape `(strengths, folds, trials)`.
+
+    Example:
+        >>> import jax, ncjax
+        >>> x, y = ncjax.datasets.phoneme()
+        >>> recipe = ncjax.Recipe(member=ncjax.MLP((4,), "tanh"), loss="logistic", epochs=5)
+        >>> result = ncjax.sweep(jax.random.key(0), recipe, x, y, [0, 0.5, 0.9], folds=2, validation=0.2)
+        >>> result.test_loss.shape
+        (3, 2, 1)
     """
     check_count("trials", trials, most=2**63)
     words, (strengths, step_scales) = np.asarray(root_key(key)), _check_strengths(strengths, step_scale)

@@ -21,10 +21,21 @@ from ncjax.theory.targets import check_pair
 
 @record
 class BiasVarianceCovariance(PointTerms):
-    """error = bias_squared + variance/M + (1 − 1/M)·covariance: 2005 (3).
+    """The result of `bias_variance_covariance`. Each array has a value at every point.
 
-    `omega` is (6). `average_error`, `ambiguity`, `individual` and `cross` are the expectations on the
-    left of (4), (5), (8) and (9).
+    The equation numbers are those of Brown, Wyatt & Sun 2005.
+
+    Attributes:
+        error: the ensemble's expected squared error.
+        bias_squared: the squared error of the ensemble's mean output over the trials.
+        variance: the members' average variance over the trials.
+        covariance: the average covariance of two different members.
+        omega: Ω, the members' mean squared distance from the ensemble's mean over the trials (equation 6).
+        average_error: the members' expected error (equation 4).
+        ambiguity: the expected ambiguity (equation 5).
+        individual: the expectation of the first term of `pairwise_decomposition` (equation 8).
+        cross: the expectation of its second term (equation 9).
+        n_members: the ensemble's size, M.
     """
 
     error: Array
@@ -41,7 +52,15 @@ class BiasVarianceCovariance(PointTerms):
 
 @record
 class BiasVarianceDiversity(PointTerms):
-    """error = bias + variance − diversity + remainder, where bias and variance are the members' averages."""
+    """The result of `bias_variance_diversity`. Each array has a value at every point.
+
+    Attributes:
+        error: the ensemble's expected loss, which is `bias + variance − diversity + remainder`.
+        bias: the members' average bias. Noise in the targets counts as bias.
+        variance: the members' average variance over the trials.
+        diversity: the expected ambiguity.
+        remainder: 0 for a Bregman divergence under its own centroid, such as squared loss with the mean.
+    """
 
     error: Array
     bias: Array
@@ -65,23 +84,32 @@ def _check_trials(f: ArrayLike, d: ArrayLike, loss: Loss = SQUARED) -> Array:
 
 @pointwise(2)
 def bias_variance_covariance(f: ArrayLike, d: ArrayLike) -> BiasVarianceCovariance:
-    """Ueda & Nakano's decomposition with Ω: 2005 (3) to (6), (8) and (9). It forms no M × M array.
+    r"""Split an ensemble's expected squared error into bias, variance and covariance.
 
-    `variance` and `covariance` are the averages over members and pairs, before their weights.
-    One member has no pairs, and its covariance is given as 0.
+    $$E (\bar f - d)^2 = \text{bias}^2 + \frac1M \text{variance} + \left(1 - \frac1M\right) \text{covariance}$$
+
+    The expectation is the plain mean over trials, each of which is the ensemble trained on another sample. One member
+    has no pairs, and its covariance is given as 0. No M × M array is formed. The decomposition is Ueda and Nakano's;
+    see Brown, Wyatt & Sun 2005, equations 3 to 6, 8 and 9.
 
     Args:
         f: the members' values in each of at least two trials, `(T, M, ...)`.
         d: the targets, `(...)`.
 
     Returns:
-        `error = bias_squared + variance/M + (1 − 1/M)·covariance` and the other terms, each at every point.
+        `error`, `bias_squared`, `variance`, `covariance` and the paper's other terms, each `(...)`.
+
+    Example:
+        >>> terms = bias_variance_covariance([[0.0, 2.0], [2.0, 4.0]], 0.0)
+        >>> float(terms.error), float(terms.bias_squared), float(terms.variance), float(terms.covariance)
+        (5.0, 4.0, 1.0, 1.0)
     """
     f = as_float(_check_trials(f, d))
     return covariance_terms(f, check_pair(f[0], d)[1])
 
 
 def covariance_terms(f: Array, d: Array) -> BiasVarianceCovariance:
+    """`bias_variance_covariance` on checked arrays."""
     n_trials, n_members = f.shape[:2]
     origin = f[0, 0]  # measuring from an output keeps float32's digits when outputs are far from 0
     d = d - origin
@@ -123,11 +151,14 @@ def bias_variance_diversity(
     loss: str | Loss = "squared",
     combiner: str | Combiner = "centroid",
 ) -> BiasVarianceDiversity:
-    """Split an ensemble's expected error into its members' bias and variance, and their diversity.
+    r"""Split an ensemble's expected error into its members' bias and variance, and their diversity.
 
-    error = bias + variance − diversity + remainder (Wood et al. 2023). A member's bias is the loss of its
-    centroid over the trials, and its variance is its ambiguity about that centroid. For `loss="zero_one"`,
+    $$E ℓ(c, d) = \text{bias} + \text{variance} - \text{diversity} + \text{remainder}$$
+
+    Here c is the combined output, and the expectation is the plain mean over trials. A member's bias is the loss of
+    its centroid over the trials, and its variance is its ambiguity about that centroid. For `loss="zero_one"`,
     `variance` and `diversity` are effects on the error and may be negative.
+    See [Wood et al. 2023](https://arxiv.org/abs/2301.03962).
 
     Args:
         f: the members' raw outputs in each of at least two trials, `(T, M, ...)`.

@@ -19,7 +19,13 @@ MAX_MEMBERS = 10**7  # a bound is found by differentiating an ensemble of that s
 
 @record
 class LiuEquivalent:
-    """Liu's rule at `lam`, with `step_scale` times the step, aimed at ½ + (d−½)·`target_scale`."""
+    """The result of `as_liu`. Each array has the shape of the strength that was given.
+
+    Attributes:
+        lam: Liu's λ.
+        step_scale: what to multiply the step by. `sweep` takes it as `step_scale`.
+        target_scale: a target d becomes ½ + (d − ½) × this. It is 1 for every rule but "midpoint".
+    """
 
     lam: Array
     step_scale: Array
@@ -28,11 +34,28 @@ class LiuEquivalent:
 
 @compiled
 def as_liu(rule: str, strength: ArrayLike, n_members: int) -> LiuEquivalent:
-    """The setting of Liu's rule whose gradient equals `rule`'s at `strength`, which may be an array.
+    r"""Find the setting of Liu's rule that has the same gradient as another rule.
 
-    >>> same = as_liu("target", 1.0, 4)
-    >>> float(same.lam), float(same.step_scale)
-    (1.0, 4.0)
+    For "full" only the strength changes, by equation 9 of [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27):
+
+    $$λ = γ \frac{2(M - 1)}{M}$$
+
+    For "target" and "midpoint" the step also grows by a factor s, and "midpoint" pulls the targets toward ½ by 1/s:
+
+    $$s = 1 + γ (M - 1) \qquad λ = \frac{γ M}{s}$$
+
+    Args:
+        rule: "liu", "full", "target" or "midpoint".
+        strength: that rule's own strength, as a number or an array of any shape.
+        n_members: the ensemble's size, M.
+
+    Returns:
+        `lam`, `step_scale` and `target_scale`, each in the shape of `strength`.
+
+    Example:
+        >>> same = as_liu("target", 1.0, 4)
+        >>> float(same.lam), float(same.step_scale)
+        (1.0, 4.0)
     """
     check_rule_name(rule)
     check_count("n_members", n_members)
@@ -56,10 +79,22 @@ def _root(affine: Callable[[Array], Array]) -> float:
 
 @functools.lru_cache(typed=True)
 def gamma_upper(n_members: int) -> float:
-    """The γ at which a member's `full` loss stops being convex, by `jax.hessian`: M²/(2(M−1)²), 2003 §2.2.
+    r"""Find the γ at which a member's `full_loss` stops being convex in its own output.
 
-    >>> gamma_upper(2)
-    2.0
+    $$γ_{upper} = \frac{M^2}{2(M - 1)^2}$$
+
+    The value comes from `jax.hessian`, not from this formula. Members with unbounded outputs fly apart sooner, at
+    `stable_upper`. See [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27), section 2.2.
+
+    Args:
+        n_members: the ensemble's size, M.
+
+    Returns:
+        The bound. One member has none, which gives infinity.
+
+    Example:
+        >>> gamma_upper(2)
+        2.0
     """
     check_count("n_members", n_members, most=MAX_MEMBERS)
 
@@ -70,20 +105,44 @@ def gamma_upper(n_members: int) -> float:
 
 
 def lambda_upper(n_members: int) -> float:
-    """`gamma_upper` as Liu's λ: M/(M−1). One member has no bound, which gives infinity."""
+    r"""Give the bound of `gamma_upper` as Liu's λ.
+
+    $$λ_{upper} = \frac{M}{M - 1}$$
+
+    See [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27), section 2.2.
+
+    Args:
+        n_members: the ensemble's size, M.
+
+    Returns:
+        The bound. One member has none, which gives infinity.
+
+    Example:
+        >>> lambda_upper(5)
+        1.25
+    """
     gamma = gamma_upper(n_members)
     return gamma if n_members == 1 else round(gamma * 2 * (n_members - 1) / n_members, 14)
 
 
 @functools.lru_cache(typed=True)
 def stable_upper(rule: str, n_members: int) -> float:
-    """The strength past which members with unbounded outputs fly apart (Reeve & Brown 2018).
+    """Find the joint bound: the strength past which members with unbounded outputs fly apart.
 
-    The Jacobian of all M gradients has one eigenvalue for moving together and one, M−1 times over,
-    for moving apart. This is the root of the second, in `rule`'s own strength: λ = 1 for every rule.
+    The Jacobian of all M gradients has one eigenvalue for moving together, and another, M − 1 times over, for moving
+    apart. Under Liu's rule these are 1 and 1 − λ, so the bound is λ = 1 for every rule.
+    See [Reeve & Brown 2018](https://arxiv.org/abs/1803.00314).
 
-    >>> stable_upper("liu", 10), stable_upper("full", 5)
-    (1.0, 0.625)
+    Args:
+        rule: "liu", "full", "target" or "midpoint".
+        n_members: the ensemble's size, M.
+
+    Returns:
+        The bound, in the rule's own strength. One member has none, which gives infinity.
+
+    Example:
+        >>> stable_upper("liu", 10), stable_upper("full", 5)
+        (1.0, 0.625)
     """
     check_rule_name(rule)
     check_count("n_members", n_members, most=MAX_MEMBERS)

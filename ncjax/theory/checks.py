@@ -29,7 +29,13 @@ STEP = 1e-5  # near the cube root of float64's precision, the best step for cent
 
 @record
 class GradientCheck:
-    """One rule's gradient three ways, each with the shape of `f`."""
+    """One rule's gradient three ways, as `check_gradients` gives it. Each array has the shape of `f`.
+
+    Attributes:
+        hand: by the formula that training uses.
+        autodiff: by `jax.grad` of each member's own loss.
+        finite_difference: by central differences.
+    """
 
     hand: np.ndarray
     autodiff: np.ndarray
@@ -37,16 +43,18 @@ class GradientCheck:
 
     @property
     def autodiff_gap(self) -> float:
+        """The largest absolute difference between `hand` and `autodiff`."""
         return float(np.abs(self.hand - self.autodiff).max())
 
     @property
     def finite_difference_gap(self) -> float:
+        """The largest absolute difference between `hand` and `finite_difference`."""
         return float(np.abs(self.hand - self.finite_difference).max())
 
 
 @dataclass(frozen=True, repr=False)
 class GradientChecks(Mapping[str, GradientCheck]):
-    """A `GradientCheck` for each rule's name. Prints as a table."""
+    """The result of `check_gradients`: a mapping from each rule's name to its `GradientCheck`. It prints as a table."""
 
     _checks: dict[str, GradientCheck]
 

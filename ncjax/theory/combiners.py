@@ -14,9 +14,9 @@ TIE = 1e-6  # weights that sum to a half but for rounding
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Combiner:
-    """A way to combine the members' raw outputs into one output of the same kind.
+    """A way of your own to combine the members' raw outputs into one output of the same kind.
 
-    Training descends (1−λ)·meanᵢ ℓ(fᵢ, d) + λ·ℓ(c(f), d) for the combiner c: 2005 (13) with c in place of the mean.
+    Training descends `joint_loss` with this combiner in place of the mean.
 
     Attributes:
         combine: maps `f` of shape `(M, ...)` to shape `(...)`, each point on its own. To serve weighted members
@@ -51,6 +51,7 @@ def _weights_parameter(combiner: Combiner) -> inspect.Parameter | None:
 
 
 def takes_weights(combiner: Combiner) -> bool:
+    """Whether the combiner can serve weighted members."""
     return _weights_parameter(combiner) is not None
 
 

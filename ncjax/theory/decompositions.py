@@ -26,7 +26,14 @@ class PointTerms:
 
 @record
 class AmbiguityDecomposition(PointTerms):
-    """ensemble_error = average_error − ambiguity + remainder."""
+    """The result of `ambiguity_decomposition`. Each array has a value at every point.
+
+    Attributes:
+        ensemble_error: the loss of the combined output, which is `average_error − ambiguity + remainder`.
+        average_error: the members' mean loss.
+        ambiguity: the members' mean divergence from the combined output.
+        remainder: 0 for a Bregman divergence under its own centroid, such as squared loss with the mean.
+    """
 
     ensemble_error: Array
     average_error: Array
@@ -36,7 +43,13 @@ class AmbiguityDecomposition(PointTerms):
 
 @record
 class PairwiseDecomposition(PointTerms):
-    """ensemble_error = individual + cross."""
+    """The result of `pairwise_decomposition`. Each array has a value at every point.
+
+    Attributes:
+        ensemble_error: the squared error of the members' mean, which is `individual + cross`.
+        individual: the part that comes from each member's own squared error.
+        cross: the part that comes from the products of different members' errors.
+    """
 
     ensemble_error: Array
     individual: Array
@@ -44,6 +57,7 @@ class PairwiseDecomposition(PointTerms):
 
 
 def scorable(loss: str | Loss, combiner: str | Combiner) -> tuple[Loss, Combiner]:
+    """The loss and the combiner as objects, if the loss can score what the combiner gives."""
     loss = resolve_loss(loss)
     if (combiner := resolve_combiner(combiner, loss)) == VOTE != loss.centroid:
         raise ValueError("a vote is scored under loss='zero_one', with each member's label in f")
@@ -64,10 +78,15 @@ def ambiguity(
     loss: str | Loss = "squared",
     combiner: str | Combiner = "centroid",
 ) -> Array:
-    """The members' mean divergence from the ensemble. It needs no labels.
+    r"""Measure the members' mean divergence from the ensemble. It needs no labels.
 
-    For squared loss it is Σwᵢ(fᵢ−f̄)²: 2003 (6). For `loss="zero_one"` it is the share of members that disagree
-    with the vote; the effect of that on the error needs labels, and `ambiguity_decomposition` gives it.
+    For squared loss it is
+
+    $$\sum_i w_i (f_i - \bar f)^2$$
+
+    See [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27), equations 5 and 6. For `loss="zero_one"` it is
+    the share of members that disagree with the vote. The effect of that on the error needs labels, and
+    `ambiguity_decomposition` gives it.
 
     Args:
         f: the members' raw outputs, `(M, ...)`.
@@ -96,10 +115,13 @@ def ambiguity_decomposition(
     loss: str | Loss = "squared",
     combiner: str | Combiner = "centroid",
 ) -> AmbiguityDecomposition:
-    """Split one ensemble's error into its members' mean error and their disagreement.
+    r"""Split one ensemble's error into its members' mean error and their disagreement.
 
-    (f̄−d)² = Σwᵢ(fᵢ−d)² − Σwᵢ(fᵢ−f̄)²: 2003 (5) and 2005 (2). Other losses and combiners add a remainder.
-    For `loss="zero_one"`, `ambiguity` is the effect of disagreement on the error, and may be negative.
+    $$(\bar f - d)^2 = \sum_i w_i (f_i - d)^2 - \sum_i w_i (f_i - \bar f)^2$$
+
+    The identity is Krogh and Vedelsby's; see [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27),
+    equation 5. It holds for any Bregman divergence under its centroid, and other losses and combiners add a
+    remainder. For `loss="zero_one"`, `ambiguity` is the effect of disagreement on the error, and may be negative.
 
     Args:
         f: the members' raw outputs, `(M, ...)`.
@@ -135,7 +157,24 @@ def ambiguity_decomposition(
 
 @pointwise(1)
 def pairwise_decomposition(f: ArrayLike, d: ArrayLike) -> PairwiseDecomposition:
-    """(f̄−d)² = Σᵢ(fᵢ−d)²/M² + Σᵢ(fᵢ−d)Σⱼ≠ᵢ(fⱼ−d)/M²: 2005 (7)."""
+    r"""Split one ensemble's squared error into its members' own errors, and the products of pairs of them.
+
+    $$(\bar f - d)^2 = \frac{1}{M^2} \sum_i (f_i - d)^2 + \frac{1}{M^2} \sum_i (f_i - d) \sum_{j ≠ i} (f_j - d)$$
+
+    The second term is the penalty of the "target" rule. See Brown, Wyatt & Sun 2005, equation 7.
+
+    Args:
+        f: the members' outputs, `(M, ...)`.
+        d: the targets, `(...)`.
+
+    Returns:
+        `ensemble_error = individual + cross`, each `(...)`.
+
+    Example:
+        >>> terms = pairwise_decomposition([1.0, 3.0], 0.0)
+        >>> float(terms.ensemble_error), float(terms.individual), float(terms.cross)
+        (4.0, 2.5, 1.5)
+    """
     f, d = check_pair(f, d)
     errors = f - d[None]
     return PairwiseDecomposition(

@@ -15,7 +15,14 @@ from ncjax.theory.targets import check_pair
 
 @record
 class GoodBadDiversity(PointTerms):
-    """ensemble_error = average_error − good + bad."""
+    """The result of `good_bad_diversity`. Each array has a value at every point.
+
+    Attributes:
+        ensemble_error: the loss of the median or the vote, which is `average_error − good + bad`.
+        average_error: the members' mean loss.
+        good: the disagreement that makes the ensemble better than its average member.
+        bad: the disagreement that makes it worse.
+    """
 
     ensemble_error: Array
     average_error: Array
@@ -27,12 +34,16 @@ class GoodBadDiversity(PointTerms):
 def good_bad_diversity(
     f: ArrayLike, d: ArrayLike, *, weights: ArrayLike | None = None, loss: str | Loss = "absolute"
 ) -> GoodBadDiversity:
-    """Split the error of a median or a plurality vote into its members' error, and good and bad diversity.
+    r"""Split the error of a median or a plurality vote into its members' error, and good and bad diversity.
 
     For the median m, let cᵢ be fᵢ clipped to the interval between m and d. Then
-    |m−d| = Σwᵢ|fᵢ−d| − Σwᵢ|fᵢ−cᵢ| + Σwᵢ|cᵢ−m|. For a vote, good diversity is the share of members that are wrong
-    where the vote is right, and bad diversity the share that are right where it is wrong (Brown & Kuncheva 2010).
-    Unlike a mean, either can be worse than its average member.
+
+    $$|m - d| = \sum_i w_i |f_i - d| - \sum_i w_i |f_i - c_i| + \sum_i w_i |c_i - m|$$
+
+    For a vote, good diversity is the share of members that are wrong where the vote is right, and bad diversity is
+    the share that are right where it is wrong; see
+    [Brown & Kuncheva 2010](https://doi.org/10.1007/978-3-642-12127-2_13).
+    Unlike a mean, a median or a vote can be worse than its average member.
 
     Args:
         f: the members' values, or for a vote their integer labels, `(M, ...)`.

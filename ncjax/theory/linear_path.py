@@ -14,6 +14,7 @@ class LinearPath:
     """The result of `linear_path`, in float64. Every array has the strengths first.
 
     Attributes:
+        strengths: the values of λ that were given.
         weights: `(strengths, M, H)`, with a last axis for several outputs. Member m is `features[m] @ weights[s, m]`.
         degrees_of_freedom: the trace of the map from targets to fitted values.
         training_loss: the ensemble's mean squared error.
@@ -27,13 +28,24 @@ class LinearPath:
     leave_one_out_loss: np.ndarray | None
 
     def best_strength(self) -> float:
-        """The λ with the least leave-one-out loss."""
+        """Choose a strength without validation rows.
+
+        Returns:
+            The λ with the least leave-one-out loss.
+        """
         if self.leave_one_out_loss is None:
             raise ValueError("choosing a strength needs linear_path(..., leave_one_out=True)")
         return float(self.strengths[np.argmin(self.leave_one_out_loss)])
 
     def predict(self, features: Any) -> np.ndarray:
-        """The ensemble's predictions `(strengths, rows, ...)` from `features` of shape `(M, rows, H)`."""
+        """Predict at every strength.
+
+        Args:
+            features: the same fixed features, for new rows, `(M, rows, H)`.
+
+        Returns:
+            The ensemble's predictions, `(strengths, rows, ...)`.
+        """
         features = _check_features(features)
         if features.shape[::2] != self.weights.shape[1:3]:
             raise ValueError(f"features must have (M, H) = {self.weights.shape[1:3]}; got shape {features.shape}")
@@ -135,18 +147,34 @@ def _solve_by_rows(
 
 
 def linear_path(features: Any, y: Any, strengths: Any, *, ridge: float = 0.0, leave_one_out: bool = True) -> LinearPath:
-    """The exact weights that Liu's rule converges to, for every λ, from one eigendecomposition.
+    r"""Solve for the weights that Liu's rule converges to, at every λ, for members that are linear in fixed features.
+
+    $$β(λ) = \left(M (1 - λ) D + λ G + M α I\right)^{+} Φ^T y / N$$
+
+    Φ holds all members' features on the N rows, G = ΦᵀΦ/N, and D is G's diagonal blocks. Member m's weights are M
+    times its part of β. See [Reeve & Brown 2018](https://arxiv.org/abs/1803.00314).
+
+    One eigendecomposition serves every λ. It runs on the host in float64, in the space of the features or of the
+    rows, whichever is much the smaller. At λ = 1 with dependent features only the fit on these rows is unique, and
+    the weights are the path's limit.
 
     Args:
         features: `(M, rows, H)`, each member's own fixed features. Add a column of ones for a bias.
         y: targets `(rows,)` or `(rows, outputs)`.
-        strengths: values of λ. Most happens near 1, so space them evenly in log(1 − λ), and include 0.
+        strengths: values of λ. Most of the change is near 1, so space them evenly in log(1 − λ), and include 0.
         ridge: α; each member's loss gains α/2 times its squared weights.
-        leave_one_out: whether to estimate the loss on new rows from the residuals r/(1 − h), with no refit.
+        leave_one_out: whether to estimate the loss on new rows, from each row's residual and leverage.
 
-    It runs on the host in float64, in the space of the features or of the rows, whichever is much the smaller.
-    At λ = 1 with dependent features only the fit on these rows is unique,
-    and the weights are the path's limit.
+    Returns:
+        The `weights`, `degrees_of_freedom`, `training_loss` and `leave_one_out_loss` at each strength.
+
+    Example:
+        Two members of three features have three degrees of freedom when independent, and six as one model.
+
+        >>> rng = np.random.default_rng(0)
+        >>> path = linear_path(rng.normal(size=(2, 50, 3)), rng.normal(size=50), [0, 1])
+        >>> path.degrees_of_freedom.round(6).tolist()
+        [3.0, 6.0]
     """
     features, y, strengths = _check_features(features), np.asarray(y, float), np.asarray(strengths, float)
     n_members, n_rows, width = features.shape

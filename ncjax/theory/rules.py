@@ -1,7 +1,6 @@
 """The four NC rules: each member's own loss, and its gradient derived by hand.
 
-`f` is `(M, ...)`, `d` is `f.shape[1:]`, and every result is per member and per point.
-"2003" is Brown & Wyatt (2003) and "2005" is Brown, Wyatt & Sun (2005).
+`f` holds the M members' outputs, `(M, ...)`. `d` holds the targets, and has the shape of one member's outputs.
 """
 
 import functools
@@ -27,11 +26,21 @@ MemberFunction = Callable[[Array, Array, Array], Array]
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Rule:
-    """A training rule. Both functions map `(f, d, strength)` to one value a member and point.
+    """A training rule of your own, to give as `Recipe(rule=...)` in place of a name.
+
+    Each member descends its own loss with the other members held fixed. Both functions take the members' outputs
+    `(M, rows, ...)`, the targets and the strength.
 
     Attributes:
-        loss: each member's own loss.
-        gradient: the derivative of member i's loss by its own output. None means autodiff.
+        loss: `(f, d, strength) ->` each member's own loss, with the members first.
+        gradient: `(f, d, strength) ->` the derivative of member i's loss by its own output, in the shape of `f`.
+            None means autodiff.
+
+    Example:
+        >>> import ncjax
+        >>> def away_from_the_median(f, d, strength):
+        ...     return (f - d[None]) ** 2 / 2 - strength * abs(f - jnp.median(f, axis=0, keepdims=True))
+        >>> recipe = ncjax.Recipe(rule=ncjax.Rule(away_from_the_median))
     """
 
     loss: MemberFunction
@@ -46,9 +55,26 @@ def _penalised(f: Array, d: Array, strength: ArrayLike, centre: Array) -> Array:
 
 @compiled
 def liu_loss(f: ArrayLike, d: ArrayLike, lam: ArrayLike, *, mean: ArrayLike | None = None) -> Array:
-    """½(fᵢ−d)² + λ(fᵢ−f̄)Σⱼ≠ᵢ(fⱼ−f̄) with f̄ held constant: 2003 (1), (2).
+    r"""Compute each member's loss under Liu's rule, which treats the ensemble's mean as a constant.
 
-    Finite differences cannot see `stop_gradient`, so to check them pass the frozen f̄ as `mean`.
+    $$e_i = \tfrac12 (f_i - d)^2 + λ (f_i - \bar f) \sum_{j ≠ i} (f_j - \bar f)$$
+
+    See [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27), equations 1 and 2.
+    Differentiate it with `autodiff_gradient`. `jax.grad` of the summed losses would train at twice the strength.
+
+    Args:
+        f: the members' outputs, `(M, ...)`.
+        d: the targets, `(...)`.
+        lam: the strength λ, one number.
+        mean: the constant that stands for the mean of `f`, `(...)`. Finite differences cannot see
+            `stop_gradient`, so pass it when you check against them.
+
+    Returns:
+        The losses, in the shape of `f`.
+
+    Example:
+        >>> liu_loss([1.0, 3.0], 0.0, 0.5).tolist()
+        [0.0, 4.0]
     """
     f, d = check_pair(f, d)
     mean = f.mean(0) if mean is None else jnp.asarray(mean, f.dtype)
@@ -62,10 +88,16 @@ def liu_loss(f: ArrayLike, d: ArrayLike, lam: ArrayLike, *, mean: ArrayLike | No
 def liu_gradient(
     f: ArrayLike, d: ArrayLike, lam: ArrayLike, *, loss: str | Loss = "squared", combiner: str | Combiner = "centroid"
 ) -> Array:
-    """The gradient that Liu's rule gives each member's output.
+    r"""Compute the gradient that Liu's rule gives each member's output.
 
-    gᵢ = (1−λ)·ℓ′(fᵢ) + λ·M·(∂c/∂fᵢ)ᵀℓ′(c) for the combined output c. For squared loss and the mean that is
-    (fᵢ−d) − λ(fᵢ−f̄): 2003 §1.2.
+    For squared loss and the mean it is the one in section 1.2 of
+    [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27):
+
+    $$g_i = (f_i - d) - λ (f_i - \bar f)$$
+
+    For any other loss ℓ and combined output c, it is M times the gradient of `joint_loss`:
+
+    $$g_i = (1 - λ) ℓ'(f_i) + λ M \left(\frac{∂c}{∂f_i}\right)^T ℓ'(c)$$
 
     Args:
         f: the members' raw outputs, `(M, ...)`.
@@ -89,14 +121,50 @@ def liu_gradient(
 
 @compiled
 def full_loss(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
-    """Liu's penalty with f̄ live, which equals ½(fᵢ−d)² − γ(fᵢ−f̄)²: 2005 (14), (17)."""
+    r"""Compute each member's loss under Liu's penalty, with the mean as a function of the members.
+
+    $$e_i = \tfrac12 (f_i - d)^2 - γ (f_i - \bar f)^2$$
+
+    The value is that of `liu_loss`, and only the derivative differs. See Brown, Wyatt & Sun 2005, equations 14 and 17.
+
+    Args:
+        f: the members' outputs, `(M, ...)`.
+        d: the targets, `(...)`.
+        gamma: the strength γ, one number.
+
+    Returns:
+        The losses, in the shape of `f`.
+
+    Example:
+        >>> full_loss([1.0, 3.0], 0.0, 0.5).tolist()
+        [0.0, 4.0]
+    """
     f, d = check_pair(f, d)
     return _penalised(f, d, gamma, f.mean(0))
 
 
 @compiled
 def full_gradient(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
-    """(fᵢ−d) − γ·2(M−1)/M·(fᵢ−f̄): 2003 (8), (9)."""
+    r"""Compute the derivative of each member's `full_loss` by its own output.
+
+    $$g_i = (f_i - d) - γ \frac{2(M - 1)}{M} (f_i - \bar f)$$
+
+    See [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27), equations 8 and 9.
+
+    Args:
+        f: the members' outputs, `(M, ...)`.
+        d: the targets, `(...)`.
+        gamma: the strength γ, one number.
+
+    Returns:
+        The gradients, in the shape of `f`.
+
+    Example:
+        With two members, γ is Liu's λ.
+
+        >>> full_gradient([1.0, 3.0], 0.0, 0.5).tolist()
+        [1.5, 2.5]
+    """
     f, d = check_pair(f, d)
     lam = check_strength(gamma, f) * (2 * (len(f) - 1) / len(f))
     return (f - d[None]) - lam * (f - f.mean(0, keepdims=True))
@@ -104,14 +172,37 @@ def full_gradient(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
 
 @compiled
 def target_loss(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
-    """½(fᵢ−d)² + γ(fᵢ−d)Σⱼ≠ᵢ(fⱼ−d): 2005 (15)."""
+    r"""Compute each member's loss under the penalty that is centred on the target.
+
+    $$e_i = \tfrac12 (f_i - d)^2 + γ (f_i - d) \sum_{j ≠ i} (f_j - d)$$
+
+    See Brown, Wyatt & Sun 2005, equation 15.
+
+    Args:
+        f: the members' outputs, `(M, ...)`.
+        d: the targets, `(...)`.
+        gamma: the strength γ, one number.
+
+    Returns:
+        The losses, in the shape of `f`.
+
+    Example:
+        >>> target_loss([1.0, 3.0], 0.0, 0.5).tolist()
+        [2.0, 6.0]
+    """
     f, d = check_pair(f, d)
     return _penalised(f, d, gamma, d)
 
 
 @record
 class GradientComponents:
-    """A, B and C of 2005 (21), (22), each `(M, ...)`."""
+    """The result of `gradient_components`. Each array has the shape of the members' outputs.
+
+    Attributes:
+        a: the member's own error.
+        b: what the other members' errors add through this member's cross term.
+        c: what they add through their own cross terms. It equals `b`.
+    """
 
     a: Array
     b: Array
@@ -120,7 +211,25 @@ class GradientComponents:
 
 @compiled
 def gradient_components(f: ArrayLike, d: ArrayLike) -> GradientComponents:
-    """A = fᵢ−d and B = C = ½Σⱼ≠ᵢ(fⱼ−d). Their sum is M² times the gradient of ½(f̄−d)²: 2005 (20)."""
+    r"""Split the gradient of the ensemble's error into three parts.
+
+    $$A = f_i - d \qquad B = C = \tfrac12 \sum_{j ≠ i} (f_j - d)$$
+
+    Their sum is M² times the derivative of half the ensemble's squared error by member i's output.
+    See Brown, Wyatt & Sun 2005, equations 20 to 22.
+
+    Args:
+        f: the members' outputs, `(M, ...)`.
+        d: the targets, `(...)`.
+
+    Returns:
+        The parts `a`, `b` and `c`, each in the shape of `f`.
+
+    Example:
+        >>> parts = gradient_components([1.0, 3.0], 0.0)
+        >>> parts.a.tolist(), parts.b.tolist()
+        ([1.0, 3.0], [1.5, 0.5])
+    """
     f, d = check_pair(f, d)
     a = f - d[None]
     b = 0.5 * sum_of_others(a)
@@ -129,21 +238,74 @@ def gradient_components(f: ArrayLike, d: ArrayLike) -> GradientComponents:
 
 @compiled
 def target_gradient(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
-    """A + γ(B + C), from `gradient_components`: 2005 §4."""
+    r"""Compute the derivative of each member's `target_loss` by its own output.
+
+    $$g_i = (f_i - d) + γ \sum_{j ≠ i} (f_j - d) = A + γ (B + C)$$
+
+    A, B and C are the `gradient_components`. At γ = 1 this is M² times the gradient of half the ensemble's squared
+    error, so the rule takes longer steps than Liu's. See Brown, Wyatt & Sun 2005, section 4 and equation 24.
+
+    Args:
+        f: the members' outputs, `(M, ...)`.
+        d: the targets, `(...)`.
+        gamma: the strength γ, one number.
+
+    Returns:
+        The gradients, in the shape of `f`.
+
+    Example:
+        >>> target_gradient([1.0, 3.0], 0.0, 0.5).tolist()
+        [2.5, 3.5]
+    """
     parts = gradient_components(f, d)
     return parts.a + check_strength(gamma, parts.a) * (parts.b + parts.c)
 
 
 @compiled
 def midpoint_loss(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
-    """½(fᵢ−d)² + γ(fᵢ−½)Σⱼ≠ᵢ(fⱼ−½): 2005 (16)."""
+    r"""Compute each member's loss under the penalty that is centred on ½, for targets of 0 and 1.
+
+    $$e_i = \tfrac12 (f_i - d)^2 + γ (f_i - \tfrac12) \sum_{j ≠ i} (f_j - \tfrac12)$$
+
+    See Brown, Wyatt & Sun 2005, equation 16.
+
+    Args:
+        f: the members' outputs, `(M, ...)`.
+        d: the targets, `(...)`.
+        gamma: the strength γ, one number.
+
+    Returns:
+        The losses, in the shape of `f`.
+
+    Example:
+        >>> midpoint_loss([0.0, 1.0], 1.0, 0.5).tolist()
+        [0.375, -0.125]
+    """
     f, d = check_pair(f, d)
     return _penalised(f, d, gamma, jnp.full_like(d, 0.5))
 
 
 @compiled
 def midpoint_gradient(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
-    """(fᵢ−d) + γΣⱼ≠ᵢ(fⱼ−½). It shrinks outputs toward ½, so they are not probabilities."""
+    r"""Compute the derivative of each member's `midpoint_loss` by its own output.
+
+    $$g_i = (f_i - d) + γ \sum_{j ≠ i} (f_j - \tfrac12)$$
+
+    The rule shrinks outputs toward ½, so they are not probabilities; `as_liu` says by how much.
+    It differentiates equation 16 of Brown, Wyatt & Sun 2005.
+
+    Args:
+        f: the members' outputs, `(M, ...)`.
+        d: the targets, `(...)`.
+        gamma: the strength γ, one number.
+
+    Returns:
+        The gradients, in the shape of `f`.
+
+    Example:
+        >>> midpoint_gradient([0.0, 1.0], 1.0, 0.5).tolist()
+        [-0.75, -0.25]
+    """
     f, d = check_pair(f, d)
     return (f - d[None]) + check_strength(gamma, f) * sum_of_others(f - 0.5)
 
@@ -153,10 +315,12 @@ def midpoint_gradient(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
 def joint_loss(
     f: ArrayLike, d: ArrayLike, lam: ArrayLike, *, loss: str | Loss = "squared", combiner: str | Combiner = "centroid"
 ) -> Array:
-    """The one objective that all members share, for your own training loop.
+    r"""Compute the one objective that all members share, for a training loop of your own.
 
-    L = (1−λ)·meanᵢ ℓ(fᵢ, d) + λ·ℓ(c, d) for the combined output c: 2005 (13). Its gradient is Liu's divided
-    by M, and for squared loss, ℓ = (f−d)², twice that.
+    $$L = (1 - λ) \frac1M \sum_i ℓ(f_i, d) + λ ℓ(c, d)$$
+
+    Here c is the combined output. The gradient of L is Liu's divided by M. For squared loss it is twice that,
+    because the rules descend half the squared error. See Brown, Wyatt & Sun 2005, equation 13, whose γ is this λ.
 
     Args:
         f: the members' raw outputs, `(M, ...)`.
@@ -180,16 +344,33 @@ def joint_loss(
 
 @compiled
 def autodiff_gradient(loss_fn: MemberFunction, f: ArrayLike, d: ArrayLike, strength: ArrayLike) -> Array:
-    """`jax.grad` of each member's own loss by its own output, the other members held fixed.
+    r"""Differentiate each member's own loss by its own output with `jax.grad`, the other members held fixed.
 
-    `loss_fn(f, d, strength)` gives `(M, ...)` losses. The gradient of their *sum* is another thing:
-    for `liu_loss` and `full_loss` it trains at λ = 2 × strength.
+    $$g_i = \frac{∂e_i}{∂f_i}$$
+
+    This is what a rule descends. The gradient of the *sum* of the losses is another thing: for `liu_loss` and
+    `full_loss` it trains at λ = 2 × strength.
+
+    Args:
+        loss_fn: `(f, d, strength) ->` a loss for each member, with the members first, such as `liu_loss`.
+        f: the members' outputs, `(M, ...)`.
+        d: the targets, `(...)`, or integer labels for outputs that have the classes last.
+        strength: one number, which is passed to `loss_fn`.
+
+    Returns:
+        The gradients, in the shape of `f`.
+
+    Example:
+        >>> autodiff_gradient(liu_loss, [1.0, 3.0], 0.0, 0.5).tolist()
+        [1.5, 2.5]
     """
     has_labels = jnp.ndim(d) == jnp.ndim(f) - 2 and jnp.result_type(d).kind in "iu"
     return own_gradients(loss_fn, *check_pair(f, d, CROSS_ENTROPY if has_labels else SQUARED), strength)
 
 
 def own_gradients(loss_fn: MemberFunction, f: Array, d: Array, strength: ArrayLike) -> Array:
+    """`autodiff_gradient` on checked arrays."""
+
     def own_loss(own: Array, i: Array) -> Array:
         losses = loss_fn(f.at[i].set(own), d, check_strength(strength, f))
         if losses.shape[:1] != f.shape[:1]:
@@ -215,15 +396,18 @@ RULES = {
 
 
 def check_rule_name(rule: str) -> None:
+    """Refuse anything but the name of a built-in rule."""
     if not isinstance(rule, str) or rule not in RULES:
         raise ValueError(f"rule must be one of {list(RULES)}; got {rule!r}")
 
 
 def is_the_papers_ensemble(loss: Loss, combiner: Combiner) -> bool:
+    """Whether this is squared loss with the mean, for which alone all four rules exist."""
     return (loss, combiner) == (SQUARED, MEAN)
 
 
 def require_the_papers_ensemble(what: str, loss: Loss, combiner: Combiner, remedy: str = "") -> None:
+    """Refuse `what` under any loss but squared loss, or any combiner but the mean."""
     if not is_the_papers_ensemble(loss, combiner):
         raise ValueError(f"{what} exists only for squared loss with the mean as the combiner{remedy}")
 
@@ -246,4 +430,5 @@ def linear_form(rule: str, n_members: int) -> tuple[float, float, float]:
 
 
 def strength_symbol(rule: str | Rule) -> str:
+    """What this rule calls its strength, for labels and messages."""
     return "strength" if rule not in RULES else "λ" if rule == "liu" else "γ"

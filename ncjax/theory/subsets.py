@@ -18,7 +18,15 @@ from ncjax.theory.targets import check_pair, refuse_invalid
 
 @record
 class SubsetCurve:
-    """Each array has an entry for each number of members kept, from 1 to M."""
+    """The result of `subset_curve`. Each array has an entry for each number of members kept.
+
+    Attributes:
+        sizes: the numbers of members kept, from 1 to M.
+        error: the mean loss of the subsets of that size that were tried.
+        standard_error: that of `error`, from the sampling of subsets. It is 0 where all were tried.
+        best: the least loss among those subsets.
+        worst: the greatest.
+    """
 
     sizes: np.ndarray
     error: np.ndarray
@@ -51,10 +59,10 @@ def subset_curve(
     n_subsets: int = 200,
     random_state: int = 0,
 ) -> SubsetCurve:
-    """The ensemble's mean loss against the number of members kept. It runs on the host.
+    """Measure the ensemble's mean loss against the number of members kept. It runs on the host, outside `jit`.
 
     Independent members lose little when a few are dropped. Near λ = 1 their errors cancel one another, and
-    dropping any is costly (Jeffares et al. 2023).
+    dropping any is costly; see [Jeffares et al. 2023](https://arxiv.org/abs/2301.11323).
 
     Args:
         f: the members' raw outputs, `(M, ...)`.

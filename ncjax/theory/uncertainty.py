@@ -11,7 +11,13 @@ from ncjax.theory.targets import check_outputs
 
 @record
 class Uncertainty:
-    """total = noise + disagreement."""
+    """The result of `uncertainty`. Each array has a value at every point.
+
+    Attributes:
+        total: the entropy or the variance of the members' mixture, which is `noise + disagreement`.
+        noise: the members' mean entropy or variance.
+        disagreement: the part that comes from the members' differences.
+    """
 
     total: Array
     noise: Array
@@ -20,11 +26,17 @@ class Uncertainty:
 
 @pointwise(1)
 def uncertainty(f: ArrayLike, *, weights: ArrayLike | None = None, loss: str | Loss = "squared") -> Uncertainty:
-    """Split the spread of the members' mixture into the noise that they expect, and their disagreement.
+    r"""Split the spread of the members' mixture into the noise that they expect, and their disagreement.
 
-    For classes, in nats: H(p̄) = Σwᵢ·H(pᵢ) + Σwᵢ·KL(pᵢ‖p̄). For numbers, the law of total variance:
-    Σwᵢ·σᵢ² + Σwᵢ(μᵢ−μ̄)². Members that output a bare value state no noise, so it is 0. NC raises disagreement on
-    purpose, so above strength 0 it is no measure of what the ensemble does not know.
+    For classes the spread is an entropy, in nats:
+
+    $$H(\bar p) = \sum_i w_i H(p_i) + \sum_i w_i \text{KL}(p_i ‖ \bar p)$$
+
+    For numbers it is a variance. Members that output a bare value state no noise, so their σ is 0:
+
+    $$\text{total} = \sum_i w_i σ_i^2 + \sum_i w_i (μ_i - \bar μ)^2$$
+
+    NC raises disagreement on purpose, so above strength 0 it is no measure of what the ensemble does not know.
 
     Args:
         f: the members' raw outputs, `(M, ...)`.

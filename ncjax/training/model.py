@@ -37,7 +37,19 @@ class Ensemble:
 
 @record
 class State(Ensemble):
-    """An ensemble in training. `params`, `member_state` and `optimizer_state` have the members first."""
+    """An ensemble in training, as a pytree. `init` makes one, and `step` gives the next.
+
+    `predict` and `member_outputs` take it as they take a `Model`.
+
+    Attributes:
+        params: the members' own weights. Every array has the members on its first axis.
+        member_state: their own mutable state, such as batch statistics, likewise.
+        shared_params: with `shared_state`, what the members of a `network` have in common; otherwise None.
+        optimizer_state: each member's own optax state, with the members first.
+        shared_optimizer_state: the optax state of the shared weights, or None.
+        key: the key from which each step draws its dropout masks and augmentation.
+        steps: how many updates have been made.
+    """
 
     optimizer_state: OptimizerState
     key: Array
@@ -47,12 +59,19 @@ class State(Ensemble):
 
 @record
 class History:
-    """One value an epoch.
+    """What a run measured in each epoch. Every array is `(epochs,)`.
 
-    The training terms are running means over the epoch's batches, taken as each was trained on.
-    The validation terms are measured at the epoch's end, and are None without validation rows.
-    The ambiguities are None for a `Loss` without a divergence.
-    `metrics` has each of your own under its name, and under "validation_" and its name.
+    The training terms are running means over the epoch's batches, taken as each was trained on. The validation
+    terms are measured at the epoch's end, and are None without validation rows.
+
+    Attributes:
+        ensemble_error: the loss of the combined output on the training rows.
+        member_error: the members' mean loss on them.
+        ambiguity: the members' disagreement on them; None for a `Loss` without a divergence.
+        validation_ensemble_error: the ensemble's loss on the validation rows. `patience` watches it.
+        validation_member_error: the members' mean loss on them.
+        validation_ambiguity: the members' disagreement on them.
+        metrics: each of your own under its name, and under "validation_" and its name.
     """
 
     ensemble_error: Array
@@ -66,19 +85,20 @@ class History:
 
 @record
 class Model(Ensemble):
-    """A trained ensemble, as a pytree. `params` and `member_state` have the members on their first axis.
-
-    For a list of different members they are tuples instead, with each member's own pytree.
+    """A trained ensemble, as a pytree. Give it to `predict`, `member_outputs` or `save`.
 
     Attributes:
+        params: the members' own weights. Every array has the members on its first axis. For a list of different
+            members it is a tuple instead, with each member's own pytree.
+        member_state: their own mutable state, such as batch statistics, likewise.
         shared_params: with `shared_state`, what the members of a `network` have in common; otherwise None.
         combiner: how `predict` combines the members, as in the recipe.
-        weights: the members' combination weights, or None for the plain mean.
+        weights: the members' combination weights `(M,)`, or None for equal ones.
         gate: a mixture of experts' `{"kernel": (M, features), "bias": (M,)}`, whose softmax replaces `weights`
             and averages the members' predictions.
-        history: None where none was kept, as in a sweep.
+        history: the losses in each epoch, or None where none were kept, as in a sweep.
         best_epoch: how many epochs the weights were trained for.
-        diverged: `train` cannot raise, so it reports here. `fit` raises instead.
+        diverged: whether training diverged. `train` cannot raise, so it reports here; `fit` raises instead.
         found: what a method of `ncjax.family` chose, by name.
         engine: the name of the engine that trained it; None after `train`.
     """
@@ -93,6 +113,7 @@ class Model(Ensemble):
 
 
 def as_model(ensemble: Ensemble, **fields: Any) -> Model:
+    """The ensemble as a `Model`, with these further fields."""
     shared = {field.name: getattr(ensemble, field.name) for field in dataclasses.fields(Ensemble)}
     return Model(**shared | fields)
 
@@ -105,10 +126,12 @@ def network_of(holder: Any) -> Network:
 
 
 def variables_of(ensemble: Ensemble) -> Variables:
+    """The ensemble's arrays, as its network takes them."""
     return Variables(**{field.name: getattr(ensemble, field.name) for field in dataclasses.fields(Variables)})
 
 
 def with_variables(ensemble: T, variables: Variables) -> T:
+    """A copy of the ensemble that holds these arrays."""
     return dataclasses.replace(ensemble, **vars(variables))  # ty: ignore[invalid-argument-type]
 
 

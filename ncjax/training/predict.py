@@ -47,11 +47,12 @@ def combiner_of(model: Model) -> str | Combiner:
 
 
 def gate_weights(gate: dict[str, Array], x: Array) -> Array:
+    """A mixture of experts' weight for each member at each row, `(M, rows)`."""
     return jax.nn.softmax(gate["kernel"] @ x.T + gate["bias"][:, None], axis=0)
 
 
 def combination_weights(model: Ensemble, x: Any) -> Array | None:
-    """The weights with which `predict` combines the members on these rows, as the decompositions take them.
+    """Give the weights with which `predict` combines the members on these rows, as the decompositions take them.
 
     Args:
         model: a `Model` or a `State`.
@@ -101,20 +102,20 @@ def _in_chunks(function: Callable[[Model, Inputs], Array], model: Model, x: Any,
 
 
 def member_outputs(model: Ensemble, x: Any) -> Array:
-    """The members' raw outputs: the `f` that the decompositions take.
+    """Run every member on these rows. The result is the `f` that the decompositions take.
 
     Args:
         model: a `Model` or a `State`.
         x: features, rows first. Many rows, in a memory-mapped `x` too, are done in chunks.
 
     Returns:
-        Values, logits or log-rates, `(M, rows, ...)`.
+        The members' raw outputs, such as values, logits or log-rates, `(M, rows, ...)`.
     """
     return _in_chunks(_outputs, usable_model(model), x, axis=1)
 
 
 def predict(model: Ensemble, x: Any, *, combiner: str | Combiner | None = None) -> Array:
-    """The ensemble's predictions: the loss's inverse link of the combined output.
+    """Predict with the ensemble: combine the members' outputs, and apply the loss's inverse link.
 
     Args:
         model: a `Model` or a `State`.

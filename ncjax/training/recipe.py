@@ -38,7 +38,10 @@ _DEFAULT_SIZE = _Unstated(8)
 @jax.tree_util.register_static
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """How to train an ensemble. Reuse one recipe, or its optimiser: a new optax object compiles anew.
+    """How to train an ensemble: everything about a run but its data, its key and its strength.
+
+    Reuse one recipe, or at least its optimiser, since a new optax object compiles anew. `dataclasses.replace` gives
+    a changed copy.
 
     Attributes:
         member: an `MLP`, the result of `from_flax` or your own `Member`, of which the ensemble has copies; or a
@@ -63,6 +66,13 @@ class Recipe:
         augment: `(key, x) ->` a changed copy of a training batch. Rows that are scored or predicted never get it.
         divergence_factor: a run has diverged once its members' loss is this many times its first value. None lets
             it grow while it is finite, so that members who collude can be studied.
+
+    Example:
+        The 2003 paper trains two members on one row at a time.
+
+        >>> import ncjax
+        >>> member = ncjax.MLP((5,), "sigmoid", output="sigmoid", init_range=0.5)
+        >>> recipe = ncjax.Recipe(member=member, n_members=2, rule="full", optimizer=ncjax.sgd(0.1), batch_size=1)
     """
 
     member: Member | Sequence[Member] = _DEFAULT_MEMBER
@@ -120,20 +130,24 @@ class Recipe:
 
 
 def check_recipe(recipe: Any) -> Recipe:
+    """Refuse anything but one `Recipe`."""
     if not isinstance(recipe, Recipe):
         raise TypeError(f"recipe must be one Recipe, and sweep varies it by grid=; got {type(recipe).__name__}")
     return recipe
 
 
 def needs_validation(recipe: Recipe) -> bool:
+    """Whether the recipe stops, or chooses its epoch, on validation rows."""
     return recipe.patience is not None or bool(recipe.keep_best)
 
 
 def batch_rows(recipe: Recipe, n_rows: int) -> int:
+    """The size of a whole batch, in a set of `n_rows`."""
     return min(recipe.batch_size or n_rows, n_rows)
 
 
 def has_bounded_outputs(recipe: Recipe) -> bool:
+    """Whether the members end in a sigmoid or a tanh, which holds them together past the joint bound."""
     return output_range(network_of(recipe)) != UNBOUNDED
 
 
@@ -153,5 +167,6 @@ def past_joint_bound(recipe: Recipe, strength: float) -> str | None:
 
 
 def warn_past_joint_bound(recipe: Recipe, strength: float) -> None:
+    """Warn, at the user's call, if this strength drives the members apart."""
     if message := past_joint_bound(recipe, strength):
         warnings.warn(f"{message}. Lower it, or bound the outputs with a sigmoid.", stacklevel=3)

@@ -9,6 +9,8 @@ import optax
 
 
 class OptimiserSettings(NamedTuple):
+    """AdamW's settings or, where `epsilon` is 0, those of SGD."""
+
     learning_rate: Any  # a number, or a schedule
     decay1: float  # of the first moment, or the momentum
     decay2: float = 0.0
@@ -35,6 +37,7 @@ def _make(settings: OptimiserSettings) -> optax.GradientTransformation:
 
 
 def settings_of(optimizer: Any) -> OptimiserSettings | None:
+    """The settings of an optimiser from `sgd` or `adamw`, and None for any other."""
     return getattr(optimizer, "settings", None) if isinstance(optimizer, _Stated) else None
 
 
@@ -47,9 +50,11 @@ def _checked(name: str, value: Any, below: float = math.inf) -> Any:
 
 
 def sgd(learning_rate: optax.ScalarOrSchedule, momentum: float = 0.0) -> optax.GradientTransformation:
-    """`optax.sgd`, in a form that the native engine can run.
+    r"""Make `optax.sgd` in a form that the native engine can run.
 
-    For the gradient g: m ← momentum·m + g, and w ← w − learning_rate·m.
+    For the gradient g, the weights w and the learning rate η, a step is
+
+    $$m ← \text{momentum} · m + g \qquad w ← w - η m$$
 
     Args:
         learning_rate: a number, or an optax schedule.
@@ -69,10 +74,12 @@ def adamw(
     *,
     weight_decay: float = 1e-4,
 ) -> optax.GradientTransformation:
-    """`optax.adamw`, with its defaults, in a form that the native engine can run. Without decay it is Adam.
+    r"""Make `optax.adamw`, with its defaults, in a form that the native engine can run. Without decay it is Adam.
 
-    w ← w − learning_rate·(m̂/(√v̂ + eps) + weight_decay·w), where m̂ and v̂ are the running means of the gradient
-    and of its square, corrected for starting at 0 (Loshchilov & Hutter 2019).
+    $$w ← w - η \left(\frac{\hat m}{\sqrt{\hat v} + \text{eps}} + \text{weight decay} · w\right)$$
+
+    Here η is the learning rate, and m̂ and v̂ are the running means of the gradient and of its square, corrected
+    for starting at 0 (Loshchilov & Hutter 2019).
 
     Args:
         learning_rate: a number, or an optax schedule.

@@ -28,6 +28,8 @@ NOISE, AUGMENT = 2**32 - 1, 2**32 - 2  # these set other keys apart from those o
 
 @record
 class Batch:
+    """The rows of one update."""
+
     x: Inputs
     y: Array
     share: Array  # each row's weight in the batch's mean: (rows, 1), or (rows, members)
@@ -64,6 +66,7 @@ def initial_state(key: Key, recipe: Recipe, rows: Rows, variables: Variables | N
 
 
 def augmented(recipe: Recipe, x: Inputs, key: Key, *path: Any) -> Inputs:
+    """A training batch after the recipe's `augment`, whose key is derived from `key` and `path`."""
     if recipe.augment is None:
         return x
     x = widened(network_of(recipe), x)
@@ -148,18 +151,26 @@ def _step(recipe: Recipe, state: State, rows: Rows, strength: Array) -> State:
 def step(recipe: Recipe, state: State, x: Any, y: Any, strength: Any, *, sample_weight: Any = None) -> State:
     """Make one update on one batch, with the rule's gradient averaged over its rows. It is pure.
 
-    There is no hidden 1/M: at strength 0 each member takes the step that it would take alone.
+    There is no hidden 1/M: at strength 0 each member takes the step that it would take alone. Under Liu's rule
+    this is equation 10 of [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27) at λ = 0, and 11 at λ = 1.
 
     Args:
         recipe: the rule and the optimiser.
         state: from `init`, or the last step.
         x: the batch's features, rows first.
-        y: its targets.
+        y: its targets, as for `fit`.
         strength: λ or γ, in the rule's own convention.
         sample_weight: `(rows,)`. It multiplies each row's gradient as given.
 
     Returns:
         The next `State`.
+
+    Example:
+        >>> import ncjax
+        >>> recipe, (x, y) = ncjax.Recipe(), ncjax.datasets.heart()
+        >>> state = ncjax.init(jax.random.key(0), recipe, x, y)
+        >>> int(ncjax.step(recipe, state, x[:32], y[:32], 0.5).steps)
+        1
     """
     n_outputs = math.prod(state.output_shape)
     member = state.member or check_recipe(recipe).member  # the state's own, as some may have been selected

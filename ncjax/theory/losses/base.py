@@ -17,6 +17,7 @@ Invalid = tuple[np.ndarray, str] | None  # which targets cannot be scored, and w
 
 
 def identity(f: Array) -> Array:
+    """The inverse link of a loss whose outputs are its predictions."""
     return f
 
 
@@ -71,24 +72,54 @@ class Loss:
                 object.__setattr__(self, "__class__", type(known))
 
     def output_shape(self, d: Any, n_classes: int) -> Shape:
-        """The shape of one member's outputs for the targets `d`. `n_classes` matters only for class labels."""
+        """Say what shape one member's outputs have.
+
+        Args:
+            d: the targets.
+            n_classes: the number of classes. It matters only for class labels.
+
+        Returns:
+            The shape of `d`, with a last axis of classes if `d` holds labels.
+        """
         if self.labels and not jnp.issubdtype(d.dtype, jnp.integer):
             raise ValueError(f"d must hold integer class labels; got dtype {d.dtype}")
         return (*d.shape, n_classes) if self.labels else d.shape
 
     def invalid_targets(self, d: np.ndarray, n_classes: int | None) -> Invalid:
-        """A mask of the targets that cannot be scored, and what they should hold; or None if any will do."""
+        """Find the targets that cannot be scored, so that they are refused with their row.
+
+        Args:
+            d: the targets.
+            n_classes: the number of classes, if it is known.
+
+        Returns:
+            A mask in the shape of `d` and a phrase for what the targets should hold, or None if any will do.
+        """
         if not self.labels:
             return None
         bad = (d < 0) | (d >= (n_classes or 2**31)) | (d % 1 != 0)
         return bad, f"class labels, and labels must run from 0 to {n_classes - 1 if n_classes else 'classes − 1'}"
 
     def classes(self, d: Any) -> Any:
-        """The class `(rows,)` that each row's target stands for, or None. With classes, folds are stratified."""
+        """Say which class each row's target stands for. With classes, folds are stratified and there is an error rate.
+
+        Args:
+            d: the targets, rows first.
+
+        Returns:
+            The classes `(rows,)`, or None if the targets stand for none.
+        """
         return d if self.labels else None
 
     def decide(self, f: Array) -> Array:
-        """The class that outputs `(rows, ...)` choose, for the error rate and for votes."""
+        """Choose a class from outputs, for the error rate and for votes.
+
+        Args:
+            f: one member's outputs, or the ensemble's, `(rows, ...)`.
+
+        Returns:
+            The chosen classes, `(rows,)`.
+        """
         return f.argmax(-1)
 
     def _check_outputs(self, f: Array) -> Array:
@@ -129,16 +160,19 @@ def variance_split(means: Array, variances: Array, weights: Array | None) -> tup
 
 
 def output_gradient(loss: Loss, f: Array, d: Array) -> Array:
+    """What one member descends: the derivative of the scaled loss by its outputs."""
     if loss.gradient is not None:
         return loss.gradient(f, d)
     return jax.grad(lambda f: loss.gradient_scale * loss.value(f, d).sum())(f)
 
 
 def has_ambiguity(loss: Loss) -> bool:
+    """Whether the loss can measure the members' disagreement."""
     return loss.divergence is not None or type(loss)._disagreement is not Loss._disagreement
 
 
 def require_ambiguity(loss: Loss) -> Loss:
+    """The loss, if it has an ambiguity."""
     if not has_ambiguity(loss):
         raise ValueError("this Loss has no divergence, and only a Bregman divergence has an exact decomposition")
     return loss
