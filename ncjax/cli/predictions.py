@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ncjax.diagnosis.diagnose import diagnose
+from ncjax.diagnosis.result import named
 from ncjax.estimators.schema import describe_columns
 from ncjax.tables.names import find_column
 from ncjax.theory.losses import resolve_loss
@@ -56,4 +57,5 @@ def diagnose_table(
         if not np.isin(y, (0, 1)).all():
             raise ValueError(f"{loss} needs a 0/1 target, and each member's probability of 1")
         f, y = np.stack([1 - f, f], -1), y.astype(int)
-    return diagnose(f, None, y, loss=loss, outputs="probabilities", combiner="median" if median else None)
+    found = diagnose(f, None, y, loss=loss, outputs="probabilities", combiner="median" if median else None)
+    return named(found, members)

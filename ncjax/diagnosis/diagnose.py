@@ -1,25 +1,22 @@
 """Diagnosis of anyone's ensemble."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
-from sklearn.base import clone, is_classifier
 
 from ncjax.data.checks import as_numbers
-from ncjax.data.splits import rows_at
-from ncjax.diagnosis.others import class_positions, last_step, members_of
-from ncjax.diagnosis.result import Diagnosis, diagnose_outputs
-from ncjax.diagnosis.trials import Outputs, Trials, check_xy, in_chunks, outputs_of
+from ncjax.diagnosis.models import diagnose_models, has_members
+from ncjax.diagnosis.others import unwrap
+from ncjax.diagnosis.refits import by_rows, paired_rows, refitted, thawed
+from ncjax.diagnosis.result import Diagnosis, diagnose_outputs, joined, named, part_of_outputs
+from ncjax.diagnosis.trials import Trials, check_xy, in_chunks, outputs_of
 from ncjax.fitting.driver import DivergenceError
-from ncjax.runtime.progress import progress_bar
-from ncjax.runtime.sizes import check_count
 from ncjax.sweeps.sweep import sweep
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, resolve_loss
-from ncjax.theory.predictions import as_outputs, could_be_probabilities, takes_labels, takes_values
+from ncjax.theory.predictions import as_outputs, could_be_probabilities, takes_labels
 from ncjax.theory.targets import UNBOUNDED, as_row_targets
 from ncjax.training.inputs import check_one_strength, check_targets
 from ncjax.training.model import Ensemble, Model
@@ -27,66 +24,6 @@ from ncjax.training.predict import combination_weights, member_outputs, usable_m
 from ncjax.training.recipe import Recipe, needs_validation
 
 VALIDATION = 0.2
-LOSSES = {
-    True: ("squared", "cross_entropy", "zero_one"),
-    False: ("squared", "absolute", "poisson"),
-}  # by whether it classifies
-
-
-def _indexable(values: Any) -> Any:
-    return values if hasattr(values, "shape") else np.asarray(values)
-
-
-def _refits(ensemble: Any, train: Any, trials: int, random_state: Any, progress: bool) -> Iterator[Any]:
-    """Each on a bootstrap sample and with seeds of its own, so that variance holds all that is random."""
-    check_count("trials", trials, least=2)
-    if not isinstance(train, tuple | list) or len(train) != 2 or np.shape(train[0])[0] != len(train[1]):
-        raise ValueError("train must be (X, y), with as many rows in each")
-    (x, y), rng = map(_indexable, train), np.random.default_rng(random_state)
-    seeds = [name for name in ensemble.get_params() if name.rpartition("__")[2] == "random_state"]
-    with progress_bar("diagnose", progress) as report:
-        for trial in range(trials):
-            rows = rng.integers(len(y), size=len(y))
-            refit = clone(ensemble).set_params(**{name: int(rng.integers(2**31)) for name in seeds})
-            yield refit.fit(rows_at(x, rows), rows_at(y, rows))
-            report((trial + 1) / trials)
-
-
-def _of_classifier(probabilities: np.ndarray, labels: np.ndarray, weights: Any, loss: Loss) -> Diagnosis:
-    if takes_values(loss):
-        found = diagnose_outputs(probabilities, np.eye(probabilities.shape[-1])[labels], loss, weights=weights)
-        terms, covariance = jax.tree.map(lambda term: term.sum(-1), (found.decomposition, found.covariance))
-        return replace(found, decomposition=terms, covariance=covariance, loss="Brier")
-    found = diagnose_outputs(probabilities.argmax(-1), labels, loss, weights=weights)
-    # The model averages probabilities, which can overturn the plurality vote: that is the remainder.
-    wrong = np.average(probabilities, -3, weights).argmax(-1) != labels
-    error, name = (wrong.astype(float), "ensemble_error") if wrong.ndim == 1 else (wrong.mean(0), "error")
-    changes = {name: error, "remainder": (error - getattr(found.decomposition, name)).round(12)}
-    return replace(found, decomposition=replace(found.decomposition, **changes))
-
-
-def _of_scikit_learn(ensemble: Any, x: Any, y: np.ndarray, refits: Any, train: Any, loss: Any) -> Diagnosis:
-    inner = last_step(ensemble)
-    classifies = is_classifier(inner)
-    loss = loss or ("zero_one" if getattr(inner, "voting", None) == "hard" else "squared")
-    if loss not in LOSSES[classifies]:
-        raise ValueError(f"loss for a {type(inner).__name__} must be one of {list(LOSSES[classifies])}; got {loss!r}")
-    y, classes = y[:, 0] if y.shape[1:] == (1,) else y, None
-    if classifies:
-        if y.ndim != 1:
-            raise ValueError(f"y must hold one label a row; got shape {y.shape}")
-        classes = np.unique(np.asarray(train[1])) if train is not None else getattr(inner, "classes_", y[:0])
-    members = [members_of(fitted, _indexable(x), classes) for fitted in refits or [ensemble]]
-    f, weights = (np.stack([each.outputs for each in members]) if refits else members[0].outputs, members[0].weights)
-    y = y if classes is None else class_positions(classes, y)
-    loss = resolve_loss(loss)
-    if not (takes_values(loss) or takes_labels(loss)):
-        return diagnose_outputs(as_outputs(f, loss), y, loss, weights=weights, combiner="probabilities")
-    return (
-        _of_classifier(f, y, weights, loss)
-        if classifies
-        else diagnose_outputs(f, y, loss, weights=weights, combiner="probabilities")
-    )
 
 
 def _of_array(f: np.ndarray, y: np.ndarray, loss: Loss, combiner: Any, outputs: str | None) -> Diagnosis:
@@ -116,19 +53,12 @@ def _of_model(model: Model, x: Any, y: Any, combiner: str | Combiner | None) -> 
     return diagnose_outputs(np.stack([loss.decide(own).ravel() for own in f]), labels, "zero_one", weights=weights)
 
 
-def _over_trials(trials: list[Outputs], x: Any, y: np.ndarray, loss: Any, combiner: Any) -> Diagnosis:
-    parts = [diagnose_outputs(f, y[rows], loss, combiner=combiner) for rows, f in in_chunks(trials, x, len(y))]
-    terms = jax.tree.map(lambda *own: np.concatenate(own), *[(part.decomposition, part.covariance) for part in parts])
-    return replace(parts[0], decomposition=terms[0], covariance=terms[1])
-
-
 def _of_estimator(refits: list[Any], x: Any, y: Any) -> Diagnosis:
-    first = refits[0]
-    if len({(len(refit.folds_), tuple(getattr(refit, "classes_", ()))) for refit in refits}) > 1:
+    first, (x, y) = refits[0], paired_rows("the test set", (x, y))
+    if len({tuple(getattr(refit, "classes_", ())) for refit in refits}) > 1:
         raise ValueError("a bootstrap sample missed a class, so the refits cannot be compared: drop or merge rare ones")
-    return _over_trials(
-        [refit.member_outputs for refit in refits], x, first._checked_targets(y), first._loss, "centroid"
-    )
+    targets, chunks = first._checked_targets(y), by_rows((refit.member_outputs for refit in refits), x, len(y))
+    return joined(part_of_outputs(f, targets[rows], first._loss) for rows, f in chunks)
 
 
 def _of_recipe(
@@ -146,7 +76,38 @@ def _of_recipe(
     result = sweep(key, recipe, drawn.x, drawn.y, strengths, folds=drawn.folds, keep_models=True, progress=progress)
     if result.diverged.any():
         raise DivergenceError(f"{result.diverged.sum()} of {trials} trials diverged: lower the strength or the rate")
-    return _over_trials(outputs_of(result, 0), x, check_targets(recipe, y), recipe.loss, recipe.combiner)
+    y, chunks = check_targets(recipe, y), in_chunks(outputs_of(result, 0), x, len(y))
+    return joined(part_of_outputs(f, y[rows], recipe.loss, combiner=recipe.combiner) for rows, f in chunks)
+
+
+def _kind_of(ensemble: Any, is_refitted: bool) -> str:
+    if isinstance(ensemble, Recipe | Ensemble):
+        return "recipe" if isinstance(ensemble, Recipe) else "model"
+    if hasattr(thawed(ensemble) if is_refitted else unwrap(ensemble)[0], "decompose"):
+        return "estimator"  # one of ours
+    if hasattr(ensemble, "predict") or hasattr(ensemble, "get_params"):
+        return "other"
+    if isinstance(ensemble, Mapping | list | tuple):
+        members = _by_name(ensemble)
+        predict = {name: hasattr(member, "predict") for name, member in members.items()}
+        if not members:
+            raise ValueError("there are no members to diagnose")
+        if all(predict.values()):
+            return "several"
+        if any(predict.values()):
+            name = min(predict, key=predict.__getitem__)
+            raise TypeError(f"member {name!r} is a {type(members[name]).__name__}, which has no predict method")
+    return "array"
+
+
+def _by_name(members: Any) -> dict[Any, Any]:
+    """From a dict, a list, or a list of (name, model) pairs as scikit-learn's own ensembles take."""
+    if isinstance(members, Mapping):
+        return dict(members)
+    are_pairs = all(isinstance(each, tuple) and len(each) == 2 and hasattr(each[1], "predict") for each in members)
+    if are_pairs and len(dict(members)) < len(members):
+        raise ValueError("two members have the same name")
+    return dict(members) if are_pairs else dict(enumerate(members))
 
 
 def diagnose(
@@ -163,19 +124,26 @@ def diagnose(
     outputs: str | None = None,
     strength: float | None = None,
 ) -> Diagnosis:
-    """Decompose the loss that an ensemble has on `X` and `y`.
+    """Decompose the loss that an ensemble has on `X` and `y`, and compare its members.
+
+    One ensemble's error is its members' mean error less their ambiguity (Krogh and Vedelsby 1995). Over refits it is
+    bias + variance − diversity (Wood et al. 2023).
 
     Args:
-        ensemble: a scikit-learn bagging, forest or voting model, also at the end of a pipeline; an ncjax
-            model, estimator or `Recipe`; or, with `X=None`, an array of outputs `(members, ...)` or
-            `(trials, members, ...)`.
+        ensemble: any of these.
+
+            - A list or a dict of fitted models, whose predictions are averaged.
+            - A scikit-learn bagging, forest or voting model, also inside a pipeline or a search.
+            - With `train`, any other model that has `fit` and `predict`. It gets bias and variance.
+            - An ncjax model, estimator or `Recipe`.
+            - With `X=None`, outputs `(members, ...)` or `(trials, members, ...)`, or a dict of each member's.
         X: the test rows.
         y: their targets or labels.
         train: `(X, y)` on which to refit a model or train a recipe, on each of `trials` bootstrap samples.
             That gives bias, variance, covariance and diversity; without it, the ambiguity decomposition.
         trials: the number of refits.
         loss: by default squared, which for a classifier is the Brier score summed over classes; 0-1 loss for
-            a hard vote; and an ncjax model's own.
+            a classifier that gives no probabilities; and an ncjax model's own.
         combiner: for an array or a `Model`, a name or a `Combiner`. By default a model's own, the mean of
             probabilities, and otherwise "centroid".
         random_state: fixes the bootstrap samples and the refits' seeds.
@@ -185,32 +153,46 @@ def diagnose(
         strength: for a `Recipe`, the strength to train at. With patience, each trial stops on a fifth of the rows.
 
     Returns:
-        A `Diagnosis`, which prints as a table.
+        A `Diagnosis`, which prints each term with its meaning, and has the tables `members` and `correlations`.
+
+    Example:
+        >>> found = diagnose({"low": [0.0, 1.0], "high": [2.0, 3.0]}, None, [1.0, 2.0])
+        >>> found.members.loss.to_dict(), float(found.decomposition.ensemble_error.mean())
+        ({'low': 1.0, 'high': 1.0}, 0.0)
     """
-    is_estimator = hasattr(ensemble, "decompose")  # one of ours
-    is_model, is_recipe = isinstance(ensemble, Ensemble), isinstance(ensemble, Recipe)
-    is_array = not (is_model or is_recipe or hasattr(ensemble, "get_params"))
+    kind = _kind_of(ensemble, is_refitted=train is not None)
     applies = {
-        "train": (train, not (is_model or is_array), "a Recipe or an estimator, which can be trained again"),
-        "loss": (
-            loss,
-            not (is_estimator or is_model or is_recipe),
-            "an array or a scikit-learn model",
-        ),
-        "combiner": (combiner, is_array or is_model, "an array or a Model: others have their own"),
-        "outputs": (outputs, is_array, "an array"),
-        "strength": (strength, is_recipe, "a Recipe"),
+        "train": (train, kind not in ("model", "array"), "a Recipe or an estimator, which can be trained again"),
+        "loss": (loss, kind in ("array", "other", "several"), "an array or a scikit-learn model"),
+        "combiner": (combiner, kind in ("array", "model"), "an array or a Model: others have their own"),
+        "outputs": (outputs, kind == "array", "an array"),
+        "strength": (strength, kind == "recipe", "a Recipe"),
     }
     for name, (given, does, what) in applies.items():
         if given is not None and not does:
             raise ValueError(f"{name}= is for {what}")
-    if is_recipe:
+    if kind == "recipe":
         return _of_recipe(ensemble, strength, (X, y), train, trials, random_state, progress)
-    if is_model:
+    if kind == "model":
         return _of_model(usable_model(ensemble), X, np.asarray(y), combiner)
-    if is_array:
-        return _of_array(np.asarray(ensemble), np.asarray(y), resolve_loss(loss or "squared"), combiner, outputs)
-    refits = None if train is None else _refits(ensemble, train, trials, random_state, progress)
-    if not is_estimator:
-        return _of_scikit_learn(ensemble, X, np.asarray(y), refits, train, loss)
-    return ensemble.decompose(X, y) if refits is None else _of_estimator(list(refits), _indexable(X), y)
+    if kind == "array":
+        names, f = (list(ensemble), list(ensemble.values())) if isinstance(ensemble, Mapping) else (None, ensemble)
+        found = _of_array(np.asarray(f), np.asarray(y), resolve_loss(loss or "squared"), combiner, outputs)
+        if names and found.n_trials > 1:
+            raise ValueError("each entry of a dict must be one member's predictions for y; trials go in one array")
+        return named(found, names)
+
+    models = _by_name(ensemble) if kind == "several" else {"model": ensemble}
+    fitted = [models] if train is None else refitted(models, train, trials, random_state, progress)
+    if kind == "estimator" and train is None:
+        estimator, transform = unwrap(ensemble)
+        return estimator.decompose(transform(X), y)
+    if kind == "estimator":
+        return _of_estimator([trial["model"] for trial in fitted], X, y)
+    look_inside = kind == "other" and has_members(ensemble, is_refitted=train is not None)
+    if kind == "other" and not look_inside and train is None:
+        raise TypeError(
+            f"a {type(unwrap(ensemble)[0]).__name__} is not an average of members. Pass train=(X, y) for its bias "
+            "and variance, or put it in a list with other fitted models"
+        )
+    return diagnose_models(fitted, X, y, train, loss, look_inside=look_inside)

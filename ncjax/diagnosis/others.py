@@ -1,12 +1,13 @@
-"""The members' predictions inside scikit-learn's averaging ensembles."""
+"""The members' predictions inside other libraries' models."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn import ensemble as sk
-from sklearn.base import is_classifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
@@ -14,6 +15,16 @@ from sklearn.utils.validation import check_is_fitted
 BAGGING = (sk.BaggingClassifier, sk.BaggingRegressor)
 FORESTS = (sk.RandomForestClassifier, sk.RandomForestRegressor, sk.ExtraTreesClassifier, sk.ExtraTreesRegressor)
 VOTING = (sk.VotingClassifier, sk.VotingRegressor)
+AVERAGING = BAGGING + FORESTS + VOTING
+
+
+@dataclass(frozen=True)
+class Members:
+    """`predict` gives some rows' values `(M, rows, ...)`, or their classes' probabilities `(M, rows, classes)`."""
+
+    predict: Callable[[Any], np.ndarray]
+    names: list[Any] | None = None
+    weights: np.ndarray | None = None
 
 
 def class_positions(classes: np.ndarray, labels: Any) -> np.ndarray:
@@ -25,49 +36,87 @@ def class_positions(classes: np.ndarray, labels: Any) -> np.ndarray:
     return positions
 
 
-def last_step(estimator: Any) -> Any:
-    """The ensemble, inside any pipelines."""
-    while isinstance(estimator, Pipeline):
-        estimator = estimator[-1]
-    if not isinstance(estimator, BAGGING + FORESTS + VOTING):
-        raise TypeError(
-            "diagnose takes an array of predictions, an ncjax model, or a scikit-learn bagging, forest or voting "
-            f"model, whose members are averaged; got {type(estimator).__name__}"
-        )
-    return estimator
+def unwrap(model: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """The model inside any pipelines, frozen wrappers and fitted searches, and what they do to its rows."""
+    transformers = []
+    while True:
+        if isinstance(model, FrozenEstimator):
+            model = model.estimator
+        elif isinstance(model, Pipeline):
+            transformers += [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
+            model = model[-1]
+        elif hasattr(model, "best_estimator_"):
+            model = model.best_estimator_
+        else:
+            break
+
+    def transform(x: Any) -> Any:
+        for transformer in transformers:
+            x = transformer.transform(x)
+        return x
+
+    return model, transform
 
 
-@dataclass(frozen=True)
-class Members:
-    """`outputs` are values `(M, rows, ...)`, or class probabilities `(M, rows, classes)`."""
+def _probabilities(model: Any, x: Any, columns: np.ndarray, n_classes: int, as_votes: bool) -> np.ndarray:
+    """`columns` are where the model's own classes stand among all. A vote is a probability of 1."""
+    if as_votes or not hasattr(model, "predict_proba"):
+        chosen = columns[class_positions(np.asarray(model.classes_), np.ravel(model.predict(x)))]
+        own, columns = chosen[:, None] == np.arange(n_classes), np.arange(n_classes)
+    else:
+        own = np.asarray(model.predict_proba(x))
+    probabilities = np.zeros((len(own), n_classes))
+    probabilities[:, columns] = own
+    return probabilities
 
-    outputs: np.ndarray
-    weights: np.ndarray | None
+
+def _values(model: Any, x: Any) -> np.ndarray:
+    values = np.asarray(model.predict(x), float)
+    return values[:, 0] if values.shape[1:] == (1,) else values
 
 
-def members_of(estimator: Any, x: Any, classes: np.ndarray | None) -> Members:
-    """`classes` sets the probabilities' columns, since a refit may not have seen them all."""
-    ensemble = last_step(estimator)
+def as_members(models: Mapping[Any, Any], classes: np.ndarray | None, as_votes: bool = False) -> Members:
+    """Whole models as an ensemble's members. `classes` sets the probabilities' columns, as one may have missed some."""
+
+    def predict(model: Any, x: Any) -> np.ndarray:
+        if classes is None:
+            return _values(model, x)
+        return _probabilities(model, x, class_positions(classes, model.classes_), len(classes), as_votes)
+
+    return Members(lambda x: np.stack([predict(model, x) for model in models.values()]), list(models))
+
+
+def _columns_in(ensemble: Any, member: Any) -> np.ndarray:
+    """Where a member's classes stand among its ensemble's."""
+    if len(member.classes_) == len(ensemble.classes_):  # both are sorted, whatever the member's labels are
+        return np.arange(len(member.classes_))
+    if isinstance(ensemble, VOTING):  # a frozen member, which has the user's own labels
+        return class_positions(ensemble.classes_, member.classes_)
+    return member.classes_.astype(int)  # bagging trains its members on the positions
+
+
+def members_of(model: Any, classes: np.ndarray | None) -> Members:
+    """Of a bagging, forest or voting model, however it is wrapped."""
+    ensemble, transform = unwrap(model)
     check_is_fitted(ensemble)
-    while isinstance(estimator, Pipeline):
-        x, estimator = estimator[:-1].transform(x) if len(estimator) > 1 else x, estimator[-1]
-    if not isinstance(ensemble, VOTING):  # these fit their members on arrays, so they cannot check the columns
-        ensemble.predict(x[:1])
-        x = check_array(x, accept_sparse="csr", dtype=None, ensure_all_finite=False)
 
-    def outputs(i: int, member: Any) -> np.ndarray:
-        own = x[:, ensemble.estimators_features_[i]] if isinstance(ensemble, BAGGING) else x
-        if classes is None or not is_classifier(ensemble):
-            return member.predict(own)
-        columns = class_positions(classes, ensemble.classes_)  # members learn positions in the ensemble's classes
-        if getattr(ensemble, "voting", None) == "hard" or not hasattr(member, "predict_proba"):
-            return np.eye(len(classes))[columns[member.predict(own).astype(int)]]
-        probabilities = np.zeros((own.shape[0], len(classes)))
-        probabilities[:, columns[member.classes_.astype(int)]] = member.predict_proba(own)
-        return probabilities
+    def predict_one(i: int, member: Any, x: Any) -> np.ndarray:
+        x = x[:, ensemble.estimators_features_[i]] if isinstance(ensemble, BAGGING) else x
+        if classes is None:
+            return _values(member, x)
+        columns = class_positions(classes, ensemble.classes_)[_columns_in(ensemble, member)]
+        return _probabilities(member, x, columns, len(classes), getattr(ensemble, "voting", None) == "hard")
 
-    weights = getattr(ensemble, "weights", None)
-    if weights is not None:
-        weights = np.array([w for w, (_, member) in zip(weights, ensemble.estimators, strict=True) if member != "drop"])
-        weights = weights / weights.sum()
-    return Members(np.stack([outputs(i, member) for i, member in enumerate(ensemble.estimators_)]), weights)
+    def predict(x: Any) -> np.ndarray:
+        x = transform(x)
+        if not isinstance(ensemble, VOTING):  # these fit their members on arrays, so they cannot check the columns
+            ensemble.predict(x[:1])
+            x = check_array(x, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+        return np.stack([predict_one(i, member, x) for i, member in enumerate(ensemble.estimators_)])
+
+    if not isinstance(ensemble, VOTING):
+        return Members(predict)
+    kept = [i for i, (_, member) in enumerate(ensemble.estimators) if member != "drop"]
+    weights = None if ensemble.weights is None else np.asarray(ensemble.weights, float)[kept]
+    names = [ensemble.estimators[i][0] for i in kept]
+    return Members(predict, names, None if weights is None else weights / weights.sum())

@@ -1,12 +1,15 @@
 """A decomposition of one ensemble's loss, ready to print, tabulate and plot."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
+from ncjax.diagnosis.describe import describe_members, describe_terms
+from ncjax.diagnosis.members import Tally, tally_members
 from ncjax.theory.bias_variance import BiasVarianceCovariance, bias_variance_covariance, bias_variance_diversity
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.decompositions import ambiguity_decomposition
@@ -24,6 +27,12 @@ class Diagnosis:
         decomposition: of one ensemble, `ambiguity_decomposition`; over trials, `bias_variance_diversity`.
         covariance: over trials with squared loss and equal weights, `bias_variance_covariance`; otherwise None.
         loss: the name of the loss.
+        n_members: how many members the ensemble has. A model with none to compare counts as one.
+        n_trials: how many training sets it was trained on.
+        members: a row for each member: its `weight`, its own `loss`, the `cost_of_dropping` it, which is the rise in
+            the ensemble's loss when the others take its weight, and the mean `correlation` of its errors with the
+            others'. None for a single model.
+        correlations: between each pair of members' errors, `(M, M)`. None for a single model, or above 1,000 members.
     """
 
     decomposition: Any
@@ -31,6 +40,8 @@ class Diagnosis:
     loss: str
     n_members: int
     n_trials: int
+    members: pd.DataFrame | None = None
+    correlations: pd.DataFrame | None = None
 
     def to_frame(self) -> pd.DataFrame:
         """Each term's mean. Within a `decomposition`, the rows above the ensemble error add up to it."""
@@ -49,20 +60,19 @@ class Diagnosis:
         return plot.decomposition(self, ax=ax)
 
     def __repr__(self) -> str:
-        lines = [f"{self.loss} loss, {self.n_members} members" + f", {self.n_trials} trials" * (self.n_trials > 1)]
-        for _, part in self.to_frame().groupby("decomposition", sort=False):
-            signs = [" ", *("-" if np.signbit(value) else "+" for value in part.value[1:-1]), "="]
-            values = [part.value.iloc[0], *part.value[1:].abs()]
-            lines += [
-                f"{s} {term:<22}{value:>12.5g}" for s, term, value in zip(signs, part.term, values, strict=True)
-            ] + [""]
-        return "\n".join(lines).rstrip()
+        size = f"{self.n_members} members" if self.n_members > 1 else "one model"
+        title = f"{self.loss} loss, {size}" + f", {self.n_trials} trials" * (self.n_trials > 1)
+        text = f"{title}\n{describe_terms(self.to_frame(), self.n_members == 1 and self.n_trials > 1)}"
+        return text if self.members is None else f"{text}\n\n{describe_members(self.members, self.correlations)}"
 
 
-def diagnose_outputs(
+Part = tuple[Diagnosis, Tally | None]  # of some of the rows
+
+
+def decompose_outputs(
     f: np.ndarray, d: np.ndarray, loss: str | Loss, *, weights: Any = None, combiner: str | Combiner = "centroid"
 ) -> Diagnosis:
-    """In float64. One more axis than a single ensemble's outputs have means trials."""
+    """The terms alone, in float64. One more axis than a single ensemble's outputs have means trials."""
     loss = resolve_loss(loss)
     leading, name = count_leading_axes(f, d, loss), loss_name(loss) or "custom"
     if leading not in (1, 2):
@@ -79,4 +89,44 @@ def diagnose_outputs(
     n_trials = len(f) if leading == 2 else 1
     return Diagnosis(
         decomposition=terms, covariance=covariance, loss=name, n_members=f.shape[leading - 1], n_trials=n_trials
+    )
+
+
+def part_of_outputs(
+    f: np.ndarray, d: np.ndarray, loss: str | Loss, *, weights: Any = None, combiner: str | Combiner = "centroid"
+) -> Part:
+    terms, loss = decompose_outputs(f, d, loss, weights=weights, combiner=combiner), resolve_loss(loss)
+    trials = f if terms.n_trials > 1 else f[None]
+    return terms, tally_members(trials, d, loss, resolve_combiner(combiner, loss), weights)
+
+
+def joined(parts: Iterable[Part]) -> Diagnosis:
+    """One diagnosis from those of successive chunks of rows."""
+    found, tally = next(parts := iter(parts))
+    chunks = [(found.decomposition, found.covariance)]
+    for later, more in parts:
+        chunks.append((later.decomposition, later.covariance))
+        tally = tally + more if tally and more else None
+    if len(chunks) > 1:
+        decomposition, covariance = jax.tree.map(lambda *own: np.concatenate(own), *chunks)
+        found = replace(found, decomposition=decomposition, covariance=covariance)
+    return found if tally is None else replace(found, members=tally.members(), correlations=tally.correlations())
+
+
+def diagnose_outputs(
+    f: np.ndarray, d: np.ndarray, loss: str | Loss, *, weights: Any = None, combiner: str | Combiner = "centroid"
+) -> Diagnosis:
+    """Of members' raw outputs, `(members, ...)` or `(trials, members, ...)`."""
+    return joined([part_of_outputs(f, d, loss, weights=weights, combiner=combiner)])
+
+
+def named(found: Diagnosis, names: Sequence[Any] | None) -> Diagnosis:
+    """With these names for the members, in place of their positions."""
+    if names is None or found.members is None:
+        return found
+    index, matrix = pd.Index(names, tupleize_cols=False), found.correlations
+    return replace(
+        found,
+        members=found.members.set_axis(index.rename("member")),
+        correlations=None if matrix is None else matrix.set_axis(index).set_axis(index, axis=1),
     )

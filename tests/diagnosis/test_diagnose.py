@@ -1,16 +1,24 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 from mlxtend.evaluate import bias_variance_decomp
+from numpy.testing import assert_allclose
+from scipy import sparse, special
 from sklearn import ensemble as sk
-from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import log_loss
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import ncjax
+from ncjax.diagnosis import refits
 from tests.helpers import KEY, regression
 
 (X, Y), (X_TEST, Y_TEST) = regression(60), regression(30, seed=1)
@@ -102,8 +110,19 @@ def test_a_refit_may_miss_a_class():
 
 
 def test_mistakes_are_named():
-    with pytest.raises(TypeError, match="GradientBoostingRegressor"):
+    line, tree = LinearRegression().fit(X, Y), DecisionTreeClassifier().fit(X, LABELS)
+    with pytest.raises(TypeError, match=r"GradientBoostingRegressor .* Pass train="):
         ncjax.diagnose(sk.GradientBoostingRegressor(), X, Y)
+    with pytest.raises(ValueError, match="member 1 is a classifier and member 0 is not"):
+        ncjax.diagnose([line, tree], X, Y)
+    with pytest.raises(ValueError, match="same labels"):
+        ncjax.diagnose([tree, DecisionTreeClassifier().fit(X, Y > 0)], X, LABELS)
+    with pytest.raises(TypeError, match="member 'b' is a ndarray"):
+        ncjax.diagnose({"a": line, "b": Y}, X, Y)
+    with pytest.raises(ValueError, match="as many rows"):
+        ncjax.diagnose([line, line], X, Y_TEST)
+    with pytest.raises(ValueError, match="rows of shape"):
+        ncjax.diagnose([line, line], X, X)
     with pytest.raises(ValueError, match="members"):
         ncjax.diagnose(Y, None, Y)
     with pytest.raises(ValueError, match="not among the classes"):
@@ -126,3 +145,140 @@ def test_a_state_is_diagnosed():
     assert total(ncjax.diagnose(state, X, Y)) == pytest.approx(
         float(np.mean((ncjax.predict(state, X) - Y) ** 2)), rel=1e-5
     )
+
+
+@pytest.mark.parametrize("names", [(-1, 1), (1, 2), (1, 0), ("no", "yes")])
+def test_a_vote_of_frozen_members_keeps_their_labels(names):
+    labels, test_labels = (np.array(names)[(y > 0) * 1] for y in (Y, Y_TEST))
+    fitted = [model.fit(X, labels) for model in (LogisticRegression(), GaussianNB())]
+    members = [("a", FrozenEstimator(fitted[0])), ("b", make_pipeline(FrozenEstimator(fitted[1])))]
+    vote = sk.VotingClassifier(members, voting="soft").fit(X, labels)
+    brier = ((vote.predict_proba(X_TEST) - (test_labels[:, None] == vote.classes_)) ** 2).sum(1).mean()
+    assert total(ncjax.diagnose(vote, X_TEST, test_labels)) == pytest.approx(brier)
+    hard = ncjax.diagnose(vote.set_params(voting="hard"), X_TEST, test_labels)
+    assert_allclose(hard.members.loss[["a", "b"]], [1 - model.score(X_TEST, test_labels) for model in fitted])
+    with pytest.warns(UserWarning, match="'a' is frozen"):
+        ncjax.diagnose(vote, X_TEST, test_labels, train=(X, labels), trials=2)
+
+
+class Mean:
+    """Nothing but fit and predict."""
+
+    def fit(self, x, y):
+        self.mean = np.mean(y)
+
+    def predict(self, x):
+        return np.full(len(x), self.mean)
+
+
+def test_any_model_has_the_bias_and_variance_of_its_refits():
+    rng = np.random.default_rng(0)
+    means = np.array([Y[rng.integers(60, size=60)].mean() for _ in range(3)])
+    found = ncjax.diagnose(Mean(), X_TEST.tolist(), Y_TEST, train=(X.tolist(), Y), trials=3)
+    assert_allclose(found.decomposition.bias, (means.mean() - Y_TEST) ** 2, atol=1e-6)
+    assert_allclose(found.decomposition.variance, means.var(), rtol=1e-5)
+    assert found.members is None
+    assert "bias²" not in str(found)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        sk.GradientBoostingRegressor(**SEEDED),
+        sk.StackingRegressor([("a", Ridge()), ("b", DecisionTreeRegressor())], cv=2),
+        GridSearchCV(sk.RandomForestRegressor(), {"n_estimators": [2, 3]}, cv=2),
+        make_pipeline(StandardScaler(with_mean=False), TransformedTargetRegressor(Ridge())),
+        FrozenEstimator(Ridge().fit(X, Y)),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_wrapped_model_is_refitted_as_one(model):
+    found = ncjax.diagnose(model, sparse.coo_array(X_TEST), Y_TEST, train=(sparse.coo_array(X), Y), trials=3)
+    assert found.n_members == 1
+    assert 0 < found.decomposition.variance.mean() < total(found) < 1.5 * Y_TEST.var()
+
+
+def test_a_lone_classifier_is_scored_by_its_own_labels():
+    assert ncjax.diagnose(RidgeClassifier(), X_TEST, TEST_LABELS, train=(X, LABELS), trials=3).loss == "zero_one"
+    never = FixedThresholdClassifier(LogisticRegression(), threshold=1.1)
+    found = ncjax.diagnose(never, X_TEST, Y_TEST > 0, train=(X, Y > 0), trials=3, loss="zero_one")
+    assert total(found) == pytest.approx(np.mean(Y_TEST > 0))
+
+
+def test_a_fitted_search_is_its_best_ensemble():
+    search = GridSearchCV(make_pipeline("passthrough", StandardScaler(), sk.BaggingRegressor(**SEEDED)), {}, cv=2)
+    found = ncjax.diagnose(search.fit(X, Y), X_TEST, Y_TEST)
+    assert (found.n_members, total(found)) == (5, pytest.approx(np.mean((search.predict(X_TEST) - Y_TEST) ** 2)))
+
+
+def check_members(found, predictions, loss, truth, combine=lambda f, weights: np.average(f, 0, weights), weights=None):
+    """Against a loop that leaves out each member in turn."""
+    weights = np.ones(len(predictions)) if weights is None else np.array(weights)
+    without = [loss(combine(np.delete(predictions, i, 0), np.delete(weights, i))) for i in range(len(weights))]
+    correlations = np.corrcoef((predictions - truth).reshape(len(weights), -1))
+    assert total(found) == pytest.approx(loss(combine(predictions, weights)))
+    assert_allclose(found.members.weight, weights / weights.sum())
+    assert_allclose(found.members.loss, [loss(own) for own in predictions], atol=1e-7)
+    assert_allclose(found.members.cost_of_dropping, np.array(without) - total(found), atol=1e-7)
+    assert_allclose(found.correlations, correlations, atol=1e-7)
+    assert_allclose(found.members.correlation, (correlations.sum(0) - 1) / (len(weights) - 1), atol=1e-7)
+
+
+def test_members_of_a_dict_a_weighted_vote_and_a_median(monkeypatch):
+    monkeypatch.setattr(refits, "CHUNK_VALUES", 24)  # four chunks, the last shorter
+    models = {
+        "line": Ridge(),
+        "tree": DecisionTreeRegressor(random_state=0),
+        "stump": DecisionTreeRegressor(max_depth=1),
+    }
+    f = np.array([model.fit(X, Y).predict(X_TEST) for model in models.values()])
+
+    def squared(prediction):
+        return np.mean((prediction - Y_TEST) ** 2)
+
+    found = ncjax.diagnose(models, X_TEST, Y_TEST)
+    check_members(found, f, squared, Y_TEST)
+    assert list(found.members.index) == list(found.correlations) == list(models)
+    assert_allclose(found.decomposition.ensemble_error, (f.mean(0) - Y_TEST) ** 2)
+    vote = sk.VotingRegressor(list(models.items()), weights=[3, 2, 1]).fit(X, Y)
+    check_members(ncjax.diagnose(vote, X_TEST, Y_TEST), f, squared, Y_TEST, weights=[3, 2, 1])
+    median = ncjax.diagnose(f, None, Y_TEST, combiner="median")
+    check_members(median, f, squared, Y_TEST, combine=lambda f, _: np.median(f, 0))
+
+
+def test_members_of_a_list_of_classifiers():
+    models = [model.fit(X, LABELS) for model in (LogisticRegression(), GaussianNB(), GaussianNB(var_smoothing=1))]
+    f, truth = np.array([model.predict_proba(X_TEST) for model in models], float), TEST_LABELS[:, None] == list("abc")
+    losses = {
+        "squared": lambda p: ((p - truth) ** 2).sum(1).mean(),
+        "cross_entropy": lambda p: -np.log(p[truth]).mean(),
+        "zero_one": lambda p: np.mean(p.argmax(1) != truth.argmax(1)),
+    }
+    for name, loss in losses.items():
+        check_members(ncjax.diagnose(models, X_TEST, TEST_LABELS, loss=name), f, loss, truth)
+    of_logits = ncjax.diagnose(np.log(f), None, truth.argmax(1), loss="cross_entropy")
+    check_members(of_logits, f, losses["cross_entropy"], truth, lambda f, _: special.softmax(np.log(f).mean(0), 1))
+
+
+def test_a_list_with_train_has_every_term_explained():
+    found = ncjax.diagnose([("a\x1b", Ridge()), ("b", DecisionTreeRegressor())], X_TEST, Y_TEST, train=(X, Y), trials=3)
+    assert found.members.loss.mean() == pytest.approx(total(found) + found.decomposition.diversity.mean())
+    assert all(words in str(found) for words in ("bias above is each member's", "cost_of_dropping: the rise", r"a\x1b"))
+
+
+def test_many_predictions_are_never_held_at_once(monkeypatch):
+    n_members, n_trials, n_rows = 30, 10, 12_000
+    monkeypatch.setattr(refits, "CHUNK_VALUES", n_members * n_trials * 1000)
+    monkeypatch.setattr(refits, "SPOOL_BYTES", 1000)
+
+    def of_rows(x, y):
+        return ncjax.diagnose([Mean()] * n_members, x, y, train=(X, Y), trials=n_trials)
+
+    x, y = regression(n_rows)
+    last_chunk = of_rows(x[-1000:], y[-1000:])  # which also compiles
+    tracemalloc.start()
+    found = of_rows(x, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * n_members * n_trials * n_rows / 2
+    assert_allclose(found.decomposition.error[-1000:], last_chunk.decomposition.error)

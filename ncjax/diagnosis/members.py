@@ -1,0 +1,108 @@
+"""Each member's loss, how their errors are correlated, and what the ensemble would lose without each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from ncjax.theory.arrays import each_member
+from ncjax.theory.combiners import MEAN, Combiner, align, combined, takes_weights
+from ncjax.theory.losses import Loss
+from ncjax.theory.predictions import takes_labels
+
+MOST_CORRELATED = 1000  # members, as the matrix grows with their square
+MOST_RECOMBINED = 32  # members of a median, a vote or the like, which must be combined afresh without each one
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Tally:
+    """Sums over points, so that chunks of rows and trials can be added. All but the counts are for each member."""
+
+    n_points: Any
+    loss: Any
+    weight: Any
+    cost_of_dropping: Any
+    n_errors: Any
+    errors: Any
+    error_products: Any
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return jax.tree.map(np.add, self, other)
+
+    def correlations(self) -> pd.DataFrame | None:
+        """A member whose error is the same at every point has no correlation, and gets NaN."""
+        if self.error_products is None:
+            return None
+        mean, products = self.errors / self.n_errors, self.error_products / self.n_errors
+        covariance = products - np.outer(mean, mean)
+        variance = covariance.diagonal()
+        spread = np.sqrt(np.where(variance > 1e-12 * products.diagonal(), variance, np.nan))
+        return pd.DataFrame(np.clip(covariance / np.outer(spread, spread), -1, 1))
+
+    def members(self) -> pd.DataFrame:
+        sums = {"weight": self.weight, "loss": self.loss, "cost_of_dropping": self.cost_of_dropping}
+        table = pd.DataFrame(sums) / float(self.n_points)
+        table["correlation"] = np.nan
+        if (correlations := self.correlations()) is not None:
+            table["correlation"] = correlations.mask(np.eye(len(table), dtype=bool)).mean()
+        return table.rename_axis("member")
+
+
+def _errors(loss: Loss, f: Array, d: Array) -> Array:
+    """One member's prediction less the truth; or its loss, where the two cannot be subtracted."""
+    predicted = loss.inverse_link(f)
+    if loss.labels and d.ndim < f.ndim:
+        d = jax.nn.one_hot(d, f.shape[-1])
+    return predicted - d if predicted.shape == d.shape and not takes_labels(loss) else loss.value(f, d)
+
+
+def _losses_without_each(loss: Loss, combiner: Combiner, f: Array, d: Array, weights: Array) -> Array:
+    """The ensemble's total loss with each member left out in turn, and the others' weights scaled up."""
+    n_members = len(f)
+    if combiner == MEAN:
+        whole, share = combined(MEAN, f, weights)[None], align(weights, f)
+        without = jnp.where(jnp.isinf(whole), whole, (whole - share * f) / (1 - share))
+        return each_member(loss.value, without, d).reshape(n_members, -1).sum(1)
+    if n_members > MOST_RECOMBINED:
+        return jnp.full(n_members, jnp.nan)
+
+    def loss_without(member: Array) -> Array:
+        others = jnp.delete(jnp.arange(n_members), member, assume_unique_indices=True)
+        shares = weights[others] / weights[others].sum(0, keepdims=True) if takes_weights(combiner) else None
+        return loss.value(combined(combiner, f[others], shares), d).sum()
+
+    return jax.lax.map(loss_without, jnp.arange(n_members))
+
+
+@jax.jit
+def _tally(loss: Loss, combiner: Combiner, f: Array, d: Array, weights: Array | None) -> Tally:
+    n_members = len(f)
+    ensemble_loss = loss.value(combined(combiner, f, weights), d)
+    weights = jnp.full(n_members, 1 / n_members) if weights is None else weights
+    errors = each_member(lambda own, d: _errors(loss, own, d), f, d).reshape(n_members, -1)
+    return Tally(
+        n_points=ensemble_loss.size,
+        loss=each_member(loss.value, f, d).reshape(n_members, -1).sum(1),
+        weight=weights.reshape(n_members, -1).mean(1) * ensemble_loss.size,
+        cost_of_dropping=_losses_without_each(loss, combiner, f, d, weights) - ensemble_loss.sum(),
+        n_errors=errors.shape[1],
+        errors=errors.sum(1),
+        error_products=errors @ errors.T if n_members <= MOST_CORRELATED else None,
+    )
+
+
+def tally_members(trials: np.ndarray, d: np.ndarray, loss: Loss, combiner: Combiner, weights: Any) -> Tally | None:
+    """Of outputs `(trials, members, ...)`. A lone member has nothing to be compared with."""
+    if trials.shape[1] == 1:
+        return None
+    if not takes_labels(loss):
+        trials, d = np.asarray(trials, float), d if loss.labels else np.asarray(d, float)
+    with jax.enable_x64(True):
+        weights = None if weights is None else np.asarray(weights, float)
+        tallies = (jax.device_get(_tally(loss, combiner, f, d, weights)) for f in trials)
+        return sum(tallies, next(tallies))
