@@ -1,4 +1,4 @@
-"""What a cell's text can mean: a missing value, a number or a date."""
+"""What a cell's text can mean: a missing value, a number, a date or a duration."""
 
 import re
 
@@ -22,26 +22,29 @@ def digits_pattern(decimal: str) -> str:
     return rf"^(?:(?:[0-9]+|{thousands})(?:{mark}[0-9]*)?|{mark}[0-9]+)$"
 
 
-_ZONE = r"(?: ?(?:Z|UTC|[-+][0-9]{2}(?::?[0-9]{2})?))?"
-_TIME = r"(?:[T ] ?[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?: ?[AaPp][Mm])?" + _ZONE + ")?"
+_ZONE = r"(?: ?(?:Z|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?))?"
+_CLOCK = r":[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?)?(?: ?[AaPp][Mm])?"  # what follows the hour
+TIME = rf"(?:[T ] ?[0-9]{{1,2}}{_CLOCK}|T[0-9]{{4,6}}(?:\.[0-9]+)?){_ZONE}"
+DURATION = rf"^(?:-?[0-9]+ days?,? \+?)?-?[0-9]{{1,4}}{_CLOCK}$"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-YEAR_FIRST_DATE = rf"^[0-9]{{4}}[-/.][0-9]{{1,2}}[-/.][0-9]{{1,2}}{_TIME}$"
-YEAR_LAST_DATE = (
-    rf"^(?P<first>[0-9]{{1,2}})(?P<mark>[-/.])(?P<second>[0-9]{{1,2}})[-/.](?P<rest>(?:[0-9]{{4}}|[0-9]{{2}}){_TIME})$"
+_DAYS = (
+    r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}",
+    r"[0-9]{1,2}[-/.][0-9]{1,2}[-/.](?:[0-9]{4}|[0-9]{2})",
+    rf"[0-9]{{1,4}}[-/ ]?{_MONTH}[-/ ]?[0-9]{{2,4}}",
+    rf"{_MONTH} [0-9]{{1,2}},? [0-9]{{2,4}}",
 )
-NAMED_MONTH_DATE = rf"^(?:[0-9]{{1,2}}[- ]{_MONTH}[- ]|{_MONTH} [0-9]{{1,2}},? )[0-9]{{2,4}}{_TIME}$"
-DATES = (YEAR_FIRST_DATE, YEAR_LAST_DATE, NAMED_MONTH_DATE)
+DATE = rf"^(?:(?:{'|'.join(_DAYS)})(?:{TIME})?|[0-9]{{8}}{TIME})$"  # eight digits alone are a number
 
-_NUMBER, _DATES = re.compile(NUMBER), [re.compile(pattern) for pattern in DATES]
-_DIGITS = [re.compile(digits_pattern(mark)) for mark in ".,"]
+_NUMBER, _DATE = re.compile(NUMBER), re.compile(DATE)
+_DIGITS = re.compile("|".join(map(digits_pattern, ".,")))
 
 
 def is_value(cell: str) -> bool:
     """Whether a cell reads as a number or a date."""
     number = _NUMBER.match(cell)
-    if number and not (number["unit"] or "").isalpha() and any(form.match(number["digits"]) for form in _DIGITS):
-        return True
-    return any(form.match(cell) for form in _DATES)
+    return bool(
+        (number and not (number["unit"] or "").isalpha() and _DIGITS.match(number["digits"])) or _DATE.match(cell)
+    )
 
 
 def is_word(cell: str) -> bool:

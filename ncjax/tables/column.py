@@ -9,38 +9,42 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 
-from ncjax.tables.grid import flag
+from ncjax.tables.grid import flag, skipping
 
 pc: Any = pyarrow.compute  # its functions are made at import, where a type checker cannot see them
 
 DIRTY_SHARE = 0.1  # up to this share of words among numbers is a mistake; more is a column of codes
 
 
-def as_mask(mask: pa.Array) -> np.ndarray:
-    return pc.fill_null(mask, False).to_numpy(zero_copy_only=False)
+def as_mask(mask: pa.ChunkedArray) -> np.ndarray:
+    return pc.fill_null(mask, False).to_numpy()
 
 
-def matches(text: pa.Array, pattern: str) -> np.ndarray:
+def matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:
     return as_mask(pc.match_substring_regex(text, pattern))
 
 
-def trimmed(text: pa.Array) -> pa.Array:
-    content = np.frombuffer(text.buffers()[2] or b"", np.int8)  # a byte of a space, ASCII or not, is at most 32 here
-    return pc.utf8_trim_whitespace(text) if (content <= 32).any() else text
-
-
-def without(text: pa.Array, words: Collection[str]) -> pa.Array:
-    found = pc.is_in(text, pa.array(list(words), pa.string()))
-    return pc.if_else(found, None, text) if found.true_count else text
+def has_bytes(text: pa.ChunkedArray, *, low: int = -128, high: int = 127) -> bool:
+    """A very quick look at the raw text, which spares a slower one. Bytes beyond ASCII are negative."""
+    chunks: Any = (np.frombuffer(chunk.buffers()[2] or b"", np.int8) for chunk in text.chunks)
+    return any(chunk.min(initial=127) <= high and chunk.max(initial=-128) >= low for chunk in chunks)
 
 
 @dataclass(frozen=True)
 class Column:
-    """Trimmed text, with null for missing values."""
+    """Trimmed text, in which null is a missing value."""
 
     name: str
-    text: pa.Array
+    text: pa.ChunkedArray
     rows: np.ndarray
+
+    @property
+    def filled(self) -> np.ndarray:
+        return self.text.is_valid().to_numpy() if self.text.null_count else np.ones(len(self.text), bool)
+
+    def without(self, words: Collection[str]) -> "Column":
+        found = pc.is_in(self.text, pa.array(list(words), pa.string()))
+        return Column(self.name, pc.if_else(found, None, self.text), self.rows)
 
     def cite(self, where: np.ndarray) -> str:
         i = int(np.argmax(where))
@@ -48,18 +52,17 @@ class Column:
 
     def mostly(self, fits: np.ndarray, what: str) -> bool:
         """Whether the column is of a kind, given which cells fit it. A few words that do not are an error."""
-        odd = as_mask(self.text.is_valid()) & ~fits
+        odd = self.filled & ~fits
         if not odd.any() or not fits.any():
             return bool(fits.any())
         n_words, n_values = (len(pc.unique(self.text.filter(mask))) for mask in (odd, fits))
         most_fit, has_placeholders = fits.sum() > odd.sum(), n_words <= 3 and n_values > 20
         if has_placeholders or (most_fit and odd.sum() <= max(1, DIRTY_SHARE * fits.sum())):
-            first = int(odd.argmax())
-            footer = f"; if it is a footer, pass {flag('skip_rows', self.rows[first])}" * (first == len(odd) - 1)
+            word = self.text[int(odd.argmax())].as_py()[:40]
+            notes = f"; if it is a note or a total, pass {skipping(self.rows[odd])}" * int(odd.sum() <= 20)
             raise ValueError(
-                f"{self.cite(odd)} among {what}. If it means no value, pass "
-                f"{flag('missing', repr(self.text[first].as_py()[:40]))}; "
-                f"if the column is categories, pass {flag('text', repr(self.name))}{footer}"
+                f"{self.cite(odd)} among {what}. If it means no value, pass {flag('missing', repr(word))}; "
+                f"if the column is categories, pass {flag('text', repr(self.name))}{notes}"
             )
         if most_fit or n_values > max(1, n_words / 3):
             warnings.warn(f"{self.cite(odd)}: the column mixes {what} and words, so it is read as text", stacklevel=2)

@@ -1,22 +1,27 @@
 """CSV and its cousins: the encoding, the separator, and the cells."""
 
-import codecs
 import collections
+import contextlib
 import csv
 import io
 import itertools
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
+import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from ncjax.tables.cells import is_word
-from ncjax.tables.grid import Grid, check_size, flag
-from ncjax.tables.layout import SAMPLE_ROWS, Layout, column_names, find_layout
+from ncjax.tables.grid import MAX_CELL_LENGTH, Grid, check_size, flag
+from ncjax.tables.layout import SAMPLE_ROWS, Layout, as_grid, column_names, find_layout
+from ncjax.tables.options import Options
 
+# Other code pages cannot be told apart in a table, where few bytes are letters.
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 SEPARATORS = ("\t", ";", "|", ",", " ")  # in a tie the first wins: it is the least likely to be part of a value
 _NUMBER = re.compile(r"[-+]?[0-9.,]+(?:[eE][-+]?[0-9]+)?")
 _END = "\x01end\x01"  # appended as a last row; if it ends up inside a cell, a quote was never closed
@@ -25,60 +30,53 @@ _END = "\x01end\x01"  # appended as a last row; if it ends up inside a cell, a q
 def to_utf8(content: bytes, encoding: str | None) -> bytes:
     """Also with one kind of line end."""
     if encoding is None:
-        head = content[:4096]
-        if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-            encoding = "utf-32"
-        elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            encoding = "utf-16"
-        elif head.count(0) > len(head) / 3:
-            encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-        elif not content.isascii():
-            try:
-                content.decode()
-            except UnicodeDecodeError:
-                encoding = "cp1252"
-                if 0 not in head:
-                    warnings.warn(
-                        f"not UTF-8, so read as Windows-1252; {flag('encoding', 'NAME')} overrides", stacklevel=2
-                    )
+        window = 4096 if content.isascii() else len(content)  # the one accent may be in the last row
+        found = chardet.detect(content, max_bytes=window, include_encodings=ENCODINGS, compat_names=False)
+        encoding = found["encoding"] or "utf-8"  # it names none for text with many control characters
+        if encoding == "cp1252":
+            warnings.warn(f"not UTF-8, so read as Windows-1252; {flag('encoding', 'NAME')} overrides", stacklevel=2)
     try:
-        content = content.decode(encoding).encode() if encoding else content
+        content = content if encoding == "ascii" else content.decode(encoding).removeprefix("\ufeff").encode()
     except (UnicodeError, LookupError) as error:
-        raise ValueError(f"the file is not text in {encoding} ({error}): pass {flag('encoding', 'NAME')}") from None
+        remedy = flag("encoding", "NAME")
+        raise ValueError(f"the file is not a text table in {encoding} ({error}): pass {remedy}") from None
     if (position := content.find(0)) >= 0:
         line = content.count(b"\n", 0, position) + 1
         raise ValueError(f"the file is not a text table: row {line} has a NUL byte")
-    content = content.removeprefix(codecs.BOM_UTF8)
     return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
 
 
-def _lines(content: bytes) -> Iterator[str]:
-    return (line.decode() for line in io.BytesIO(content))
-
-
-def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+def _records(content: bytes, separator: str) -> Iterator[list[str]]:
+    lines: Iterable[str] = itertools.chain(map(bytes.decode, io.BytesIO(content)), [_END])
     if separator == " ":
         lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
+    number = 0
     try:
-        yield from csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    except csv.Error as error:
-        raise ValueError(f"a quote is never closed, or a cell is too long ({error})") from None
+        for number, cells in enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1):
+            if not cells or _END not in cells[-1]:
+                yield cells
+            elif cells != [_END]:
+                raise ValueError(f"row {number} opens a quote that is never closed")
+    except csv.Error:
+        limit = f"a cell is longer than the limit of {MAX_CELL_LENGTH:,} characters"
+        raise ValueError(f"in row {number + 1}, {limit}, or a quote is never closed") from None
 
 
-def _find_separator(lines: list[str]) -> str:
+def _find_separator(content: bytes) -> str:
     """Of those that split most rows alike, the one that leaves the fewest words."""
     found = {}
     for separator in SEPARATORS:
-        try:
-            rows = [cells for cells in _records(lines, separator) if any(cell.strip() for cell in cells)]
-        except ValueError:
-            continue
+        rows = []
+        with contextlib.suppress(ValueError):  # the rows above a fault still tell
+            rows.extend(
+                row for row in itertools.islice(_records(content, separator), SAMPLE_ROWS) if "".join(row).strip()
+            )
         if separator == " " and rows and len(rows[0]) == 1 and not any(map(_NUMBER.fullmatch, itertools.chain(*rows))):
             continue  # one column of names or times
         widths = collections.Counter(len(cells) for cells in rows if len(cells) > 1)
         if widths:
             width, count = widths.most_common(1)[0]
-            cells = [cell.strip() for row in rows if len(row) == width for cell in row[:50]]
+            cells = [cell.strip() for row in rows if len(row) == width for cell in row[:50]][:1000]
             if count >= 0.3 * len(rows) or (separator != " " and count >= 2):
                 found[separator] = count, sum(map(is_word, cells)) / len(cells)
     if not found:
@@ -92,38 +90,7 @@ def _find_separator(lines: list[str]) -> str:
     return best
 
 
-def _check_not_one_column(sample: list[list[str]], layout: Layout) -> None:
-    """One column of decimal commas under its name looks like a title above two columns."""
-    above = [cells for cells in sample[: layout.first_row - 1] if cells]
-    if layout.header is None and layout.width == 2 and len(above) == 1 and len(above[0]) == 1:
-        choices = flag("separator", "','", "';'")
-        raise ValueError(f"row {layout.first_row} may be two columns or one number with a comma: pass {choices}")
-
-
-def columns_of(rows: Iterable[list[str]], layout: Layout, *, ragged: bool = False) -> list[pa.Array]:
-    """Rows of text as columns. A row that is not blank must have every cell, unless the format is `ragged`."""
-    width, chunks = layout.width, []
-    needed = width if layout.header is None else max(i for i, name in enumerate(layout.header) if name) + 1
-
-    def fitted(number: int, cells: list[str]) -> list[str]:
-        if len(cells) == width:
-            return cells
-        filled = [i for i, cell in enumerate(cells) if cell.strip()]
-        if filled and (filled[-1] >= width or (len(cells) < needed and not ragged)):
-            raise ValueError(
-                f"row {number} has {len(cells)} cells where the table has {needed}: "
-                f"mend it, or pass {flag('skip_rows', number)} or {flag('separator', 'CHARACTER')}"
-            )
-        return (cells + [""] * width)[:width]
-
-    numbered = itertools.starmap(fitted, enumerate(rows, layout.first_row))
-    while chunk := list(itertools.islice(numbered, max(1, 500_000 // width))):
-        chunks.append([pa.array(column, pa.string()) for column in zip(*chunk, strict=True)])
-        check_size(sum(len(columns[0]) for columns in chunks), width)
-    return [pa.chunked_array([columns[i] for columns in chunks], pa.string()).combine_chunks() for i in range(width)]
-
-
-def _read_quickly(content: bytes, separator: str, layout: Layout) -> list[pa.Array] | None:
+def _read_quickly(content: bytes, separator: str, layout: Layout) -> Grid | None:
     """Arrow's reader, for a regular file. None leaves the file to the slower reader, which can say what is wrong."""
     names = [str(i) for i in range(layout.width)]
     quoted = b'"' in content
@@ -134,45 +101,33 @@ def _read_quickly(content: bytes, separator: str, layout: Layout) -> list[pa.Arr
             pa.py_buffer(content + (_END + separator * (layout.width - 1)).encode() if quoted else content),
             pyarrow.csv.ReadOptions(column_names=names, skip_rows=layout.first_row - 1, block_size=2**22),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid:
         return None
     if quoted and (not len(table) or table[0][-1].as_py() != _END):
         return None
-    return [column[: len(table) - quoted].combine_chunks() for column in table.columns]
+    columns = table[: len(table) - quoted].columns
+    return Grid(column_names(layout.header, layout.width), columns, layout.first_row + np.arange(len(columns[0])))
 
 
-def _closed(records: Iterator[list[str]], skip_rows: Collection[int]) -> Iterator[list[str]]:
-    for number, cells in enumerate(records, 1):
-        if cells and _END in cells[-1]:
-            if cells != [_END]:
-                raise ValueError(f"row {number} opens a quote that is never closed")
-            return
-        yield [] if number in skip_rows else cells
-
-
-def read_delimited(content: bytes, separator: str | None, header_row: int | None, skip_rows: Collection[int]) -> Grid:
+def read_delimited(content: bytes, options: Options) -> Grid:
     """`content` is from `to_utf8`."""
-    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
-    if separator is not None and not (len(separator) == 1 and separator.isascii() and separator not in '"\n\r'):
-        raise ValueError(f"separator must be one character, 'tab' or 'space'; got {separator!r}")
-    given = separator is not None
+    given = separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(options.separator or "", options.separator)
+    if given is not None and not (len(given) == 1 and given.isascii() and given not in '"\n\r'):
+        raise ValueError(f"separator must be one character, 'tab' or 'space'; got {given!r}")
     if declared := re.match(rb'"?sep=([\t -~])"?[^\n]*', content):
-        separator, content = separator or declared[1].decode(), content[declared.end() :]
+        separator, content = given or declared[1].decode(), content[declared.end() :]
     content = content if content.endswith(b"\n") else content + b"\n"
     check_size(0, max(content.count(mark.encode(), 0, content.index(b"\n")) for mark in SEPARATORS[:-1]))
-    separator = separator or _find_separator(list(itertools.islice(_lines(content), SAMPLE_ROWS)))
-    sample = list(itertools.islice(_records(_lines(content), separator), SAMPLE_ROWS + (header_row or 0)))
-    layout = find_layout(sample, header_row, skip_rows)
-    if separator == "," and not given:
-        _check_not_one_column(sample, layout)
+    separator = separator or _find_separator(content)
+    layout = find_layout(_records(content, separator), options)
     check_size(content.count(b"\n"), layout.width)
+    above = [cells for cells in itertools.islice(_records(content, separator), layout.first_row - 1) if cells]
+    if separator == "," and not (given or layout.header) and layout.width == 2 and list(map(len, above)) == [1]:
+        choices = flag("separator", "','", "';'")  # a column of decimal commas looks like a title above two columns
+        raise ValueError(f"row {layout.first_row} may be two columns or one number with a comma: pass {choices}")
 
-    simple_top = not skip_rows and not any("\n" in cell for cells in sample[: layout.first_row - 1] for cell in cells)
-    columns = _read_quickly(content, separator, layout) if simple_top else None
-    if columns is None:
-        records = _closed(_records(itertools.chain(_lines(content), [_END]), separator), skip_rows)
-        columns = columns_of(itertools.islice(records, layout.first_row - 1, None), layout)
-    rows = layout.first_row + np.arange(len(columns[0]))
-    return Grid(column_names(layout.header, layout.width), columns, rows, separator)
+    simple_top = not options.skip_rows and not any("\n" in cell for cells in above for cell in cells)
+    grid = _read_quickly(content, separator, layout) if simple_top else None
+    return replace(grid or as_grid(_records(content, separator), layout, options), separator=separator)

@@ -9,6 +9,7 @@ import pyarrow as pa
 MAX_BYTES = 2_000_000_000
 MAX_COLUMNS = 10_000
 MAX_CELLS = 200_000_000
+MAX_CELL_LENGTH = 131_072  # which is also the limit of Python's csv module
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,11 @@ class Grid:
     """`rows` numbers each row as the user's editor or spreadsheet does, from 1."""
 
     names: list[str]
-    columns: list[pa.Array]
+    columns: list[pa.ChunkedArray]
     rows: np.ndarray
     separator: str | None = None  # with a comma, or in a format that has none, 1.234 is a decimal by default
     stored_as_numbers: frozenset[str] = frozenset()  # a workbook's own numbers, which no decimal mark affects
+    stored_as_text: frozenset[str] = frozenset()  # what an ARFF file declares nominal or text
 
 
 def check_size(n_rows: int, n_columns: int, n_bytes: int = 0) -> None:
@@ -35,3 +37,7 @@ def check_size(n_rows: int, n_columns: int, n_bytes: int = 0) -> None:
 def flag(name: str, *values: Any) -> str:
     """An option as the command line spells it; `read_table` has a keyword of the same name."""
     return " or ".join(f"--{name.replace('_', '-')} {value}" for value in values)
+
+
+def skipping(rows: Any) -> str:
+    return flag("skip_rows", " ".join(map(str, rows)))

@@ -1,14 +1,18 @@
-"""Where a table starts among a file's first rows, and what its columns are called."""
+"""Where a table starts among a file's rows, what its columns are called, and what is in them."""
 
 import collections
 import itertools
-import unicodedata
 import warnings
-from collections.abc import Collection
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+import pyarrow as pa
+
 from ncjax.tables.cells import MISSING, is_value, is_word
-from ncjax.tables.grid import check_size, flag
+from ncjax.tables.grid import Grid, check_size, flag, skipping
+from ncjax.tables.names import tidy
+from ncjax.tables.options import Options
 
 SAMPLE_ROWS = 300
 MAX_TITLE_ROWS = 30
@@ -63,7 +67,7 @@ def _find_header(rows: Numbered, width: int) -> tuple[int, bool]:
             above, number = rows[named][0], rows[named + 1][0]
             raise ValueError(
                 f"row {number} has {words(below)[0]!r} in column {head[named][below.index(words(below)[0])]!r}, which "
-                f"holds numbers. If that row gives units, pass {flag('skip_rows', number)}; if it is the header "
+                f"holds numbers. If that row gives units, pass {skipping([number])}; if it is the header "
                 f"and row {above} is not, pass {flag('header_row', number)}"
             )
         if named == start or not is_value(head[start][0]):
@@ -84,11 +88,12 @@ def _find_header(rows: Numbered, width: int) -> tuple[int, bool]:
     return start, not any(map(is_value, first)) and not numeric and repeats <= _filled(first) / 2
 
 
-def find_layout(sample: list[list[str]], header_row: int | None, skip_rows: Collection[int]) -> Layout:
-    """From a file's first rows. `header_row` counts from 1, and 0 means that there is no header."""
-    rows = [(number, [cell.strip() for cell in cells]) for number, cells in enumerate(sample, 1)]
-    rows = [(number, cells) for number, cells in rows if any(cells) and number not in skip_rows]
-    rows = [(number, cells) for number, cells in rows if number >= (header_row or 0)]
+def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
+    """From the first of a file's rows."""
+    header_row = options.header_row
+    sample = enumerate(itertools.islice(records, SAMPLE_ROWS + (header_row or 0)), 1)
+    rows = [(number, [cell.strip() for cell in cells]) for number, cells in sample if number >= (header_row or 0)]
+    rows = [(number, cells) for number, cells in rows if any(cells) and number not in options.skip_rows]
     if not rows or (header_row and rows[0][0] != header_row):
         raise ValueError(f"row {header_row} is empty, so it is no header" if header_row else "the file holds no table")
     widths = collections.Counter(len(cells) for _, cells in rows)
@@ -115,10 +120,6 @@ def find_layout(sample: list[list[str]], header_row: int | None, skip_rows: Coll
     return Layout((cells + [""] * width)[:width], number + 1, width)
 
 
-def tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).split())
-
-
 def column_names(header: list[str] | None, width: int) -> list[str]:
     """A column without a name is `column_N`, counting from 1, and a repeated name gains its position."""
     names: dict[str, None] = {}
@@ -129,3 +130,28 @@ def column_names(header: list[str] | None, width: int) -> list[str]:
             name = f"{name}_{position}"
         names[name] = None
     return list(names)
+
+
+def as_grid(records: Iterable[list[str]], layout: Layout, options: Options) -> Grid:
+    """From all of a file's rows. One that is not blank must have a cell for each name, and none beyond the table."""
+    width, skipped, misfits = layout.width, set(options.skip_rows), []
+    needed = width if layout.header is None else max(i for i, name in enumerate(layout.header) if name) + 1
+
+    def body() -> Iterator[list[str]]:
+        for number, cells in itertools.islice(enumerate(records, 1), layout.first_row - 1, None):
+            cells = [] if number in skipped else cells
+            if len(cells) != width and any(map(str.strip, cells[width:] if len(cells) >= needed else cells)):
+                misfits.append((number, len(cells)))
+            yield cells if len(cells) == width else (cells + [""] * width)[:width]
+
+    rows, chunks, n_rows = body(), [], 0
+    while len(misfits) <= 20 and (chunk := list(itertools.islice(rows, max(1, 500_000 // width)))):
+        chunks.append([pa.array(column, pa.string()) for column in zip(*chunk, strict=True)])
+        check_size(n_rows := n_rows + len(chunk), width)
+    if misfits:
+        raise ValueError(
+            f"row {misfits[0][0]} has {misfits[0][1]} cells where the table has {needed}: mend it, "
+            f"or pass {skipping(number for number, _ in misfits[:20])} or {flag('separator', 'CHARACTER')}"
+        )
+    columns = [pa.chunked_array([chunk[i] for chunk in chunks], pa.string()) for i in range(width)]
+    return Grid(column_names(layout.header, width), columns, layout.first_row + np.arange(n_rows))

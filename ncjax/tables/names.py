@@ -2,11 +2,14 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
 
-from ncjax.tables.layout import tidy
+
+def tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def loose(name: object) -> str:

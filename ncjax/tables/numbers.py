@@ -1,88 +1,85 @@
 """Numbers as people write them, with one decimal mark a file."""
 
+import contextlib
+import re
+from collections.abc import Collection
+
 import numpy as np
 import pyarrow as pa
 
 from ncjax.tables import cells
-from ncjax.tables.column import Column, as_mask, matches, pc, settle
+from ncjax.tables.column import Column, as_mask, has_bytes, matches, pc
 from ncjax.tables.grid import flag
 
 
+def _cast(text: pa.ChunkedArray) -> np.ndarray | None:
+    """The quick way, for text such as 12 or -1.5e3."""
+    for kind in (pa.int64(), pa.float64()):
+        with contextlib.suppress(pa.ArrowInvalid):
+            text[:100].cast(kind)  # a cast that fails is slow, so try a few cells first
+            if kind == pa.float64() or not has_bytes(text, low=ord("X")):  # Arrow reads 0x1F as 31
+                return np.require(text.cast(kind).to_numpy(), requirements="W")
+    return None
+
+
 class Numbers:
-    """A column of numbers whose decimal mark is not yet known."""
+    """A column read as numbers, before its decimal mark is known. `fits` marks the cells in its commonest `unit`."""
 
-    def __init__(self, column: Column) -> None:
-        self.column, self.parts, self.unit = column, None, ""
-        self.plain = self._cast(column.text)
+    def __init__(self, column: Column, missing: Collection[str]) -> None:
+        self.parts, self.unit, self.plain = None, "", _cast(column.text)
+        if self.plain is None or not np.isfinite(self.plain).all():
+            column = column.without([*missing, *cells.MISSING_AMONG_NUMBERS])
+            self.plain = _cast(column.text)
+        self.column = column
+        self.fits = matches(column.text, "[0-9]") if self.plain is None else np.isfinite(self.plain)
+        if self.plain is None and self.fits.any():
+            units = pc.binary_join_element_wise(self._part("currency"), self._part("unit"), "")
+            counts = pc.value_counts(units.drop_null()).to_pylist()
+            self.unit = max(counts, key=lambda count: count["counts"])["values"] if counts else ""
+            balanced = as_mask(pc.equal(pc.utf8_length(self._part("open")), pc.utf8_length(self._part("close"))))
+            self.fits = (self.valid(".") | self.valid(",")) & as_mask(pc.equal(units, self.unit)) & balanced
 
-    @staticmethod
-    def _cast(text: pa.Array) -> pa.Array | None:
-        """The quick way, for text such as 12 or -1.5e3."""
-        for kind in (pa.int64(), pa.float64()):
-            try:
-                text[:100].cast(kind)  # a cast that fails is slow, so try a few cells first
-                if not matches(text[:100], "^0[xX]").any():
-                    return text.cast(kind)
-            except pa.ArrowInvalid:
-                continue
-        return None
-
-    def _part(self, name: str) -> pa.Array:
-        return pc.struct_field(self.parts, name) if self.parts is not None else self.column.text
-
-    def valid(self, mark: str, limit: int | None = None) -> np.ndarray:
-        digits = self._part("digits")[:limit]
+    def _part(self, name: str) -> pa.ChunkedArray:
         if self.parts is None:
-            digits = pc.replace_substring_regex(digits, "^[-+]|[eE].*$", "")
-        return matches(digits, cells.digits_pattern(mark))
+            self.parts = pc.extract_regex(self.column.text, cells.NUMBER)
+        return pc.struct_field(self.parts, name)
 
-    def is_padded(self) -> bool:
-        """Whether whole numbers have leading zeros, as codes do."""
-        return bool(matches(self.column.text[:10_000], "^0[0-9]+$").any())
+    def valid(self, mark: str) -> np.ndarray:
+        return matches(self._part("digits"), cells.digits_pattern(mark))
 
-    def fits(self) -> np.ndarray:
-        """Which cells are numbers in the column's commonest unit, which this also finds."""
-        if self.plain is not None:
-            return as_mask(pc.is_finite(self.plain))
-        if not (has_digits := matches(self.column.text, "[0-9]")).any():  # far quicker than the full pattern
-            return has_digits
-        self.parts = pc.extract_regex(self.column.text, cells.NUMBER)
-        units = pc.binary_join_element_wise(self._part("currency"), self._part("unit"), "")
-        counts = pc.value_counts(units.drop_null()).to_pylist()
-        self.unit = max(counts, key=lambda count: count["counts"])["values"] if counts else ""
-        balanced = as_mask(pc.equal(pc.utf8_length(self._part("open")), pc.utf8_length(self._part("close"))))
-        return (self.valid(".") | self.valid(",")) & as_mask(pc.equal(units, self.unit)) & balanced
+    def hold(self) -> bool:
+        """Whether the column is numbers. A few such as 1Story and 2Story, among other words, are categories."""
+        lettered = self.unit.isalpha() and not re.fullmatch(cells.CURRENCY, self.unit)
+        if lettered and len(self.column.text.filter(self.fits).unique()) <= 10:
+            return bool(self.fits[self.column.filled].all())
+        return self.column.mostly(self.fits, "numbers")
 
     def evidence(self, point_by_default: bool) -> dict[str, str]:
         """A cell that needs each mark, and under "?" one whose value depends on it."""
-        if self.plain is not None and pa.types.is_integer(self.plain.type):
-            return {}
-        for limit in (1000, None):  # plain numbers have no commas, so their first clear cell is enough
-            if limit and self.plain is None:
-                continue
-            point, comma = self.valid(".", limit), self.valid(",", limit)
-            either = point & comma & matches(self._part("digits")[:limit], "," if point_by_default else "[.,]")
+        if self.plain is None:
+            point, comma = self.valid("."), self.valid(",")
+            either = point & comma & matches(self._part("digits"), "," if point_by_default else "[.,]")
             kinds = {".": point & ~comma, ",": comma & ~point, "?": either}
-            found = {kind: self.column.cite(where) for kind, where in kinds.items() if where.any()}
-            if "." in found:
-                break
-        return found
+            return {kind: self.column.cite(where) for kind, where in kinds.items() if where.any()}
+        if self.plain.dtype.kind == "i":
+            return {}
+        for text in (self.column.text[:1000], self.column.text):  # with no commas, the first clear cell is enough
+            either = matches(text, r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}([eE]|$)")
+            if (point := matches(text, r"\.") & ~either).any():
+                return {".": self.column.cite(point)}
+        return {"?": self.column.cite(either)} if either.any() and not point_by_default else {}
 
-    def values(self, mark: str) -> np.ndarray:
-        if self.plain is not None and (mark == "." or pa.types.is_integer(self.plain.type)):
-            return self.plain.to_numpy(zero_copy_only=False)
-        if (wrong := as_mask(self.column.text.is_valid()) & ~self.valid(mark)).any():
+    def values(self, mark: str, *, strict: bool = True) -> np.ndarray:
+        """Unless `strict`, a cell that does not fit is NaN."""
+        if self.plain is not None and (mark == "." or self.plain.dtype.kind == "i"):
+            return self.plain
+        valid = self.fits & self.valid(mark)
+        if strict and (wrong := self.column.filled & ~valid).any():
             remedy = flag("text", repr(self.column.name))
             raise ValueError(f"{self.column.cite(wrong)}, but the decimal mark is {mark!r}: mend it, or pass {remedy}")
-        self.parts = pc.extract_regex(self.column.text, cells.NUMBER) if self.parts is None else self.parts
         digits = pc.replace_substring(pc.replace_substring_regex(self._part("digits"), f"[^0-9{mark}]", ""), ",", ".")
         signs = pc.binary_join_element_wise(*map(self._part, ("open", "sign", "inner_sign", "trailing_sign")), "")
         minus = pc.if_else(pc.match_substring_regex(signs, "[-−(]"), "-", "")
-        plain = self._cast(pc.binary_join_element_wise(minus, digits, self._part("exponent"), ""))
+        plain = _cast(pc.if_else(valid, pc.binary_join_element_wise(minus, digits, self._part("exponent"), ""), None))
         assert plain is not None
-        return plain.to_numpy(zero_copy_only=False)
-
-
-def decimal_mark(columns: list[Numbers], point_by_default: bool, fallback: str | None) -> str | None:
-    found = [column.evidence(point_by_default) for column in columns]
-    return settle(found, (".", ","), "the decimal mark", flag("decimal", "'.'", "','"), fallback)
+        return plain

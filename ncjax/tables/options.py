@@ -35,7 +35,6 @@ class Options:
     skip_rows: tuple[int, ...] = ()
     missing: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
-    columns: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -53,3 +52,4 @@ class Conventions:
     date_order: str | None = None
     units: dict[str, str] = field(default_factory=dict)  # of the columns that have one
     padded: tuple[str, ...] = ()  # columns of numbers with leading zeros
+    largest: dict[str, float] = field(default_factory=dict)  # each numeric column's, which tells 12% from 0.12

@@ -7,28 +7,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
+from ncjax.tables.arff import ARFF_START, read_arff
+from ncjax.tables.cells import MISSING
 from ncjax.tables.delimited import read_delimited, to_utf8
-from ncjax.tables.formats import is_arff, read_arff, read_parquet, read_xlsx
 from ncjax.tables.grid import check_size, flag
-from ncjax.tables.names import as_label, find_column
+from ncjax.tables.names import as_label, find_column, loose
 from ncjax.tables.options import Conventions, Options, listed
+from ncjax.tables.parquet import read_parquet
 from ncjax.tables.typed import typed_table
+from ncjax.tables.units import to_training_units
 
 UNSUPPORTED = {b"\xd0\xcf\x11\xe0": "an old xls workbook: save it as xlsx or CSV", b"\x1f\x8b": "compressed: unpack it"}
 
-
-def _parquet(path: Path, options: Options) -> pd.DataFrame:
-    if options.skip_rows or options.header_row is not None:
-        raise ValueError("a Parquet file has its own header and rows, so --header-row and --skip-rows do not apply")
-    table = read_parquet(path)
-    for name in (table.columns[find_column(name, table)] for name in options.text):
-        table[name] = table[name].astype(object).map(as_label, na_action="ignore").astype("str")
-    return table
+Categories = Mapping[str, Collection[str]]
 
 
-def _any_format(path: Path, options: Options, training: Conventions | None) -> tuple[pd.DataFrame, Conventions]:
+def _any_format(
+    path: Path, options: Options, training: Conventions, columns: Sequence[str] | None, categories: Categories
+) -> tuple[pd.DataFrame, Conventions]:
     with path.open("rb") as file:
         check_size(0, 0, os.fstat(file.fileno()).st_size)
         start = file.peek(4)[:4]
@@ -36,15 +35,25 @@ def _any_format(path: Path, options: Options, training: Conventions | None) -> t
             if start.startswith(magic):
                 raise ValueError(f"the file is {what}")
         if start == b"PAR1":
-            return _parquet(path, options), Conventions()
+            table = read_parquet(file, options)
+            for given in (*options.text, *categories):
+                name = table.columns[find_column(given, table)]
+                labels = pd.Series(table[name].map(as_label, na_action="ignore"))
+                absent = set(MISSING).difference(categories.get(given, MISSING))  # unless the model knows them
+                table[name] = labels.mask(labels.isin(absent))
+            return table, Conventions()
         if start == b"PK\x03\x04":
-            grid = read_xlsx(path, options.sheet, options.header_row, options.skip_rows)
-        elif is_arff(content := to_utf8(file.read(), options.encoding)):
-            grid, nominal = read_arff(content, options.skip_rows)
-            options = replace(options, text=(*options.text, *nominal))
+            from ncjax.tables.workbook import read_xlsx  # slow to import
+
+            grid = read_xlsx(file, options)
         else:
-            grid = read_delimited(content, options.separator, options.header_row, options.skip_rows)
-    return typed_table(grid, options, training)
+            content = to_utf8(file.read(), options.encoding)
+            grid = (read_arff if ARFF_START.match(content) else read_delimited)(content, options)
+            del content
+    # Another separator suggests another locale, so the training file then settles nothing.
+    known = training if training.separator == grid.separator else Conventions()
+    labels = {grid.names[find_column(name, grid.names)]: words for name, words in categories.items()}
+    return typed_table(grid, options, known, set(map(loose, columns or grid.names)), labels)
 
 
 def read_with_conventions(
@@ -53,24 +62,31 @@ def read_with_conventions(
     training: Conventions | None = None,
     *,
     columns: Sequence[str] | None = None,
-    categories: Mapping[str, Collection[str]] | None = None,
+    categories: Categories | None = None,
 ) -> tuple[pd.DataFrame, Conventions]:
-    """`training` is how a model's training file was written, when this file is for that model."""
-    options = replace(options, columns=columns or options.columns, text=(*options.text, *(categories or ())))
+    """A file for a model comes with how its `training` file was written, and with the `categories` that it knows."""
+    options = replace(options, missing=tuple(str(word).strip() for word in options.missing))
     try:
-        table, found = _any_format(path, options, training)
-        if options.columns is not None:
-            positions = [find_column(name, table) for name in options.columns]
-            table = table.iloc[:, positions].set_axis(list(options.columns), axis=1)
+        table, found = _any_format(path, options, training or Conventions(), columns, categories or {})
+        if columns is not None:
+            table = table.iloc[:, [find_column(name, table) for name in columns]].set_axis(list(columns), axis=1)
+        if options.missing:  # by value too, so that -999 also means -999.0
+            numbers = pd.to_numeric(pd.Series(options.missing), errors="coerce").dropna()
+            table = table.mask(table.isin([*options.missing, *numbers]))
+        sizes = {str(name): values.abs().max() for name, values in table.items() if values.dtype.kind in "iuf"}
+        finite = {name: float(size) for name, size in sizes.items() if pd.notna(size) and size < np.inf}
+        found = replace(found, largest=finite)
+        if training:
+            to_training_units(table, found, training)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    if options.missing:  # by value too, so that -999 also means -999.0
-        numbers = pd.to_numeric(pd.Series(options.missing), errors="coerce").dropna()
-        table = table.mask(table.isin([*options.missing, *numbers]))
+    if training and (gaps := np.diff(table.index) > 1).any():
+        advice = "so the results after it move up; a ? in one cell keeps a blank row"
+        warnings.warn(f"row {table.index[:-1][gaps][0] + 1} is blank or skipped, {advice}", stacklevel=3)
     for name in found.padded if training is None else ():
         remedy = flag("text", repr(name))
         warnings.warn(f"column {name!r} has leading zeros and is read as numbers; {remedy} keeps codes", stacklevel=3)
-    return table, found
+    return table.reset_index(drop=True), found
 
 
 def read_table(
@@ -87,25 +103,39 @@ def read_table(
     text: Sequence[str] = (),
     columns: Sequence[str] | None = None,
 ) -> pd.DataFrame:
-    """Read CSV or a cousin of it, ARFF, xlsx or Parquet, as numbers, dates and text.
+    r"""Read a table from CSV or a cousin of it, xlsx, Parquet or ARFF.
 
-    The format comes from the content and the options are found from the file. Where it is ambiguous, the
-    error names the row, the column and the option that settles it, spelt as on the command line.
+    The format and the options are found from the file's content. Titles, totals and notes are left out, with a warning.
 
     Args:
-        path: the file.
-        separator: one character, "tab" or "space".
-        decimal: the decimal mark, "." or ",".
-        date_order: "dmy", "mdy" or "ymd", for dates such as 03/04/2024.
-        encoding: a Python codec's name.
-        sheet: the name of a workbook's sheet; by default the fullest.
-        header_row: the row of column names, counting from 1; 0 for none, which gives `column_1` and so on.
-        skip_rows: rows to leave out, counting from 1.
-        missing: words or numbers that mean no value, besides the usual ones.
-        text: columns to keep as text.
-        columns: the only columns to return, by these names; the others are not checked.
+        path: The file.
+        separator: The character between cells, or "tab" or "space".
+        decimal: The decimal mark.
+        date_order: Whether the day, the month or the year comes first in dates such as 03/04/2024.
+        encoding: The name of a Python codec, such as "cp1250".
+        sheet: The sheet of a workbook; by default the fullest.
+        header_row: The row of column names, counting from 1; 0 for none, which gives `column_1` and so on.
+        skip_rows: Rows to leave out, counting from 1.
+        missing: Words or numbers that mean no value, besides the usual ones.
+        text: Columns to keep as text.
+        columns: The only columns to return, under these names; the others are not checked.
+
+    Returns:
+        A DataFrame of shape `(rows, columns)`, indexed from 0. Each column holds numbers, dates, durations or text.
+
+    Raises:
+        ValueError: If the file is broken, too large or ambiguous. The message names the row, the column and the
+            option that settles it, spelt as on the command line: `--header-row 2` is `header_row=2`.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "houses.csv")
+        ...     _ = path.write_text("price;sold\n1.234,50;31.01.2024\n")
+        ...     read_table(path)
+            price       sold
+        0  1234.5 2024-01-31
     """
-    words = tuple(str(word).strip() for word in listed(missing))
-    lists = tuple(listed(skip_rows)), words, tuple(listed(text))
+    lists = (tuple(listed(values)) for values in (skip_rows, missing, text))
     options = Options(separator, decimal, date_order, encoding, sheet, header_row, *lists)
     return read_with_conventions(Path(path), options, columns=None if columns is None else listed(columns))[0]

@@ -1,5 +1,4 @@
 import datetime
-import warnings
 
 import numpy as np
 import openpyxl
@@ -72,20 +71,15 @@ FORMS = {
 } | {f"missing as {word}": text(cells={"": word}) for word in ("?", "NA", "n/a", "#N/A")}
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        (tmp_path / "table").write_bytes(content.encode() if isinstance(content, str) else content)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)
-            return ncjax.read_table(tmp_path / "table", **options)
-
-    return read
-
-
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_clean_table(form, read):
     assert_frame_equal(read(FORMS[form]), CLEAN)
+
+
+def test_the_table_can_be_changed(read):
+    table = read(text())
+    table.iloc[0] = CLEAN.iloc[2]
+    assert table.iloc[0].tolist() == CLEAN.iloc[2].tolist()
 
 
 def test_no_header(read):
@@ -201,7 +195,7 @@ def test_a_workbooks_own_numbers_ignore_the_decimal_mark_of_its_text(read, tmp_p
         ("1,,\n2,5,6\n3,7,8\n", {"columns": "column_1"}, {"column_1": [1, 2, 3]}),
         ("v,n\n1.2.10,1\n1.3.11,2\n", {"columns": "v"}, {"v": ["1.2.10", "1.3.11"]}),
         ("a,b\n-999.0,1\n2.5,2\n", {"missing": -999}, {"a": [np.nan, 2.5], "b": [1, 2]}),
-        (pd.DataFrame({"k": [1, None]}).to_parquet(), {"text": "k"}, {"k": ["1", None]}),
+        (pd.DataFrame({"k": [1, None]}).to_parquet(), {"text": "k"}, {"k": ["1", np.nan]}),
     ],
     ids=["point", "one column", "R", "sparse first row", "versions", "missing by value", "parquet as text"],
 )
@@ -213,3 +207,35 @@ def test_leading_zeros_and_a_missing_header_are_pointed_out(tmp_path):
     (tmp_path / "t.csv").write_text("02134,1\n10001,2\n")
     with pytest.warns(UserWarning, match="found no header"), pytest.warns(UserWarning, match="--text 'column_1'"):
         ncjax.read_table(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
+@pytest.mark.parametrize("end", ["\n", ""])
+def test_one_accent_at_the_end_of_a_long_file(encoding, end, read):
+    assert (
+        read(("n,word\n" + "1000000,abcdefghijklm\n" * 10_000 + "2,café" + end).encode(encoding)).word[10_000] == "café"
+    )
+
+
+def test_control_characters_are_text(read):
+    assert read("a,b\n\x1b[31mé,1\n\x07,2\n").a.tolist() == ["\x1b[31mé", "\x07"]
+
+
+def test_accents_are_composed(read):
+    assert read("city,n\nZu\u0308rich,1\nZürich,2\n").city.tolist() == ["Z\u00fcrich"] * 2
+
+
+@pytest.mark.parametrize("before", [1, 20_000])
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_cell_has_one_limit_wherever_it_is(before, quote, read):
+    def content(length):
+        return "n,word\n" + "1,x\n" * before + f"2,{quote}{'é' * length}{quote}\n3,y\n"
+
+    assert len(read(content(131_072)).word[before]) == 131_072
+    with pytest.raises(ValueError, match=f"row {before + 2},.*limit of 131,072 characters"):
+        read(content(131_073))
+
+
+def test_every_short_row_is_named_at_once(read):
+    with pytest.raises(ValueError, match="--skip-rows 33 34 or"):
+        read("a,b\n" + MANY + "\nLegend\na is a count\n")

@@ -1,0 +1,99 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+import ncjax
+
+DATA = Path(__file__).parent / "data"
+CLEAN = pd.read_csv(DATA / "total-unlabelled.csv", nrows=24)
+HEADER, *LINES = CLEAN.to_csv(index=False, lineterminator="\n").splitlines(keepends=True)
+EAST, WEST = "".join(LINES[:12]), "".join(LINES[12:])
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        ("total-unlabelled", "26"),
+        ("total-then-note", "26, 27"),
+        ("subtotals", "14, 27"),
+        ("legend-below", "27, 28, 29"),
+    ],
+)
+def test_totals_and_notes_are_left_out_and_named(name, rows):
+    with pytest.warns(UserWarning, match=f"totals or notes, in rows? {rows}$"):
+        assert_frame_equal(ncjax.read_table(DATA / f"{name}.csv"), CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("between", "below"),
+    [
+        ("", "Alle Lager,547,1067.3\n"),
+        ("", ',547,"1,067.30"\n'),
+        ("", ",,1067\n"),
+        ("", ",547,44.5\n"),
+        ("", "\n,547,1067.3\nPrices exclude tax,,\n"),
+        ("", "Source: the depots,,\n"),
+        ("", "\nExported by the office,,\n"),
+        (",281,542.7\n", ",266,524.6\n,547,1067.3\n"),
+        ("east Total,281,542.7\n\n", "west Total,266,524.6\n\nGrand Total,547,1067.3\n"),
+        ("Zwischensumme,281,542.7\n", "Zwischensumme,266,524.6\n"),
+    ],
+)
+def test_other_totals_and_notes(between, below, read):
+    content = HEADER + EAST + between + WEST + below
+    assert_frame_equal(read(content), CLEAN)
+    assert read(content, columns=["price"], text=["price"]).shape == (24, 1)
+    german = content.replace('"1,067.30"', "1067.3").replace(",", ";").replace(".", ",")
+    assert_frame_equal(read(german), CLEAN)
+
+
+def test_a_total_below_a_column_of_numbers_or_dates(read):
+    for first in (range(2000, 2024), pd.date_range("2024-01-01", periods=24).as_unit("us")):
+        table = CLEAN.assign(depot=first)
+        assert_frame_equal(read(table.to_csv(index=False) + "Total,547,1067.3\n"), table)
+
+
+@pytest.mark.parametrize(
+    ("between", "below", "rows"),
+    [
+        ("", "Total,500,1000\nPrices exclude tax,,\n", [26]),
+        ("", "Total,547,1067.3\nAverage,22.8,44.5\n", [26, 27]),
+        ("east subtotal,200,500\n", "west subtotal,266,524.6\n", [14, 27]),
+    ],
+)
+def test_a_labelled_row_that_does_not_add_up_is_the_users_to_judge(between, below, rows, read):
+    content = HEADER + EAST + between + WEST + below
+    with pytest.raises(ValueError, match=f"starts with .*--skip-rows {' '.join(map(str, rows))} .*--text 'depot'"):
+        read(content)
+    assert_frame_equal(read(content, skip_rows=rows), CLEAN)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        EAST + "Total Recall,5,20.5\n" + WEST,
+        EAST + WEST + "west,,\n",
+        (EAST + WEST + "west,,\n").replace("\n", "\n\n"),
+        "a,1,1\nb,1,0\nc,1,2\n,3,3\n",
+        "".join(f"x,{2**i},{i}\n" for i in range(14)),
+    ],
+    ids=["a name", "no numbers", "double spaced", "small counts", "doubling"],
+)
+def test_data_that_resembles_them_stays(body, read):
+    assert len(read(HEADER + body)) == body.count(",") // 2
+
+
+def test_labelled_rows_of_which_none_adds_up_are_pointed_out(saved):
+    with pytest.warns(UserWarning, match="row 14 starts with 'Mean': pass --skip-rows 14 27 "):
+        assert len(ncjax.read_table(saved(HEADER + EAST + "Mean,23,45\n" + WEST + "Mean,22,44\n"))) == 26
+
+
+def test_random_tables_lose_no_row(read):
+    rng = np.random.default_rng(0)
+    for n_rows in range(4, 40):
+        counts = rng.poisson(rng.uniform(0.2, 3), (n_rows, 2))
+        table = pd.DataFrame({"k": rng.choice(["a", "b", ""], n_rows), "u": counts[:, 0], "v": counts[:, 1]})
+        assert len(read(table.to_csv(index=False))) == n_rows
