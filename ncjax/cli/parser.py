@@ -126,7 +126,7 @@ def _declare_all(parser: Any, function: Any) -> list[str]:
         if dataclasses.is_dataclass(parameter.annotation):
             section = parser.add_argument_group(f"{name} options", _summary(parameter.annotation))
             flags += _declare_all(section, parameter.annotation)
-        elif name != "columns":
+        else:
             flags += _declare(parser, parameter, descriptions.get(name, ""))
     return flags
 
