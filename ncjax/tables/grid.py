@@ -10,6 +10,7 @@ MAX_BYTES = 2_000_000_000
 MAX_COLUMNS = 10_000
 MAX_CELLS = 200_000_000
 MAX_CELL_LENGTH = 131_072  # which is also the limit of Python's csv module
+MAX_TEXT = 200_000_000  # or 100 times the file's size, if that is more
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,12 @@ def check_size(n_rows: int, n_columns: int, n_bytes: int = 0) -> None:
     ):
         if size > limit:
             raise ValueError(f"the table has {size:,} {what}, and the limit is {limit:,}")
+
+
+def check_text(n_characters: int, file_size: int) -> None:
+    """A workbook or a Parquet file stores a repeated text once, so a small one can fill the memory."""
+    if n_characters > (limit := max(MAX_TEXT, 100 * file_size)):
+        raise ValueError(f"with its repeats written out, the table's text is past the limit of {limit:,} characters")
 
 
 def flag(name: str, *values: Any) -> str:

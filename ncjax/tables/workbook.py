@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import os
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -11,11 +12,9 @@ from typing import Any, BinaryIO
 import openpyxl
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
-from ncjax.tables.grid import Grid, check_size, flag
+from ncjax.tables.grid import Grid, check_size, check_text, flag
 from ncjax.tables.layout import SAMPLE_ROWS, as_grid, find_layout
 from ncjax.tables.options import Options
-
-MAX_CHARACTERS = 500_000_000  # a workbook stores a repeated text once, so its own size says little
 
 
 class _Parser(WorkSheetParser):
@@ -91,7 +90,6 @@ def read_xlsx(file: BinaryIO, options: Options) -> Grid:
     _spread(rows, (area for area in merged if area.min_col == area.max_col))
     layout = find_layout(records(), options)
     _spread(rows, (area for area in merged if area.min_row >= layout.first_row and len(rows.get(area.min_row, ())) > 1))
-    if (size := sum(len(text) for row in rows.values() for text in row.values())) > MAX_CHARACTERS:
-        raise ValueError(f"the sheet has {size:,} characters, and the limit is {MAX_CHARACTERS:,}")
+    check_text(sum(len(text) for row in rows.values() for text in row.values()), file.seek(0, os.SEEK_END))
     grid = as_grid(records(), layout, options)
     return replace(grid, stored_as_numbers=frozenset(name for i, name in enumerate(grid.names, 1) if i in fractional))

@@ -11,7 +11,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import ncjax
-from ncjax.tables import workbook
+from ncjax.tables import grid
 
 DATA = Path(__file__).parent / "data"
 
@@ -67,9 +67,9 @@ def test_formatted_empty_cells_are_no_part_of_the_table(read):
 
 
 def test_a_sheets_text_has_a_limit(read, monkeypatch):
-    monkeypatch.setattr(workbook, "MAX_CHARACTERS", 5000)
-    with pytest.raises(ValueError, match="10,012 characters, and the limit is 5,000"):
-        read(book([["a", "b"], ["x" * 1000, 0], *([None, i] for i in range(9))], ["A2:A11"]))
+    monkeypatch.setattr(grid, "MAX_TEXT", 2_000_000)
+    with pytest.raises(ValueError, match="past the limit of 2,000,000 characters"):
+        read(book([["a", "b"], ["x" * 30_000, 0], *([None, i] for i in range(99))], ["A2:A101"]))
 
 
 def test_parquet_decimals_and_an_index_of_dates():
@@ -94,9 +94,21 @@ def test_parquet_types(read):
     assert_frame_equal(read(frame.to_parquet()), frame)
 
 
-@pytest.mark.parametrize("options", [{}, {"text": ["note"]}])
-def test_a_long_text_that_repeats_in_parquet_stays_encoded(options, read):
-    note = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int32), ["x" * 10_000])
-    table = read(parquet({"note": note}, store_schema=False), **options)
-    assert table.note[19_999] == "x" * 10_000
+@pytest.mark.parametrize("encoding", ["RLE_DICTIONARY", "DELTA_BYTE_ARRAY", "PLAIN"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_text_that_repeats_in_parquet_has_a_limit(encoding, nested, read, monkeypatch):
+    options = {} if encoding == "RLE_DICTIONARY" else {"use_dictionary": False, "column_encoding": encoding}
+    cell = ["x" * 3000] if nested else "x" * 3000
+    content = parquet({"note": [cell] * 1000}, compression="zstd", **options)
+    assert read(content).note[999] == cell
+    monkeypatch.setattr(grid, "MAX_TEXT", 2_000_000)
+    with pytest.raises(ValueError, match="past the limit of 2,000,000 characters"):
+        read(content)
+
+
+def test_parquet_categories_stay_encoded(read):
+    table = read(
+        parquet({"note": pa.DictionaryArray.from_arrays(np.zeros(30_000, np.int32), ["x" * 10_000])}), text="note"
+    )
+    assert table.note[29_999] == "x" * 10_000
     assert table.memory_usage(deep=True).sum() < 100_000
