@@ -49,9 +49,10 @@ class Numbers:
 
     def hold(self) -> bool:
         """Whether the column is numbers. A few such as 1Story and 2Story, among other words, are categories."""
-        lettered = self.unit.isalpha() and not re.fullmatch(cells.CURRENCY, self.unit)
-        if lettered and len(self.column.text.filter(self.fits).unique()) <= 10:
-            return bool(self.fits[self.column.filled].all())
+        if self.unit.isalpha() and not re.fullmatch(cells.CURRENCY, self.unit):
+            forms = self.column.text.filter(self.fits).unique()
+            if len(forms) <= 10 and all(form.isalnum() for form in forms.to_pylist()):
+                return bool(self.fits.any() and self.fits[self.column.filled].all())
         return self.column.mostly(self.fits, "numbers")
 
     def evidence(self, point_by_default: bool) -> dict[str, str]:

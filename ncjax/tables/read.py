@@ -73,7 +73,7 @@ def read_with_conventions(
         if options.missing:  # by value too, so that -999 also means -999.0
             numbers = pd.to_numeric(pd.Series(options.missing), errors="coerce").dropna()
             table = table.mask(table.isin([*options.missing, *numbers]))
-        sizes = {str(name): values.abs().max() for name, values in table.items() if values.dtype.kind in "iuf"}
+        sizes = {str(name): values.abs().max() for name, values in table.items() if values.dtype.kind in "biuf"}
         finite = {name: float(size) for name, size in sizes.items() if pd.notna(size) and size < np.inf}
         found = replace(found, largest=finite)
         if training:

@@ -4,14 +4,20 @@ import warnings
 
 import numpy as np
 
-from ncjax.tables.column import Column, matches
+from ncjax.tables.column import Column, as_mask, matches, pc
 from ncjax.tables.grid import flag, skipping
 from ncjax.tables.numbers import Numbers
 
 _SUM = "sum|average|mean|(zwischen|gesamt)?summe|gesamt|somme|suma|totale|totaal|合計|合计"
 TOTAL = rf"(?i)^(grand |sub-?)?totals?\b|\b(sub)?totals?:?$|^({_SUM}):?$"
 NOTE = r"(?i)^(\*|(notes?|sources?)\b)"
+MAX_NOTES = 30
 MAX_SUSPECTS = 5_000  # a label or a blank that is commoner than this is data
+
+
+def _summands(found: Numbers) -> np.ndarray:
+    values = found.values("," if "," in found.evidence(point_by_default=True) else ".", strict=False)
+    return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)
 
 
 def _sums(columns: list[np.ndarray], labelled: np.ndarray, suspects: np.ndarray) -> np.ndarray:
@@ -33,29 +39,31 @@ def _sums(columns: list[np.ndarray], labelled: np.ndarray, suspects: np.ndarray)
     return found
 
 
+def _notes(labels: list[Column], end: int, totals: np.ndarray) -> np.ndarray:
+    """Of the rows from `end`, which have no numbers. Notes start with new words that are set apart or say so."""
+    steps = np.diff(labels[0].rows, prepend=labels[0].rows[0] - 1)
+    apart, starts = (np.roll(totals, 1) | (steps > np.median(steps)))[end:], False
+    for column in labels:
+        new = column.filled[end:] & ~as_mask(pc.is_in(column.text[end:], column.text[:end].unique()))
+        starts = starts | (new & (apart | matches(column.text[end:], NOTE)))
+    return np.logical_or.accumulate(starts)
+
+
 def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarray:
     """Which rows they are. A row that `labels` call a total, and that does not add up, is the user's to judge."""
     rows = readings[0].column.rows
     numbers = [found for found in readings if found.fits.sum() > found.column.filled.sum() / 2]
     end = max((np.flatnonzero(found.fits)[-1] + 1 for found in numbers), default=len(rows))  # after the last number
-    labelled, suspects, noted, extra = np.zeros((4, len(rows)), bool)
+    labelled, suspects, extra = np.zeros((3, len(rows)), bool)
     for column in labels:
         called = matches(column.text, TOTAL)
         labelled |= called & (called.sum() <= MAX_SUSPECTS)
         suspects |= ~column.filled & (column.text.null_count <= MAX_SUSPECTS)
-        noted[end:] |= matches(column.text[end:], NOTE)
     suspects[max(0, end - 2) : end] = True
     if numbers:
-        values = [found.values("," if "," in found.evidence(True) else ".", strict=False) for found in numbers]
-        values = [
-            each if found.fits.all() else np.where(found.fits, each, 0)
-            for found, each in zip(numbers, values, strict=True)
-        ]
-        extra = _sums(values, labelled, suspects | labelled)
-    # Rows with no numbers may be data, unless a total, a blank row or their wording sets them apart.
-    steps = np.diff(rows, prepend=rows[0] - 1)
-    apart = noted | np.roll(extra, 1) | (steps > np.median(steps))
-    extra[end:] |= np.logical_or.accumulate(apart[end:])
+        extra = _sums(list(map(_summands, numbers)), labelled, suspects | labelled)
+    if labels and 0 < len(rows) - end <= MAX_NOTES:
+        extra[end:] |= _notes(labels, end, extra)
     if (doubtful := labelled & ~extra).any():
         label = next(column for column in labels if matches(column.text, TOTAL)[doubtful.argmax()])
         message = (

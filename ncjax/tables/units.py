@@ -18,6 +18,12 @@ def _by_loose_name(values: dict[str, Any]) -> dict[str, Any]:
 def to_training_units(table: pd.DataFrame, found: Conventions, training: Conventions) -> None:
     """Convert in place, or refuse, what would silently shift a model's predictions."""
     units, old_units, old_sizes = map(_by_loose_name, (found.units, training.units, training.largest))
+    for name in (name for name in table if loose(name) in old_sizes and table[name].dtype.kind == "O"):
+        truths = (
+            table[name].astype("string").str.lower().map({"true": 1.0, "false": 0.0})
+        )  # Parquet's booleans, as text
+        if truths.count() == table[name].count():
+            table[name] = truths
     for name, size in found.largest.items():
         unit, old_unit, old_size = (
             units.get(loose(name), ""),

@@ -20,10 +20,15 @@ from ncjax.tables.options import Options
 class _Parser(WorkSheetParser):
     """openpyxl's public rows hide merged cells and unsaved formulas, and are padded to the last formatted cell."""
 
+    def __init__(self, sheet: Any) -> None:
+        book, strings = sheet.parent, [text.strip() for text in sheet._shared_strings]
+        super().__init__(sheet._get_source(), strings, True, book.epoch, book._date_formats, book._timedelta_formats)
+        self.formulas: dict[Any, str] = {}  # the first cell with each saved value
+
     def parse_cell(self, element: Any) -> dict[str, Any]:
         cell = super().parse_cell(element)
-        if cell["value"] is None and element.find(FORMULA_TAG) is not None and element.get("t") != "str":
-            self.unsaved = getattr(self, "unsaved", element.get("r"))
+        if element.find(FORMULA_TAG) is not None and element.get("t") != "str":
+            self.formulas.setdefault(cell["value"], element.get("r"))
         return cell
 
 
@@ -62,24 +67,20 @@ def read_xlsx(file: BinaryIO, options: Options) -> Grid:
     fractional = set()
     try:
         check_size(0, 0, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        sheet = _choose_sheet(book, options.sheet)
-        formats = book.epoch, book._date_formats, book._timedelta_formats
-        parser = _Parser(sheet._get_source(), [text.strip() for text in sheet._shared_strings], True, *formats)
+        parser = _Parser(_choose_sheet(openpyxl.load_workbook(file, read_only=True, data_only=True), options.sheet))
         for number, cells in parser.parse():
-            fractional.update(
-                cell["column"] for cell in cells if isinstance(cell["value"], float) and cell["value"] % 1
-            )
+            fractional |= {cell["column"] for cell in cells if isinstance(cell["value"], float) and cell["value"] % 1}
             if filled := {cell["column"]: text for cell in cells if (text := _as_text(cell["value"]))}:
                 rows[number] = filled
     except (zipfile.BadZipFile, KeyError, IndexError, SyntaxError, OSError) as error:
         raise ValueError(f"the file is a zip archive but not a readable xlsx workbook ({error})") from None
-    if hasattr(parser, "unsaved"):
-        advice = "open the workbook in a spreadsheet and save it"
-        warnings.warn(f"formulas with no saved value, such as {parser.unsaved}, are missing: {advice}", stacklevel=2)
-    width = max(
-        (max(row) for number, row in rows.items() if number <= SAMPLE_ROWS + (options.header_row or 0)), default=0
-    )
+    if None in parser.formulas or list(parser.formulas) == [0]:  # programs that cannot calculate save nothing, or 0
+        cell, advice = parser.formulas.get(None) or parser.formulas[0], "recalculate it in a spreadsheet and save it"
+        warnings.warn(
+            f"the workbook seems to have formulas with no saved value, such as {cell}: {advice}", stacklevel=2
+        )
+    n_sampled = SAMPLE_ROWS + (options.header_row or 0)
+    width = max((max(row) for number, row in rows.items() if number <= n_sampled), default=0)
 
     def records() -> Iterator[list[str]]:
         for row in (rows.get(number, {}) for number in range(1, max(rows, default=0) + 1)):

@@ -1,5 +1,8 @@
 import datetime
 import decimal
+import io
+import warnings
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +55,16 @@ def test_unsaved_formulas_are_pointed_out_and_times_are_durations():
         table = ncjax.read_table(DATA / "formulas-and-times.xlsx")
     assert table.opens[:2].tolist() == [datetime.timedelta(hours=6), datetime.timedelta(hours=7, minutes=1)]
     assert table.took.dt.total_seconds()[:2].tolist() == [180, 600]
+
+
+@pytest.mark.parametrize(("value", "n_warnings"), [(0, 1), (42, 0)])
+def test_formulas_that_were_all_saved_as_zero_are_pointed_out(value, n_warnings, saved):
+    with zipfile.ZipFile(DATA / "formulas-and-times.xlsx") as old, zipfile.ZipFile(content := io.BytesIO(), "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"<v />", b"<v>%d</v>" % value))
+    with warnings.catch_warnings(record=True, action="always") as given:
+        assert ncjax.read_table(saved(content.getvalue())).double.tolist() == [value] * 24
+    assert len(given) == n_warnings
 
 
 def test_an_error_in_a_sheet_is_not_silently_missing(read):

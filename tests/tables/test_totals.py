@@ -75,12 +75,13 @@ def test_a_labelled_row_that_does_not_add_up_is_the_users_to_judge(between, belo
     "body",
     [
         EAST + "Total Recall,5,20.5\n" + WEST,
-        EAST + WEST + "west,,\n",
-        (EAST + WEST + "west,,\n").replace("\n", "\n\n"),
+        EAST + WEST + "\nwest,,\n",
+        EAST + "\n" + "north,,\n" * 40,
+        (EAST + WEST + "north,,\n").replace("\n", "\n\n"),
         "a,1,1\nb,1,0\nc,1,2\n,3,3\n",
         "".join(f"x,{2**i},{i}\n" for i in range(14)),
     ],
-    ids=["a name", "no numbers", "double spaced", "small counts", "doubling"],
+    ids=["a name", "no numbers", "many with none", "double spaced", "small counts", "doubling"],
 )
 def test_data_that_resembles_them_stays(body, read):
     assert len(read(HEADER + body)) == body.count(",") // 2

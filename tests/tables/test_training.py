@@ -45,6 +45,11 @@ def test_percentages_become_the_fractions_of_training(write, after):
     assert after(write(pd.DataFrame({"share": [0.12, 0.8]})), "share\n12%\n").share[0] == 0.12
 
 
+def test_the_booleans_of_parquet_may_come_as_words(after):
+    training = pd.DataFrame({"n": [1, 2], "flag": [True, False]}).to_parquet()
+    assert after(training, "n,flag\n1,TRUE\n2,false\n3,\n").flag.fillna(-1).tolist() == [1, 0, -1]
+
+
 def test_conventions_of_an_earlier_release(saved):
     stored = {"separator": ",", "decimal": None, "date_order": None, "units": {"share": "%"}, "padded": []}
     with pytest.warns(UserWarning, match="0.12 is read as 12%"):

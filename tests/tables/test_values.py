@@ -109,3 +109,5 @@ def test_a_unit_throughout_is_removed_and_a_stray_one_refused(read):
     assert read(column(*weights)).x.tolist() == list(range(30))
     with pytest.raises(ValueError, match="'5 lb' among numbers"):
         read(column(*weights, "5 lb"))
+    with pytest.raises(ValueError, match="'heavy' among numbers"):
+        read(column(*weights[:4], "heavy"))
