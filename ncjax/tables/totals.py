@@ -52,7 +52,7 @@ def _notes(labels: list[Column], end: int, totals: np.ndarray) -> np.ndarray:
 def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarray:
     """Which rows they are. A row that `labels` call a total, and that does not add up, is the user's to judge."""
     rows = readings[0].column.rows
-    numbers = [found for found in readings if found.fits.sum() > found.column.filled.sum() / 2]
+    numbers = [found for found in readings if found.fits.sum() > max(found.column.filled.sum() / 2, len(rows) / 4)]
     end = max((np.flatnonzero(found.fits)[-1] + 1 for found in numbers), default=len(rows))  # after the last number
     labelled, suspects, extra = np.zeros((3, len(rows)), bool)
     for column in labels:
