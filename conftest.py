@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -6,14 +7,23 @@ import jax
 import pytest
 from hypothesis import settings
 
-# Most of the suite's time is compilation, so it compiles plainly, in subprocesses too. `.ci/run` repeats the
-# tests marked `optimised` with JAX_DISABLE_MOST_OPTIMIZATIONS=0, which is how users run.
-if os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1":
-    jax.config.update("jax_disable_most_optimizations", True)
-    if jax.__version_info__ < (0, 11):
-        os.environ.setdefault(
-            "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-        )
+
+def configure_jax(option, value):
+    """Here, and through the environment in subprocesses. A value that the environment already has stands."""
+    if option.upper() not in os.environ:
+        os.environ[option.upper()] = str(value)
+        jax.config.update(option, value)
+
+
+# Most of the suite's time is compilation. So it compiles plainly, and workers, subprocesses and later runs share
+# what is compiled. `.ci/run` repeats the tests marked `optimised` with JAX_DISABLE_MOST_OPTIMIZATIONS=0, as users run.
+configure_jax("jax_disable_most_optimizations", True)
+configure_jax("jax_compilation_cache_dir", str(Path(__file__).with_name(".jax_cache")))
+configure_jax("jax_persistent_cache_min_compile_time_secs", 0.0)
+if jax.config.read("jax_disable_most_optimizations") and jax.__version_info__ < (0, 11):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1")
+# Tracing makes millions of objects that JAX keeps. At its usual pace the collector spends a tenth of the time on them.
+gc.set_threshold(200_000, 50, 1000)
 # A shell's background jobs ignore Ctrl-C, and so would the processes that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ["MPLBACKEND"] = "Agg"

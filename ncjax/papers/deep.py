@@ -76,7 +76,7 @@ def runs(shape: str, x: np.ndarray, y: np.ndarray, n_train: int, options: Option
     for lam, models in zip(lambdas, result.models[:, 0], strict=True):
         for model in models:
             f, probabilities = ncjax.member_outputs(model, x[test]), np.asarray(ncjax.predict(model, x[test]))
-            curve = ncjax.subset_curve(f, y[test], loss="cross_entropy", n_subsets=16)
+            curve = ncjax.subset_curve(f, y[test], loss="cross_entropy", n_subsets=options.size(16, 2))
             yield {
                 "shape": shape,
                 "weights": sum(leaf.size for leaf in jax.tree.leaves((model.params, model.shared_params))),

@@ -95,6 +95,10 @@ def two_processes(mode, folder, then):
     )
 
 
+def modification_times(folder, groups):
+    return {name: (folder / f"{name}.safetensors").stat().st_mtime_ns for name in groups}
+
+
 def test_two_processes_survive_the_death_of_one(tmp_path, request):
     if not can_isolate():
         assert not request.config.getoption("--require-namespaces"), "cannot make a network namespace"
@@ -109,6 +113,11 @@ def test_two_processes_survive_the_death_of_one(tmp_path, request):
 
     with two_processes("hosts", folder, "wait $a && wait $b") as job:
         try:
+            # One of the two starts late, which leaves time for what they are compared with.
+            written = modification_times(tmp_path / "alone", finished)
+            assert_array_equal(worker.sweep(tmp_path / "alone"), unbroken("sweep"))
+            assert written == modification_times(tmp_path / "alone", finished)
+            after_8, after_9 = worker.fit(epochs=8), worker.fit(epochs=9)
             assert job.wait(300) == 0
         finally:
             job.kill()
@@ -116,12 +125,8 @@ def test_two_processes_survive_the_death_of_one(tmp_path, request):
     for index in range(2):
         with np.load(tmp_path / f"work-{index}.npz") as found:
             assert_array_equal(found["sweep"], unbroken("sweep"))
-            assert_allclose(found["fit"][0], worker.fit(epochs=8), atol=1e-5)
+            assert_allclose(found["fit"][0], after_8, atol=1e-5)
             assert "differs from process 0 in key, folds" in str(found["refusal"])
             started.append(set(found["started"]))
     assert len(started[0]) + len(started[1]) == len((started[0] | started[1]) - finished) == 9 - len(finished)
-
-    written = {name: (tmp_path / f"alone/{name}.safetensors").stat().st_mtime_ns for name in finished}
-    assert_array_equal(worker.sweep(tmp_path / "alone"), unbroken("sweep"))
-    assert written == {name: (tmp_path / f"alone/{name}.safetensors").stat().st_mtime_ns for name in finished}
-    assert_allclose(worker.fit(tmp_path / "work-fit-0", epochs=9), worker.fit(epochs=9), atol=1e-5)
+    assert_allclose(worker.fit(tmp_path / "work-fit-0", epochs=9), after_9, atol=1e-5)

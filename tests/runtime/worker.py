@@ -3,6 +3,7 @@
 Run as `python -m tests.runtime.worker MODE FOLDER [PORT COUNT INDEX]`.
 """
 
+import gc
 import re
 import sys
 import time
@@ -108,7 +109,7 @@ def late_and_differing():
 
 if __name__ == "__main__":
     mode, folder, *cluster = sys.argv[1:]
-    checkpoint.SAVE_SECONDS = progress.CHUNK_SECONDS = 0.02
+    gc.disable()  # the process is brief, and JAX keeps most of what it makes
     if cluster:
         address = f"127.0.0.1:{cluster[0]}"
         jax.config.update("jax_enable_preemption_service", False)
@@ -119,8 +120,12 @@ if __name__ == "__main__":
             cluster_detection_method="deactivate",
             coordinator_bind_address=address,
         )
-    run = progress.Pace.run  # a pause for each chunk leaves time to be stopped, however fast the machine
-    progress.Pace.run = lambda self, chunk: (time.sleep(0.05), run(self, chunk))[1]
+    if mode in ("fit", "sweep"):  # a pause for each short chunk leaves time to be stopped, however fast the machine
+        checkpoint.SAVE_SECONDS = progress.CHUNK_SECONDS = 0.02
+        run = progress.Pace.run
+        progress.Pace.run = lambda self, chunk: (time.sleep(0.05), run(self, chunk))[1]
+    elif mode == "hosts":  # so that both processes save on the way, as the first one's clock says
+        checkpoint.SAVE_SECONDS = progress.CHUNK_SECONDS = 0.02
     started, start = [], groups.Group.__init__
     groups.Group.__init__ = lambda self, name, *rest: (started.append(name), start(self, name, *rest))[1]
     if mode == "devices":
