@@ -66,6 +66,12 @@ def test_a_column_of_targets_is_refused_with_both_shapes(function, n_points):
         function(np.ones((3, n_points)), np.ones((n_points, 1)), 0.5)
 
 
+def test_a_losses_gradient_does_not_broadcast():
+    averaged = ncjax.Loss(optax.l2_loss, gradient=lambda f, d: (f - d).mean(keepdims=True))
+    with pytest.raises(ValueError, match=r"shape \(1,\).*a value for each output"):
+        ncjax.liu_gradient(np.ones((3, 5)), np.zeros(5), 0.5, loss=averaged)
+
+
 def test_several_strengths_do_not_broadcast():
     with pytest.raises(ValueError, match="one number"):
         ncjax.liu_gradient(F, 1.0, np.ones(4))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,7 +41,7 @@ class Loss:
         centroid: the combiner under which the decompositions have no remainder. It is the mean if the outputs
             are the divergence's natural parameters.
 
-    Example:
+    Examples:
         >>> import ncjax, optax
         >>> float(ncjax.joint_loss([1.0, 3.0], 0.0, 1.0, loss=ncjax.Loss(optax.huber_loss)))
         1.5
@@ -161,9 +162,12 @@ def variance_split(means: Array, variances: Array, weights: Array | None) -> tup
 
 def output_gradient(loss: Loss, f: Array, d: Array) -> Array:
     """What one member descends: the derivative of the scaled loss by its outputs."""
-    if loss.gradient is not None:
-        return loss.gradient(f, d)
-    return jax.grad(lambda f: loss.gradient_scale * loss.value(f, d).sum())(f)
+    if loss.gradient is None:
+        return jax.grad(lambda f: loss.gradient_scale * loss.value(f, d).sum())(f)
+    gradient = loss.gradient(f, d)
+    message = "a Loss's gradient must have a value for each output, and not their mean"
+    chex.assert_shape(gradient, f.shape, custom_message=message, exception_type=ValueError)
+    return gradient
 
 
 def has_ambiguity(loss: Loss) -> bool:
