@@ -3,19 +3,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILT_FROM := pyproject.toml hatch_build.py $(wildcard ncjax/engines/native/*.[ch])
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint docs benchmark
 
 demo: $(VENV)/.base
 	$(BIN)/ncjax reproduce table1 --out results
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/ty check --python $(VENV)
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
 
 benchmark: $(VENV)/.base
 	$(BIN)/python -m benchmarks
@@ -27,6 +30,6 @@ $(VENV)/.base: $(BUILT_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(BUILT_FROM) | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs: $(VENV)/.%: $(BUILT_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[$*]'
 	@touch $@ $(VENV)/.base

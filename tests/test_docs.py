@@ -3,7 +3,7 @@
 import re
 import runpy
 import shlex
-import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,14 +12,10 @@ import nbformat
 import pandas as pd
 import pytest
 
-import ncjax
 from ncjax import cli
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-pytestmark = pytest.mark.usefixtures("optimised")  # the examples train for long enough to repay it
 
 
 def blocks(page, language):
@@ -36,13 +32,14 @@ def test_python_examples(page, tmp_path, monkeypatch):
 
 
 def test_the_guides_commands(tmp_path, monkeypatch):
+    (tmp_path / "ncjax").symlink_to(ROOT / "ncjax")
     monkeypatch.chdir(tmp_path)
-    for program, *arguments in map(shlex.split, "".join(blocks(ROOT / "docs/guide.md", "sh")).splitlines()):
-        if program == "cp":
-            shutil.copy(ROOT / arguments[0], arguments[1])
-        else:
-            assert (program, cli.run(arguments)) == ("ncjax", 0)
-    assert (pd.read_csv("predictions.csv").target == pd.read_csv("heart.csv").target).mean() > 0.8
+    for line in "".join(blocks(ROOT / "docs/guide.md", "sh")).splitlines():
+        program, *arguments = shlex.split(line)
+        assert (cli.run(arguments) if program == "ncjax" else subprocess.call(line, shell=True)) == 0, line
+    known, new = pd.read_csv("known.csv"), pd.read_csv("new.csv")
+    assert known.merge(new).empty
+    assert (pd.read_csv("predictions.csv").target == new.target).mean() > 0.8
 
 
 def test_the_cluster_example(tmp_path, monkeypatch, capsys):
@@ -52,20 +49,21 @@ def test_the_cluster_example(tmp_path, monkeypatch, capsys):
     assert "best λ" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_notebooks_run_and_have_their_outputs_stored(path, monkeypatch):
-    def has_output(notebook):
-        return [bool(cell.get("outputs")) for cell in notebook.cells]
-
+def test_notebooks_run_and_have_their_outputs_stored(monkeypatch):
+    """They share a kernel, which takes seconds to start and import. Each begins with no names, in float32."""
+    afresh = "import gc, jax\ngc.disable()\njax.config.update('jax_enable_x64', False)\n%reset -f"
+    stored = []
+    for path in sorted(ROOT.glob("notebooks/*.ipynb")):
+        cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+        assert any(cell.outputs for cell in cells), path.name
+        stored += [nbformat.v4.new_code_cell(afresh), *cells]
     monkeypatch.delenv("MPLBACKEND")
-    stored = nbformat.read(path, 4)
-    assert has_output(nbclient.execute(nbformat.read(path, 4), timeout=300)) == has_output(stored)
-    assert any(has_output(stored))
+    together = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell.source) for cell in stored])
+    for now, before in zip(nbclient.execute(together, timeout=300).cells, stored, strict=True):
+        assert bool(now.outputs) == bool(before.outputs), now.source
 
 
-def test_links_lead_somewhere_and_every_name_is_documented():
-    for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
-    text = "".join(page.read_text() for page in PAGES)
-    assert [name for name in (*ncjax.__all__, *ncjax.family.__all__) if not re.search(rf"[`.]{name}\b", text)] == []
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

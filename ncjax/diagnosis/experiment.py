@@ -166,7 +166,7 @@ def bias_variance_sweep(
     Returns:
         A result whose `to_frame()` has a row for each strength and setting. `plot.decomposition_curve` draws it.
 
-    Example:
+    Examples:
         >>> import ncjax
         >>> x, y = ncjax.datasets.phoneme()
         >>> found = bias_variance_sweep(

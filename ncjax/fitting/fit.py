@@ -80,7 +80,7 @@ def fit(
     Raises:
         DivergenceError: if training diverged.
 
-    Example:
+    Examples:
         >>> import jax, ncjax
         >>> x, y = ncjax.datasets.phoneme()
         >>> recipe = ncjax.Recipe(member=ncjax.MLP((4,), "tanh"), loss="logistic", epochs=5)

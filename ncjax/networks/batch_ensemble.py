@@ -25,7 +25,7 @@ class BatchEnsemble:
         hidden: the width of each hidden layer; there must be at least one.
         activation: "sigmoid", "tanh", "relu", "silu", "gelu" or "linear".
 
-    Example:
+    Examples:
         >>> import ncjax
         >>> recipe = ncjax.Recipe(network=ncjax.BatchEnsemble((64, 64)), n_members=32)
         >>> ncjax.init(jax.random.key(0), recipe, *ncjax.datasets.heart()).shared_params[1].shape

@@ -224,7 +224,7 @@ def from_flax(network: Any, *, train_flag: str | None = None, members_axis: int 
     Returns:
         A `Member`, for `Recipe(member=...)` or `Shared`. With `members_axis` a `Network`, for `Recipe(network=...)`.
 
-    Example:
+    Examples:
         >>> import ncjax
         >>> recipe = ncjax.Recipe(member=ncjax.from_flax(lambda rngs: nnx.Linear(13, 1, rngs=rngs)))
     """

@@ -46,7 +46,7 @@ class MLP:
         output: the activation of the last layer: "linear", "sigmoid" or "tanh".
         init_range: weights and biases start uniform in ± this. None means ±1/√(the layer's inputs).
 
-    Example:
+    Examples:
         The 2003 paper's member has five sigmoid units and a sigmoid output.
 
         >>> member = MLP((5,), "sigmoid", output="sigmoid", init_range=0.5)

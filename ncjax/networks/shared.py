@@ -27,7 +27,7 @@ class Shared:
             norm. Of an `MLP`, the hidden layers are the trunk.
         head: a member, of which the ensemble has copies.
 
-    Example:
+    Examples:
         >>> import ncjax
         >>> recipe = ncjax.Recipe(network=ncjax.Shared(ncjax.MLP((32,)), ncjax.MLP(())), n_members=16)
         >>> state = ncjax.init(jax.random.key(0), recipe, *ncjax.datasets.heart())

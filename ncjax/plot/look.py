@@ -24,7 +24,7 @@ def style(series: int, **changes: Any) -> dict[str, Any]:
     Returns:
         Keywords for `Axes.plot` or `Axes.errorbar`. They have no colour, so the line takes the next of the cycle.
 
-    Example:
+    Examples:
         >>> style(1, label="bagging")["marker"]
         's'
     """

@@ -83,7 +83,7 @@ def sweep(
     Returns:
         A `Sweep`, whose scores have the shape `(strengths, folds, trials)`.
 
-    Example:
+    Examples:
         >>> import jax, ncjax
         >>> x, y = ncjax.datasets.phoneme()
         >>> recipe = ncjax.Recipe(member=ncjax.MLP((4,), "tanh"), loss="logistic", epochs=5)

@@ -99,7 +99,7 @@ def bias_variance_covariance(f: ArrayLike, d: ArrayLike) -> BiasVarianceCovarian
     Returns:
         `error`, `bias_squared`, `variance`, `covariance` and the paper's other terms, each `(...)`.
 
-    Example:
+    Examples:
         >>> terms = bias_variance_covariance([[0.0, 2.0], [2.0, 4.0]], 0.0)
         >>> float(terms.error), float(terms.bias_squared), float(terms.variance), float(terms.covariance)
         (5.0, 4.0, 1.0, 1.0)
@@ -170,7 +170,7 @@ def bias_variance_diversity(
     Returns:
         `error`, `bias`, `variance`, `diversity` and `remainder`, each at every point.
 
-    Example:
+    Examples:
         >>> terms = bias_variance_diversity([[0.0, 2.0], [2.0, 4.0]], 0.0)
         >>> float(terms.error), float(terms.bias), float(terms.variance), float(terms.diversity)
         (5.0, 5.0, 1.0, 1.0)

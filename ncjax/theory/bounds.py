@@ -52,7 +52,7 @@ def as_liu(rule: str, strength: ArrayLike, n_members: int) -> LiuEquivalent:
     Returns:
         `lam`, `step_scale` and `target_scale`, each in the shape of `strength`.
 
-    Example:
+    Examples:
         >>> same = as_liu("target", 1.0, 4)
         >>> float(same.lam), float(same.step_scale)
         (1.0, 4.0)
@@ -92,7 +92,7 @@ def gamma_upper(n_members: int) -> float:
     Returns:
         The bound. One member has none, which gives infinity.
 
-    Example:
+    Examples:
         >>> gamma_upper(2)
         2.0
     """
@@ -117,7 +117,7 @@ def lambda_upper(n_members: int) -> float:
     Returns:
         The bound. One member has none, which gives infinity.
 
-    Example:
+    Examples:
         >>> lambda_upper(5)
         1.25
     """
@@ -140,7 +140,7 @@ def stable_upper(rule: str, n_members: int) -> float:
     Returns:
         The bound, in the rule's own strength. One member has none, which gives infinity.
 
-    Example:
+    Examples:
         >>> stable_upper("liu", 10), stable_upper("full", 5)
         (1.0, 0.625)
     """

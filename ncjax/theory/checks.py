@@ -127,7 +127,7 @@ def check_gradients(
         A mapping from each rule's name to its `hand`, `autodiff` and `finite_difference` gradients, in the
         shape of `f`, and the largest gaps between them. It prints as a table.
 
-    Example:
+    Examples:
         >>> check_gradients([0.2, 0.5, 0.9], 1.0, 0.6)["liu"].autodiff_gap < 1e-12
         True
     """

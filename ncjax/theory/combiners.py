@@ -23,7 +23,7 @@ class Combiner:
             it names a second argument `weights`, which sum to 1 over the members and broadcast against `f`.
         gradient: `(f, signal) ->` M·(∂c/∂fᵢ)ᵀ·signal for every member i, in the shape of `f`. None means autodiff.
 
-    Example:
+    Examples:
         >>> import ncjax
         >>> midrange = ncjax.Combiner(lambda f: (f.min(0) + f.max(0)) / 2)
         >>> float(ncjax.joint_loss([0.0, 1.0, 4.0], 0.0, 1.0, combiner=midrange))

@@ -97,7 +97,7 @@ def ambiguity(
     Returns:
         The ambiguity at each point.
 
-    Example:
+    Examples:
         >>> float(ambiguity([1.0, 3.0]))
         1.0
     """
@@ -133,7 +133,7 @@ def ambiguity_decomposition(
     Returns:
         `ensemble_error = average_error − ambiguity + remainder`, each at every point.
 
-    Example:
+    Examples:
         >>> terms = ambiguity_decomposition([1.0, 3.0], 0.0)
         >>> float(terms.ensemble_error), float(terms.average_error), float(terms.ambiguity)
         (4.0, 5.0, 1.0)
@@ -170,7 +170,7 @@ def pairwise_decomposition(f: ArrayLike, d: ArrayLike) -> PairwiseDecomposition:
     Returns:
         `ensemble_error = individual + cross`, each `(...)`.
 
-    Example:
+    Examples:
         >>> terms = pairwise_decomposition([1.0, 3.0], 0.0)
         >>> float(terms.ensemble_error), float(terms.individual), float(terms.cross)
         (4.0, 2.5, 1.5)

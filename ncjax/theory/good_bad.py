@@ -54,7 +54,7 @@ def good_bad_diversity(
     Returns:
         `ensemble_error = average_error − good + bad`, each at every point.
 
-    Example:
+    Examples:
         >>> terms = good_bad_diversity([1.0, 1.0, 0.0, 0.0, 0.0], 1.0)
         >>> [round(float(term), 6) for term in (terms.ensemble_error, terms.average_error, terms.good, terms.bad)]
         [1.0, 0.6, 0.0, 0.4]

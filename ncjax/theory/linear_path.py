@@ -168,7 +168,7 @@ def linear_path(features: Any, y: Any, strengths: Any, *, ridge: float = 0.0, le
     Returns:
         The `weights`, `degrees_of_freedom`, `training_loss` and `leave_one_out_loss` at each strength.
 
-    Example:
+    Examples:
         Two members of three features have three degrees of freedom when independent, and six as one model.
 
         >>> rng = np.random.default_rng(0)

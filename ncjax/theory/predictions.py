@@ -56,7 +56,7 @@ def combine(
         One raw output, `(...)`, of which the loss's `inverse_link` is the prediction. A vote has none: it gives
         the winner of integer labels, and for logits each class's share of the votes.
 
-    Example:
+    Examples:
         >>> float(combine([0.0, 1.0, 8.0])), float(combine([0.0, 1.0, 8.0], combiner="median"))
         (3.0, 1.0)
     """

@@ -36,7 +36,7 @@ class Rule:
         gradient: `(f, d, strength) ->` the derivative of member i's loss by its own output, in the shape of `f`.
             None means autodiff.
 
-    Example:
+    Examples:
         >>> import ncjax
         >>> def away_from_the_median(f, d, strength):
         ...     return (f - d[None]) ** 2 / 2 - strength * abs(f - jnp.median(f, axis=0, keepdims=True))
@@ -72,7 +72,7 @@ def liu_loss(f: ArrayLike, d: ArrayLike, lam: ArrayLike, *, mean: ArrayLike | No
     Returns:
         The losses, in the shape of `f`.
 
-    Example:
+    Examples:
         >>> liu_loss([1.0, 3.0], 0.0, 0.5).tolist()
         [0.0, 4.0]
     """
@@ -109,7 +109,7 @@ def liu_gradient(
     Returns:
         The gradients, in the shape of `f`.
 
-    Example:
+    Examples:
         >>> liu_gradient([1.0, 3.0], 0.0, 0.5).tolist()
         [1.5, 2.5]
     """
@@ -135,7 +135,7 @@ def full_loss(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
     Returns:
         The losses, in the shape of `f`.
 
-    Example:
+    Examples:
         >>> full_loss([1.0, 3.0], 0.0, 0.5).tolist()
         [0.0, 4.0]
     """
@@ -159,7 +159,7 @@ def full_gradient(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
     Returns:
         The gradients, in the shape of `f`.
 
-    Example:
+    Examples:
         With two members, γ is Liu's λ.
 
         >>> full_gradient([1.0, 3.0], 0.0, 0.5).tolist()
@@ -186,7 +186,7 @@ def target_loss(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
     Returns:
         The losses, in the shape of `f`.
 
-    Example:
+    Examples:
         >>> target_loss([1.0, 3.0], 0.0, 0.5).tolist()
         [2.0, 6.0]
     """
@@ -225,7 +225,7 @@ def gradient_components(f: ArrayLike, d: ArrayLike) -> GradientComponents:
     Returns:
         The parts `a`, `b` and `c`, each in the shape of `f`.
 
-    Example:
+    Examples:
         >>> parts = gradient_components([1.0, 3.0], 0.0)
         >>> parts.a.tolist(), parts.b.tolist()
         ([1.0, 3.0], [1.5, 0.5])
@@ -253,7 +253,7 @@ def target_gradient(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
     Returns:
         The gradients, in the shape of `f`.
 
-    Example:
+    Examples:
         >>> target_gradient([1.0, 3.0], 0.0, 0.5).tolist()
         [2.5, 3.5]
     """
@@ -277,7 +277,7 @@ def midpoint_loss(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
     Returns:
         The losses, in the shape of `f`.
 
-    Example:
+    Examples:
         >>> midpoint_loss([0.0, 1.0], 1.0, 0.5).tolist()
         [0.375, -0.125]
     """
@@ -302,7 +302,7 @@ def midpoint_gradient(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
     Returns:
         The gradients, in the shape of `f`.
 
-    Example:
+    Examples:
         >>> midpoint_gradient([0.0, 1.0], 1.0, 0.5).tolist()
         [-0.75, -0.25]
     """
@@ -332,7 +332,7 @@ def joint_loss(
     Returns:
         The loss at each point.
 
-    Example:
+    Examples:
         >>> [float(joint_loss([1.0, 3.0], 0.0, lam)) for lam in (0.0, 0.5, 1.0)]
         [5.0, 4.5, 4.0]
     """
@@ -360,7 +360,7 @@ def autodiff_gradient(loss_fn: MemberFunction, f: ArrayLike, d: ArrayLike, stren
     Returns:
         The gradients, in the shape of `f`.
 
-    Example:
+    Examples:
         >>> autodiff_gradient(liu_loss, [1.0, 3.0], 0.0, 0.5).tolist()
         [1.5, 2.5]
     """

@@ -76,7 +76,7 @@ def subset_curve(
         For each of `sizes`, `(M,)`: the mean `error` of the subsets tried, its `standard_error`, which is 0 where
         all were tried, and the `best` and the `worst` of them.
 
-    Example:
+    Examples:
         >>> subset_curve([1.0, -1.0], 0.0).error.tolist()
         [1.0, 0.0]
     """

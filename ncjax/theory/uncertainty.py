@@ -46,7 +46,7 @@ def uncertainty(f: ArrayLike, *, weights: ArrayLike | None = None, loss: str | L
     Returns:
         `total = noise + disagreement`, each at every point.
 
-    Example:
+    Examples:
         >>> parts = uncertainty([[0.0, 0.0], [2.0, 0.0]], loss="gaussian")
         >>> float(parts.total), float(parts.noise), float(parts.disagreement)
         (2.0, 1.0, 1.0)

@@ -67,7 +67,7 @@ class Recipe:
         divergence_factor: a run has diverged once its members' loss is this many times its first value. None lets
             it grow while it is finite, so that members who collude can be studied.
 
-    Example:
+    Examples:
         The 2003 paper trains two members on one row at a time.
 
         >>> import ncjax

@@ -23,7 +23,7 @@ def select_members(model: T, indices: Any) -> T:
         The smaller ensemble. Combination weights are scaled to sum to 1 again. The history and `found`, which
         speak of the whole, are dropped.
 
-    Example:
+    Examples:
         >>> import ncjax
         >>> x, y = ncjax.datasets.heart()
         >>> state = ncjax.init(jax.random.key(0), ncjax.Recipe(n_members=8), x, y)

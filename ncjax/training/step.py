@@ -165,7 +165,7 @@ def step(recipe: Recipe, state: State, x: Any, y: Any, strength: Any, *, sample_
     Returns:
         The next `State`.
 
-    Example:
+    Examples:
         >>> import ncjax
         >>> recipe, (x, y) = ncjax.Recipe(), ncjax.datasets.heart()
         >>> state = ncjax.init(jax.random.key(0), recipe, x, y)
