@@ -16,6 +16,7 @@ from .networks.protocol import Member as Member
 from .networks.protocol import Network as Network
 from .networks.protocol import Variables as Variables
 from .networks.shared import Shared as Shared
+from .networks.tabular import TabularMLP as TabularMLP
 from .saving import load as load
 from .saving import save as save
 from .sweeps.results import Sweep as Sweep

@@ -66,7 +66,7 @@ def test_any_changed_byte_is_caught(tmp_path):
         (lambda good: b"", "truncated"),
         (lambda good: pickle.dumps([1]), "not an ncjax model"),
         (lambda good: safetensors.numpy.save({"w": np.ones(2)}), "not an ncjax model"),
-        (lambda good: good.replace(b'"format_version":"1"', b'"format_version":"3"'), "newer ncjax"),
+        (lambda good: good.replace(b'"format_version":"1"', b'"format_version":"9"'), "newer ncjax"),
     ],
 )
 def test_bad_files(content, message, tmp_path):

@@ -1,5 +1,6 @@
 """`ncjax sweep`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,6 +22,23 @@ def _bundled(data: str) -> Any:
 
     x, y = getattr(datasets, name)()
     return pd.DataFrame(x).add_prefix("x").assign(target=y)
+
+
+def _losses_in_units(spread: Any) -> dict[str, Any]:
+    """Each target trains on a scale of its own, so with several no one factor converts the losses back."""
+    return {
+        "ensemble": lambda f, y: (((f.mean(0) - y) * spread[None]) ** 2).mean(-1),
+        "members": lambda f, y: (((f - y[None]) * spread[None, None]) ** 2).mean((0, -1)),
+    }
+
+
+def _in_units(result: Any, spread: Any) -> Any:
+    if not (own := result.metrics):
+        losses = ("test_loss", "member_loss", "ambiguity", "validation_loss")
+        return replace(result, **{name: getattr(result, name) * spread[0] ** 2 for name in losses})
+    test, members, validation = own["ensemble"], own["members"], own["validation_ensemble"]
+    losses = {"test_loss": test, "member_loss": members, "ambiguity": members - test, "validation_loss": validation}
+    return replace(result, metrics=None, **losses)
 
 
 def sweep(
@@ -88,14 +106,16 @@ def sweep(
 
     import ncjax
     from ncjax.estimators.classifier import encode_labels
-    from ncjax.estimators.scaling import Scaler, robust_scale
-    from ncjax.estimators.schema import as_floats, describe_columns
+    from ncjax.estimators.encoder import Encoder
+    from ncjax.estimators.schema import describe_columns
+    from ncjax.estimators.targets import number_targets
+    from ncjax.estimators.values import as_floats
 
-    loss, output, unit = "squared", "linear", 1.0
+    loss, output, spread = "squared", "linear", np.ones(1)
     if given.task == "regression":
-        y = given.y.to_numpy(float).reshape(len(given.x), -1)
-        centre, spread = robust_scale(y)
-        y, unit = (y - centre) / (scale := np.sqrt(np.mean(spread**2))), scale**2
+        targets = number_targets(given.y.to_numpy(float).reshape(len(given.x), -1), loss)
+        assert targets.scale is not None
+        y, spread = targets.scaled(), targets.scale[1]
     else:
         classes, y = encode_labels(given.y)
         if rule == "liu":
@@ -124,11 +144,12 @@ def sweep(
         folds=folds,
         trials=trials,
         validation=0.2,
-        preprocess=Scaler(features, n_ramps=0),
+        preprocess=Encoder(features),
         checkpoint=checkpoint,
+        metrics=_losses_in_units(spread) if len(spread) > 1 else None,
     )
+    result = _in_units(result, spread)
     table = result.summary().join(result.intervals()[["fold_low", "fold_high"]])
-    table[["test_loss", "member_loss", "ambiguity", "validation_loss", "fold_low", "fold_high"]] *= unit
     best = result.best_strength()
     if out or json:
         document = {"rule": rule, "loss": loss, "engine": result.engine, "best_strength": best, "table": table}

@@ -25,6 +25,10 @@ class Split(NamedTuple):
     test: np.ndarray
 
 
+class TrainingSets(list[np.ndarray]):
+    """Folds for a caller who wants the models and not their scores. Each tests on one row that it trains on."""
+
+
 def rows_at(x: Any, positions: np.ndarray) -> Any:
     """Rows by position, whatever a frame's index says."""
     return jax.tree.map(lambda array: array.iloc[positions] if hasattr(array, "iloc") else array[positions], x)
@@ -74,6 +78,8 @@ def _check_split(number: int, parts: Any, n_rows: int) -> Split:
 
 
 def make_splits(folds: Any, validation: Any, x: Any, y: np.ndarray, labels: Any, key: Key) -> tuple[Split, ...]:
+    if isinstance(folds, TrainingSets):
+        return tuple(Split(rows, rows[:0], rows[:1]) for rows in folds)
     if isinstance(folds, Integral):
         folds = k_fold(int(folds), len(y), labels, host_seed(key))
     elif hasattr(folds, "get_n_splits"):

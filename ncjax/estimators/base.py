@@ -1,74 +1,46 @@
-"""What the regressor and the classifier share: one cross-validated sweep, whose fold models are kept."""
+"""What the regressor and the classifier share: train a few settings on each fold, and blend them."""
 
-import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import dataclasses
+import math
+import time
 from numbers import Integral, Real
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, is_classifier
-from sklearn.model_selection import GroupKFold, check_cv
-from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ncjax.data.checks import check_weights
-from ncjax.data.splits import k_fold
-from ncjax.diagnosis.result import Diagnosis, diagnose_outputs
-from ncjax.estimators import tuning
-from ncjax.estimators.scaling import Scaler
-from ncjax.estimators.schema import as_floats, describe_columns
-from ncjax.fitting.driver import DivergenceError
+from ncjax.diagnosis.result import Diagnosis
+from ncjax.estimators import blend, tuning
+from ncjax.estimators.encoder import Encoder
+from ncjax.estimators.fold_model import fold_outputs, mean_output
+from ncjax.estimators.folds import find_copies, is_time_ordered, make_folds
+from ncjax.estimators.schedule import checkpoint_folder, train_settings
+from ncjax.estimators.schema import describe_columns
+from ncjax.estimators.surprises import warn_of_surprises
+from ncjax.estimators.targets import Targets
+from ncjax.estimators.trainer import Trained, Trainer
+from ncjax.estimators.values import as_floats, as_table
 from ncjax.networks.protocol import Member
+from ncjax.networks.tabular import TabularMLP
+from ncjax.runtime.machine import limited_threads
 from ncjax.runtime.memory import require_memory
+from ncjax.runtime.progress import part_of, progress_bar
 from ncjax.runtime.sizes import check_count
 from ncjax.storage import PathLike
-from ncjax.sweeps.sweep import sweep
-from ncjax.theory.decompositions import ambiguity_decomposition
-from ncjax.training.model import Model
-from ncjax.training.predict import member_outputs
 
-CHUNK_ROWS = 4096
-
-
-HeldOut = tuple[np.ndarray, np.ndarray, np.ndarray]  # one fold's values, targets and weights
-
-
-def padded_size(n_rows: int) -> int:
-    """Two sizes, so that prediction compiles at most twice."""
-    return 256 if n_rows <= 256 else CHUNK_ROWS
-
-
-def _pad(array: np.ndarray, size: int, axis: int) -> np.ndarray:
-    return np.pad(array, [(0, (size - n) * (i == axis)) for i, n in enumerate(array.shape)])
-
-
-@dataclass(frozen=True)
-class FoldModel:
-    """One fold's ensemble, with the scaling that was learnt on its training rows."""
-
-    scaler: Scaler
-    model: Model
-
-    def chunks(self, values: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """The members' outputs in float64, so that a row's do not depend on the rows around it."""
-        for start in range(0, len(values), CHUNK_ROWS):
-            rows = slice(start, start + CHUNK_ROWS)
-            x = self.scaler.transform(values[rows]).astype(float)
-            with jax.enable_x64(True):
-                f = np.asarray(member_outputs(self.model, _pad(x, padded_size(len(x)), 0)))
-            yield rows, f[:, : len(x)]
-
-    def mean_output(self, values: np.ndarray) -> np.ndarray:
-        return np.concatenate([f.mean(0) for _, f in self.chunks(values)])
+SETTINGS_TIME = 0.8  # their share of a time limit; the rest is for the blend and the intervals
 
 
 class NCEstimator(BaseEstimator):
-    """Subclasses turn `y` into network targets, and outputs back into predictions."""
+    """Subclasses turn `y` into `Targets`, and outputs back into predictions."""
 
-    _loss: str
+    _blend_total = blend.CONVEX  # the range of the sum of the blend's coefficients
+    time_limit = n_jobs = refit = None  # for the first release's pickles
 
     def __init__(
         self,
@@ -82,6 +54,9 @@ class NCEstimator(BaseEstimator):
         keep: tuple[str, ...] = (),
         random_state: Any = None,
         progress: bool = False,
+        refit: bool | None = None,
+        time_limit: float | None = None,
+        n_jobs: int | None = None,
     ) -> None:
         self.n_members = n_members
         self.strength = strength
@@ -92,183 +67,206 @@ class NCEstimator(BaseEstimator):
         self.keep = keep
         self.random_state = random_state
         self.progress = progress
+        self.refit = refit
+        self.time_limit = time_limit
+        self.n_jobs = n_jobs
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _learn_targets(self, y: Any) -> tuple[np.ndarray, np.ndarray | None]:
-        """The network's targets, and class labels to stratify by."""
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "folds_")
+
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments, as in scikit-learn. `member__hidden` and its like reach the member, also the default one.
+
+        Args:
+            **params: new values by name.
+
+        Returns:
+            This estimator.
+        """
+        own = {name.removeprefix("member__"): params.pop(name) for name in list(params) if name.startswith("member__")}
+        super().set_params(**params)
+        if own:
+            member: Any = self.member or TabularMLP()
+            known = [field.name for field in dataclasses.fields(member)] if dataclasses.is_dataclass(member) else []
+            if unknown := own.keys() - known:
+                raise ValueError(f"the member has no setting {min(unknown)!r}; it has {known}")
+            self.member = dataclasses.replace(member, **own)
+        return self
+
+    # What a subclass says.
+
+    def _learn_targets(self, y: Any) -> Targets:
         raise NotImplementedError
 
-    def _checked_targets(self, y: Any) -> np.ndarray:
-        """New rows' `y`, as the decompositions take it."""
-        raise NotImplementedError
-
-    def _calibrate(self, outputs: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> None:
-        """Learn what remains from held-out rows' ensemble outputs."""
+    def _calibrate(self, fitting: "Fitting") -> np.ndarray:
+        """Learn what remains from the held-out rows, and return their predictions."""
         raise NotImplementedError
 
     def _in_units(self, outputs: np.ndarray) -> np.ndarray:
-        """The network's outputs as values of `y`, or as calibrated logits."""
+        """The networks' `(..., rows, outputs)` as `member_outputs` has them."""
         raise NotImplementedError
 
-    def _strengths(self) -> tuple[float, ...]:
-        if isinstance(self.strength, str) and self.strength == "auto":
-            return tuning.STRENGTHS
-        if not (isinstance(self.strength, Real) and 0 <= float(self.strength) <= 1):
+    def _decompose(self, outputs: np.ndarray, y: Any) -> Diagnosis:
+        raise NotImplementedError
+
+    # Fitting.
+
+    def _check_arguments(self, checkpoint: PathLike | None) -> None:
+        if not ((isinstance(self.strength, Real) and 0 <= float(self.strength) <= 1) or str(self.strength) == "auto"):
             raise ValueError(f"strength must be 'auto' or a λ from 0 to 1; got {self.strength!r}")
-        return (float(self.strength),)
+        positive = {"learning_rate": self.learning_rate} | (
+            {} if self.time_limit is None else {"time_limit": self.time_limit}
+        )
+        for name, value in positive.items():
+            if not (isinstance(value, Real) and 0 < value < np.inf):
+                raise ValueError(f"{name} must be a positive number; got {value!r}")
+        if self.steps is not None:
+            check_count("steps", self.steps)
+        if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
+            raise ValueError(f"n_jobs must be a number of threads, or None or -1 for every core; got {self.n_jobs!r}")
+        if self.refit not in (None, True, False):
+            raise ValueError(f"refit must be True, False or None; got {self.refit!r}")
+        if checkpoint is not None and (not isinstance(self.random_state, Integral) or self.time_limit):
+            raise ValueError(
+                "a checkpoint resumes the same call, so it needs an integer random_state, and no time_limit"
+            )
 
-    def _as_table(self, x: Any) -> pd.DataFrame:
-        if isinstance(x, pd.DataFrame):
-            if not x.size:
-                raise ValueError(f"X must have at least one row and one column; got shape {x.shape}")
-            return x
-        if isinstance(x, list | tuple) and np.asarray(x).dtype.kind == "U":
-            x = np.array(x, object)  # or NumPy would turn the numbers beside the text into text
-        return pd.DataFrame(check_array(x, dtype=None, ensure_all_finite=False, estimator=self), copy=False)
-
-    def _splits(self, table: pd.DataFrame, y: np.ndarray, labels: Any, groups: Any, seed: int) -> list[Any]:
-        if isinstance(self.cv, Integral) and groups is None:
-            check_count("cv", self.cv, least=2)
-            if len(y) < 2:
-                raise ValueError(f"too few rows to hold any out: got n_samples={len(y)}")
-            if len(y) < self.cv:
-                warnings.warn(f"only {len(y)} rows, so there are {len(y)} folds, not {self.cv}", stacklevel=3)
-            splits = k_fold(min(int(self.cv), len(y)), len(y), labels, np.random.default_rng(seed))
-        else:
-            if groups is not None and (missing := np.ravel(pd.isna(groups))).any():
-                raise ValueError(f"row {np.argmax(missing)} (counting from 0) has no group")
-            if isinstance(self.cv, Integral) and (n_groups := len(set(np.ravel(groups)))) < self.cv:
-                raise ValueError(f"{self.cv} folds need as many groups, and there are {n_groups}: use fewer folds")
-            splitter = GroupKFold(self.cv) if isinstance(self.cv, Integral) else check_cv(self.cv)
-            splits = list(splitter.split(table, y, groups))
-        return [(np.asarray(train), np.asarray(held), np.asarray(held)) for train, held in splits]
+    def _trainer(
+        self, table: pd.DataFrame, values: np.ndarray, targets: Targets, weight: np.ndarray, groups: Any
+    ) -> Trainer:
+        one_hot = not tuning.is_tabular(self.member)
+        encoder = Encoder(self.features_, one_hot * tuning.count_one_hot_ramps(*values.shape), one_hot)
+        require_memory(24 * len(values) * encoder.width(), "the rows, or the columns and their categories")
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        labels = targets.values if targets.scale is None else None
+        copies = find_copies(values, targets.values)
+        splits = make_folds(
+            self.cv, table, targets.values, labels, copies=copies, groups=groups, weight=weight, seed=seed
+        )
+        x = encoder.fit(values if weight.all() else values[weight > 0]).transform(values)
+        return Trainer(self.member, self.n_members, self.learning_rate, seed, encoder, x, targets, weight, splits)
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, checkpoint: PathLike | None = None
     ) -> Self:
-        """Train an ensemble on each fold at each strength, and keep the folds' ensembles at the chosen one.
+        """Train a few settings on each fold, and blend them by their predictions for the held-out rows.
 
-        Rows of one of the `groups` stay in one fold. With a `checkpoint` folder and a fixed `random_state`,
-        the same call resumes.
+        Args:
+            X: `(rows, columns)`: an array, or a pandas, polars or Arrow frame.
+            y: the targets, `(rows,)`; for a regressor also `(rows, targets)`.
+            sample_weight: `(rows,)`. Only their ratios matter.
+            groups: `(rows,)`. Rows of one group stay in one fold.
+            checkpoint: a folder. With a fixed `random_state`, the same call resumes from it.
+
+        Returns:
+            This estimator.
         """
-        strengths, table = self._strengths(), self._as_table(X)
-        if not (isinstance(self.learning_rate, Real) and 0 < self.learning_rate < np.inf):
-            raise ValueError(f"learning_rate must be a positive number; got {self.learning_rate!r}")
-        if self.steps is not None:
-            check_count("steps", self.steps)
-        if checkpoint is not None and not isinstance(self.random_state, Integral):
-            raise ValueError("a checkpoint resumes the same call, so it needs an integer random_state")
+        started, table = time.monotonic(), as_table(X, self)
+        self._check_arguments(checkpoint)
         vars(self).pop("folds_", None)  # a fit that fails must not leave half of the last one in use
-        validate_data(self, X if isinstance(X, pd.DataFrame) else table, y, skip_check_array=True)
-        targets, labels = self._learn_targets(y)
-        n_classes = None if labels is None else int(np.max(labels)) + 1
-        if len(targets) != len(table):
-            raise ValueError(f"X and y have inconsistent numbers of samples: {len(table)} and {len(targets)}")
+        validate_data(self, table, y, skip_check_array=True)
+        targets = self._learn_targets(y)
+        if len(targets.values) != len(table):
+            raise ValueError(f"X and y have inconsistent numbers of samples: {len(table)} and {len(targets.values)}")
         weight = check_weights(sample_weight, len(table)).astype(float)
         if not weight.any():
             raise ValueError("sample_weight is zero for every row")
         self.features_ = describe_columns(table, self.keep)
         values = as_floats(self.features_, table, by_name=False)
-        scaler = Scaler(self.features_, tuning.count_ramps(*values.shape))
-        require_memory(24 * len(values) * scaler.width(), "the rows, or the columns and their categories")
+        trainer = self._trainer(table, values, targets, weight, groups)
 
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        if isinstance(self.cv, Integral) and groups is None and not weight.all():
-            counted = weight > 0
-            values, targets, weight = values[counted], targets[counted], weight[counted]
-            labels = None if labels is None else targets
-        splits = self._splits(table, targets, labels, groups, seed)
-        n_train = max((len(train) for train, _, _ in splits), default=1)
-        recipe = tuning.make_recipe(self.member, self.n_members, self.learning_rate, self.steps, self._loss, n_train)
-        result = sweep(
-            jax.random.key(seed),
-            replace(recipe, n_outputs=n_classes),
-            values,
-            targets,
-            strengths,
-            folds=splits,
-            sample_weight=weight,
-            preprocess=scaler,
-            keep_models=True,
-            checkpoint=checkpoint,
-            progress=self.progress,
-        )
-        if result.diverged.any((1, 2)).all():
-            raise DivergenceError("training diverged at every strength: lower learning_rate")
-        assert result.models is not None
-        assert result.preprocessors is not None
-        candidates = [list(map(FoldModel, result.preprocessors, models[:, 0])) for models in result.models]
-        held_out = [held for _, held, _ in splits]
-        self._choose(
-            np.array(strengths), candidates, [(values[rows], targets[rows], weight[rows]) for rows in held_out]
-        )
+        settings = [
+            each if self.strength == "auto" else each._replace(strength=float(self.strength))
+            for each in tuning.SETTINGS
+        ]
+        refit = is_time_ordered(trainer.splits) if self.refit is None else self.refit
+        seconds = SETTINGS_TIME * ((self.time_limit or math.inf) - (time.monotonic() - started)) / (1 + 0.5 * refit)
+        steps = self.steps or tuning.default_steps(trainer.n_train)
+        with (
+            limited_threads(self.n_jobs),
+            checkpoint_folder(checkpoint) as folder,
+            progress_bar("fit", self.progress) as report,
+        ):
+            trained = train_settings(trainer, settings, steps, seconds, folder, part_of(report, 0, 1 + refit))
+            shares = self._blend(trainer, trained, values, folder)
+            folds = trainer.fold_models(trained, shares)
+            self._last_fold = trainer.splits[-1][1], folds[-1]
+            self.folds_ = [trainer.refit(trained, shares, folder, part_of(report, 1, 2))] if refit else folds
         return self
 
-    def _choose(self, strengths: np.ndarray, candidates: list[list[FoldModel]], held_out: list[HeldOut]) -> None:
-        """Choose by the out-of-fold predictions, which also give `path_` and the calibration."""
-        _, *rest = zip(*held_out, strict=True)
-        targets, weight = map(np.concatenate, rest)
-        usable = [i for i, folds in enumerate(candidates) if not any(fold.model.diverged for fold in folds)]
-        rows, losses, calibrations = [], np.full((len(strengths), len(targets)), np.nan), {}
-        for i in usable:
-            pairs = list(zip(candidates[i], held_out, strict=True))
-            outputs = np.concatenate([fold.mean_output(values) for fold, (values, _, _) in pairs])
-            self._calibrate(calibrations.setdefault(i, outputs), targets, weight)
-            terms = [self._row_terms(fold, values, own) for fold, (values, own, _) in pairs]
-            losses[i], *others = np.concatenate(terms, axis=1)
-            row = dict(zip(("loss", "member_loss", "ambiguity"), (losses[i], *others), strict=True))
-            if is_classifier(self):
-                row["error_rate"] = outputs.argmax(1) != targets
-            rows.append({name: np.average(term, weights=weight) for name, term in row.items()})
-        path = pd.DataFrame(rows, usable).reindex(range(len(strengths)))
-        path.insert(0, "strength", strengths)
-        path["gain"], path["gain_standard_error"] = tuning.weighted_mean_and_error(losses[0] - losses, weight)
-        best = tuning.choose_strength(path)
-        self._calibrate(calibrations[best], targets, weight)
-        self.path_, self.strength_, self.folds_ = path, float(strengths[best]), candidates[best]
+    def _blend(self, trainer: Trainer, trained: list[Trained], values: np.ndarray, folder: Path | None) -> np.ndarray:
+        """Learn all that the held-out rows can teach. Returns each setting's share."""
+        objective, held = trainer.targets.objective, trainer.out_of_fold(trained)
+        coefficients = blend.choose(objective, held, self._blend_total)
+        shares, strengths = coefficients / coefficients.sum(), np.array([each.setting.strength for each in trained])
+        self.path_ = blend.strength_path(objective, held, strengths, shares)
+        self.strength_ = float(self.path_.strength[self.path_.share.idxmax()])
 
-    def _row_terms(self, fold: FoldModel, values: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Ensemble loss, member loss and ambiguity at each row, in the units that the user sees."""
-        parts = []
-        for rows, f in fold.chunks(values):
-            d = targets[rows] if is_classifier(self) else self._in_units(targets[rows])
-            # Padded like the outputs, so that this too compiles once.
-            size = padded_size(len(d))
-            with jax.enable_x64(True):
-                terms = ambiguity_decomposition(_pad(self._in_units(f), size, 1), _pad(d, size, 0), loss=self._loss)
-            terms = np.stack([terms.ensemble_error, terms.average_error, terms.ambiguity])
-            parts.append(terms[:, : len(d)].reshape(3, len(d), -1).mean(2))
-        return np.concatenate(parts, axis=1)
+        plain = blend.cross_fitted(objective, held)
+        final = plain if self._blend_total == blend.CONVEX else blend.cross_fitted(objective, held, self._blend_total)
+        self.cv_terms_ = blend.means(blend.row_terms(objective, plain), held.weight)
+        self.cv_loss_ = float(np.average(objective.value(final.outputs[0], held.targets), weights=held.weight))
+        predictions = self._calibrate(Fitting(trainer, values, final, float(coefficients.sum()), folder))
+        self.oof_predictions_ = np.full((len(values), *predictions.shape[1:]), np.nan, predictions.dtype)
+        self.oof_predictions_[trainer.held_rows] = predictions
+        return shares
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "folds_")
+    # Predicting.
 
     def _values(self, x: Any) -> np.ndarray:
         """A frame's columns are found by name, if the training frame had names."""
         check_is_fitted(self)
-        table = self._as_table(x)
+        table = as_table(x, self)
         by_name = hasattr(self, "feature_names_in_") and any(isinstance(name, str) for name in table.columns)
         if not by_name and table.shape[1] != len(self.features_):
             raise ValueError(
                 f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{len(self.features_)} features as input"
             )
-        return as_floats(self.features_, table, by_name=by_name)
+        values = as_floats(self.features_, table, by_name=by_name)
+        warn_of_surprises(self.features_, values)
+        return values
 
-    def _ensemble_output(self, x: Any) -> np.ndarray:
-        values = self._values(x)
-        return self._in_units(np.mean([fold.mean_output(values) for fold in self.folds_], axis=0))
+    def _ensemble_output(self, values: np.ndarray) -> np.ndarray:
+        return self._in_units(mean_output(self.folds_, values))
 
     def member_outputs(self, X: Any) -> np.ndarray:
-        """Every fold's members' values or logits, `(folds × n_members, rows, ...)`. Their mean is the ensemble's."""
+        """Run every fold's members. A fold's member i is the blend of member i from each setting.
+
+        Args:
+            X: `(rows, columns)`, as in `fit`.
+
+        Returns:
+            `(folds × n_members, rows, ...)`, whose mean over the members is the ensemble's output: values,
+            calibrated logits, or for the losses "poisson" and "squared_log" logarithms. A refit is one fold.
+        """
         values = self._values(X)
-        outputs = [np.concatenate([f for _, f in fold.chunks(values)], axis=1) for fold in self.folds_]
-        return self._in_units(np.concatenate(outputs))
+        chunks = [np.concatenate(parts, dtype=float) for parts in fold_outputs(self.folds_, values)]
+        return self._in_units(np.concatenate(chunks, axis=1))
 
     def decompose(self, X: Any, y: Any) -> Diagnosis:
-        """The ambiguity decomposition of the squared error or the log loss on these rows."""
-        return diagnose_outputs(self.member_outputs(X), self._checked_targets(y), self._loss)
+        """Split the loss on these rows into the members' mean loss, less their ambiguity.
+
+        Args:
+            X: `(rows, columns)`, as in `fit`.
+            y: those rows' targets.
+
+        Returns:
+            A `Diagnosis` of `member_outputs(X)`, under the loss that the members were trained on.
+        """
+        return self._decompose(self.member_outputs(X), y)
+
+
+class Fitting(NamedTuple):
+    """What a subclass calibrates on."""
+
+    trainer: Trainer
+    values: np.ndarray  # of every row
+    held: blend.OutOfFold  # the cross-fitted blend
+    total: float  # of the blend's coefficients
+    folder: Path | None

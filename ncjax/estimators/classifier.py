@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from ncjax.diagnosis.others import class_positions
-from ncjax.estimators.base import NCEstimator
+from ncjax.diagnosis.result import Diagnosis, diagnose_outputs
+from ncjax.estimators.base import Fitting, NCEstimator
+from ncjax.estimators.targets import Targets, class_targets
 from ncjax.theory.arrays import check_finite
 
 MAX_CLASSES = 1000
@@ -39,39 +41,83 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 class NCClassifier(ClassifierMixin, NCEstimator):
-    """An NC ensemble trained on cross-entropy, for any labels. Its arguments are those of `NCRegressor`.
+    """An NC ensemble that tunes itself to a table, and gives calibrated probabilities for any labels.
+
+    It takes numbers, text, categories, dates and missing values, and trains on cross-entropy.
+
+    Args:
+        n_members: members in each ensemble.
+        strength: Liu's λ from 0 to 1 for every setting, or "auto" to blend settings of different strengths.
+        member: a `TabularMLP`, whose columns the fit describes; or an `MLP` or `from_flax(...)`, which gets scaled
+            and one-hot columns. None lets each setting choose its `TabularMLP`.
+        learning_rate: the peak of AdamW's schedule, which each setting scales a little.
+        steps: updates in the longest settings, rounded to whole epochs. None sets them from the number of rows.
+        cv: a number of folds, a scikit-learn splitter, or `(train, test)` pairs.
+        keep: columns to use even if they look like ids or free text.
+        random_state: fixes the folds and the initial weights.
+        progress: whether to draw a progress bar when stderr is a terminal.
+        refit: whether to train the blend again on every row, in place of the folds' models. None does so only if
+            each fold holds out rows later than its training rows, as `TimeSeriesSplit` does.
+        time_limit: seconds, within which the fit aims to end by shortening or leaving out settings.
+        n_jobs: the most threads that train. None is one for each core.
 
     Attributes:
         classes_: the labels, in the order of `predict_proba`'s columns.
         temperature_: what the logits are divided by, fitted to the out-of-fold predictions.
+        oof_predictions_: `(rows, classes)`: each training row's probabilities from models that never saw it, or NaN
+            if no fold held it out.
+        cv_loss_: their log loss.
+        cv_terms_: the out-of-fold `loss`, `member_loss`, `ambiguity` and `error_rate`, before the temperature.
+        path_: those terms for each `strength`, with its `gain` in loss over the first row, the
+            `gain_standard_error`, and its `share` of the blend.
+        strength_: the λ with the largest share.
+        features_: how each column was read: its `name` and `kind`.
+
+    Examples:
+        >>> import ncjax
+        >>> x, y = ncjax.datasets.heart()
+        >>> model = ncjax.NCClassifier(random_state=0).fit(x[:200], y[:200])
+        >>> model.predict_proba(x[200:]).shape
+        (70, 2)
+        >>> model.score(x[200:], y[200:]) > 0.75
+        True
     """
 
-    _loss = "cross_entropy"
+    _blend_total = (0.25, 2.0)  # 1/temperature: bounded, as rows that are all classified rightly would drive it up
 
-    def _learn_targets(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _learn_targets(self, y: Any) -> Targets:
         self.classes_, labels = encode_labels(y)
-        return labels, labels
+        return class_targets(labels)
 
-    def _checked_targets(self, y: Any) -> np.ndarray:
-        return class_positions(self.classes_, column_or_1d(y))
+    def _calibrate(self, fitting: Fitting) -> np.ndarray:
+        self.temperature_ = 1 / fitting.total
+        return special.softmax(fitting.held.outputs[0].astype(float), axis=1)
 
     def _in_units(self, outputs: np.ndarray) -> np.ndarray:
         return outputs / self.temperature_
 
-    def _calibrate(self, outputs: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> None:
-        def loss(log_temperature: float) -> float:
-            log_probabilities = special.log_softmax(outputs / np.exp(log_temperature), axis=1)
-            return -np.average(log_probabilities[np.arange(len(targets)), targets], weights=weight)
-
-        # Bounded, as rows that are all classified rightly would drive it to 0.
-        found = optimize.minimize_scalar(loss, bounds=(-0.7, 1.4), options={"xatol": 1e-3})
-        self.temperature_ = float(np.exp(found.x))
+    def _decompose(self, outputs: np.ndarray, y: Any) -> Diagnosis:
+        return diagnose_outputs(outputs, class_positions(self.classes_, column_or_1d(y)), "cross_entropy")
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability, from the mean logits of all folds' members."""
-        return special.softmax(self._ensemble_output(X), axis=1)
+        """Give each class's probability, from the mean logits of all the members.
+
+        Args:
+            X: `(rows, columns)`. A frame's columns are found by name.
+
+        Returns:
+            `(rows, classes)`, in the order of `classes_`.
+        """
+        return special.softmax(self._ensemble_output(self._values(X)), axis=1)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest label."""
+        """Give the likeliest label.
+
+        Args:
+            X: `(rows, columns)`. A frame's columns are found by name.
+
+        Returns:
+            `(rows,)` labels from `classes_`.
+        """
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]

@@ -1,8 +1,9 @@
-"""What each column of a DataFrame is, and its values as floats. No statistic of a number is learnt here."""
+"""What each column of a DataFrame is: a number, a date, a category, or something to leave out."""
 
+import functools
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,11 @@ from ncjax.tables.names import as_label, find_column
 from ncjax.tables.options import listed
 
 MAX_CATEGORIES = 100_000
-ONE_HOT_CATEGORIES = 64  # the commonest; the others share one code
 DATE_PARTS = 5  # besides the time itself: its place in the year (two), the week, and the day (two)
 
 _ID_NAME = re.compile(r"(?i:^(index|row|key|no|nr|uuid|unnamed.*)$|(^|[\W_])id($|[\W_]))|[a-z](Id|ID)$")
+_ISO_DATE = r"\s*\d{4}-\d\d-\d\d([T ]\d.*)?\s*"
+_CLOCK = r"\s*(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*"
 
 
 @dataclass(frozen=True)
@@ -27,42 +29,64 @@ class Feature:
     kind: str
     has_missing: bool = False
     categories: tuple[str, ...] = ()
+    # What new rows are compared with. Format 1 kept none of these.
+    blank_share: float = field(default=1.0, repr=False, compare=False)
+    rare_share: float = field(default=0.0, repr=False, compare=False)  # of rows whose category no other row has
+    percentiles: tuple[float, ...] = field(default=(), repr=False, compare=False)  # a number's 0th, 1st, 99th, 100th
 
     @property
     def used(self) -> bool:
         return self.kind in ("number", "date", "category")
 
-
-def _holds_numbers(column: pd.Series) -> bool:
-    kinds = ("floating", "integer", "mixed-integer-float", "decimal")
-    return pd.api.types.infer_dtype(column, skipna=True) in kinds
-
-
-def _holds_dates(column: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(column, skipna=True) in ("datetime64", "datetime", "date")
+    @functools.cached_property
+    def codes(self) -> dict[str, int]:
+        """Each category's position, under its label and in any letter case."""
+        codes = {label.casefold(): i for i, label in enumerate(self.categories)}
+        codes |= {"0": 0, "1": 1} if self.categories == ("False", "True") else {}
+        return codes | {label: i for i, label in enumerate(self.categories)}
 
 
-def _is_id(name: str, values: pd.Series) -> bool:
+def holds(column: pd.Series) -> str:
+    """What the column's type says that it holds: "numbers", "dates", "durations", "text" or "other"."""
+    if column.dtype.kind in "iuf":
+        return "numbers"
+    inferred = pd.api.types.infer_dtype(column if column.dtype == object else column.iloc[:1].to_numpy(object))
+    if inferred in ("floating", "integer", "mixed-integer-float", "decimal"):
+        return "numbers"
+    if inferred in ("datetime64", "datetime", "date", "period"):
+        return "dates"
+    return (
+        "durations" if inferred in ("timedelta64", "timedelta", "time") else "text" if inferred == "string" else "other"
+    )
+
+
+def as_seconds(values: pd.Series) -> pd.Series:
+    """Durations, and times of day, also as text such as 08:30. Other text gives NaN."""
+    if values.dtype.kind == "m" or pd.api.types.infer_dtype(values).startswith("timedelta"):
+        return pd.to_timedelta(values.astype(object)).dt.total_seconds()
+    hours, minutes, seconds = values.astype(str).str.extract(f"^{_CLOCK}$").to_numpy(float).T
+    return pd.Series(3600 * hours + 60 * minutes + np.nan_to_num(seconds))
+
+
+def _is_id(name: str, values: np.ndarray) -> bool:
     """Nearly every row has its own whole number, and the name says so, or there is none and they are long."""
     unnamed = re.fullmatch(r"column_\d+", name)
     if len(values) < 10 or not (_ID_NAME.search(name) or unnamed) or (values % 1).any():
         return False
     counts_rows = bool((np.diff(values) == 1).all())
-    return values.nunique() >= 0.9 * len(values) and (not unnamed or counts_rows or values.min() >= 50_000)
+    return len(np.unique(values)) >= 0.9 * len(values) and (not unnamed or counts_rows or values.min() >= 50_000)
 
 
-def _describe(name: str, column: pd.Series, keep: bool) -> Feature:
-    values, has_missing = column.dropna(), bool(column.isna().any())
-    if values.empty:
-        return Feature(name, "empty")
-    if column.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: column {name!r}")
-    if _holds_dates(values) or _holds_numbers(values) or column.dtype.kind == "m":
-        if values.min() == values.max() and not has_missing:
-            return Feature(name, "constant")
-        if _holds_numbers(values) and not keep and _is_id(name, values):
-            return Feature(name, "id")
-        return Feature(name, "date" if _holds_dates(values) else "number", has_missing)
+def _describe_number(name: str, values: pd.Series, keep: bool) -> Feature:
+    if not keep and _is_id(name, values.to_numpy() if values.dtype.kind in "iu" else values.to_numpy(float)):
+        return Feature(name, "id")
+    with np.errstate(invalid="ignore"):  # an infinity is refused when the values are read
+        return Feature(
+            name, "number", percentiles=tuple(np.percentile(values.to_numpy(float), [0, 1, 99, 100]).tolist())
+        )
+
+
+def _describe_labels(name: str, values: pd.Series, keep: bool) -> Feature:
     try:
         counts = values.value_counts()
     except TypeError:
@@ -70,9 +94,7 @@ def _describe(name: str, column: pd.Series, keep: bool) -> Feature:
     if counts is None or not all(map(pd.api.types.is_scalar, counts.index[:1000])):
         raise TypeError(f"column {name!r}: each argument must be a string, a number or a date; got {values.iloc[0]!r}")
     counts = counts[counts > 0]
-    if len(counts) == 1 and not has_missing:
-        return Feature(name, "constant")
-    declared = keep or isinstance(column.dtype, pd.CategoricalDtype)
+    declared = keep or isinstance(values.dtype, pd.CategoricalDtype)
     if len(counts) > 20 and not declared and np.mean([is_value(str(value)) for value in counts.index[:1000]]) > 0.9:
         warnings.warn(
             f"column {name!r} is text that looks like numbers or dates: convert it to use it so", stacklevel=2
@@ -82,8 +104,33 @@ def _describe(name: str, column: pd.Series, keep: bool) -> Feature:
     if len(counts) > MAX_CATEGORIES:
         raise ValueError(f"column {name!r} has {len(counts):,} categories, and the limit is {MAX_CATEGORIES:,}")
     counts = counts.groupby(np.array([as_label(value) for value in counts.index], object)).sum()
-    commonest = counts.sort_values(ascending=False, kind="stable").index[:ONE_HOT_CATEGORIES]
-    return Feature(name, "category", has_missing, tuple(sorted(commonest)))
+    return Feature(
+        name, "category", categories=tuple(counts.index), rare_share=float((counts == 1).sum() / len(values))
+    )
+
+
+def _describe_values(name: str, values: pd.Series, keep: bool) -> Feature:
+    held = "other" if isinstance(values.dtype, pd.CategoricalDtype) else holds(values)
+
+    def all_match(pattern: str) -> bool:
+        return held == "text" and all(re.fullmatch(pattern, text) for text in values)
+
+    if held == "numbers":
+        return _describe_number(name, values, keep)
+    if held == "durations" or all_match(_CLOCK):
+        return _describe_number(name, as_seconds(values), keep=True)
+    return Feature(name, "date") if held == "dates" or all_match(_ISO_DATE) else _describe_labels(name, values, keep)
+
+
+def _describe(name: str, column: pd.Series, keep: bool) -> Feature:
+    if (values := column.dropna()).empty:
+        return Feature(name, "empty")
+    if column.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: column {name!r}")
+    feature, blank_share = _describe_values(name, values, keep), 1 - len(values) / len(column)
+    if not blank_share and (values == values.iloc[0]).all():
+        return Feature(name, "constant")
+    return replace(feature, has_missing=blank_share > 0, blank_share=blank_share) if feature.used else feature
 
 
 def describe_columns(table: pd.DataFrame, keep: tuple[str, ...] = ()) -> tuple[Feature, ...]:
@@ -95,45 +142,6 @@ def describe_columns(table: pd.DataFrame, keep: tuple[str, ...] = ()) -> tuple[F
     return tuple(_describe(str(name), column, i in kept) for i, (name, column) in enumerate(table.items()))
 
 
-def _numbers(name: str, column: pd.Series) -> np.ndarray:
-    if column.dtype.kind == "m":
-        return column.dt.total_seconds().to_numpy(float)
-    if column.dtype.kind == "M":
-        raise ValueError(f"column {name!r} held numbers in training, and now holds dates")
-    numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-    if (bad := np.isinf(numbers) | (np.isnan(numbers) & column.notna().to_numpy())).any():
-        row = int(np.argmax(bad))
-        raise ValueError(f"column {name!r} needs finite numbers; row {row} (counting from 0) has {column.iloc[row]!r}")
-    return numbers
-
-
-def _date_parts(name: str, column: pd.Series) -> np.ndarray:
-    dates = pd.to_datetime(column, utc=True, errors="coerce", format=None if _holds_dates(column) else "ISO8601")
-    if (bad := (column.notna() & (dates.isna() | _holds_numbers(column))).to_numpy()).any():
-        row = int(np.argmax(bad))
-        raise ValueError(f"column {name!r} needs dates; row {row} (counting from 0) has {column.iloc[row]!r}")
-    days = ((dates - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds() / 86400).to_numpy(float)
-    year, day = 2 * np.pi * days / 365.2425, 2 * np.pi * (days % 1)
-    return np.column_stack([days, np.sin(year), np.cos(year), (np.floor(days) + 3) % 7, np.sin(day), np.cos(day)])
-
-
-def _codes(feature: Feature, column: pd.Series) -> np.ndarray:
-    """Each row's position among the categories, −1 for any other, and NaN for none."""
-    positions = {label.casefold(): i for i, label in enumerate(feature.categories)}
-    positions |= {label: i for i, label in enumerate(feature.categories)}
-    if feature.categories == ("False", "True"):
-        positions |= {"0": 0, "1": 1}
-    rows, values = pd.factorize(column)
-    codes = [positions.get(label, positions.get(label.casefold(), -1)) for label in map(as_label, values)]
-    if len(codes) > 1 and max(codes) < 0 and len(feature.categories) < ONE_HOT_CATEGORIES:
-        warnings.warn(
-            f"no value in column {feature.name!r} was seen in training: it has {values[0]!r}, "
-            f"and had such as {feature.categories[0]!r}",
-            stacklevel=2,
-        )
-    return np.array([*codes, np.nan])[rows]
-
-
 def slots(features: tuple[Feature, ...]) -> list[Feature]:
     """What each column of `as_floats` holds: a date becomes several numbers."""
     expanded = []
@@ -141,20 +149,3 @@ def slots(features: tuple[Feature, ...]) -> list[Feature]:
         if feature.used:
             expanded += [feature] + [Feature(feature.name, "date")] * (DATE_PARTS if feature.kind == "date" else 0)
     return expanded
-
-
-def as_floats(features: tuple[Feature, ...], table: pd.DataFrame, *, by_name: bool) -> np.ndarray:
-    """Numbers, date parts and category codes, with NaN where a value is missing."""
-    values = np.empty((len(table), len(slots(features))), order="F")
-    start = 0
-    for position, feature in enumerate(features):
-        if feature.used:
-            column = table.iloc[:, find_column(feature.name, table) if by_name else position]
-            if feature.kind == "category":
-                part = _codes(feature, column)
-            else:
-                part = (_numbers if feature.kind == "number" else _date_parts)(feature.name, column)
-            part = part.reshape(len(table), -1)
-            values[:, start : start + part.shape[1]] = part
-            start += part.shape[1]
-    return values

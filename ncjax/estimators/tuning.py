@@ -1,69 +1,103 @@
-"""The estimators' defaults for training, and their choice of strength."""
+"""The settings that the estimators train and blend, and the recipe of each."""
 
-import functools
 import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-import optax
-import pandas as pd
 
-from ncjax.networks.mlp import MLP
-from ncjax.networks.protocol import Member
+from ncjax.networks.tabular import TabularMLP
+from ncjax.runtime.sizes import ceil_div
 from ncjax.training.recipe import Recipe
 from ncjax.training.stated import adamw
 
-MEMBER = MLP(hidden=(8, 8), activation="silu")  # small, so that the strength sets the capacity
-STRENGTHS = (0.0, 0.8, 0.96, 0.995)  # about even in log(1 − λ)
-RAMP_INPUTS = 72  # shared among the columns, as each costs time
-RAMP_CELLS = 5_000_000  # on a larger table they cost too much memory
-EVIDENCE = 1.0  # standard errors by which a strength must beat 0
-WEIGHT_DECAY = 0.02
-BATCHES_AN_EPOCH = 32
-STEPS = 3000
+
+class Setting(NamedTuple):
+    """One way to train. No run stops early, so the held-out rows have chosen nothing before they are scored."""
+
+    strength: float
+    length: float  # its share of the longest setting's steps
+    batch_size: int  # on a small table
+    rate: float  # a factor of the estimator's `learning_rate`
+    weight_decay: float
+    # The rest are for a TabularMLP.
+    activation: str
+    ramps: int
+    ramp_scale: float
+    penalty: float  # times 1/rows, as a prior's weight is
+    gate_penalty: float  # times 1/√rows, as the noise in a gate's gradient is
 
 
-def count_ramps(n_rows: int, n_columns: int) -> int:
-    n_ramps = min(8, RAMP_INPUTS // max(1, n_columns))
-    return n_ramps if n_ramps > 1 and n_rows * n_columns <= RAMP_CELLS else 0
+# The shortest comes first, so that it is the one that a time limit leaves.
+SETTINGS = (
+    Setting(0.0, 0.3, 64, 0.8, 0.2, "relu", 16, 4.0, 20.0, 0.05),  # short and held back, for a noisy target
+    Setting(0.96, 1.0, 96, 1.3, 0.05, "silu", 32, 2.0, 0.5, 0.01),  # fine ramps, for steps and thresholds
+    Setting(0.99, 1.0, 128, 1.3, 0.05, "relu", 16, 0.5, 2.0, 0.0),  # smooth, and nearly one large network
+)
+WIDTH_SETTING = Setting(0.0, 0.2, 64, 0.8, 0.2, "silu", 8, 1.0, 20.0, 0.2)  # for the intervals' widths
+
+STEPS = 1000  # on a small table
+SMALL_TABLE = 3200  # training rows
+ONE_HOT_RAMP_INPUTS, ONE_HOT_RAMP_CELLS = 72, 5_000_000  # each such input costs time, and on a large table memory
 
 
-def training_size(n_rows: int, steps: int | None) -> tuple[int, int]:
-    """The batch size and the number of updates for a training set."""
-    batch_size = int(np.clip(2 ** round(math.log2(n_rows / BATCHES_AN_EPOCH)), 32, 256))
-    if steps is None:
-        steps = STEPS * max(1, round((n_rows / 6000) ** 0.5))
-    return batch_size, steps
+def count_one_hot_ramps(n_rows: int, n_columns: int) -> int:
+    n_ramps = min(8, ONE_HOT_RAMP_INPUTS // max(1, n_columns))
+    return n_ramps if n_ramps > 1 and n_rows * n_columns <= ONE_HOT_RAMP_CELLS else 0
 
 
-@functools.lru_cache  # the same object each time, so that a second fit compiles nothing
-def _optimizer(learning_rate: float, steps: int) -> optax.GradientTransformation:
-    schedule = optax.warmup_cosine_decay_schedule(0, learning_rate, steps // 20, steps + 1, learning_rate / 100)
-    return adamw(schedule, b2=0.99, weight_decay=WEIGHT_DECAY)
+def _growth(n_rows: int) -> float:
+    """Steps and batches each grow by this, so that the work grows a little slower than the rows."""
+    return max(1, n_rows / SMALL_TABLE) ** 0.37
 
 
-def make_recipe(
-    member: Member | None, n_members: int, learning_rate: float, steps: int | None, loss: str, n_rows: int
-) -> Recipe:
-    batch_size, steps = training_size(n_rows, steps)
-    return Recipe(
-        member=MEMBER if member is None else member,
-        n_members=n_members,
-        loss=loss,
-        optimizer=_optimizer(learning_rate, steps),
-        epochs=math.ceil(steps / math.ceil(n_rows / batch_size)),
-        batch_size=batch_size,
-        keep_best=True,  # with no patience, as the schedule's end matters
+def default_steps(n_rows: int) -> int:
+    return round(STEPS * _growth(n_rows))
+
+
+@dataclass(frozen=True)
+class Triangle:
+    """A learning rate that rises to its peak in the first twentieth of the steps, and falls to a hundredth of it."""
+
+    peak: float
+    steps: int
+
+    takes_numpy = True  # so the native engine need not compile it
+
+    def __call__(self, step: Any) -> Any:
+        xp = np if isinstance(step, np.ndarray) else jax.numpy
+        return self.peak * xp.interp(step, np.array([0, self.steps / 20, self.steps]), np.array([0, 1, 0.01]))
+
+
+def make_member(given: Any, setting: Setting, x: np.ndarray, categories: range, n_rows: int) -> Any:
+    """What the user chose stands. What they left at its default in a `TabularMLP`, the setting chooses."""
+    if not is_tabular(given):
+        return given
+    ours = {
+        "ramp_scale": setting.ramp_scale,
+        "penalty": setting.penalty / n_rows,
+        "gate_penalty": setting.gate_penalty / math.sqrt(n_rows),
+    }
+    member = TabularMLP(activation=setting.activation) if given is None else given
+    member = replace(
+        member, **{name: own for name, own in ours.items() if getattr(member, name) == getattr(TabularMLP, name)}
     )
+    return member.for_rows(x, categories=categories, ramps=setting.ramps)
 
 
-def weighted_mean_and_error(values: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Over the last axis."""
-    share = weight / weight.sum()
-    mean = values @ share
-    return mean, np.sqrt((values - mean[..., None]) ** 2 @ share**2)
+def is_tabular(member: Any) -> bool:
+    return member is None or isinstance(member, TabularMLP)
 
 
-def choose_strength(path: pd.DataFrame) -> int:
-    """The row of `path` with the least loss among the first, strength 0, and those that clearly beat it."""
-    allowed = (path.index == 0) | ~(path.gain <= EVIDENCE * path.gain_standard_error)
-    return int(path.loss[allowed].idxmin())
+def batches_and_epochs(setting: Setting, steps: int, n_rows: int) -> tuple[int, int]:
+    """Whole epochs of even batches, which come to about `steps`."""
+    n_batches = ceil_div(n_rows, round(setting.batch_size * _growth(n_rows)))
+    return n_batches, max(1, round(steps / n_batches))
+
+
+def with_training(recipe: Recipe, setting: Setting, learning_rate: float, steps: int, n_rows: int) -> Recipe:
+    n_batches, epochs = batches_and_epochs(setting, steps, n_rows)
+    schedule = Triangle(learning_rate * setting.rate, epochs * n_batches)
+    optimizer = adamw(schedule, b2=0.95, weight_decay=setting.weight_decay)
+    return replace(recipe, optimizer=optimizer, epochs=epochs, batch_size=ceil_div(n_rows, n_batches))

@@ -6,8 +6,15 @@ from ncjax.networks.batch_ensemble import BatchEnsemble
 from ncjax.networks.masked import Masked
 from ncjax.networks.mlp import MLP
 from ncjax.networks.shared import Shared
+from ncjax.networks.tabular import TabularMLP
 
-BUILT_IN: dict[str, type] = {"MLP": MLP, "Masked": Masked, "Shared": Shared, "BatchEnsemble": BatchEnsemble}
+BUILT_IN: dict[str, type] = {
+    "MLP": MLP,
+    "Masked": Masked,
+    "Shared": Shared,
+    "BatchEnsemble": BatchEnsemble,
+    "TabularMLP": TabularMLP,
+}
 OWN = {"kind": "own"}  # a user's network, which they pass back in
 
 

@@ -1,6 +1,7 @@
 """The cores, devices and JAX settings that the caller has given us."""
 
 import contextlib
+import contextvars
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
@@ -8,6 +9,18 @@ import jax
 import joblib
 
 T = TypeVar("T")
+
+_n_jobs: contextvars.ContextVar[int] = contextvars.ContextVar("n_jobs", default=-1)
+
+
+@contextlib.contextmanager
+def limited_threads(n_jobs: int | None) -> Generator[None]:
+    """Within it training uses at most `n_jobs` threads. As in joblib, −1 is every core and −2 all but one."""
+    token = _n_jobs.set(-1 if n_jobs is None else n_jobs)
+    try:
+        yield
+    finally:
+        _n_jobs.reset(token)
 
 
 def usable_devices() -> list[Any]:
@@ -18,8 +31,9 @@ def usable_devices() -> list[Any]:
 
 def count_workers() -> int:
     """XLA runs a loop of small steps on one core, so a CPU needs a thread for each that its quota allows."""
-    devices = usable_devices()
-    return max(len(devices), joblib.cpu_count()) if devices[0].platform == "cpu" else len(devices)
+    devices, n_jobs = usable_devices(), _n_jobs.get()
+    most = max(len(devices), joblib.cpu_count()) if devices[0].platform == "cpu" else len(devices)
+    return min(n_jobs, most) if n_jobs > 0 else max(1, most + 1 + n_jobs)
 
 
 def with_callers_settings(function: Callable[..., T]) -> Callable[..., T]:

@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from ncjax.estimators.scaling import Scaler
-from ncjax.estimators.schema import as_floats, describe_columns
+from ncjax.estimators.encoder import Encoder
+from ncjax.estimators.schema import describe_columns
+from ncjax.estimators.values import as_floats
 
 N = 50
 TABLE = pd.DataFrame(
@@ -43,7 +44,7 @@ def test_an_outlier_hardly_moves_the_scaling_and_is_tamed():
     table = pd.DataFrame({"x": np.random.default_rng(0).normal(size=200)})
     features, values = describe_columns(table), table.to_numpy()
     wild = np.vstack([values, [[1e6]]])
-    clean, spoilt = (Scaler(features, 3).fit(each) for each in (values, wild))
+    clean, spoilt = (Encoder(features, 3).fit(each) for each in (values, wild))
     assert_allclose(clean.statistics_[:2], spoilt.statistics_[:2], atol=0.03)
     assert np.abs(clean.transform(wild)).max() <= 5
 

@@ -1,5 +1,6 @@
 """The native engine: a small C kernel for MLPs, with nothing to compile at run time. All state is in NumPy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -8,14 +9,17 @@ import numpy as np
 
 from ncjax.data.rows import Rows, TrainingData
 from ncjax.engines.costs import NATIVE, NATIVE_DISCOUNT, native_counts
+from ncjax.engines.native.call import LOSSES, Call
 from ncjax.engines.native.draws import fold_in, new_layers
-from ncjax.engines.native.job import LOSSES, Job
+from ncjax.engines.native.job import Job
 from ncjax.engines.native.library import Kernel, kernels
-from ncjax.engines.native.packs import Packing
+from ncjax.engines.native.packs import Packing, count_gates, widths_of
 from ncjax.engines.protocol import Engine, Work
 from ncjax.engines.scores import Scores, Settings, as_scores
 from ncjax.networks.mlp import MLP
+from ncjax.networks.tabular import TabularMLP
 from ncjax.runtime.sizes import even_part, round_up
+from ncjax.theory.combiners import MEAN
 from ncjax.theory.losses import differentiable, loss_name
 from ncjax.theory.rules import Rule
 from ncjax.training.loop import Block, model_of, with_history
@@ -26,6 +30,7 @@ from ncjax.training.stated import settings_of
 
 T = TypeVar("T")
 
+MEMBERS = (MLP, TabularMLP)
 NOT_BUILT = "was not built: install ncjax again with a C compiler on the path"
 MOST_RUNS, BLOCK_BYTES = 256, 2**24  # a wide block costs less of the host's time a run
 
@@ -36,10 +41,6 @@ def _as_runs(tree: T) -> T:
 
 def _only_run(tree: T) -> T:
     return jax.tree.map(lambda leaf: leaf[0], tree)
-
-
-def _widths(work: Work) -> tuple[int, ...]:
-    return (*work.state.input_shape, *(layer["bias"].shape[1] for layer in work.state.params))
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,9 @@ class Native(Engine):
     def obstacle(self, work: Work) -> str | None:
         recipe, (loss, combiner) = work.recipe, differentiable(work.recipe.loss, work.recipe.combiner)
         in_the_way = {
-            "serves MLP members only": recipe.network is not None or type(recipe.member) is not MLP,
+            "serves TabularMLP and MLP members only": recipe.network is not None or type(recipe.member) not in MEMBERS,
             f"serves the losses {list(LOSSES)} only": loss_name(loss) not in LOSSES,
-            "combines by the mean of the outputs only": combiner != loss.centroid,
+            "combines by the mean of the outputs only": combiner != MEAN,
             "serves the four built-in rules only": isinstance(recipe.rule, Rule),
             "needs ncjax.sgd or ncjax.adamw, as optax's hide their settings": settings_of(recipe.optimizer) is None,
             "cannot call augment or metrics": recipe.augment is not None or bool(work.metrics),
@@ -76,7 +77,15 @@ class Native(Engine):
         return next((reason for reason, applies in in_the_way.items() if applies), None)
 
     def _packing(self, work: Work, n_runs: int) -> Packing:
-        return Packing.of(_widths(work), work.recipe.n_members, n_runs, self.kernel.lanes, work.batch_rows)
+        member: Any = work.recipe.member
+        return Packing.of(
+            widths_of(work.state),
+            work.recipe.n_members,
+            n_runs,
+            self.kernel.lanes,
+            work.batch_rows,
+            count_gates(member),
+        )
 
     def width(self, work: Work) -> int:
         most = max(1, min(MOST_RUNS, BLOCK_BYTES // work.run_bytes))
@@ -85,6 +94,8 @@ class Native(Engine):
         )
 
     def cost(self, work: Work) -> float:
+        if type(work.recipe.member) is TabularMLP:
+            return 0  # only this engine makes use of its ramps' sparseness
         return NATIVE_DISCOUNT * sum(NATIVE[name] * count for name, count in self.counts(work).items())
 
     def counts(self, work: Work) -> dict[str, float]:
@@ -97,7 +108,7 @@ class Native(Engine):
     def _new_states(self, recipe: Recipe, data: TrainingData, keys: np.ndarray) -> State:
         work, own = Work(recipe, data.train), fold_in(keys, np.arange(recipe.n_members + 1))
         zeros = jax.tree.map(lambda like: np.zeros((len(keys), *like.shape), like.dtype), work.state)
-        return replace(zeros, params=new_layers(zeros.member, _widths(work), own[:, 1:]), key=own[:, 0])
+        return replace(zeros, params=new_layers(zeros.member, widths_of(zeros), own[:, 1:]), key=own[:, 0])
 
     def _start(self, recipe: Recipe, state: State, data: TrainingData, strength: Any, step_scale: Any) -> Run:
         loss = Job(self.kernel, recipe, state, data).measure(data.probe)["member_error"]
@@ -140,3 +151,10 @@ class Native(Engine):
 
     def hand_over(self, model: Model) -> Model:
         return replace(model, params=jax.device_put(model.params))
+
+
+def native_outputs(model: Model) -> Callable[[np.ndarray], np.ndarray] | None:
+    """A function from rows to `(members, rows, outputs)` that compiles nothing, if the kernel serves this model."""
+    if type(model.member) not in MEMBERS or loss_name(model.loss) not in LOSSES or not kernels():
+        return None
+    return Call(Native().kernel, replace(model, params=_as_runs(model.params))).outputs

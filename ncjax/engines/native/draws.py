@@ -1,11 +1,10 @@
 """JAX's random numbers in NumPy, bit for bit, so that a new MLP needs nothing compiled."""
 
-import itertools
-
 import numpy as np
 
-from ncjax.engines.native.packs import as_layers
+from ncjax.engines.native.packs import as_layers, count_gates
 from ncjax.networks.mlp import MLP, Layers
+from ncjax.networks.tabular import TabularMLP, init_ranges
 
 ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
@@ -30,10 +29,10 @@ def fold_in(keys: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     return np.stack(_threefry(np.asarray(keys), numbers), -1)
 
 
-def new_layers(mlp: MLP, widths: tuple[int, ...], keys: np.ndarray) -> Layers:
-    """`MLP.init` for each of the keys."""
-    sizes = [(n_in + 1) * n_out for n_in, n_out in itertools.pairwise(widths)]
-    left, right = _threefry(keys, np.arange(sum(sizes)))
+def new_layers(member: MLP | TabularMLP, widths: tuple[int, ...], keys: np.ndarray) -> Layers:
+    """`member.init` for each of the keys."""
+    ranges = init_ranges(member, widths)
+    left, right = _threefry(keys, np.arange(len(ranges)))
     from_1_to_2 = ((left ^ right) >> 9 | 0x3F800000).view(np.float32)
-    ranges = np.repeat([mlp.init_range or n_in**-0.5 for n_in in widths[:-1]], sizes).astype(np.float32)
-    return as_layers((2 * from_1_to_2 - 3) * ranges, widths)
+    gates = np.ones((*keys.shape[:-1], count_gates(member)), np.float32)
+    return as_layers(np.concatenate([(2 * from_1_to_2 - 3) * ranges, gates], -1), widths)

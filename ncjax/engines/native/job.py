@@ -1,6 +1,5 @@
-"""One call of the kernel: a block's arrays in, checked and packed, and the block's next state out."""
+"""A call of the kernel that trains: a block in, and the block's next state out."""
 
-import ctypes
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,20 +9,15 @@ import jax
 import numpy as np
 import optax
 
-from ncjax.data.rows import Rows, TrainingData
-from ncjax.engines.native.library import CJob, CRows, Kernel
-from ncjax.engines.native.packs import Packing
-from ncjax.theory.losses import loss_name
+from ncjax.data.rows import TrainingData
+from ncjax.engines.native.call import TERMS, Call
+from ncjax.engines.native.library import Kernel
 from ncjax.theory.rules import linear_form
 from ncjax.training.loop import Block
 from ncjax.training.model import State
 from ncjax.training.recipe import Recipe, batch_rows
 from ncjax.training.stated import settings_of
 
-# In the order of kernel.c's enums.
-ACTIVATIONS = ("linear", "sigmoid", "tanh", "relu", "silu", "gelu")
-LOSSES = ("squared", "cross_entropy", "logistic", "poisson")
-TERMS = ("ensemble_error", "member_error", "ambiguity", "error_rate")
 RUNNING = (*TERMS[:3], "weight")
 HISTORY = (*TERMS[:3], *(f"validation_{name}" for name in TERMS[:3]))
 
@@ -31,8 +25,14 @@ SCHEDULED_STEPS = 2**14  # a schedule is evaluated for this many at a time
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _evaluate(schedule: Callable[[Any], Any], first: Any) -> Any:
+def _compiled_schedule(schedule: Callable[[Any], Any], first: Any) -> Any:
     return jax.vmap(lambda step: jax.numpy.float32(schedule(step)))(first + jax.numpy.arange(SCHEDULED_STEPS))
+
+
+def _evaluate(schedule: Callable[[Any], Any], first: np.int32) -> Any:
+    if getattr(schedule, "takes_numpy", False):
+        return schedule(first + np.arange(SCHEDULED_STEPS))
+    return _compiled_schedule(schedule, first)
 
 
 def _is_moment(part: Any) -> bool:
@@ -57,72 +57,10 @@ def _after(optimizer_state: Any, moments: list[Any], steps: int) -> Any:
     return jax.tree.map(updated, optimizer_state, is_leaf=_is_moment)
 
 
-class Job:
-    """Runs are on the first axis. Every array that C sees goes through `_point`, which checks it and keeps it alive."""
-
+class Job(Call):
     def __init__(self, kernel: Kernel, recipe: Recipe, state: State, data: TrainingData) -> None:
-        mlp: Any = state.member
-        self.kernel, self.recipe, self.state, self._held = kernel, recipe, state, []
-        size, widths = batch_rows(recipe, data.train.capacity), (*state.input_shape, *mlp.hidden, recipe.n_outputs or 1)
-        self.packing = Packing.of(widths, recipe.n_members, len(state.steps), kernel.lanes, size)
-        self.weights, self.arrays = self.packing.pack(state.params), {}
-        activations = [ACTIVATIONS.index(name) for name in (*[mlp.activation] * len(mlp.hidden), mlp.output)]
-        self.c = CJob(
-            n_layers=len(activations),
-            members=recipe.n_members,
-            runs=self.packing.runs,
-            packs=self.packing.packs,
-            loss=LOSSES.index(loss_name(state.loss)),
-            batch_size=size,
-            widths=self._point(widths, np.int64, (len(activations) + 1,)),
-            activations=self._point(activations, np.int64, (len(activations),)),
-            weights=self.weights.ctypes.data,
-        )
-        unused = np.zeros(self.packing.n_runs)  # in scoring
-        self._each_run(strength=(unused, np.float32), step_scale=(unused, np.float32), stopped=(unused, np.int32))
-
-    def _point(self, values: Any, dtype: type, shape: tuple[int, ...]) -> int:
-        array = np.ascontiguousarray(values, dtype)
-        if array.shape != shape:
-            raise ValueError(f"the native engine needs an array of shape {shape} here; got {array.shape}")
-        self._held.append(array)
-        return array.ctypes.data
-
-    def _give(self, **arrays: np.ndarray) -> None:
-        """Arrays made here, in the kernel's own layout, which it may change."""
-        self.arrays |= arrays
-        for name, array in arrays.items():
-            setattr(self.c, name, array.ctypes.data)
-
-    def _each_run(self, **arrays: tuple[Any, type]) -> None:
-        self._give(**{name: self.packing.each_run(values, dtype) for name, (values, dtype) in arrays.items()})
-
-    def _rows(self, rows: Rows, classifies: bool = False) -> CRows:
-        capacity, (n_inputs, *_, n_outputs), y = rows.capacity, self.packing.widths, np.asarray(rows.y)
-        if not 0 < rows.count <= capacity < 2**31:
-            raise ValueError(f"{capacity} rows cannot hold a count of {rows.count}")
-        has_labels = y.dtype.kind == "i"  # which C compares, and never uses as an index
-        classes = self.state.loss.classes(y[: rows.count]) if classifies or has_labels else None
-        return CRows(
-            x=self._point(rows.x, np.float32, (capacity, n_inputs)),
-            y=None if has_labels else self._point(y.reshape(capacity, -1), np.float32, (capacity, n_outputs)),
-            weight=self._point(rows.weight, np.float32, (capacity,)),
-            classes=None if classes is None else self._point(classes, np.int32, (int(rows.count),)),
-            count=rows.count,
-        )
-
-    def _run(self, scores: np.ndarray | None = None) -> int:
-        done = self.kernel.run(ctypes.byref(self.c), None if scores is None else scores.ctypes.data)
-        if done < 0:
-            raise MemoryError("the native engine found no memory for its activations: reduce n_members or the widths")
-        return done
-
-    def measure(self, rows: Rows, classifies: bool = False) -> dict[str, np.ndarray]:
-        """Each run's weighted mean of each term."""
-        scores, self.c.validation = np.zeros((self.packing.packs * self.packing.runs, 4)), self._rows(rows, classifies)
-        self._run(scores)
-        with np.errstate(over="ignore"):
-            return dict(zip(TERMS[: 3 + classifies], scores[: self.packing.n_runs].T.astype(np.float32), strict=False))
+        super().__init__(kernel, state, batch_rows(recipe, data.train.capacity))
+        self.recipe, self.state = recipe, state
 
     def _set_optimiser(self, budget: int) -> None:
         c, state, settings = self.c, self.state, settings_of(self.recipe.optimizer)
@@ -171,7 +109,7 @@ class Job:
     def train(self, block: Block, data: TrainingData, budget: int, until: int) -> tuple[Block, int]:
         self._set_optimiser(budget)
         self._set_loop(block, data, until)
-        done, runs, arrays, unpack = self._run(), block.runs, self.arrays, self.packing.unpack
+        done, runs, arrays, unpack = self._run(self.c), block.runs, self.arrays, self.packing.unpack
         moments = [unpack(arrays[name]) for name in ("moment1", "moment2") if name in arrays]
         optimizer_state = _after(self.state.optimizer_state, moments, done)
         steps = self.state.steps + np.uint32(done)

@@ -4,8 +4,7 @@
    `groups` vectors, so a pack has that many copies of one network, whose every weight is a vector. The inputs are
    the same in every lane. A layer's weights are a matrix of (inputs + 1) x units, with the biases last.
 
-   Only `inputs_of`, the gathering in `forward`, and `first_layer` know what an input is. Gathered categories,
-   ramps and gates would be another kind of first layer, with weights of their own at the start of a network's.
+   A job with `columns` trains TabularMLPs, whose first layer is in table.h.
 
    Python has checked every size and index, and owns all memory but the scratch space. */
 #include <stdlib.h>
@@ -21,7 +20,7 @@
 #endif
 
 enum { LINEAR, SIGMOID, TANH, RELU, SILU, GELU };
-enum { SQUARED, CROSS_ENTROPY, LOGISTIC, POISSON };
+enum { SQUARED, CROSS_ENTROPY, LOGISTIC, POISSON, ABSOLUTE, LOSSES };
 enum { SGD, MOMENTUM, ADAMW };
 enum { ENSEMBLE_ERROR, MEMBER_ERROR, AMBIGUITY, ERROR_RATE, TERMS };
 enum { KEEP_NONE, KEEP_BEST, KEEP_LAST };
@@ -33,12 +32,19 @@ typedef struct {
     int64_t count;
 } Rows;
 
+typedef struct { int64_t is_number, size, first_row, first_knot; } Column;
+typedef struct { float at, height, centre; } Knot; /* with the ramp that has its row: `Table` in networks/tabular.py */
+typedef struct { int32_t row; float own, next; } Place; /* a value's shares of a row and of the next */
+
 typedef struct { /* library.py has the same fields, in the same order */
     int64_t n_layers, members, runs, packs, loss, optimizer, keep, patience, shuffle, batch_size;
-    int64_t epoch, slab, batch, ends_epoch, budget, until, steps, history_length;
+    int64_t epoch, slab, batch, ends_epoch, budget, until, steps, history_length, n_columns, n_knots;
     double own, pull, shift;         /* the rule: see `signal_of` */
-    double rate, decay1, decay2, epsilon, weight_decay, divergence_factor;
+    double rate, decay1, decay2, epsilon, weight_decay, divergence_factor, gate_penalty;
     const int64_t *widths, *activations;
+    const Column *columns;
+    const Knot *knots;
+    const float *penalties;
     const uint32_t *key;
     const float *rates, *strength_factors; /* for each step of this call, or NULL */
     vec *weights, *moment1, *moment2, *best;
@@ -59,8 +65,9 @@ typedef struct { /* one call's scratch space, and the pack that it is working on
     int64_t groups, spans, size; /* a pack's runs fill `spans` vectors, and a network has `size` weights */
     int64_t first_run;
     Layer *layers, *last;
-    vec *weights, *gradient, *back, *real, *strength, *step_scale, *target, *mean, *predicted;
+    vec *weights, *gradient, *back, *real, *strength, *step_scale, *target, *mean, *predicted, *levels;
     float *x;
+    Place *places;
     int32_t *order;
     double *sums; /* TERMS x runs */
 } Pack;
@@ -99,13 +106,17 @@ INLINE Matrix inputs_of(const Pack *p, const Layer *layer, int64_t g, int64_t ro
     return layer == p->layers ? (Matrix){p->x, layer->inputs + 1, 1} : by_row(layer[-1].output, layer - 1, g, rows);
 }
 
+#include "table.h"
+
 static void forward(const Pack *p, const Rows *data, const int32_t *order, int64_t rows) {
     int64_t n = p->layers->inputs;
-    EACH(r, rows) memcpy(p->x + r * (n + 1), data->x + order[r] * n, n * sizeof(float)), p->x[r * (n + 1) + n] = 1;
+    if (p->job->columns) find_places(p, data, order, rows);
+    else EACH(r, rows) memcpy(p->x + r * (n + 1), data->x + order[r] * n, n * sizeof(float)), p->x[r * (n + 1) + n] = 1;
     EACH(g, p->groups) for (const Layer *layer = p->layers; layer <= p->last; layer++) {
         Matrix output = by_row(layer->output, layer, g, rows);
-        product(layer == p->layers, inputs_of(p, layer, g, rows), by_input(p, p->weights, layer, g), output, rows,
-                layer->units, layer->inputs + 1, 0);
+        if (layer == p->layers && p->job->columns) table_forward(p, g, rows);
+        else product(layer == p->layers, inputs_of(p, layer, g, rows), by_input(p, p->weights, layer, g), output, rows,
+                     layer->units, layer->inputs + 1, 0);
         activate(layer, (vec *)output.at - layer->output, layer->units * rows);
         if (layer->is_hidden) EACH(r, rows) *cell(output, r, layer->units) = all(1);
     }
@@ -133,6 +144,10 @@ INLINE void take_row(const Pack *p, const Rows *data, int64_t row, int64_t n, in
     }
 }
 
+INLINE int on_values(int loss) { return loss == SQUARED || loss == ABSOLUTE; }
+INLINE vec distance(int loss, vec gap) { return loss == SQUARED ? gap * gap : at_least(gap, -gap); }
+INLINE vec residual(int loss, vec predicted, vec d) { return loss == ABSOLUTE ? sign(predicted - d) : predicted - d; }
+
 /* The predictions for outputs f. Returns A(f), where the loss is A(f) - d.f and a constant; the compiler drops it
    where it is not used. */
 INLINE vec predict(int loss, const vec *f, int64_t stride, int64_t n, vec *predicted) {
@@ -140,7 +155,7 @@ INLINE vec predict(int loss, const vec *f, int64_t stride, int64_t n, vec *predi
     if (loss == CROSS_ENTROPY) EACH(k, n) highest = at_least(f[k * stride], highest);
     EACH(k, n) {
         vec z = f[k * stride], positive = at_least(z, all(0));
-        predicted[k] = loss == SQUARED ? z : loss == LOGISTIC ? sigmoid(z) : exponential(loss == POISSON ? z : z - highest);
+        predicted[k] = on_values(loss) ? z : loss == LOGISTIC ? sigmoid(z) : exponential(loss == POISSON ? z : z - highest);
         total += loss == LOGISTIC ? positive + logarithm(1 + exponential(z - 2 * positive)) : predicted[k];
     }
     if (loss != CROSS_ENTROPY) return total;
@@ -158,19 +173,19 @@ INLINE void signal_of(int loss, int64_t n, const Pack *p, int64_t row, int64_t r
         predict(loss, p->mean, 1, n, p->predicted);
         EACH(k, n) {
             vec d = p->target[k];
-            p->mean[k] = ((float)job->pull * (p->predicted[k] - d) + (float)job->shift * (d - 0.5f)) * (s * share);
+            p->mean[k] = ((float)job->pull * residual(loss, p->predicted[k], d) + (float)job->shift * (d - 0.5f)) * (s * share);
         }
         for (int64_t g = span; g < p->groups; g += p->spans) {
             int64_t at = g * n * rows + r;
             predict(loss, p->last->output + at, rows, n, p->predicted);
-            EACH(k, n) p->last->slope[at + k * rows] *= (own * (p->predicted[k] - p->target[k]) + p->mean[k]) * p->real[g];
+            EACH(k, n) p->last->slope[at + k * rows] *= (own * residual(loss, p->predicted[k], p->target[k]) + p->mean[k]) * p->real[g];
         }
     }
 }
 
 static void signals(const Pack *p, const int32_t *order, int64_t rows, float factor, float share) {
     const float *weight = p->job->train.weight;
-    UNROLLED(loss, POISSON + 1) if (loss == p->job->loss) EACH(r, rows) {
+    UNROLLED(loss, LOSSES) if (loss == p->job->loss) EACH(r, rows) {
         if (p->last->units == 1) signal_of(loss, 1, p, order[r], r, rows, factor, share * weight[order[r]]);
         else signal_of(loss, p->last->units, p, order[r], r, rows, factor, share * weight[order[r]]);
     }
@@ -178,7 +193,7 @@ static void signals(const Pack *p, const int32_t *order, int64_t rows, float fac
 
 /* Where the ensemble's outputs, p->mean, choose another class than the row's. */
 INLINE vec mistakes(int loss, const Pack *p, int64_t n, int32_t class) {
-    vec chosen = choose((bits)(p->mean[0] > (loss == SQUARED ? 0.5f : 0)), all(n == 1), all(0)), highest = p->mean[0];
+    vec chosen = choose((bits)(p->mean[0] > (on_values(loss) ? 0.5f : 0)), all(n == 1), all(0)), highest = p->mean[0];
     for (int64_t k = 1; k < n; k++)
         chosen = choose((bits)(p->mean[k] > highest), all(k), chosen), highest = at_least(p->mean[k], highest);
     return choose((bits)(chosen != (float)class), all(1), all(0));
@@ -191,18 +206,18 @@ INLINE void add_terms(int loss, const Pack *p, const Rows *data, int64_t row, in
     vec *mean = p->mean, *d = p->target, *predicted = p->predicted;
     take_row(p, data, row, n, span, r, rows);
     if (loss == POISSON) EACH(k, n) constant += d[k][0] > 0 ? d[k][0] * (logf(d[k][0]) - 1) : 0;
-    vec at_mean = predict(loss, mean, 1, n, predicted), error = loss == SQUARED ? all(0) : at_mean + constant;
-    EACH(k, n) error += loss == SQUARED ? (mean[k] - d[k]) * (mean[k] - d[k]) : -d[k] * mean[k];
+    vec at_mean = predict(loss, mean, 1, n, predicted), error = on_values(loss) ? all(0) : at_mean + constant;
+    EACH(k, n) error += on_values(loss) ? distance(loss, mean[k] - d[k]) : -d[k] * mean[k];
     sums[ENSEMBLE_ERROR] += weight * error;
     if (data->classes) sums[ERROR_RATE] += data->weight[row] * mistakes(loss, p, n, data->classes[row]);
     for (int64_t g = span; g < p->groups; g += p->spans) {
         const vec *f = p->last->output + g * n * rows + r;
         vec at_own = predict(loss, f, rows, n, predicted + n);
-        vec own = loss == SQUARED ? all(0) : at_own + constant, divergence = loss == SQUARED ? all(0) : at_own - at_mean;
+        vec own = on_values(loss) ? all(0) : at_own + constant, divergence = on_values(loss) ? all(0) : at_own - at_mean;
         EACH(k, n) {
             vec miss = f[k * rows] - d[k], apart = f[k * rows] - mean[k];
-            own += loss == SQUARED ? miss * miss : -d[k] * f[k * rows];
-            divergence += loss == SQUARED ? apart * apart : -predicted[k] * apart;
+            own += on_values(loss) ? distance(loss, miss) : -d[k] * f[k * rows];
+            divergence += on_values(loss) ? distance(loss, apart) : -predicted[k] * apart;
         }
         sums[MEMBER_ERROR] += weight * own * p->real[g];
         sums[AMBIGUITY] += weight * at_least(divergence, all(0)) * p->real[g];
@@ -214,7 +229,7 @@ static double tally(const Pack *p, const Rows *data, const int32_t *order, int64
     double weight = 0;
     EACH(span, p->spans) {
         vec sums[TERMS] = {0};
-        UNROLLED(loss, POISSON + 1) if (loss == p->job->loss)
+        UNROLLED(loss, LOSSES) if (loss == p->job->loss)
             EACH(r, rows) if (data->weight[order[r]] > 0) add_terms(loss, p, data, order[r], span, r, rows, sums);
         EACH(term, TERMS) {
             if (term == MEMBER_ERROR || term == AMBIGUITY) sums[term] = across_members(p, sums[term]) / (float)p->job->members;
@@ -228,6 +243,7 @@ static double tally(const Pack *p, const Rows *data, const int32_t *order, int64
 /* Leaves each term's weighted mean over the rows in p->sums. */
 static void measure(const Pack *p, const Rows *data) {
     double weight = 0;
+    find_levels(p);
     EACH(i, TERMS * p->job->runs) p->sums[i] = 0;
     for (int64_t start = 0; start < data->count; start += SLICE) {
         int32_t order[SLICE], rows = LEAST(SLICE, data->count - start);
@@ -254,8 +270,9 @@ INLINE float factor_at(const Job *job, int64_t step) { return job->strength_fact
 static void backward(const Pack *p, int64_t rows, int add) {
     EACH(g, p->groups) for (const Layer *layer = p->last;; layer--) {
         Matrix delta = by_row(layer->slope, layer, g, rows);
-        product(layer == p->layers, transposed(inputs_of(p, layer, g, rows)), delta, by_input(p, p->gradient, layer, g),
-                layer->inputs + 1, layer->units, rows, add);
+        if (layer == p->layers && p->job->columns) table_backward(p, g, rows, add);
+        else product(layer == p->layers, transposed(inputs_of(p, layer, g, rows)), delta,
+                     by_input(p, p->gradient, layer, g), layer->inputs + 1, layer->units, rows, add);
         if (layer == p->layers) break;
         product(0, delta, transposed(by_input(p, p->weights, layer, g)), (Matrix){p->back, 1, rows}, rows, layer->inputs,
                 layer->units, 0);
@@ -286,6 +303,7 @@ static void optimise(const Pack *p, float rate, int64_t count) {
 
 static void train_batch(const Pack *p, const int32_t *order, int64_t count, int64_t step) {
     int64_t slices = (count + SLICE - 1) / SLICE, size = (count + slices - 1) / slices;
+    find_levels(p);
     for (int64_t start = 0; start < count; start += size) {
         int64_t rows = LEAST(size, count - start);
         forward(p, &p->job->train, order + start, rows);
@@ -293,6 +311,7 @@ static void train_batch(const Pack *p, const int32_t *order, int64_t count, int6
         signals(p, order + start, rows, factor_at(p->job, step), 1.f / count);
         backward(p, rows, start > 0);
     }
+    finish_table_gradient(p);
     optimise(p, rate_at(p->job, step), p->job->steps + step + 1);
 }
 
@@ -451,7 +470,7 @@ static int64_t train(Job *job, Pack *p) {
         if (epoch_over) job->epoch++, job->slab = job->batch = 0;
         going = 0;
         EACH(pack, job->packs) if (turn_to(p, pack)) {
-            if (size == 1 && job->optimizer == SGD) train_rows(p, p->order, steps, done);
+            if (size == 1 && job->optimizer == SGD && !job->columns) train_rows(p, p->order, steps, done);
             else EACH(i, steps) train_batch(p, p->order + i * size, LEAST(size, rows - i * size), done + i);
             if (epoch_over && (job->keep != KEEP_NONE || job->history)) judge(p);
             going |= turn_to(p, pack);
@@ -481,19 +500,35 @@ static int64_t lay_out(Pack *p, vec *memory) {
         p->layers[i] = (Layer){job->widths[i], units, job->activations[i], p->size, i + 1 < job->n_layers, output, slope};
         p->size += (job->widths[i] + 1) * units, widest = units > widest ? units : widest;
     }
+    p->size += job->n_columns, p->levels = take(memory, &used, p->groups * job->n_knots * job->widths[1]);
+    p->places = (Place *)take(memory, &used, job->n_columns * SLICE * sizeof(Place) / sizeof(vec) + 1);
     p->gradient = take(memory, &used, p->groups * p->size), p->back = take(memory, &used, widest * (SLICE + p->groups));
     p->real = take(memory, &used, p->groups), p->strength = take(memory, &used, p->spans);
     p->step_scale = take(memory, &used, p->spans), p->target = take(memory, &used, n);
     p->mean = take(memory, &used, n), p->predicted = take(memory, &used, 2 * n);
     p->sums = (double *)take(memory, &used, 2 * TERMS * p->spans);
-    p->x = (float *)take(memory, &used, SLICE * (job->widths[0] + 1) / LANES + 1);
+    p->x = (float *)take(memory, &used, job->columns ? 0 : SLICE * (job->widths[0] + 1) / LANES + 1);
     p->order = (int32_t *)take(memory, &used, (WINDOW_ROWS + job->batch_size) / LANES + 1);
     return used;
 }
 
-/* Trains for at most job->budget batches, and returns how many. Or, given `scores` (runs x TERMS), fills them from
-   job->validation. Returns -1 if there is no memory. */
-int64_t run(Job *job, double *scores) {
+/* The outputs of a job's one run on its validation rows, as members x rows x outputs. */
+static void emit(Pack *p, float *outputs) {
+    const Rows *data = &p->job->validation;
+    int64_t n = p->last->units;
+    turn_to(p, 0), find_levels(p);
+    for (int64_t start = 0; start < data->count; start += SLICE) {
+        int32_t order[SLICE], rows = LEAST(SLICE, data->count - start);
+        EACH(r, rows) order[r] = start + r;
+        forward(p, data, order, rows);
+        EACH(m, p->job->members) EACH(r, rows) EACH(k, n)
+            outputs[(m * data->count + start + r) * n + k] = p->last->output[(m / LANES * n + k) * rows + r][m % LANES];
+    }
+}
+
+/* Trains for at most job->budget batches, and returns how many. Or, given `scores` (runs x TERMS) or `outputs`, fills
+   them from job->validation. Returns -1 if there is no memory. */
+int64_t run(Job *job, double *scores, float *outputs) {
     Pack p = {.job = job, .layers = malloc(job->n_layers * sizeof(Layer))};
     vec *memory = p.layers ? aligned_alloc(sizeof(vec), lay_out(&p, NULL) * sizeof(vec)) : NULL;
     if (!memory) return free(p.layers), -1;
@@ -503,7 +538,8 @@ int64_t run(Job *job, double *scores) {
     unsigned mode = __builtin_ia32_stmxcsr();
     __builtin_ia32_ldmxcsr(mode | 0x8040);
 #endif
-    int64_t done = scores ? 0 : train(job, &p);
+    int64_t done = scores || outputs ? 0 : train(job, &p);
+    if (outputs) emit(&p, outputs);
     if (scores) EACH(pack, job->packs) {
         turn_to(&p, pack), measure(&p, &job->validation);
         EACH(r, job->runs) EACH(term, TERMS) scores[(p.first_run + r) * TERMS + term] = p.sums[term * job->runs + r];

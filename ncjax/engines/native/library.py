@@ -23,9 +23,12 @@ class CJob(ctypes.Structure):
 
     _fields_ = [
         *_fields(ctypes.c_int64, "n_layers members runs packs loss optimizer keep patience shuffle batch_size"),
-        *_fields(ctypes.c_int64, "epoch slab batch ends_epoch budget until steps history_length"),
-        *_fields(ctypes.c_double, "own pull shift rate decay1 decay2 epsilon weight_decay divergence_factor"),
-        *_fields(ctypes.c_void_p, "widths activations key rates strength_factors weights moment1 moment2 best"),
+        *_fields(ctypes.c_int64, "epoch slab batch ends_epoch budget until steps history_length n_columns n_knots"),
+        *_fields(
+            ctypes.c_double, "own pull shift rate decay1 decay2 epsilon weight_decay divergence_factor gate_penalty"
+        ),
+        *_fields(ctypes.c_void_p, "widths activations columns knots penalties key rates strength_factors"),
+        *_fields(ctypes.c_void_p, "weights moment1 moment2 best"),
         *_fields(ctypes.c_void_p, "strength step_scale initial_loss best_loss best_epoch stopped diverged"),
         *_fields(ctypes.c_void_p, "running history"),
         *_fields(CRows, "train probe validation"),
@@ -45,7 +48,7 @@ def _open(variant: str) -> ctypes.CDLL | None:
         return None
     for function in (library.run, library.lanes, library.job_bytes, library.most_lanes):
         function.restype = ctypes.c_int64
-    library.run.argtypes = [ctypes.POINTER(CJob), ctypes.c_void_p]
+    library.run.argtypes = [ctypes.POINTER(CJob), ctypes.c_void_p, ctypes.c_void_p]
     if library.job_bytes() != ctypes.sizeof(CJob):
         raise ImportError("ncjax's native kernel was built from older source: install ncjax again")
     return library

@@ -1,17 +1,31 @@
 """An MLP's weights as the kernel holds them: member m of a pack's run r is in lane m × runs + r."""
 
 import itertools
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ncjax.networks.mlp import Layers
+from ncjax.networks.mlp import MLP, Layers
+from ncjax.networks.tabular import TabularMLP, table_of
 from ncjax.runtime.sizes import ceil_div
+from ncjax.training.model import Ensemble
 
 ALIGNMENT = 64  # bytes, as the widest vectors need
 CACHE_BYTES = 24_000  # of weights that a step on one row can keep in the nearest cache
 PACK_OVERHEAD = 1.5  # in vectors: what a step on one row waits for, whatever the pack's size
+
+
+def count_gates(member: MLP | TabularMLP) -> int:
+    return len(member.columns) if isinstance(member, TabularMLP) else 0
+
+
+def widths_of(ensemble: Ensemble) -> tuple[int, ...]:
+    """The rows of the first layer's kernel, and then each layer's units."""
+    member: Any = ensemble.member
+    n_inputs = len(table_of(member).column) if isinstance(member, TabularMLP) else ensemble.input_shape[0]
+    return (n_inputs, *member.hidden, math.prod(ensemble.output_shape))
 
 
 @dataclass(frozen=True)
@@ -21,9 +35,12 @@ class Packing:
     n_runs: int
     lanes: int
     runs: int  # in a pack: a power of two, so that each run has the same lanes in every vector
+    n_gates: int = 0  # a TabularMLP's, which follow the last layer
 
     @classmethod
-    def of(cls, widths: tuple[int, ...], n_members: int, n_runs: int, lanes: int, batch_rows: int) -> "Packing":
+    def of(
+        cls, widths: tuple[int, ...], n_members: int, n_runs: int, lanes: int, batch_rows: int, n_gates: int = 0
+    ) -> "Packing":
         """The one that leaves fewest lanes idle, among those that suit the cache."""
 
         def cost(packing: Packing) -> float:
@@ -32,7 +49,7 @@ class Packing:
             is_cached = packing.groups * packing.size * lanes * 4 <= CACHE_BYTES
             return packing.packs * (packing.groups + PACK_OVERHEAD) * (1 if is_cached else 1.5)
 
-        return min((cls(widths, n_members, n_runs, lanes, 2**power) for power in range(7)), key=cost)
+        return min((cls(widths, n_members, n_runs, lanes, 2**power, n_gates) for power in range(7)), key=cost)
 
     @property
     def packs(self) -> int:
@@ -45,7 +62,7 @@ class Packing:
     @property
     def size(self) -> int:
         """A member's weights."""
-        return sum((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(self.widths))
+        return sum((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(self.widths)) + self.n_gates
 
     def each_run(self, values: np.ndarray, dtype: type) -> np.ndarray:
         """A new array with an entry for every run of every pack. Spare ones repeat the first runs."""
@@ -60,9 +77,8 @@ class Packing:
             if (layer["kernel"].shape, layer["bias"].shape) != ((*first, n_in, n_out), (*first, n_out)):
                 raise ValueError(f"a layer of shape {layer['kernel'].shape} does not fit the recipe's {self.widths}")
             parts += [np.reshape(layer["kernel"], (*first, -1)), layer["bias"]]
-        weights = self.each_run(np.concatenate(parts, -1), np.float32).reshape(
-            self.packs, self.runs, self.n_members, -1
-        )
+        weights = np.concatenate([*parts, layers[0]["gates"]] if self.n_gates else parts, -1)
+        weights = self.each_run(weights, np.float32).reshape(self.packs, self.runs, self.n_members, self.size)
         by_lane = np.zeros((self.packs, self.groups * self.lanes, self.size), np.float32)
         by_lane[:, : self.n_members * self.runs] = weights.swapaxes(1, 2).reshape(self.packs, -1, self.size)
         memory = np.empty(by_lane.nbytes + ALIGNMENT, np.uint8)
@@ -78,10 +94,12 @@ class Packing:
 
 
 def as_layers(weights: np.ndarray, widths: tuple[int, ...]) -> Layers:
-    """From a member's weights in one row: each layer's kernel, and then its bias."""
+    """From a member's weights in one row: each layer's kernel and its bias, and then any gates."""
     layers: list[Any] = []
     for n_in, n_out in itertools.pairwise(widths):
         own, weights = np.split(weights, [(n_in + 1) * n_out], -1)
         own = own.reshape(*own.shape[:-1], n_in + 1, n_out)
         layers.append({"kernel": own[..., :-1, :].copy(), "bias": own[..., -1, :].copy()})
+    if weights.shape[-1]:
+        layers[0]["gates"] = weights.copy()
     return tuple(layers)

@@ -58,6 +58,7 @@ INLINE vec logarithm(vec x) {
     return choose((bits)(x == x), found, x);
 }
 
+INLINE vec sign(vec v) { return choose((bits)(v > 0), all(1), choose((bits)(v < 0), all(-1), v)); }
 INLINE vec sigmoid(vec z) { return 1 / (1 + exponential(-z)); }
 
 /* A matrix of vectors, or of plain floats that are the same in every lane, with its two strides. */

@@ -1,0 +1,69 @@
+"""The order of an estimator's work: its settings one after another, within a time limit, with a checkpoint."""
+
+import contextlib
+import math
+import time
+import warnings
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+from ncjax.estimators.trainer import Trained, Trainer
+from ncjax.estimators.tuning import Setting
+from ncjax.fitting.checkpoint import Checkpoint, open_checkpoint
+from ncjax.fitting.driver import DivergenceError
+from ncjax.runtime.progress import Report, part_of
+from ncjax.storage import PathLike
+
+PILOT_STEPS = 30  # which show how fast this machine trains this table
+
+
+@contextlib.contextmanager
+def checkpoint_folder(path: PathLike | None) -> Generator[Path | None]:
+    """A locked folder, in which each setting has a checkpoint of its own."""
+    if path is None:
+        yield None
+        return
+    manifest = Checkpoint(Path(path), None).load("manifest")
+    if manifest and manifest.metadata["fingerprint"].get("call") == "sweep":
+        warnings.warn(
+            f"the checkpoint {path} holds a sweep, as those of earlier releases' estimators do. Its members are of "
+            "another kind, so this fit leaves them as they are and keeps its own work beside them",
+            stacklevel=4,
+        )
+        yield Path(path)
+        return
+    with open_checkpoint(path, {"call": "estimator"}, {}, shared=True):
+        yield Path(path)
+
+
+def train_settings(
+    trainer: Trainer, settings: Sequence[Setting], steps: int, seconds: float, folder: Path | None, report: Report
+) -> list[Trained]:
+    """Those that did not diverge. To end within `seconds`, a setting gets fewer steps, or is left out."""
+    deadline, seconds_a_step, trained, pilot = time.monotonic() + seconds, 0.0, [], None
+
+    def timed(number: int, own_steps: int) -> Trained | None:
+        nonlocal seconds_a_step
+        started, own_folder = time.monotonic(), folder and folder / f"setting-{number}"
+        found = trainer.cross_validate(settings[number], own_steps, own_folder, part_of(report, number, len(settings)))
+        seconds_a_step = (
+            (time.monotonic() - started)
+            / trainer.count_steps(settings[number], own_steps)
+            / settings[number].batch_size
+        )
+        return found
+
+    if seconds < math.inf:
+        pilot = timed(0, min(PILOT_STEPS, steps))
+    for number, setting in enumerate(settings):
+        own_steps = math.ceil(steps * setting.length)
+        if seconds < math.inf:
+            # The first leaves time for a second, as the pilot's rate is mostly that of starting up.
+            affordable = (deadline - time.monotonic()) / (seconds_a_step * setting.batch_size) / (1 + (number == 0))
+            if affordable < min(own_steps, 2 * trainer.count_steps(setting, PILOT_STEPS)):
+                continue
+            own_steps = min(own_steps, int(affordable))
+        trained.append(timed(number, own_steps))
+    if not (usable := [each for each in trained if each] or [each for each in [pilot] if each]):
+        raise DivergenceError("training diverged at every strength: lower learning_rate")
+    return usable

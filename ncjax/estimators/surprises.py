@@ -1,0 +1,65 @@
+"""Warnings about values that a model will take in silence, and that are probably mistakes."""
+
+import warnings
+
+import numpy as np
+from scipy import special
+
+from ncjax.estimators.schema import Feature, slots
+from ncjax.estimators.values import UNSEEN
+
+IMPROBABLE = 1e-4  # the chance, for rows like the training rows, below which a count is a surprise
+DRIFT = 0.15  # the share of numbers beyond the 1st and 99th percentiles that is put down to ordinary drift
+FAR = 5  # training ranges beyond that range; more for a column with a long tail
+WILD = 20  # times as far from the median as 95% of the targets
+
+
+def _surprising(count: np.ndarray, n_rows: int, usual_share: np.ndarray) -> np.ndarray:
+    """Whether `count` rows are far more than the usual share, and not by chance."""
+    far_more = count > n_rows * np.minimum(3 * usual_share, (1 + usual_share) / 2)
+    return far_more & (special.bdtrc(count - 1, n_rows, usual_share) < IMPROBABLE)
+
+
+def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray) -> None:
+    """One warning, for all the columns whose new `values` are unlike their training values."""
+    columns, n_rows = slots(features), len(values)
+    if not columns:
+        return
+    blank_share, rare_share = np.array([(each.blank_share, each.rare_share) for each in columns]).T
+    least, low, high, most = np.array([each.percentiles or (np.nan,) * 4 for each in columns]).T
+    blank = np.isnan(values).sum(0)
+    unseen = (values == UNSEEN).sum(0) * np.array([bool(each.categories) for each in columns])
+    unusual = ((values < low) | (values > high)).sum(0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        reach = FAR * (most - least) ** 2 / (high - low)
+    far = ((values < least - reach) | (values > most + reach)).sum(0)
+    kinds = (
+        (blank * _surprising(blank, n_rows, blank_share), "no value"),
+        (unseen * _surprising(unseen, n_rows, rare_share), "a category that training did not have"),
+        (
+            np.where(_surprising(unusual, n_rows, np.array(DRIFT)), unusual, far),
+            "a number outside its usual {0[1]:.4g} to {0[2]:.4g} (has its unit changed?)",
+        ),
+    )
+    found = [
+        f"column {columns[i].name!r} has {what.format(columns[i].percentiles)} in {counts[i]:,} of {n_rows:,} rows"
+        for counts, what in kinds
+        for i in np.flatnonzero(counts)
+    ]
+    if found:
+        more = f"; and {len(found) - 10} more" * (len(found) > 10)
+        warnings.warn(f"these rows are unlike the training rows: {'; '.join(found[:10])}{more}", stacklevel=4)
+
+
+def warn_of_wild_targets(y: np.ndarray) -> None:
+    """`y` is `(rows, targets)`. A mean follows one wild value, at every other row's cost."""
+    distance = np.abs(y - np.median(y, 0))
+    usual = np.quantile(distance, 0.95, axis=0, method="lower")
+    if len(y) >= 20 and (wild := (distance > WILD * usual) & (usual > 0)).any():
+        row, target = np.unravel_index(np.argmax(distance * wild), y.shape)
+        others = f", and {wild.sum() - 1:,} more are like it" * bool(wild.sum() > 1)
+        warnings.warn(
+            f"y is {y[row, target]:g} at row {row} (counting from 0), far from the other values{others}. If it stands "
+            "for no value, drop the row. If it is real, try loss='absolute', 'poisson' or 'squared_log'",
+            stacklevel=4,
+        )

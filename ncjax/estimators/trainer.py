@@ -1,0 +1,133 @@
+"""Trains a setting on every fold, and scores each fold's held-out rows once."""
+
+import functools
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ncjax.data.splits import TrainingSets
+from ncjax.estimators import tuning
+from ncjax.estimators.blend import OutOfFold
+from ncjax.estimators.encoder import Encoder
+from ncjax.estimators.fold_model import FoldModel, chunks, predictor
+from ncjax.estimators.folds import Splits
+from ncjax.estimators.targets import Targets
+from ncjax.fitting.driver import DivergenceError
+from ncjax.runtime.machine import outside_mesh
+from ncjax.runtime.progress import Report, part_of
+from ncjax.sweeps.folds import Folds
+from ncjax.sweeps.study import Study
+from ncjax.training.model import Model
+from ncjax.training.recipe import Recipe
+
+MOST_PARTS = 10
+
+
+class Trained(NamedTuple):
+    setting: tuning.Setting
+    steps: int
+    models: list[Model]  # one a fold
+    outputs: np.ndarray  # (held-out rows, outputs): the ensemble's, in the targets' units
+    member_loss: np.ndarray  # (held-out rows,)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """All settings get the same folds, row order and keys, so that their member i starts alike."""
+
+    member: Any
+    n_members: int
+    learning_rate: float
+    seed: int
+    encoder: Encoder
+    x: np.ndarray  # encoded
+    targets: Targets
+    weight: np.ndarray
+    splits: Splits
+
+    @functools.cached_property
+    def times_held(self) -> np.ndarray:
+        return np.bincount(np.concatenate([held for _, held in self.splits]), minlength=len(self.x))
+
+    @property
+    def held_rows(self) -> np.ndarray:
+        return np.flatnonzero(self.times_held)
+
+    @property
+    def n_train(self) -> int:
+        return max(len(train) for train, _ in self.splits)
+
+    def count_steps(self, setting: tuning.Setting, steps: int) -> int:
+        """How many it takes when asked for `steps`."""
+        return math.prod(tuning.batches_and_epochs(setting, steps, self.n_train))
+
+    def fit(
+        self, setting: tuning.Setting, steps: int, training: list[np.ndarray], folder: Path | None, report: Report
+    ) -> list[Model] | None:
+        """An ensemble on each of the sets of `training` rows; None if any diverged."""
+        training = [rows[self.weight[rows] > 0] for rows in training]
+        if not all(map(len, training)):
+            raise ValueError("sample_weight is zero for every one of a fold's training rows")
+        n_rows, objective = max(map(len, training)), self.targets.objective
+        recipe = Recipe(
+            member=tuning.make_member(self.member, setting, self.x, self.encoder.categories(), n_rows),
+            n_members=self.n_members,
+            loss=objective.name,
+            combiner=objective.combiner,
+            n_outputs=self.targets.n_outputs,
+        )
+        recipe = tuning.with_training(recipe, setting, self.learning_rate, steps, n_rows)
+        key, y = np.array([0, self.seed], np.uint32), self.targets.scaled()
+        folds = Folds(key, recipe, self.x, y, self.weight, TrainingSets(training), None, None)
+        with outside_mesh():
+            study = Study(folds, np.array([setting.strength]), np.ones(1), trials=1, keep_models=True)
+            result = study.run("auto", folder, report)
+        assert result.models is not None
+        return None if result.diverged.any() else list(result.models.flat)
+
+    def cross_validate(
+        self, setting: tuning.Setting, steps: int, folder: Path | None, report: Report
+    ) -> Trained | None:
+        """A row that several folds hold out gets the mean of their members, so that it counts once."""
+        if (models := self.fit(setting, steps, [train for train, _ in self.splits], folder, report)) is None:
+            return None
+        targets = self.targets
+        outputs, member_loss = np.zeros((len(self.x), targets.n_outputs), targets.dtype), np.zeros(len(self.x))
+        for model, (_, held) in zip(models, self.splits, strict=True):
+            predict = predictor(model)
+            for rows in (held[chunk] for chunk in chunks(model, len(held))):
+                f, times = targets.in_units(predict(self.x[rows])), self.times_held[rows]
+                np.add.at(outputs, rows, f.mean(0) / times[:, None])
+                np.add.at(member_loss, rows, targets.objective.value(f, targets.values[rows]).mean(0) / times)
+        if not np.isfinite(member_loss).all():
+            return None
+        return Trained(setting, steps, models, outputs[self.held_rows], member_loss[self.held_rows])
+
+    def out_of_fold(self, trained: list[Trained]) -> OutOfFold:
+        part = np.arange(len(self.x)) % 2  # a single fold's rows are parted in halves
+        for number, (_, held) in enumerate(self.splits if len(self.splits) > 1 else ()):
+            part[held] = number % MOST_PARTS
+        outputs, member_loss = (
+            np.stack([each.outputs for each in trained]),
+            np.stack([each.member_loss for each in trained]),
+        )
+        return OutOfFold(
+            outputs, member_loss, *(own[self.held_rows] for own in (self.targets.values, self.weight, part))
+        )
+
+    def fold_models(self, trained: list[Trained], shares: np.ndarray) -> list[FoldModel]:
+        by_fold = zip(*(each.models for each, share in zip(trained, shares, strict=True) if share), strict=True)
+        return [FoldModel(self.encoder, models, tuple(shares[shares > 0].tolist())) for models in by_fold]
+
+    def refit(self, trained: list[Trained], shares: np.ndarray, folder: Path | None, report: Report) -> FoldModel:
+        """The blend's settings again, on every row."""
+        again = list(trained)
+        for i in np.flatnonzero(shares).tolist():
+            where = folder and folder / f"refit-{i}", part_of(report, i, len(shares))
+            if (models := self.fit(trained[i].setting, trained[i].steps, [np.arange(len(self.x))], *where)) is None:
+                raise DivergenceError("the refit on every row diverged: lower learning_rate, or set refit=False")
+            again[i] = trained[i]._replace(models=models)
+        return self.fold_models(again, shares)[0]
