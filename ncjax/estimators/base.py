@@ -17,7 +17,7 @@ from ncjax.data.checks import check_weights
 from ncjax.diagnosis.result import Diagnosis
 from ncjax.estimators import blend, tuning
 from ncjax.estimators.encoder import Encoder
-from ncjax.estimators.fold_model import fold_outputs, mean_output
+from ncjax.estimators.fold_model import FoldModel, fold_outputs, mean_output
 from ncjax.estimators.folds import find_copies, is_time_ordered, make_folds
 from ncjax.estimators.schedule import checkpoint_folder, train_settings
 from ncjax.estimators.schema import describe_columns
@@ -39,6 +39,7 @@ SETTINGS_TIME = 0.8  # their share of a time limit; the rest is for the blend an
 class NCEstimator(BaseEstimator):
     """Subclasses turn `y` into `Targets`, and outputs back into predictions."""
 
+    folds_: list[FoldModel]  # the first release's pickles look for that class in this module
     _blend_total = blend.CONVEX  # the range of the sum of the blend's coefficients
     time_limit = n_jobs = refit = None  # for the first release's pickles
 

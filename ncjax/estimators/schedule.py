@@ -8,7 +8,7 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from ncjax.estimators.trainer import Trained, Trainer
-from ncjax.estimators.tuning import Setting
+from ncjax.estimators.tuning import Setting, steps_of
 from ncjax.fitting.checkpoint import Checkpoint, open_checkpoint
 from ncjax.fitting.driver import DivergenceError
 from ncjax.runtime.progress import Report, part_of
@@ -56,7 +56,7 @@ def train_settings(
     if seconds < math.inf:
         pilot = timed(0, min(PILOT_STEPS, steps))
     for number, setting in enumerate(settings):
-        own_steps = math.ceil(steps * setting.length)
+        own_steps = steps_of(setting, steps, trainer.n_train)
         if seconds < math.inf:
             # The first leaves time for a second, as the pilot's rate is mostly that of starting up.
             affordable = (deadline - time.monotonic()) / (seconds_a_step * setting.batch_size) / (1 + (number == 0))

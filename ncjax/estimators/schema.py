@@ -14,6 +14,7 @@ from ncjax.tables.names import as_label, find_column
 from ncjax.tables.options import listed
 
 MAX_CATEGORIES = 100_000
+LEAST_FOR_PERCENTILES = 20
 DATE_PARTS = 5  # besides the time itself: its place in the year (two), the week, and the day (two)
 
 _ID_NAME = re.compile(r"(?i:^(index|row|key|no|nr|uuid|unnamed.*)$|(^|[\W_])id($|[\W_]))|[a-z](Id|ID)$")
@@ -29,9 +30,9 @@ class Feature:
     kind: str
     has_missing: bool = False
     categories: tuple[str, ...] = ()
-    # What new rows are compared with. Format 1 kept none of these.
+    # What new rows are compared with. Older files have none of these, and the defaults are lenient.
     blank_share: float = field(default=1.0, repr=False, compare=False)
-    rare_share: float = field(default=0.0, repr=False, compare=False)  # of rows whose category no other row has
+    rare_share: float = field(default=0.3, repr=False, compare=False)  # of rows whose category no other row has
     percentiles: tuple[float, ...] = field(default=(), repr=False, compare=False)  # a number's 0th, 1st, 99th, 100th
 
     @property
@@ -80,6 +81,8 @@ def _is_id(name: str, values: np.ndarray) -> bool:
 def _describe_number(name: str, values: pd.Series, keep: bool) -> Feature:
     if not keep and _is_id(name, values.to_numpy() if values.dtype.kind in "iu" else values.to_numpy(float)):
         return Feature(name, "id")
+    if len(values) < LEAST_FOR_PERCENTILES:
+        return Feature(name, "number")
     with np.errstate(invalid="ignore"):  # an infinity is refused when the values are read
         return Feature(
             name, "number", percentiles=tuple(np.percentile(values.to_numpy(float), [0, 1, 99, 100]).tolist())

@@ -33,7 +33,7 @@ class Setting(NamedTuple):
 SETTINGS = (
     Setting(0.0, 0.3, 64, 0.8, 0.2, "relu", 16, 4.0, 20.0, 0.05),  # short and held back, for a noisy target
     Setting(0.96, 1.0, 96, 1.3, 0.05, "silu", 32, 2.0, 0.5, 0.01),  # fine ramps, for steps and thresholds
-    Setting(0.99, 1.0, 128, 1.3, 0.05, "relu", 16, 0.5, 2.0, 0.0),  # smooth, and nearly one large network
+    Setting(0.99, 1.0, 128, 2.0, 0.05, "relu", 16, 0.5, 2.0, 0.0),  # smooth, and nearly one large network
 )
 WIDTH_SETTING = Setting(0.0, 0.2, 64, 0.8, 0.2, "silu", 8, 1.0, 20.0, 0.2)  # for the intervals' widths
 
@@ -54,6 +54,11 @@ def _growth(n_rows: int) -> float:
 
 def default_steps(n_rows: int) -> int:
     return round(STEPS * _growth(n_rows))
+
+
+def steps_of(setting: Setting, longest: int, n_rows: int) -> int:
+    """A short setting is there not to overfit, so on a tiny table it is shorter still."""
+    return longest if setting.length == 1 else min(math.ceil(longest * setting.length), max(n_rows, longest // 20))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ncjax
 from ncjax import engines
-from ncjax.engines.native import Native, library
+from ncjax.engines.native import Native, library, native_outputs
 from ncjax.engines.native.packs import Packing
 from ncjax.runtime.progress import Pace
 from tests.helpers import KEY, TANH_MLP, assert_trees_close, regression
@@ -89,6 +89,30 @@ def test_it_agrees_with_vmap(seed):
         assert (largest_gaps(found, expected) < 1e-4).sum() >= found.models.size - kinked
 
 
+@pytest.mark.parametrize(
+    ("hidden", "changes"),
+    [
+        ((13, 3), {"loss": "cross_entropy", "batch_size": 40}),
+        ((), {"loss": "absolute", "combiner": "probabilities", "batch_size": 1, "optimizer": ncjax.sgd(0.002)}),
+    ],
+)
+def test_a_tabular_member_agrees_with_vmap(hidden, changes):
+    x = np.random.default_rng(0).normal(size=(100, 6))
+    x[:, 1], x[:, 5] = np.arange(100) % 7 - 1, x[:, 5] > 0  # codes past both ends of the five categories
+    columns = ((-1, 0, 0.5, 2), 5, (-2, 2), tuple(np.linspace(-2, 2, 12)), (0, 1, 3), 2)
+    member = ncjax.TabularMLP(hidden, ramp_scale=0.7, penalty=0.01, gate_penalty=0.01, columns=columns)
+    recipe, y = replace(RECIPE, member=member, n_members=19, **changes), (x[:, 0] > x[:, 2]) + (x[:, 1] > 2) * 1
+    expected, *others = (
+        ncjax.sweep(KEY, recipe, x, y, [0, 0.8], folds=2, validation=0.2, keep_models=True, engine=engine)
+        for engine in ("vmap", *VARIANTS)
+    )
+    for found in others:
+        assert largest_gaps(found, expected).max() < 1e-4
+    model = expected.models[1, 0, 0]
+    assert_allclose(native_outputs(model)(x), np.reshape(ncjax.member_outputs(model, x), (19, 100, -1)), atol=1e-5)
+    assert native_outputs(model)(np.array([[np.nan, np.inf, -1e38, 1e38, 0, 3e9]])).shape[:2] == (19, 1)
+
+
 def test_the_same_key_gives_the_same_weights_to_the_bit():
     still = ncjax.fit(KEY, replace(RECIPE, optimizer=ncjax.sgd(0)), X, Y, 0.5, engine="native")
     assert_trees_close(still.params, ncjax.init(KEY, RECIPE, X, Y).params, atol=0)
@@ -142,7 +166,8 @@ def test_the_floating_point_mode_is_left_as_it_was():
     [
         ({"optimizer": optax.adam(0.1)}, "ncjax.sgd or ncjax.adamw"),
         ({"optimizer": ncjax.sgd(0.1)._replace(update=optax.sgd(1.0).update)}, "ncjax.sgd or ncjax.adamw"),
-        ({"loss": "absolute"}, "losses"),
+        ({"loss": "gaussian"}, "losses"),
+        ({"loss": "absolute"}, "mean of the outputs"),
         ({"combiner": "median"}, "mean of the outputs"),
         ({"member": [TANH_MLP] * 3}, "MLP members"),
         ({"augment": lambda key, x: x}, "augment"),
@@ -184,7 +209,7 @@ def test_without_a_kernel_jax_does_the_work_and_a_long_run_says_why_once(monkeyp
     assert len(warned) == 1
 
 
-def test_the_estimators_usual_shape_goes_to_the_native_engine():
+def test_a_wide_table_with_narrow_members_goes_to_the_native_engine():
     x = np.random.default_rng(0).normal(size=(256, 80))
     recipe = ncjax.Recipe(member=ncjax.MLP((8, 8), "silu"), n_members=16, epochs=1, batch_size=128)
     assert ncjax.sweep(KEY, recipe, x, x[:, 0], [0, 0.5, 0.8, 0.9], folds=2).engine == "native"

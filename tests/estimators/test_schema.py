@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,8 +51,49 @@ def test_an_outlier_hardly_moves_the_scaling_and_is_tamed():
     assert np.abs(clean.transform(wild)).max() <= 5
 
 
-def test_a_column_of_unknown_categories_is_pointed_out():
-    features = describe_columns(TABLE[["flag"]])
-    assert_array_equal(as_floats(features, pd.DataFrame({"flag": [1, 0]}), by_name=True), [[1], [0]])
-    with pytest.warns(UserWarning, match="no value in column 'flag' was seen"):
-        as_floats(features, pd.DataFrame({"flag": ["yes", "no"]}), by_name=True)
+def test_whole_numbers_are_one_category_however_they_are_written():
+    features = describe_columns(pd.DataFrame({"flag": [True, False], "grade": ["1", "2"], "size": ["1.0", "x"]}))
+    new = pd.DataFrame({"flag": [1, 0], "grade": ["2.0", 1.0], "size": [1, "1"]})
+    assert_array_equal(as_floats(features, new, by_name=True), [[1, 1, 0], [0, 0, 0]])
+
+
+DAYS = pd.Series(pd.date_range("2024-01-01", periods=N)).where(np.arange(N) != 3)
+SPANS = pd.Series(pd.to_timedelta(np.arange(N) * 7, "min")).where(np.arange(N) != 3)
+CLOCK = DAYS[0] + SPANS
+
+
+@pytest.mark.parametrize(
+    ("plain", "other"),
+    [
+        (DAYS, DAYS.dt.strftime("%Y-%m-%d")),
+        (DAYS, DAYS.dt.strftime("%Y-%m-%dT%H:%M:%SZ")),
+        (DAYS, DAYS.dt.to_period("D")),
+        (DAYS, DAYS.dt.date),
+        (DAYS, DAYS.astype("timestamp[ns][pyarrow]")),
+        (DAYS, DAYS.astype("date32[pyarrow]")),
+        (SPANS.dt.total_seconds(), SPANS),
+        (SPANS, SPANS.astype(object)),
+        (SPANS, SPANS.astype("duration[ns][pyarrow]")),
+        (SPANS, CLOCK.dt.time),
+        (SPANS, CLOCK.dt.strftime("%H:%M")),
+        (pd.Series(np.arange(N) / 4), pd.Series([Decimal(i) / 4 for i in range(N)])),
+        (pd.Series(np.arange(N)), pd.Series(np.arange(N), dtype="int64[pyarrow]")),
+    ],
+)
+def test_a_column_reads_the_same_in_any_type(plain, other):
+    plain, other = plain.to_frame("x"), other.to_frame("x")
+    features = describe_columns(other)
+    assert features == describe_columns(plain)
+    assert_array_equal(as_floats(features, other, by_name=True), as_floats(features, plain, by_name=True))
+
+
+def test_an_id_is_left_out_in_any_integer_type():
+    for dtype in ("int64[pyarrow]", "Int64", "float64", object):
+        assert describe_columns(TABLE[["customerId"]].astype(dtype))[0].kind == "id"
+
+
+def test_one_hot_inputs_go_to_the_commonest_categories():
+    table = pd.DataFrame({"shop": pd.Categorical([*range(100), 99, 99])})
+    values = as_floats(features := describe_columns(table), table, by_name=True)
+    inputs = Encoder(features).fit_transform(values)
+    assert (len(features[0].categories), inputs.shape[1], inputs.sum(), inputs[-1].sum()) == (100, 64, 66, 1)
