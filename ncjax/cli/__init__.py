@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ncjax.cli.check import check
 from ncjax.cli.decompose import decompose
+from ncjax.cli.evaluate import evaluate
 from ncjax.cli.fit import fit
 from ncjax.cli.parser import Command, parse
 from ncjax.cli.predict import predict
@@ -17,7 +18,7 @@ from ncjax.cli.sweep import sweep
 from ncjax.cli.terminal import tell
 
 COMMANDS: dict[str, Command] = {
-    command.__name__: command for command in (fit, predict, sweep, decompose, reproduce, check)
+    command.__name__: command for command in (fit, predict, evaluate, sweep, decompose, reproduce, check)
 }
 USER_ERRORS = (ValueError, OSError, MemoryError, FloatingPointError)
 

@@ -5,7 +5,6 @@ from typing import Literal
 
 from ncjax.cli.arguments import AUTOMATIC, Column
 from ncjax.cli.output import check_table_output, deliver
-from ncjax.cli.predict import model_and_table
 from ncjax.cli.terminal import show
 from ncjax.tables.options import Options
 
@@ -48,11 +47,12 @@ def decompose(
     elif loss or trial or drop or median:
         raise ValueError("with --model the loss, the combiner and the members are the model's own")
     else:
+        from ncjax.cli.saved import Saved
         from ncjax.cli.supervised import labelled_rows
 
-        estimator, table, targets = model_and_table(model, data, reading, with_targets=True, target=target)
-        table = labelled_rows(table, targets)
-        found = estimator.decompose(table, table[targets].squeeze(axis=1))
+        saved = Saved.load(model, (target,) if target else ())
+        table = labelled_rows(saved.read(data, reading, values=saved.targets), saved.targets)
+        found = saved.estimator.decompose(table, table[saved.targets].squeeze(axis=1))
     if out or json:
         deliver(found.to_frame(), out, json)
     else:

@@ -56,12 +56,10 @@ def as_json(value: Any) -> str:
     return json.dumps(plain(value), indent=2, default=str) + "\n"
 
 
-def check_sheet_size(n_rows: int, n_columns: int) -> None:
-    if n_rows > SHEET_ROWS or n_columns > SHEET_COLUMNS:
-        raise ValueError(
-            f"a sheet holds {SHEET_ROWS:,} rows and {SHEET_COLUMNS:,} columns, and this table has {n_rows:,} rows "
-            f"and {n_columns:,} columns: write .csv or .parquet"
-        )
+def check_sheet_size(n_rows: int, n_columns: int = 1) -> None:
+    for count, most, what in ((n_rows, SHEET_ROWS, "rows"), (n_columns, SHEET_COLUMNS, "columns")):
+        if count > most:
+            raise ValueError(f"this table has {count:,} {what}, and a sheet holds {most:,}: write .csv or .parquet")
 
 
 def _as_sheet_value(value: Any) -> Any:

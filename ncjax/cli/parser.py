@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import difflib
 import functools
-import importlib.metadata
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any, Literal, NoReturn, Union, get_args, get_origin
 
 import docstring_parser
 
+from ncjax import __version__
 from ncjax.cli.terminal import show
 
 Command = Callable[..., None]
@@ -172,7 +172,7 @@ def parse(commands: Mapping[str, Command], words: Sequence[str]) -> Callable[[],
         advice = f" (did you mean {near[0]}?)" if near else ""
         choices.choices.get(name, top).error(f"did not expect {unknown[0]}{advice}")
     if given.pop("version"):
-        return lambda: show(f"ncjax {importlib.metadata.version('ncjax')}\n")
+        return lambda: show(f"ncjax {__version__}\n")
     return top.print_help if name is None else _bind(commands[name], given)
 
 

@@ -1,40 +1,40 @@
 """`ncjax predict`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ncjax.cli.arguments import AUTOMATIC
+from ncjax.cli.arguments import AUTOMATIC, Column, check_shares
+from ncjax.cli.formats import check_sheet_size
 from ncjax.cli.output import check_table_output, deliver
-from ncjax.tables.options import Conventions, Options
+from ncjax.cli.terminal import tell
+from ncjax.tables.options import Options
 
 
-def model_and_table(
-    model: Path, data: Path, reading: Options, *, with_targets: bool, target: str | None = None
-) -> tuple[Any, Any, list[str]]:
-    """A saved estimator, the columns of `data` that it needs, read as in training, and its targets' names."""
-    from ncjax.saving import load_with_notes
-    from ncjax.tables.read import read_with_conventions
+def _classes(saved: Any, table: Any, threshold: float | None, positive: str | None) -> dict[str, Any]:
+    probabilities = saved.estimator.predict_proba(table)
+    columns = {saved.targets[0]: saved.classes[saved.choose_classes(probabilities, threshold, positive)]}
+    return columns | {f"probability_{label}": own for label, own in zip(saved.classes, probabilities.T, strict=True)}
 
-    estimator, notes = load_with_notes(model)
-    if not hasattr(estimator, "feature_names_in_"):
-        raise ValueError(f"{model} was not trained on named columns, so load it in Python with ncjax.load")
-    n_targets = estimator.residuals_[0].size if hasattr(estimator, "residuals_") else 1
-    targets = list(
-        notes.get("targets") or (["target"] if n_targets == 1 else [f"target_{i + 1}" for i in range(n_targets)])
-    )
-    targets = [target] if target else targets
-    names = [feature.name for feature in estimator.features_ if feature.used]
-    text = [feature.name for feature in estimator.features_ if feature.categories]
-    if with_targets:
-        names += targets
-        text += targets if hasattr(estimator, "classes_") and estimator.classes_.dtype.kind in "OU" else []
-    missing = (*reading.missing, *notes.get("missing", ()))
-    training = Conventions(**notes["conventions"]) if notes else None
-    table, _ = read_with_conventions(
-        data, replace(reading, text=(*text, *reading.text), missing=missing), training, columns=names or None
-    )
-    return estimator, table, targets
+
+def _values(saved: Any, table: Any, interval: float | None, quantiles: tuple[float, ...]) -> dict[str, Any]:
+    def named(values: Any, *endings: str) -> dict[str, Any]:
+        names = [target + ending for target in saved.targets for ending in endings]
+        return dict(zip(names, values.reshape(len(table), -1).T, strict=True))
+
+    columns = named(saved.estimator.predict(table), "")
+    if interval is not None:
+        columns |= named(saved.estimator.predict_interval(table, interval), "_low", "_high")
+    if quantiles:
+        endings = (f"_q{100 * quantile:.10g}" for quantile in quantiles)
+        columns |= named(saved.estimator.predict_quantiles(table, list(quantiles)), *endings)
+    return columns
+
+
+def _carried(table: Any, ids: tuple[str, ...], predicted: dict[str, Any]) -> dict[str, Any]:
+    for name in ids:
+        if n_blank := table[name].isna().sum():
+            tell(f"warning: column {name!r} has no value in {n_blank:,} of the rows")
+    return {f"{name}_given" if name in predicted else name: table[name] for name in ids}
 
 
 def predict(
@@ -46,32 +46,43 @@ def predict(
     interval: float | None = None,
     json: bool = False,
     reading: Options = AUTOMATIC,
+    id: tuple[Column, ...] = (),
+    quantiles: tuple[float, ...] = (),
+    threshold: float | None = None,
+    positive: str | None = None,
 ) -> None:
-    """Predict with a saved model: one row out for each row in, as CSV.
+    """Predict with a saved model: one row out for each row in.
 
     Args:
         model: A file from `ncjax fit --out`.
         data: A table with the model's columns, in any order.
-        out: Where to write; by default stdout.
+        out: Where to write, as .csv, .tsv, .json, .xlsx or .parquet. By default CSV is printed.
         interval: For regression, add bounds with this coverage, such as 0.9.
         json: Write JSON.
+        reading: How to read the table.
+        id: Columns to copy into the output, to join it on.
+        quantiles: For regression, add these quantiles, such as 0.1 0.9.
+        threshold: For two classes, choose the positive one where its probability is at least this.
+        positive: The class for --threshold. By default it is the last in sorted order, such as yes or 1.
     """
     check_table_output(out, json, inputs=(model, data))
+    check_shares(interval=interval, quantiles=quantiles, threshold=threshold)
     import pandas as pd
 
-    estimator, table, targets = model_and_table(model, data, reading, with_targets=False)
-    if hasattr(estimator, "classes_"):
-        if interval is not None:
-            raise ValueError("--interval is for regression; a classifier gives each class's probability")
-        probabilities = estimator.predict_proba(table)
-        columns = {targets[0]: estimator.classes_[probabilities.argmax(1)]}
-        columns |= {
-            f"probability_{label}": column for label, column in zip(estimator.classes_, probabilities.T, strict=True)
-        }
+    from ncjax.cli.saved import Saved
+
+    saved = Saved.load(model)
+    saved.check_flags(
+        for_regression={"interval": interval, "quantiles": quantiles}, threshold=threshold, positive=positive
+    )
+    table = saved.read(data, reading, ids=id)
+    if out and out.suffix.lower() == ".xlsx":
+        check_sheet_size(len(table))
+    own = saved.inputs(table)
+    if saved.classes is None:
+        predicted = _values(saved, own, interval, quantiles)
     else:
-        columns = dict(zip(targets, estimator.predict(table).reshape(len(table), -1).T, strict=True))
-        if interval is not None:
-            bounds = estimator.predict_interval(table, interval).reshape(len(table), -1, 2)
-            for i, name in enumerate(targets):
-                columns |= {f"{name}_low": bounds[:, i, 0], f"{name}_high": bounds[:, i, 1]}
-    deliver(pd.DataFrame(columns), out, json)
+        predicted = _classes(saved, own, threshold, positive)
+    deliver(pd.DataFrame(_carried(table, id, predicted) | predicted), out, json)
+    if not id and (found := [feature.name for feature in saved.estimator.features_ if feature.kind == "id"]):
+        tell(f"to join these predictions to their rows, pass --id {' '.join(map(repr, found))}")

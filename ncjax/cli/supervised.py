@@ -77,6 +77,17 @@ def as_supervised(
     return Supervised(x, y, names, task, reason, {role: table[name] for role, name in extra_names.items()})
 
 
+def _in_time_order(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    times = table.iloc[:, find_column(name, table)]
+    if times.isna().any():
+        raise ValueError(f"--time: column {name!r} has no value in data row {times.isna().argmax() + 1}")
+    if times.dtype.kind not in "iufMm":
+        raise ValueError(f"--time needs dates or numbers, and column {name!r} holds text such as {times.iloc[0]!r}")
+    if times.nunique() == 1:
+        raise ValueError(f"--time: column {name!r} is the same in every row")
+    return table.loc[times.sort_values(kind="stable").index]
+
+
 def read_supervised(
     path: Path,
     reading: Options,
@@ -84,10 +95,13 @@ def read_supervised(
     task: str,
     drop: tuple[str, ...],
     keep: tuple[str, ...],
+    time: str | None = None,
     **extras: str | None,
 ) -> tuple[Supervised, Conventions]:
-    """`as_supervised` of a file, with class labels as they were written."""
+    """`as_supervised` of a file, with class labels as they were written, and in the order of any `time` column."""
     table, found = read_with_conventions(path, reading)
+    if time is not None:
+        table = _in_time_order(table, time)
     given = as_supervised(table, targets, task, drop, **extras)
     name = given.targets[0]
     fractional = table[name].dtype.kind == "f" and (table[name] % 1).any()

@@ -10,7 +10,7 @@ from ncjax.data.checks import as_numbers
 from ncjax.diagnosis.models import diagnose_models, has_members
 from ncjax.diagnosis.others import unwrap
 from ncjax.diagnosis.refits import by_rows, paired_rows, refitted, thawed
-from ncjax.diagnosis.result import Diagnosis, diagnose_outputs, joined, named, part_of_outputs
+from ncjax.diagnosis.result import Diagnosis, diagnose_outputs, joined, named
 from ncjax.diagnosis.trials import Trials, check_xy, in_chunks, outputs_of
 from ncjax.fitting.driver import DivergenceError
 from ncjax.sweeps.sweep import sweep
@@ -57,8 +57,8 @@ def _of_estimator(refits: list[Any], x: Any, y: Any) -> Diagnosis:
     first, (x, y) = refits[0], paired_rows("the test set", (x, y))
     if len({tuple(getattr(refit, "classes_", ())) for refit in refits}) > 1:
         raise ValueError("a bootstrap sample missed a class, so the refits cannot be compared: drop or merge rare ones")
-    targets, chunks = first._checked_targets(y), by_rows((refit.member_outputs for refit in refits), x, len(y))
-    return joined(part_of_outputs(f, targets[rows], first._loss) for rows, f in chunks)
+    y, chunks = np.asarray(y), by_rows((refit.member_outputs for refit in refits), x, len(y))
+    return joined(first._decompose(f, y[rows]) for rows, f in chunks)
 
 
 def _of_recipe(
@@ -77,7 +77,7 @@ def _of_recipe(
     if result.diverged.any():
         raise DivergenceError(f"{result.diverged.sum()} of {trials} trials diverged: lower the strength or the rate")
     y, chunks = check_targets(recipe, y), in_chunks(outputs_of(result, 0), x, len(y))
-    return joined(part_of_outputs(f, y[rows], recipe.loss, combiner=recipe.combiner) for rows, f in chunks)
+    return joined(diagnose_outputs(f, y[rows], recipe.loss, combiner=recipe.combiner) for rows, f in chunks)
 
 
 def _kind_of(ensemble: Any, is_refitted: bool) -> str:
@@ -155,7 +155,7 @@ def diagnose(
     Returns:
         A `Diagnosis`, which prints each term with its meaning, and has the tables `members` and `correlations`.
 
-    Example:
+    Examples:
         >>> found = diagnose({"low": [0.0, 1.0], "high": [2.0, 3.0]}, None, [1.0, 2.0])
         >>> found.members.loss.to_dict(), float(found.decomposition.ensemble_error.mean())
         ({'low': 1.0, 'high': 1.0}, 0.0)

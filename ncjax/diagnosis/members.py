@@ -50,7 +50,7 @@ class Tally:
         table["correlation"] = np.nan
         if (correlations := self.correlations()) is not None:
             table["correlation"] = correlations.mask(np.eye(len(table), dtype=bool)).mean()
-        return table.rename_axis("member")
+        return table
 
 
 def _errors(loss: Loss, f: Array, d: Array) -> Array:

@@ -14,7 +14,7 @@ from sklearn.base import clone
 from ncjax.diagnosis.members import tally_members
 from ncjax.diagnosis.others import AVERAGING, Members, as_members, class_positions, members_of, unwrap
 from ncjax.diagnosis.refits import by_rows, paired_rows, thawed
-from ncjax.diagnosis.result import Diagnosis, Part, decompose_outputs, joined, named
+from ncjax.diagnosis.result import Diagnosis, decompose_outputs, joined, named
 from ncjax.theory.combiners import MEAN
 from ncjax.theory.losses import CROSS_ENTROPY, LOSSES, POISSON, Loss
 from ncjax.theory.predictions import as_outputs
@@ -52,7 +52,7 @@ def _zero_one_terms(probabilities: np.ndarray, labels: np.ndarray, weights: Any)
     return replace(found, decomposition=replace(found.decomposition, **changes))
 
 
-def _part(trials: np.ndarray, y: np.ndarray, loss: str, classifies: bool, weights: Any) -> Part:
+def _of_chunk(trials: np.ndarray, y: np.ndarray, loss: str, classifies: bool, weights: Any) -> Diagnosis:
     """Of some rows' predictions `(trials, members, rows, ...)`."""
     f, is_brier = trials if len(trials) > 1 else trials[0], classifies and loss == "squared"
     if not classifies and trials.shape[3:] != y.shape[1:]:
@@ -63,7 +63,7 @@ def _part(trials: np.ndarray, y: np.ndarray, loss: str, classifies: bool, weight
         terms = _zero_one_terms(f, y, weights)
     else:
         terms = decompose_outputs(as_outputs(f, LOSSES[loss]), y, loss, weights=weights, combiner="probabilities")
-    return terms, tally_members(trials, y, BRIER if is_brier else OF_PREDICTIONS[loss], MEAN, weights)
+    return replace(terms, _tally=tally_members(trials, y, BRIER if is_brier else OF_PREDICTIONS[loss], MEAN, weights))
 
 
 def has_members(model: Any, is_refitted: bool) -> bool:
@@ -131,5 +131,5 @@ def diagnose_models(
 
     typical = members(first)
     chunks = by_rows((members(models).predict for models in trials), x, len(y))
-    found = joined(_part(f, y[rows], loss, classifies, typical.weights) for rows, f in chunks)
+    found = joined(_of_chunk(f, y[rows], loss, classifies, typical.weights) for rows, f in chunks)
     return named(found, typical.names)

@@ -29,10 +29,6 @@ class Diagnosis:
         loss: the name of the loss.
         n_members: how many members the ensemble has. A model with none to compare counts as one.
         n_trials: how many training sets it was trained on.
-        members: a row for each member: its `weight`, its own `loss`, the `cost_of_dropping` it, which is the rise in
-            the ensemble's loss when the others take its weight, and the mean `correlation` of its errors with the
-            others'. None for a single model.
-        correlations: between each pair of members' errors, `(M, M)`. None for a single model, or above 1,000 members.
     """
 
     decomposition: Any
@@ -40,8 +36,27 @@ class Diagnosis:
     loss: str
     n_members: int
     n_trials: int
-    members: pd.DataFrame | None = None
-    correlations: pd.DataFrame | None = None
+    _tally: Tally | None = None
+    _names: Sequence[Any] | None = None
+
+    def _member_index(self) -> pd.Index:
+        return pd.Index(range(self.n_members) if self._names is None else self._names, tupleize_cols=False)
+
+    @property
+    def members(self) -> pd.DataFrame | None:
+        """A row for each member, or None for a single model.
+
+        The columns are its `weight`; its own `loss`; the `cost_of_dropping` it, which is the rise in the ensemble's
+        loss when the others take its weight; and the mean `correlation` of its errors with the others'.
+        """
+        return None if self._tally is None else self._tally.members().set_axis(self._member_index().rename("member"))
+
+    @property
+    def correlations(self) -> pd.DataFrame | None:
+        """Between each pair of members' errors, `(M, M)`. None for a single model, or above 1,000 members."""
+        if self._tally is None or (matrix := self._tally.correlations()) is None:
+            return None
+        return matrix.set_axis(self._member_index()).set_axis(self._member_index(), axis=1)
 
     def to_frame(self) -> pd.DataFrame:
         """Each term's mean. Within a `decomposition`, the rows above the ensemble error add up to it."""
@@ -63,10 +78,9 @@ class Diagnosis:
         size = f"{self.n_members} members" if self.n_members > 1 else "one model"
         title = f"{self.loss} loss, {size}" + f", {self.n_trials} trials" * (self.n_trials > 1)
         text = f"{title}\n{describe_terms(self.to_frame(), self.n_members == 1 and self.n_trials > 1)}"
-        return text if self.members is None else f"{text}\n\n{describe_members(self.members, self.correlations)}"
-
-
-Part = tuple[Diagnosis, Tally | None]  # of some of the rows
+        return (
+            text if (members := self.members) is None else f"{text}\n\n{describe_members(members, self.correlations)}"
+        )
 
 
 def decompose_outputs(
@@ -92,41 +106,25 @@ def decompose_outputs(
     )
 
 
-def part_of_outputs(
-    f: np.ndarray, d: np.ndarray, loss: str | Loss, *, weights: Any = None, combiner: str | Combiner = "centroid"
-) -> Part:
-    terms, loss = decompose_outputs(f, d, loss, weights=weights, combiner=combiner), resolve_loss(loss)
-    trials = f if terms.n_trials > 1 else f[None]
-    return terms, tally_members(trials, d, loss, resolve_combiner(combiner, loss), weights)
-
-
-def joined(parts: Iterable[Part]) -> Diagnosis:
-    """One diagnosis from those of successive chunks of rows."""
-    found, tally = next(parts := iter(parts))
-    chunks = [(found.decomposition, found.covariance)]
-    for later, more in parts:
-        chunks.append((later.decomposition, later.covariance))
-        tally = tally + more if tally and more else None
-    if len(chunks) > 1:
-        decomposition, covariance = jax.tree.map(lambda *own: np.concatenate(own), *chunks)
-        found = replace(found, decomposition=decomposition, covariance=covariance)
-    return found if tally is None else replace(found, members=tally.members(), correlations=tally.correlations())
-
-
 def diagnose_outputs(
     f: np.ndarray, d: np.ndarray, loss: str | Loss, *, weights: Any = None, combiner: str | Combiner = "centroid"
 ) -> Diagnosis:
-    """Of members' raw outputs, `(members, ...)` or `(trials, members, ...)`."""
-    return joined([part_of_outputs(f, d, loss, weights=weights, combiner=combiner)])
+    """The terms, and the comparison of the members."""
+    terms, loss = decompose_outputs(f, d, loss, weights=weights, combiner=combiner), resolve_loss(loss)
+    trials = f if terms.n_trials > 1 else f[None]
+    return replace(terms, _tally=tally_members(trials, d, loss, resolve_combiner(combiner, loss), weights))
+
+
+def joined(chunks: Iterable[Diagnosis]) -> Diagnosis:
+    """One diagnosis from those of successive chunks of rows."""
+    terms, tally = [], None
+    for chunk in chunks:
+        terms.append((chunk.decomposition, chunk.covariance))
+        tally = tally + chunk._tally if tally and chunk._tally else chunk._tally
+    decomposition, covariance = jax.tree.map(lambda *own: np.concatenate(own), *terms)
+    return replace(chunk, decomposition=decomposition, covariance=covariance, _tally=tally)
 
 
 def named(found: Diagnosis, names: Sequence[Any] | None) -> Diagnosis:
     """With these names for the members, in place of their positions."""
-    if names is None or found.members is None:
-        return found
-    index, matrix = pd.Index(names, tupleize_cols=False), found.correlations
-    return replace(
-        found,
-        members=found.members.set_axis(index.rename("member")),
-        correlations=None if matrix is None else matrix.set_axis(index).set_axis(index, axis=1),
-    )
+    return replace(found, _names=names)

@@ -57,7 +57,7 @@ def test_a_new_process_predicts_what_the_estimator_did(run):
     table = pd.read_csv("data.csv")
     model = ncjax.NCRegressor(n_members=2, steps=100, cv=2, strength=0.5, random_state=0)
     model.fit(table.drop(columns="price"), table.price)
-    assert summary["scores"]["squared_error"] == pytest.approx(model.path_.loss[0], rel=1e-4)
+    assert summary["scores"]["squared_error"] == pytest.approx(model.cv_loss_, rel=1e-4)
     table.iloc[:, ::-1].rename(columns={"b": "B"}).assign(extra="03/04/2024").to_csv("new.csv", sep=";", decimal=",")
     subprocess.run(
         [sys.executable, "-m", "ncjax", "predict", "m", "new.csv", "--interval", "0.8", "--out", "p.csv"], check=True
@@ -136,6 +136,11 @@ def test_check_and_the_list_of_experiments(run):
         ("fit data.csv --target price --strength high", "expected 'auto' or a number"),
         ("fit data.csv --target price --group a --group b", "--group: it takes one value"),
         ("fit data.csv --tar price", "--tar"),
+        ("fit data.csv --target price --time label", "--time needs dates or numbers"),
+        ("fit data.csv --target price --time id --group label", "pass one of them"),
+        ("fit data.csv --target label --loss poisson", "holds text"),
+        ("fit data.csv --target price --time-limit 0", "--time-limit"),
+        ("predict m data.csv --quantiles 10 90", "--quantiles must be between 0 and 1"),
         ("fit", "DATA"),
         ("fot", "fit"),
         ("fit data.csv --target price --out predictions.csv", "--out saves the model"),
@@ -181,6 +186,15 @@ assert settings.items() <= jax.config.values.items()
     )
 
 
+SAVES_OFTEN = """
+from ncjax import cli
+cli._keep_compilations()  # before JAX is imported
+from ncjax.fitting import checkpoint
+checkpoint.SAVE_SECONDS = 0.2
+cli.main()
+"""
+
+
 @pytest.mark.parametrize(
     ("shape", "sign_of_training"),
     [([], "work/runs-*"), (["--hidden", "128", "128", "--batch-size", "128"], "ncjax/*advance*")],
@@ -190,7 +204,7 @@ def test_ctrl_c_ends_a_command_quietly_and_the_cache_is_kept(shape, sign_of_trai
     arguments = ["sweep", "heart", "--epochs", "100000000", "--patience", "100000000", "--checkpoint", "work", *shape]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
     with subprocess.Popen(
-        [sys.executable, "-m", "ncjax", *arguments], stderr=subprocess.PIPE, text=True, env=environment
+        [sys.executable, "-c", SAVES_OFTEN, *arguments], stderr=subprocess.PIPE, text=True, env=environment
     ) as process:
         try:
             deadline = time.monotonic() + 120

@@ -1,0 +1,155 @@
+"""A churn job and a price job, from a table to predictions that can be joined. Each model is fitted once."""
+
+import contextlib
+import io
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import ncjax
+from ncjax import cli
+
+QUICK = "--members 2 --steps 100 --folds 2 --strength 0.5"
+
+
+def run(line, status=0):
+    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
+        assert cli.run(line.split()) == status, err.getvalue()
+    return out.getvalue(), err.getvalue()
+
+
+def make_table(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    size, region = rng.normal(size=n_rows), rng.choice(["EU", "NA"], n_rows)
+    return pd.DataFrame(
+        {
+            "customer_id": rng.permutation(n_rows) + 1000,
+            "day": rng.permutation(n_rows),
+            "size": size,
+            "region": region,
+            "price": 10 + 2 * size + (region == "NA") + rng.normal(size=n_rows),
+            "churned": np.where(2 * size + rng.logistic(size=n_rows) > 1, "left", "stayed"),
+        }
+    )
+
+
+OLD, NEW = make_table(300, 0), make_table(100, 1).assign(code=["007", "NA", "=A1", "7"] * 25)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def folder(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("jobs")):
+        OLD.to_parquet("old.parquet")
+        NEW.to_parquet("new.parquet")
+        NEW.to_csv("new.csv", index=False)
+        yield
+
+
+@pytest.fixture(scope="module")
+def churn():
+    return run(f"fit old.parquet --target churned --drop price --out churn --report churn.html {QUICK}")[0]
+
+
+@pytest.fixture(scope="module")
+def price():
+    line = f"fit old.parquet --target price --drop churned --time day --time-limit 600 --out price --json {QUICK}"
+    return json.loads(run(f"{line} --report price.html")[0])
+
+
+def ranked_columns(page):
+    return re.findall(r'<td>([^<]*)</td><td><div class="bar"', Path(page).read_text("utf-8"))
+
+
+def test_fit_says_how_good_the_model_is_and_which_columns_matter(churn):
+    assert f"always predicts 'stayed', with probability {(OLD.churned == 'stayed').mean():.1%}" in churn
+    assert "The model beats the baseline" in churn
+    assert "Warning" not in churn
+    assert ranked_columns("churn.html")[0] == "size"
+
+
+def test_with_time_only_later_rows_are_scored(price):
+    in_order = OLD.sort_values("day")
+    oof = ncjax.load("price").oof_predictions_
+    assert np.isnan(oof[:100]).all()
+    (found,) = price["evaluation"]
+    assert (price["rows"], found["rows"], found["beats_baseline"]) == (300, 200, True)
+    assert price["scores"]["squared_error"] == pytest.approx(np.mean((oof - in_order.price.to_numpy())[100:] ** 2))
+    assert found["measures"]["interval_coverage"]["model"] == pytest.approx(0.9, abs=0.03)
+    assert ranked_columns("price.html")[0] == "size"
+
+
+def test_evaluate_measures_new_rows_against_the_training_rows_constant(price):
+    model, found = ncjax.load("price"), json.loads(run("evaluate price new.csv --interval 0.8 --json")[0])
+    measures, (low, high) = found["evaluation"][0]["measures"], model.predict_interval(NEW, 0.8).T
+    errors = {"model": model.predict(NEW) - NEW.price, "baseline": OLD.price.mean() - NEW.price}
+    assert measures["mean_absolute_error"] == pytest.approx({name: own.abs().mean() for name, own in errors.items()})
+    assert measures["interval_coverage"]["model"] == pytest.approx(NEW.price.between(low, high).mean())
+    assert found["decomposition"]["loss"] == pytest.approx(np.mean(errors["model"] ** 2))
+    NEW.assign(cost=NEW.price + 20).to_csv("dearer.csv", index=False)
+    weighted = json.loads(run("evaluate price dearer.csv --target cost --weight day --json")[0])
+    assert weighted["decomposition"]["loss"] == pytest.approx(np.average((errors["model"] - 20) ** 2, weights=NEW.day))
+
+
+def test_evaluate_says_plainly_when_the_model_is_no_use(churn):
+    NEW.assign(size=-NEW["size"]).to_csv("reversed.csv", index=False)
+    assert "does not beat the baseline: its log loss" in run("evaluate churn reversed.csv --report bad.html")[0]
+    assert '<p class="bad">The model does not beat' in Path("bad.html").read_text("utf-8")
+
+
+def test_a_model_of_the_first_release_is_evaluated():
+    Path("first.csv").write_text("size,share,day,price\n1.25,5%,2024-01-02,1\n2,6%,2024-01-03,3\n")
+    out, _ = run(f"evaluate {Path(__file__).parents[1] / 'fixtures/command-1.ncjax'} first.csv")
+    assert "also set the baseline" in out
+    assert "always predicts the mean, 2." in out
+
+
+@pytest.mark.parametrize("data", ["new.csv", "new.parquet"])
+def test_ids_are_carried_as_they_were_written(data, price):
+    run(f"predict price {data} --id customer_id code --id price --quantiles 0.1 0.975 --out p.parquet")
+    found, model = pd.read_parquet("p.parquet"), ncjax.load("price")
+    assert list(found) == ["customer_id", "code", "price_given", "price", "price_q10", "price_q97.5"]
+    assert (found.customer_id.tolist(), found.code.tolist()) == (NEW.customer_id.tolist(), NEW.code.tolist())
+    assert_allclose(found.price_given, NEW.price)
+    assert_allclose(
+        found.iloc[:, 3:], np.column_stack([model.predict(NEW), model.predict_quantiles(NEW, [0.1, 0.975])])
+    )
+
+
+def test_without_id_the_output_is_plain_and_a_hint_names_it(churn):
+    out, err = run("predict churn new.csv")
+    assert out.startswith("churned,probability_left,probability_stayed\n")
+    assert "--id 'customer_id'" in err
+
+
+def test_a_threshold_moves_the_chosen_class(churn):
+    left = pd.read_csv(io.StringIO(run("predict churn new.csv --threshold 0.2 --positive left")[0]))
+    assert (left.churned == "left").tolist() == (left.probability_left >= 0.2).tolist()
+    out, err = run("predict churn new.csv --threshold 0.8")
+    assert pd.read_csv(io.StringIO(out)).equals(left)
+    assert "applies to the class 'stayed'" in err
+    found = json.loads(run("evaluate churn new.csv --threshold 0.2 --positive left --json")[0])
+    assert found["evaluation"][0]["confusion"] == pd.crosstab(NEW.churned, left.churned).to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("predict churn new.csv --quantiles 0.5", "--quantiles is for regression"),
+        ("predict churn new.csv --positive left", "--threshold, which was not given"),
+        ("predict churn new.csv --threshold 0.5 --positive yes", "'left' or 'stayed'"),
+        ("predict price new.csv --threshold 0.5", "is for classification"),
+        ("predict price new.csv --id custmer_id", "did you mean 'customer_id'"),
+        ("evaluate churn new.csv --target day", "in data row 1, which is not among"),
+        ("evaluate price new.csv --target churned", "must hold finite numbers"),
+        ("evaluate price new.csv --target price size", "as many columns"),
+    ],
+)
+def test_a_mistake_with_a_model_gives_one_line(line, message, churn, price):
+    out, err = run(line, status=1)
+    assert (out, err.count("\n")) == ("", 1)
+    assert message in err

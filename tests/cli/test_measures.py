@@ -1,0 +1,87 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+
+from ncjax.cli import measures
+from ncjax.cli.findings import class_rows, verdict
+from ncjax.cli.importance import giveaways, importances
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame(RNG.normal(size=(600, 3)), columns=list("abc"))
+NOISE = RNG.normal(size=600)
+
+
+def of_values(y, f, weights=None, loss="squared", bounds=None):
+    y, f = np.array(y, float), np.array(f, float)
+    weights = np.ones(len(y)) if weights is None else np.array(weights, float)
+    baseline = measures.baseline_of_values(y, weights)
+    return measures.evaluate_values("y", y, f, weights, baseline, loss=loss, bounds=bounds, coverage=0.8)
+
+
+def of_classes(labels, p, shares):
+    labels, p = np.array(labels), np.array(p)
+    return measures.evaluate_classes(
+        "y", labels, p, np.ones(len(p)), {"shares": shares}, classes=list("xyz")[: len(shares)], chosen=p.argmax(1)
+    )
+
+
+def test_worked_values_with_weights():
+    found = of_values([1, 2, 7], [2, 2, 4], weights=[2, 1, 1], bounds=np.array([[0, 2], [3, 4], [3, 9]]))
+    expected = {  # the baseline is 11 / 4
+        "root_mean_squared_error": (2.75**0.5, 6.1875**0.5),
+        "mean_absolute_error": (1.25, 2.125),
+        "r_squared": (1 - 2.75 / 6.1875, 0),
+        "percentage_error": ((2 + 3 / 7) / 4, (3.5 + 0.375 + 4.25 / 7) / 4),
+        "interval_coverage": (0.75, 1),
+        "interval_width": (2.75, 6),
+    }
+    assert found.measures == {name: pytest.approx(pair) for name, pair in expected.items()}
+    assert of_values([1, 2, 7], [2, 2, 4], loss="absolute").constant == 2
+    counts = of_values([0, 2], [0.5, 2], loss="poisson")
+    assert counts.measures["poisson_deviance"] == pytest.approx((0.5, 2 * np.log(2)))
+
+
+def test_worked_classes_of_which_one_is_absent():
+    p = [[0.6, 0.3, 0.1], [0.3, 0.6, 0.1], [0.5, 0.4, 0.1], [0.4, 0.5, 0.1]]
+    found = of_classes([0, 0, 0, 1], p, [0.25, 0.5, 0.25])
+    expected = {
+        "accuracy": (0.75, 0.25),
+        "balanced_accuracy": (5 / 6, 0.5),
+        "roc_auc": (2 / 3, 0.5),
+        "log_loss": (-np.log(0.6 * 0.3 * 0.5 * 0.5) / 4, 7 / 4 * np.log(2)),
+    }
+    assert found.measures == {name: pytest.approx(pair) for name, pair in expected.items()}
+    assert class_rows(found) == [("x", "3", "66.7%", "100.0%"), ("y", "1", "100.0%", "50.0%"), ("z", "0", "-", "-")]
+
+
+def test_the_verdict_tells_a_gain_from_luck_and_from_a_loss():
+    y = [-1, 1] * 20
+    assert (
+        verdict(of_values(y, np.divide(y, 2)))
+        == "The model beats the baseline: its root mean squared error is 50% lower."
+    )
+    assert "does not beat the baseline by more than chance" in verdict(of_values(y, [-1] + [0] * 39))
+    assert "does not beat the baseline: its root mean squared error is 2, against 1" in verdict(
+        of_values(y, np.negative(y))
+    )
+
+
+def test_importance_is_the_rise_in_error_from_shuffling():
+    y = (2 * TABLE.b + TABLE.a + NOISE).to_numpy()
+    model = make_pipeline(make_column_transformer(("passthrough", ["a", "b"])), LinearRegression()).fit(TABLE, y)
+    found = importances(model, TABLE, y[:, None], np.ones(600), [of_values(y, model.predict(TABLE))])
+    # Shuffling a column whose coefficient is w adds 2w² to a squared error of 1.
+    assert list(found.index) == ["b", "a", "c"]
+    assert found.tolist() == pytest.approx([9**0.5 - 1, 3**0.5 - 1, 0], rel=0.15)
+
+
+def test_a_column_that_gives_the_answer_away_is_named():
+    price = np.exp(2 * TABLE.a + TABLE.b)
+    assert giveaways(TABLE, of_values(price, price)) == []
+    assert giveaways(TABLE.assign(tax=0.2 * price), of_values(price, price)) == ["tax"]
+    left = (TABLE.a + TABLE.b > 1).to_numpy()
+    leaks = TABLE.assign(cancelled=pd.to_datetime(TABLE.c.where(left), unit="D"), state=np.where(left, "gone", "here"))
+    assert giveaways(leaks, of_classes(left * 1, np.eye(2)[left * 1], [0.5, 0.5])) == ["cancelled", "state"]
