@@ -21,6 +21,7 @@ def on_files(files, config):
     files.append(File.generated(config, "README.md", abs_src_path=str(ROOT / "README.md")))
     for page, path in NOTEBOOKS.items():  # with the outputs that they store: nothing is run
         text, resources = MarkdownExporter().from_filename(str(path), resources={"unique_key": path.stem})
+        text = text.replace('<table border="1" class="dataframe">', "<table>")  # the theme styles plain tables
         files.append(File.generated(config, page, content=text))
         for name, image in resources["outputs"].items():
             files.append(File.generated(config, f"notebooks/{name}", content=image))

@@ -26,7 +26,7 @@ def decorrelated(
 ) -> Model:
     r"""Train the members in turn, each penalised for errors like those of the frozen member before it (Rosen 1996).
 
-    $$e_j = (d - f_j)^2 + \text{strength} · (d - f_{j-1})(d - f_j)$$
+    $$e_j = (d - f_j)^2 + \text{strength} \cdot (d - f_{j-1})(d - f_j)$$
 
     Args:
         key: a JAX key, which fixes the initial weights and the row order.

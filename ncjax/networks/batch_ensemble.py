@@ -15,7 +15,7 @@ from ncjax.networks.protocol import Params, Variables
 class BatchEnsemble:
     r"""An ensemble of fully connected members that costs few more weights than one network.
 
-    $$h_i = σ\left(((x ⊙ r_i) W) ⊙ s_i + b_i\right)$$
+    $$h_i = σ\left(((x \odot r_i) W) \odot s_i + b_i\right)$$
 
     That is a hidden layer of member i, in which W is shared; see [Wen et al. 2020](https://arxiv.org/abs/2002.06715).
     As in [TabM](https://arxiv.org/abs/2410.24210), each member has an output layer of its own. The first layer's rᵢ

@@ -19,7 +19,7 @@ def _scaled(x: Any, length_scale: float) -> Array:
 def fourier_features(key: Array, x: Any, *, n_members: int, n_features: int, length_scale: float = 1.0) -> Array:
     r"""Make random Fourier features of the Gaussian kernel for `linear_path`, with another draw for each member.
 
-    $$φ(x) = \sqrt{2 / H} \cos(ω · x / \text{length scale} + b)$$
+    $$φ(x) = \sqrt{2 / H} \cos(ω \cdot x / \text{length scale} + b)$$
 
     Each ω is standard normal, and each b is uniform from 0 to 2π (Rahimi & Recht 2007).
 
@@ -43,7 +43,7 @@ def fourier_features(key: Array, x: Any, *, n_members: int, n_features: int, len
 def rbf_features(x: Any, centres: Any, *, length_scale: float = 1.0) -> Array:
     r"""Make Gaussian radial basis functions for `linear_path`, around each member's own centres.
 
-    $$φ(x) = \exp\left(-\frac{‖x - c‖^2}{2 · \text{length scale}^2}\right)$$
+    $$φ(x) = \exp\left(-\frac{‖x - c‖^2}{2 \cdot \text{length scale}^2}\right)$$
 
     Args:
         x: the inputs, `(rows, features)`.

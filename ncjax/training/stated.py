@@ -54,7 +54,7 @@ def sgd(learning_rate: optax.ScalarOrSchedule, momentum: float = 0.0) -> optax.G
 
     For the gradient g, the weights w and the learning rate η, a step is
 
-    $$m ← \text{momentum} · m + g \qquad w ← w - η m$$
+    $$m \leftarrow \text{momentum} \cdot m + g \qquad w \leftarrow w - η m$$
 
     Args:
         learning_rate: a number, or an optax schedule.
@@ -76,7 +76,7 @@ def adamw(
 ) -> optax.GradientTransformation:
     r"""Make `optax.adamw`, with its defaults, in a form that the native engine can run. Without decay it is Adam.
 
-    $$w ← w - η \left(\frac{\hat m}{\sqrt{\hat v} + \text{eps}} + \text{weight decay} · w\right)$$
+    $$w \leftarrow w - η \left(\frac{\hat m}{\sqrt{\hat v} + \text{eps}} + \text{weight decay} \cdot w\right)$$
 
     Here η is the learning rate, and m̂ and v̂ are the running means of the gradient and of its square, corrected
     for starting at 0 (Loshchilov & Hutter 2019).
