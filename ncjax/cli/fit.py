@@ -77,7 +77,7 @@ def fit(
         out: Where to save the model.
         report: Where to write an HTML report.
         task: By default classification for text, or a few whole numbers.
-        strength: Liu's λ from 0 to 1; with auto, cross-validation chooses.
+        strength: Liu's λ from 0 to 1; by default, cross-validation blends several.
         members: Members in each fold's ensemble.
         steps: Updates for each ensemble. By default the number of rows sets them.
         folds: Cross-validation folds.

@@ -63,7 +63,7 @@ def of_fit(fitted: dict[str, Any], findings: Findings) -> str:
             "",
             f"Cross-validated {LOSS_NAMES[findings.loss]} by strength:",
             *_aligned(path, ">" * len(path[0])),
-            f"Chosen strength: λ = {fitted['strength']:g}",
+            f"Chosen strength: λ = {fitted['strength']:g}" + ", which has the largest share" * (len(path) > 2),
             _decomposition(findings),
             "",
             *_scores(findings),

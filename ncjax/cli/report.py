@@ -93,9 +93,10 @@ def _classes(evaluation: Evaluation) -> Section:
 
 def _ensemble(findings: Findings, fitted: dict[str, Any] | None) -> Section:
     losses = {"an average member": findings.terms["member_loss"], "the ensemble": findings.terms["loss"]}
-    trained_together = fitted is not None and fitted["strength"] > 0
-    if fitted is not None and trained_together and fitted["path"].strength.iloc[0] == 0:
-        losses["an ensemble trained independently"] = fitted["path"].loss.iloc[0]
+    path = None if fitted is None else fitted["path"]
+    trained_together = path is not None and bool((path.strength * path.share).any())
+    if path is not None and trained_together and path.strength.iloc[0] == 0:
+        losses["an ensemble trained independently"] = path.loss.iloc[0]
     measure = LOSS_NAMES[findings.loss]
     if findings.loss == "squared":  # in the target's own units
         losses, measure = {name: loss**0.5 for name, loss in losses.items()}, "root mean squared error"
@@ -104,7 +105,7 @@ def _ensemble(findings: Findings, fitted: dict[str, Any] | None) -> Section:
     yield tag(
         "p",
         "The model combines many small networks, its members. ",
-        "They were trained to cancel one another's errors, which makes each worse alone. " * trained_together,
+        "Training members to cancel one another's errors makes them worse alone. " * trained_together,
         f"Together their {measure} is {1 - ensemble / member:.1%} below an average member's."
         if ensemble < member
         else "Together they do no better here than an average member.",

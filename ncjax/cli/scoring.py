@@ -12,9 +12,9 @@ from ncjax.cli import measures
 from ncjax.cli.findings import Findings
 from ncjax.cli.importance import giveaways, importances
 from ncjax.cli.saved import Saved
+from ncjax.cli.supervised import label_positions
 from ncjax.data.checks import check_weights
 from ncjax.estimators.held_out import held_out, oof_intervals
-from ncjax.tables.names import as_label
 
 COVERAGE = 0.9
 CHUNK_VALUES = 2**15  # of each member's outputs, decomposed at a time
@@ -31,7 +31,7 @@ class Labelled:
 
     @classmethod
     def of(cls, saved: Saved, table: pd.DataFrame, truth: pd.DataFrame, weights: pd.Series | None) -> "Labelled":
-        y = _numbers(truth) if saved.classes is None else _positions(saved.classes, truth.iloc[:, 0])[:, None]
+        y = _numbers(truth) if saved.classes is None else label_positions(saved.classes, truth.iloc[:, 0])[:, None]
         checked = np.asarray(check_weights(weights, len(table)), float)
         if not checked.any():
             raise ValueError("the weight is zero in every row")
@@ -46,18 +46,6 @@ def _numbers(truth: pd.DataFrame) -> np.ndarray:
         if column.dtype.kind not in "iuf" or np.isinf(column).any():
             raise ValueError(f"the target {name!r} must hold finite numbers, as it did in training")
     return truth.to_numpy(float)
-
-
-def _positions(classes: np.ndarray, labels: pd.Series) -> np.ndarray:
-    known = [as_label(label) for label in classes]
-    positions = pd.Index(known).get_indexer(pd.Index(labels.map(as_label)))
-    if (positions < 0).any():
-        row = np.argmin(positions)
-        raise ValueError(
-            f"column {labels.name!r} has {as_label(labels.iloc[row])!r} in data row {labels.index[row] + 1}, "
-            f"which is not among the model's classes, such as {', '.join(map(repr, known[:10]))}"
-        )
-    return positions
 
 
 def baselines(saved: Saved, rows: Labelled) -> list[dict[str, Any]]:

@@ -55,6 +55,35 @@ def labelled_rows(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     return table[labelled]
 
 
+def _meaning(label: str) -> str | float:
+    """The same for the spellings that formats give one label: 1, 1.0, True and TRUE."""
+    try:
+        return float({"false": 0, "true": 1}.get(label.casefold(), label))
+    except ValueError:
+        return label.casefold()
+
+
+def label_positions(classes: np.ndarray, labels: pd.Series) -> np.ndarray:
+    """Where each label stands among a model's classes: by its spelling, or else by a meaning that only one has."""
+    known = [as_label(label) for label in classes]
+    meanings = [_meaning(label) for label in known]
+
+    def position(label: str) -> int:
+        if label in known:
+            return known.index(label)
+        return meanings.index(_meaning(label)) if meanings.count(_meaning(label)) == 1 else -1
+
+    rows, distinct = pd.factorize(labels)
+    positions = np.array([position(as_label(label)) for label in distinct])[rows]
+    if (positions < 0).any():
+        row = np.argmin(positions)
+        raise ValueError(
+            f"column {labels.name!r} has {as_label(labels.iloc[row])!r} in data row {labels.index[row] + 1}, "
+            f"which is not among the model's classes, such as {', '.join(map(repr, known[:10]))}"
+        )
+    return positions
+
+
 def as_supervised(
     table: pd.DataFrame, targets: tuple[str, ...], task: str, drop: tuple[str, ...], **extras: str | None
 ) -> Supervised:

@@ -8,6 +8,7 @@ from sklearn.pipeline import make_pipeline
 from ncjax.cli import measures
 from ncjax.cli.findings import class_rows, verdict
 from ncjax.cli.importance import giveaways, importances
+from ncjax.cli.supervised import label_positions
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.normal(size=(600, 3)), columns=list("abc"))
@@ -85,3 +86,22 @@ def test_a_column_that_gives_the_answer_away_is_named():
     left = (TABLE.a + TABLE.b > 1).to_numpy()
     leaks = TABLE.assign(cancelled=pd.to_datetime(TABLE.c.where(left), unit="D"), state=np.where(left, "gone", "here"))
     assert giveaways(leaks, of_classes(left * 1, np.eye(2)[left * 1], [0.5, 0.5])) == ["cancelled", "state"]
+
+
+@pytest.mark.parametrize(
+    ("classes", "labels"),
+    [
+        ([False, True], [1, 0]),
+        (["FALSE", "TRUE"], [True, False]),
+        (["0.0", "1.5"], ["1.50", "0"]),
+        (["No", "Yes"], ["yes", "No"]),
+        (["007", "7"], ["7", "007"]),
+    ],
+)
+def test_a_label_is_known_however_its_format_spells_it(classes, labels):
+    assert label_positions(np.array(classes), pd.Series(labels)).tolist() == [1, 0]
+
+
+def test_a_label_that_could_be_two_classes_is_refused():
+    with pytest.raises(ValueError, match="'07' in data row 2"):
+        label_positions(np.array(["007", "7"]), pd.Series(["7", "07"]))
