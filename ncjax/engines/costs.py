@@ -14,6 +14,7 @@ SHORT_BATCH = 8  # rows whose chains of additions stay in registers
 CACHED_WEIGHTS = 100_000  # in a block
 CACHED_VECTORS = 3000  # of a member's weights, on the native engine
 NATIVE_DISCOUNT = 0.8  # the counts are good to about a fifth, and a close call goes to the engine that compiles nothing
+TEAM_DISCOUNT = 0.6  # for one run whose steps threads can share, taking two cores on any machine
 
 NATIVE = {  # for a vector of members, whatever its width
     "step": 20,

@@ -74,6 +74,8 @@ def _date_parts(days: np.ndarray) -> np.ndarray:
 
 
 def _code(feature: Feature, value: Any) -> int:
+    if isinstance(value, str) and value in feature.codes:
+        return feature.codes[value]
     label = as_label(value)
     whole = re.sub(r"^(-?\d+)\.0+$", r"\1", label)  # a blank in a column turns its 1s into 1.0s, also in text
     spellings = (label, label.casefold(), whole, f"{whole}.0")
@@ -81,7 +83,9 @@ def _code(feature: Feature, value: Any) -> int:
 
 
 def _codes(feature: Feature, column: pd.Series) -> np.ndarray:
-    rows, values = pd.factorize(column.to_numpy(object))
+    if len(column) == 1:  # pandas takes longer to start than this takes to finish
+        return np.array([np.nan if pd.isna(value := column.array[0]) else _code(feature, value)])
+    rows, values = pd.factorize(column)
     return np.array([*(_code(feature, value) for value in values), np.nan])[rows]
 
 

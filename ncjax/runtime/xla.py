@@ -15,6 +15,7 @@ import jax.core
 import jax.numpy as jnp
 from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import subjaxprs
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 
 UNROLL = 32  # the longest chain of additions; compile time grows with it
@@ -58,9 +59,8 @@ def mean_over(n: int, term: Callable[[Any], Array]) -> Array:
     return jax.lax.fori_loop(1, n, lambda i, total: total + term(i), term(0), unroll=10) / n
 
 
-def _without_dead_code(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
-    """`function` for arguments like these, capturing no value that its result does not need."""
-    program, like = jax.make_jaxpr(function, return_shape=True)(*examples)
+def _without_dead_code(program: Any, like: Any) -> Callable[..., Any]:
+    """A traced function whose results are `like`, capturing no value that they do not need."""
     jaxpr, captures, takes = dce_jaxpr_consts(program.jaxpr, [True] * len(program.out_avals))
 
     def run(*arguments: Any) -> Any:
@@ -71,13 +71,16 @@ def _without_dead_code(function: Callable[..., Any], *examples: Any) -> Callable
     return run
 
 
+def _sorts(jaxpr: Any) -> bool:
+    return any(equation.primitive is jax.lax.sort_p for equation in jaxpr.eqns) or any(map(_sorts, subjaxprs(jaxpr)))
+
+
 def loop_as_one_kernel(stop: Any, body: Callable[[Array, Any], Any], carry: Any) -> Any:
     """`fori_loop` as a single CPU function. Scheduling a step's tiny kernels apart costs more than they do."""
-    if " sort[" in str(
-        jax.make_jaxpr(body)(stop, carry)
-    ):  # as a median does; JAX 0.10 cannot link it into one function
+    program, like = jax.make_jaxpr(body, return_shape=True)(stop, carry)
+    body = _without_dead_code(program, like)  # JAX 0.10 aborts the process if such a loop has an unused input
+    if _sorts(program.jaxpr):  # as a median does; JAX 0.10 cannot link a sort into one function
         return jax.lax.fori_loop(0, stop, body, carry)
-    body = _without_dead_code(body, stop, carry)  # JAX 0.10 aborts the process if such a loop has an unused input
     carry = jax.jit(lambda stop, carry: jax.lax.fori_loop(0, stop, body, carry))(stop, carry)
     return set_xla_metadata(carry, xla_cpu_small_call="true", inlineable="false")
 

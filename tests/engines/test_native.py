@@ -1,5 +1,6 @@
 """The C kernel, in each variant that this machine runs, against the JAX engines."""
 
+import itertools
 import pickle
 from dataclasses import replace
 
@@ -132,6 +133,18 @@ def test_a_fit_has_the_same_history_and_pauses_change_no_bit(changes, tmp_path, 
     monkeypatch.setattr(Pace, "run", lambda self, chunk: chunk(4)[0])
     fit("native", checkpoint=tmp_path, on_epoch=lambda epoch, model: epoch == 2)
     assert_trees_close(fit("native", checkpoint=tmp_path), models[0], atol=0)
+
+
+def test_threads_that_share_a_run_change_no_bit(monkeypatch):
+    def fit(engine, threads):
+        monkeypatch.setattr("ncjax.engines.native.count_workers", lambda: threads)
+        return ncjax.fit(KEY, recipe, x, y, 0.7, validation=(X, Y), sample_weight=np.arange(330) % 3, engine=engine)
+
+    (x, y), recipe = regression(330), replace(RECIPE, member=ncjax.MLP((7, 1, 5), "gelu"), n_members=19, batch_size=150)
+    monkeypatch.setattr("ncjax.engines.native.packs.THREAD_WORK", 1)
+    assert Packing((3, 7, 1, 5, 1), 19, 1, 4, 1).most_threads(150) == 5
+    for engine, threads in itertools.product(VARIANTS, (2, 5)):
+        assert_trees_close(fit(engine, threads), fit(engine, 1), atol=0)
 
 
 def test_slabs_and_warm_starts(monkeypatch):

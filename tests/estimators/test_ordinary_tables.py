@@ -36,9 +36,9 @@ def covered(model, x, y):
 def test_copies_of_a_row_share_a_fold():
     x, y = Z[:, :4], T + NOISE
     repeated = np.repeat(x[:300], 3, 0), np.repeat(y[:300], 3)
-    model = regressor().fit(*repeated)
-    assert 0.9 < model.cv_loss_ / error(model, x[300:], y[300:]) < 2  # each fold has only 200 different rows
-    assert covered(model, x[300:], y[300:]).mean() == pytest.approx(0.9, abs=0.04)
+    model = regressor(cv=5).fit(*repeated)
+    assert 0.9 < model.cv_loss_ / error(model, x[300:], y[300:]) < 2  # each fold has only 240 different rows
+    assert 0.87 < covered(model, x[300:], y[300:]).mean() < 0.96
     with pytest.warns(UserWarning, match="have a copy"):
         regressor(cv=KFold(2, shuffle=True, random_state=0), steps=1).fit(*repeated)
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ncjax.data.rows import Rows, TrainingData
-from ncjax.engines.costs import NATIVE, NATIVE_DISCOUNT, native_counts
+from ncjax.engines.costs import NATIVE, NATIVE_DISCOUNT, TEAM_DISCOUNT, native_counts
 from ncjax.engines.native.call import LOSSES, Call
 from ncjax.engines.native.draws import fold_in, new_layers
 from ncjax.engines.native.job import Job
@@ -18,6 +18,7 @@ from ncjax.engines.protocol import Engine, Work
 from ncjax.engines.scores import Scores, Settings, as_scores
 from ncjax.networks.mlp import MLP
 from ncjax.networks.tabular import TabularMLP
+from ncjax.runtime.machine import count_workers
 from ncjax.runtime.sizes import even_part, round_up
 from ncjax.theory.combiners import MEAN
 from ncjax.theory.losses import differentiable, loss_name
@@ -96,7 +97,12 @@ class Native(Engine):
     def cost(self, work: Work) -> float:
         if type(work.recipe.member) is TabularMLP:
             return 0  # only this engine makes use of its ramps' sparseness
-        return NATIVE_DISCOUNT * sum(NATIVE[name] * count for name, count in self.counts(work).items())
+        is_shared = self._packing(work, work.n_runs).most_threads(work.batch_rows) > 1
+        return (
+            NATIVE_DISCOUNT
+            * (TEAM_DISCOUNT if is_shared else 1)
+            * sum(NATIVE[name] * count for name, count in self.counts(work).items())
+        )
 
     def counts(self, work: Work) -> dict[str, float]:
         packing = self._packing(work, width := self.width(work))
@@ -146,7 +152,10 @@ class Native(Engine):
     def train(self, recipe: Recipe, block: Block, data: TrainingData, budget: Any, until: Any) -> tuple[Block, Any]:
         is_one_run = np.ndim(block.runs.strength) == 0
         block = replace(block, runs=_as_runs(block.runs)) if is_one_run else block
-        block, done = Job(self.kernel, recipe, block.runs.state, data).train(block, data, int(budget), int(until))
+        threads = count_workers() if is_one_run else 1  # a sweep has a block on each core already
+        block, done = Job(self.kernel, recipe, block.runs.state, data).train(
+            block, data, int(budget), int(until), threads
+        )
         return replace(block, runs=_only_run(block.runs)) if is_one_run else block, done
 
     def hand_over(self, model: Model) -> Model:

@@ -106,7 +106,8 @@ class Job(Call):
             self._give(history=np.array([block.history.get(name, blank) for name in HISTORY], np.float32))
             self._give(running=np.array([block.running[name] for name in RUNNING], np.float32))
 
-    def train(self, block: Block, data: TrainingData, budget: int, until: int) -> tuple[Block, int]:
+    def train(self, block: Block, data: TrainingData, budget: int, until: int, threads: int) -> tuple[Block, int]:
+        self.c.threads = min(threads, self.packing.most_threads(self.c.batch_size))
         self._set_optimiser(budget)
         self._set_loop(block, data, until)
         done, runs, arrays, unpack = self._run(self.c), block.runs, self.arrays, self.packing.unpack

@@ -4,7 +4,7 @@
    `groups` vectors, so a pack has that many copies of one network, whose every weight is a vector. The inputs are
    the same in every lane. A layer's weights are a matrix of (inputs + 1) x units, with the biases last.
 
-   A job with `columns` trains TabularMLPs, whose first layer is in table.h.
+   A job with `columns` trains TabularMLPs, whose first layer is in table.h. One with `threads` uses team.h.
 
    Python has checked every size and index, and owns all memory but the scratch space. */
 #include <stdlib.h>
@@ -38,7 +38,7 @@ typedef struct { int32_t row; float own, next; } Place; /* a value's shares of a
 
 typedef struct { /* library.py has the same fields, in the same order */
     int64_t n_layers, members, runs, packs, loss, optimizer, keep, patience, shuffle, batch_size;
-    int64_t epoch, slab, batch, ends_epoch, budget, until, steps, history_length, n_columns, n_knots;
+    int64_t epoch, slab, batch, ends_epoch, budget, until, steps, history_length, n_columns, n_knots, threads;
     double own, pull, shift;         /* the rule: see `signal_of` */
     double rate, decay1, decay2, epsilon, weight_decay, divergence_factor, gate_penalty;
     const int64_t *widths, *activations;
@@ -69,7 +69,7 @@ typedef struct { /* one call's scratch space, and the pack that it is working on
     float *x;
     Place *places;
     int32_t *order;
-    double *sums; /* TERMS x runs */
+    double *sums, weight; /* TERMS x runs, and the weight of a slice's rows */
 } Pack;
 
 /* ---- The forward pass ---- */
@@ -254,10 +254,15 @@ static void measure(const Pack *p, const Rows *data) {
     EACH(i, TERMS * p->job->runs) p->sums[i] /= weight;
 }
 
-static void add_to_history(const Pack *p, const int32_t *order, int64_t rows) {
+static void tally_for_history(Pack *p, const int32_t *order, int64_t rows) {
     if (!p->job->running) return;
     EACH(i, TERMS * p->job->runs) p->sums[i] = 0;
-    p->job->running[ERROR_RATE] += tally(p, &p->job->train, order, rows); /* the weight has that term's place */
+    p->weight = tally(p, &p->job->train, order, rows);
+}
+
+static void add_to_history(const Pack *p) {
+    if (!p->job->running) return;
+    p->job->running[ERROR_RATE] += p->weight; /* the weight has that term's place */
     EACH(term, ERROR_RATE) p->job->running[term] += p->sums[term * p->job->runs];
 }
 
@@ -267,29 +272,43 @@ static void add_to_history(const Pack *p, const int32_t *order, int64_t rows) {
 INLINE float rate_at(const Job *job, int64_t step) { return job->rates ? job->rates[step] : job->rate; }
 INLINE float factor_at(const Job *job, int64_t step) { return job->strength_factors ? job->strength_factors[step] : 1; }
 
-static void backward(const Pack *p, int64_t rows, int add) {
-    EACH(g, p->groups) for (const Layer *layer = p->last;; layer--) {
-        Matrix delta = by_row(layer->slope, layer, g, rows);
-        if (layer == p->layers && p->job->columns) table_backward(p, g, rows, add);
-        else product(layer == p->layers, transposed(inputs_of(p, layer, g, rows)), delta,
-                     by_input(p, p->gradient, layer, g), layer->inputs + 1, layer->units, rows, add);
-        if (layer == p->layers) break;
-        product(0, delta, transposed(by_input(p, p->weights, layer, g)), (Matrix){p->back, 1, rows}, rows, layer->inputs,
-                layer->units, 0);
+/* As even as may be, and at most SLICE. */
+INLINE int64_t slice_rows(int64_t count) {
+    int64_t slices = (count + SLICE - 1) / SLICE;
+    return (count + slices - 1) / slices;
+}
+
+/* Takes a slice of a batch of `count` rows forward and back. Each layer's slope becomes the gradient by its sums. */
+static void take_slice(Pack *p, const int32_t *order, int64_t rows, int64_t count, int64_t step) {
+    forward(p, &p->job->train, order, rows);
+    tally_for_history(p, order, rows);
+    signals(p, order, rows, factor_at(p->job, step), 1.f / count);
+    EACH(g, p->groups) for (const Layer *layer = p->last; layer != p->layers; layer--) {
+        product(0, by_row(layer->slope, layer, g, rows), transposed(by_input(p, p->weights, layer, g)),
+                (Matrix){p->back, 1, rows}, rows, layer->inputs, layer->units, 0);
         vec *earlier = by_row(layer[-1].slope, layer - 1, g, rows).at;
         EACH(i, layer->inputs * rows) earlier[i] *= p->back[i];
     }
 }
 
-static void optimise(const Pack *p, float rate, int64_t count) {
+/* The slice's gradient by the weights of a layer's inputs from `first` up to `end`. */
+static void add_gradient(const Pack *p, const Layer *layer, int64_t g, int64_t first, int64_t end, int64_t rows, int add) {
+    int plain = layer == p->layers;
+    product(plain, from_row(plain, transposed(inputs_of(p, layer, g, rows)), first), by_row(layer->slope, layer, g, rows),
+            from_row(0, by_input(p, p->gradient, layer, g), first), end - first, layer->units, rows, add);
+}
+
+/* Moves each network's weights from `first` up to `end`. */
+static void optimise(const Pack *p, int64_t step_number, int64_t first, int64_t end) {
     const Job *job = p->job;
     float b1 = job->decay1, b2 = job->decay2, rest1 = 1 - job->decay1, rest2 = 1 - job->decay2;
     float epsilon = job->epsilon, weight_decay = job->weight_decay;
+    int64_t count = job->steps + step_number + 1, size = end - first;
     float unbias1 = 1 / (1 - pow(job->decay1, count)), unbias2 = 1 / (1 - pow(job->decay2, count));
     EACH(g, p->groups) {
-        int64_t at = p->weights - job->weights + g * p->size, size = p->size;
-        vec *restrict w = job->weights + at, *restrict gradient = p->gradient + g * size;
-        vec step = rate * p->step_scale[g % p->spans];
+        int64_t at = p->weights - job->weights + g * p->size + first;
+        vec *restrict w = job->weights + at, *restrict gradient = p->gradient + g * p->size + first;
+        vec step = rate_at(job, step_number) * p->step_scale[g % p->spans];
         if (job->optimizer == SGD) EACH(i, size) w[i] -= step * gradient[i];
         vec *restrict m = job->optimizer == SGD ? NULL : job->moment1 + at;
         if (job->optimizer == MOMENTUM) EACH(i, size) m[i] = b1 * m[i] + gradient[i], w[i] -= step * m[i];
@@ -301,19 +320,22 @@ static void optimise(const Pack *p, float rate, int64_t count) {
     }
 }
 
-static void train_batch(const Pack *p, const int32_t *order, int64_t count, int64_t step) {
-    int64_t slices = (count + SLICE - 1) / SLICE, size = (count + slices - 1) / slices;
+static void train_batch(Pack *p, const int32_t *order, int64_t count, int64_t step) {
     find_levels(p);
-    for (int64_t start = 0; start < count; start += size) {
+    for (int64_t start = 0, size = slice_rows(count); start < count; start += size) {
         int64_t rows = LEAST(size, count - start);
-        forward(p, &p->job->train, order + start, rows);
-        add_to_history(p, order + start, rows);
-        signals(p, order + start, rows, factor_at(p->job, step), 1.f / count);
-        backward(p, rows, start > 0);
+        take_slice(p, order + start, rows, count, step);
+        add_to_history(p);
+        EACH(g, p->groups) for (const Layer *layer = p->layers; layer <= p->last; layer++) {
+            if (layer == p->layers && p->job->columns) table_backward(p, g, rows, start > 0);
+            else add_gradient(p, layer, g, 0, layer->inputs + 1, rows, start > 0);
+        }
     }
     finish_table_gradient(p);
-    optimise(p, rate_at(p->job, step), p->job->steps + step + 1);
+    optimise(p, step, 0, p->size);
 }
+
+#include "team.h"
 
 /* ---- A step of plain SGD on one row, which needs no gradient: each weight moves as it is met ---- */
 
@@ -365,7 +387,7 @@ INLINE void first_layer(int units, const Pack *p, int64_t j, const float *x, con
     for (int64_t j = 0; j < layer->units; j += UNITS_AT_ONCE) \
         UNROLLED(units, UNITS_AT_ONCE + 1) if (units && units == LEAST(layer->units - j, UNITS_AT_ONCE)) call
 
-static void train_rows(const Pack *restrict p, const int32_t *order, int64_t count, int64_t first_step) {
+static void train_rows(Pack *restrict p, const int32_t *order, int64_t count, int64_t first_step) {
     const float *x = p->job->train.x;
     int64_t n = p->layers->inputs;
     EACH(i, p->groups * p->layers->units) p->layers->slope[i] = all(0); /* the first pass moves nothing */
@@ -377,7 +399,7 @@ static void train_rows(const Pack *restrict p, const int32_t *order, int64_t cou
             if (layer != p->layers) IN_TILES(layer, row_forward(units, p, layer, j));
             activate(layer, 0, p->groups * layer->units);
         }
-        add_to_history(p, order + t, 1);
+        tally_for_history(p, order + t, 1), add_to_history(p);
         signals(p, order + t, 1, factor_at(p->job, step), 1);
         for (const Layer *layer = p->last; layer != p->layers; layer--)
             IN_TILES(layer, row_backward(units, p, layer, j, rate_at(p->job, step)));
@@ -471,6 +493,7 @@ static int64_t train(Job *job, Pack *p) {
         going = 0;
         EACH(pack, job->packs) if (turn_to(p, pack)) {
             if (size == 1 && job->optimizer == SGD && !job->columns) train_rows(p, p->order, steps, done);
+            else if (job->threads > 1) train_as_team(p, rows, done);
             else EACH(i, steps) train_batch(p, p->order + i * size, LEAST(size, rows - i * size), done + i);
             if (epoch_over && (job->keep != KEEP_NONE || job->history)) judge(p);
             going |= turn_to(p, pack);
@@ -490,9 +513,9 @@ static vec *take(vec *memory, int64_t *used, int64_t count) {
     return memory ? memory + *used - 1 - count : NULL;
 }
 
-static int64_t lay_out(Pack *p, vec *memory) {
+static int64_t lay_out(Pack *p, vec *memory, int64_t used) {
     const Job *job = p->job;
-    int64_t used = 0, widest = 0, n = job->widths[job->n_layers];
+    int64_t widest = 0, n = job->widths[job->n_layers];
     p->groups = (job->members * job->runs + LANES - 1) / LANES, p->spans = (job->runs + LANES - 1) / LANES, p->size = 0;
     EACH(i, job->n_layers) {
         int64_t units = job->widths[i + 1], count = p->groups * (units + 1) * SLICE;
@@ -516,7 +539,7 @@ static int64_t lay_out(Pack *p, vec *memory) {
 static void emit(Pack *p, float *outputs) {
     const Rows *data = &p->job->validation;
     int64_t n = p->last->units;
-    turn_to(p, 0), find_levels(p);
+    find_levels(p);
     for (int64_t start = 0; start < data->count; start += SLICE) {
         int32_t order[SLICE], rows = LEAST(SLICE, data->count - start);
         EACH(r, rows) order[r] = start + r;
@@ -529,25 +552,33 @@ static void emit(Pack *p, float *outputs) {
 /* Trains for at most job->budget batches, and returns how many. Or, given `scores` (runs x TERMS) or `outputs`, fills
    them from job->validation. Returns -1 if there is no memory. */
 int64_t run(Job *job, double *scores, float *outputs) {
-    Pack p = {.job = job, .layers = malloc(job->n_layers * sizeof(Layer))};
-    vec *memory = p.layers ? aligned_alloc(sizeof(vec), lay_out(&p, NULL) * sizeof(vec)) : NULL;
-    if (!memory) return free(p.layers), -1;
-    lay_out(&p, memory), p.last = p.layers + job->n_layers - 1;
-    EACH(g, p.groups) EACH(l, LANES) p.real[g][l] = g * LANES + l < job->members * job->runs;
+    int64_t n_packs = job->threads > 1 ? (job->batch_size + SLICE - 1) / SLICE : 1;
+    Layer *layers = malloc(n_packs * job->n_layers * sizeof(Layer));
+    Pack packs[n_packs], *p = packs;
+    *p = (Pack){.job = job, .layers = layers};
+    int64_t each = layers ? lay_out(p, NULL, 0) : 0;
+    vec *memory = layers ? aligned_alloc(sizeof(vec), n_packs * each * sizeof(vec)) : NULL;
+    if (!memory) return free(layers), -1;
+    EACH(i, n_packs) { /* a team's packs differ only in their slices */
+        p[i] = (Pack){.job = job, .layers = layers + i * job->n_layers, .last = layers + (i + 1) * job->n_layers - 1};
+        lay_out(p + i, memory, i * each);
+        p[i].gradient = p->gradient, turn_to(p + i, 0);
+        EACH(g, p->groups) EACH(l, LANES) p[i].real[g][l] = g * LANES + l < job->members * job->runs;
+    }
 #ifdef __SSE__ /* As XLA does, flush subnormal numbers, which are very slow: for this thread, and this call. */
     unsigned mode = __builtin_ia32_stmxcsr();
     __builtin_ia32_ldmxcsr(mode | 0x8040);
 #endif
-    int64_t done = scores || outputs ? 0 : train(job, &p);
-    if (outputs) emit(&p, outputs);
+    int64_t done = scores || outputs ? 0 : train(job, p);
+    if (outputs) emit(p, outputs);
     if (scores) EACH(pack, job->packs) {
-        turn_to(&p, pack), measure(&p, &job->validation);
-        EACH(r, job->runs) EACH(term, TERMS) scores[(p.first_run + r) * TERMS + term] = p.sums[term * job->runs + r];
+        turn_to(p, pack), measure(p, &job->validation);
+        EACH(r, job->runs) EACH(term, TERMS) scores[(p->first_run + r) * TERMS + term] = p->sums[term * job->runs + r];
     }
 #ifdef __SSE__
     __builtin_ia32_ldmxcsr(mode);
 #endif
-    free(memory), free(p.layers);
+    free(memory), free(layers);
     return done;
 }
 

@@ -23,7 +23,8 @@ class CJob(ctypes.Structure):
 
     _fields_ = [
         *_fields(ctypes.c_int64, "n_layers members runs packs loss optimizer keep patience shuffle batch_size"),
-        *_fields(ctypes.c_int64, "epoch slab batch ends_epoch budget until steps history_length n_columns n_knots"),
+        *_fields(ctypes.c_int64, "epoch slab batch ends_epoch budget until steps history_length"),
+        *_fields(ctypes.c_int64, "n_columns n_knots threads"),
         *_fields(
             ctypes.c_double, "own pull shift rate decay1 decay2 epsilon weight_decay divergence_factor gate_penalty"
         ),
