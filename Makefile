@@ -2,14 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 BUILT_FROM := pyproject.toml hatch_build.py $(wildcard ncjax/engines/native/*.[ch])
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint docs benchmark
+.PHONY: demo test test-all lint docs benchmark
 
 demo: $(VENV)/.base
 	$(BIN)/ncjax reproduce table1 --out results
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-all: $(VENV)/.test
+	$(PYTEST)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -49,6 +49,7 @@ def test_the_cluster_example(tmp_path, monkeypatch, capsys):
     assert "best λ" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_notebooks_run_and_have_their_outputs_stored(monkeypatch):
     """They share a kernel, which takes seconds to start and import. Each begins with no names, in float32."""
     afresh = "import gc, jax\ngc.disable()\njax.config.update('jax_enable_x64', False)\n%reset -f"
