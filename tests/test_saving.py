@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import pickle
 
@@ -38,6 +39,22 @@ def test_format_2_still_opens():
     assert_allclose(ncjax.predict(shared, np.eye(3)), expected["shared"], rtol=1e-5)
     assert_allclose(result.test_loss, expected["sweep"], rtol=1e-6)
     assert_allclose(regressor.predict(np.eye(3)), expected["regressor"], rtol=1e-5)
+
+
+def test_format_3_still_opens():
+    expected = json.loads((FIXTURES / "format-3-predictions.json").read_text())
+    regressor, classifier = (ncjax.load(FIXTURES / f"{name}-3.ncjax") for name in expected)
+    table = pd.DataFrame({"size": [0.5, None], "kind": ["a", "b"]})
+    assert_allclose(regressor.predict_quantiles(table), expected["regressor"], rtol=1e-5)
+    assert_allclose(classifier.predict_proba(table), expected["classifier"], rtol=1e-5)
+
+
+def test_an_old_estimator_saved_again_keeps_its_encoder_and_its_one_width(tmp_path):
+    table = pd.DataFrame({"size": [0.5, 2.0], "kind": ["a", "b"], "when": pd.to_datetime(["2024-02-01"] * 2)})
+    ncjax.save(old := ncjax.load(FIXTURES / "regressor-1.ncjax"), tmp_path / "m")
+    bounds = ncjax.load(tmp_path / "m").predict_interval(table, 0.8)
+    half_width = old.residuals_[math.ceil(0.8 * (len(old.residuals_) + 1)) - 1]
+    assert_allclose(bounds, old.predict(table)[:, None] + [-half_width, half_width], rtol=1e-12)
 
 
 def test_a_users_loss_is_passed_back_in(tmp_path):

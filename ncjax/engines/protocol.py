@@ -11,6 +11,7 @@ from jax import Array
 
 from ncjax.data.rows import Rows, TrainingData
 from ncjax.engines.scores import Scores, Settings, finish_runs, start_runs
+from ncjax.networks.tabular import TabularMLP, count_activations
 from ncjax.runtime.processes import to_host
 from ncjax.runtime.sizes import count_bytes
 from ncjax.training.layout import Layout
@@ -35,12 +36,16 @@ def _start_block(layout: Layout, recipe: Recipe, state: State | None, data: Trai
 
 @functools.lru_cache(maxsize=64)
 def _trace(recipe: Recipe, structure: Any, leaves: tuple[Any, ...]) -> tuple[State, int]:
-    def trace(batch: Rows) -> Any:
-        state = initial_state(np.zeros(2, np.uint32), recipe, batch)
-        return state, Layout().forward(state, batch.x, True)[1]  # the pull-back holds the batch's activations
+    def new_state(batch: Rows) -> State:
+        return initial_state(np.zeros(2, np.uint32), recipe, batch)
 
-    state, activations = jax.eval_shape(trace, structure.unflatten(leaves))
-    return state, count_bytes(activations)
+    def pull_back(state: State, batch: Rows) -> Any:
+        return Layout().forward(state, batch.x, True)[1]  # it holds the batch's activations
+
+    state = jax.eval_shape(new_state, batch := structure.unflatten(leaves))
+    if type(recipe.member) is TabularMLP:  # tracing it would be a fifth of an estimator's fit
+        return state, 4 * batch.capacity * recipe.n_members * count_activations(recipe.member, recipe.n_outputs or 1)
+    return state, count_bytes(jax.eval_shape(pull_back, state, batch))
 
 
 @dataclass(frozen=True)

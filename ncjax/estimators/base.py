@@ -205,13 +205,11 @@ class NCEstimator(BaseEstimator):
         objective, held = trainer.targets.objective, trainer.out_of_fold(trained)
         coefficients = blend.choose(objective, held, self._blend_total)
         shares, strengths = coefficients / coefficients.sum(), np.array([each.setting.strength for each in trained])
-        self.path_ = blend.strength_path(objective, held, strengths, shares)
+        self.path_ = blend.strength_path(objective, held, strengths, shares, self._blend_total)
         self.strength_ = float(self.path_.strength[self.path_.share.idxmax()])
-
-        plain = blend.cross_fitted(objective, held)
-        final = plain if self._blend_total == blend.CONVEX else blend.cross_fitted(objective, held, self._blend_total)
-        self.cv_terms_ = blend.means(blend.row_terms(objective, plain), held.weight)
-        self.cv_loss_ = float(np.average(objective.value(final.outputs[0], held.targets), weights=held.weight))
+        final = blend.cross_fitted(objective, held, self._blend_total)
+        self.cv_terms_ = blend.decomposition(objective, final)[1]
+        self.cv_loss_ = self.cv_terms_["loss"]
         predictions = self._calibrate(Fitting(trainer, values, final, float(coefficients.sum()), folder))
         self.oof_predictions_ = np.full((len(values), *predictions.shape[1:]), np.nan, predictions.dtype)
         self.oof_predictions_[trainer.held_rows] = predictions

@@ -18,16 +18,14 @@ class OutOfFold(NamedTuple):
     """What the settings' ensembles made of rows that they did not train on. Each row is here once."""
 
     outputs: np.ndarray  # (settings, rows, outputs)
-    member_loss: np.ndarray  # (settings, rows)
     targets: np.ndarray
     weight: np.ndarray
     part: np.ndarray  # each row's number among a few parts, which keep a fold's rows together
-
-    def at(self, rows: np.ndarray | slice) -> "OutOfFold":
-        return OutOfFold(self.outputs[:, rows], self.member_loss[:, rows], *(each[rows] for each in self[2:]))
+    sample: np.ndarray  # the rows at which the members' own outputs are kept: all, unless those are too many
+    members: np.ndarray  # (settings, sample, members, outputs)
 
     def of(self, settings: np.ndarray) -> "OutOfFold":
-        return self._replace(outputs=self.outputs[settings], member_loss=self.member_loss[settings])
+        return self._replace(outputs=self.outputs[settings], members=self.members[settings])
 
 
 def combined(coefficients: np.ndarray, outputs: np.ndarray) -> np.ndarray:
@@ -40,17 +38,18 @@ def choose(objective: Objective, held: OutOfFold, total: tuple[float, float] = C
     equal = np.full(n_settings, 1 / n_settings)
     if (n_settings == 1 and total == CONVEX) or not held.weight.any():
         return equal
-    held = held.at(np.flatnonzero(held.weight)[:: ceil_div(n_rows, max(SAMPLE_ROWS, SAMPLE_CELLS // n_outputs))])
-    outputs, share = held.outputs.astype(float), held.weight / held.weight.sum()
-    at_equal = np.sum(share * objective.value(outputs.mean(0), held.targets))
+    rows = np.flatnonzero(held.weight)[:: ceil_div(n_rows, max(SAMPLE_ROWS, SAMPLE_CELLS // n_outputs))]
+    outputs, targets = held.outputs[:, rows].astype(float), held.targets[rows]
+    share = held.weight[rows] / held.weight[rows].sum()
+    at_equal = np.sum(share * objective.value(outputs.mean(0), targets))
     share /= max(at_equal, np.finfo(np.float32).tiny)  # so that the tolerance is relative
 
     def loss_and_gradient(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
         f = combined(coefficients, outputs)
-        by_output = share[:, None] * objective.gradient(f, held.targets)
+        by_output = share[:, None] * objective.gradient(f, targets)
         # The mean's part is the same for every setting. It is left out where it cannot matter, as it may be huge.
         apart = outputs - f if total == CONVEX else outputs
-        return np.sum(share * objective.value(f, held.targets)), np.einsum("sro,ro->s", apart, by_output)
+        return np.sum(share * objective.value(f, targets)), np.einsum("sro,ro->s", apart, by_output)
 
     bounds, within = [(0, total[1])] * n_settings, optimize.LinearConstraint(np.ones(n_settings), *total)
     found = optimize.minimize(loss_and_gradient, equal, method="SLSQP", jac=True, bounds=bounds, constraints=within).x
@@ -60,35 +59,42 @@ def choose(objective: Objective, held: OutOfFold, total: tuple[float, float] = C
 
 def cross_fitted(objective: Objective, held: OutOfFold, total: tuple[float, float] = CONVEX) -> OutOfFold:
     """The blend as one setting. Each part's coefficients come from the other parts, so no row judges its own choice."""
-    outputs, member_loss = np.empty_like(held.outputs[:1]), np.empty_like(held.member_loss[:1])
+    outputs, members = np.empty_like(held.outputs[:1]), np.empty_like(held.members[:1])
     for part in np.unique(held.part):
         rows = held.part == part
         coefficients = choose(objective, held._replace(weight=held.weight * ~rows), total)
         outputs[0, rows] = combined(coefficients, held.outputs[:, rows])
-        member_loss[0, rows] = combined(coefficients, held.member_loss[:, rows])
-    return held._replace(outputs=outputs, member_loss=member_loss)
+        members[0, rows[held.sample]] = combined(coefficients, held.members[:, rows[held.sample]])
+    return held._replace(outputs=outputs, members=members)
 
 
-def row_terms(objective: Objective, blend: OutOfFold) -> dict[str, np.ndarray]:
-    """The ambiguity decomposition of a `cross_fitted` blend."""
-    (outputs,), (member_loss,) = blend.outputs, blend.member_loss
-    loss = objective.value(outputs, blend.targets)
-    terms = {"loss": loss, "member_loss": member_loss, "ambiguity": member_loss - loss}
-    return terms | ({"error_rate": outputs.argmax(1) != blend.targets} if objective is CROSS_ENTROPY else {})
+def decomposition(objective: Objective, blend: OutOfFold) -> tuple[np.ndarray, dict[str, float]]:
+    """A `cross_fitted` blend's loss at each row, and the means of its terms."""
+    (outputs,), (members,), sample = blend.outputs, blend.members, blend.sample
+    losses = objective.value(outputs, blend.targets)
+    member_losses = objective.value(members.swapaxes(0, 1), blend.targets[sample]).mean(0)
+    loss = float(np.average(losses, weights=blend.weight))
+    ambiguity = float(np.average(member_losses - losses[sample], weights=blend.weight[sample]))
+    terms = {"loss": loss, "member_loss": loss + ambiguity, "ambiguity": ambiguity}
+    if objective is CROSS_ENTROPY:
+        terms["error_rate"] = float(np.average(outputs.argmax(1) != blend.targets, weights=blend.weight))
+    return losses, terms
 
 
-def means(terms: dict[str, np.ndarray], weight: np.ndarray) -> dict[str, float]:
-    return {name: float(np.average(values, weights=weight)) for name, values in terms.items()}
-
-
-def strength_path(objective: Objective, held: OutOfFold, strengths: np.ndarray, shares: np.ndarray) -> pd.DataFrame:
+def strength_path(
+    objective: Objective,
+    held: OutOfFold,
+    strengths: np.ndarray,
+    shares: np.ndarray,
+    total: tuple[float, float] = CONVEX,
+) -> pd.DataFrame:
     """A row for each strength, from the blend of the settings that have it, with its gain over the least strength."""
-    rows, first_loss, row_share = [], None, held.weight / held.weight.sum()
+    rows, first_losses, row_share = [], None, held.weight / held.weight.sum()
     for strength in np.unique(strengths):
-        terms = row_terms(objective, cross_fitted(objective, held.of(strengths == strength)))
-        first_loss = terms["loss"] if first_loss is None else first_loss
-        gain = np.sum(row_share * (gains := first_loss - terms["loss"]))
+        losses, terms = decomposition(objective, cross_fitted(objective, held.of(strengths == strength), total))
+        first_losses = losses if first_losses is None else first_losses
+        gain = np.sum(row_share * (gains := first_losses - losses))
         error = np.sqrt(np.sum((row_share * (gains - gain)) ** 2))
         verdict = {"gain": gain, "gain_standard_error": error, "share": shares[strengths == strength].sum()}
-        rows.append({"strength": strength} | means(terms, held.weight) | verdict)
+        rows.append({"strength": strength} | terms | verdict)
     return pd.DataFrame(rows)

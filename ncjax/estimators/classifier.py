@@ -67,7 +67,7 @@ class NCClassifier(ClassifierMixin, NCEstimator):
         oof_predictions_: `(rows, classes)`: each training row's probabilities from models that never saw it, or NaN
             if no fold held it out.
         cv_loss_: their log loss.
-        cv_terms_: the out-of-fold `loss`, `member_loss`, `ambiguity` and `error_rate`, before the temperature.
+        cv_terms_: that `loss`, the `member_loss`, the `ambiguity` by which they differ, and the `error_rate`.
         path_: those terms for each `strength`, with its `gain` in loss over the first row, the
             `gain_standard_error`, and its `share` of the blend.
         strength_: the λ with the largest share.

@@ -28,6 +28,7 @@ def _as_numbers(y: Any) -> np.ndarray:
 
 
 def interval_levels(coverage: float) -> np.ndarray:
+    """The two quantiles that leave equal tails outside `coverage`."""
     if not 0 < coverage < 1:
         raise ValueError(f"coverage must be between 0 and 1; got {coverage!r}")
     return np.array([1 - coverage, 1 + coverage]) / 2

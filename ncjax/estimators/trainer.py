@@ -18,12 +18,14 @@ from ncjax.estimators.targets import Targets
 from ncjax.fitting.driver import DivergenceError
 from ncjax.runtime.machine import outside_mesh
 from ncjax.runtime.progress import Report, part_of
+from ncjax.runtime.sizes import ceil_div
 from ncjax.sweeps.folds import Folds
 from ncjax.sweeps.study import Study
 from ncjax.training.model import Model
 from ncjax.training.recipe import Recipe
 
 MOST_PARTS = 10
+MEMBER_OUTPUTS = 2**21  # kept of a setting, for the ambiguity
 
 
 class Trained(NamedTuple):
@@ -31,7 +33,7 @@ class Trained(NamedTuple):
     steps: int
     models: list[Model]  # one a fold
     outputs: np.ndarray  # (held-out rows, outputs): the ensemble's, in the targets' units
-    member_loss: np.ndarray  # (held-out rows,)
+    members: np.ndarray  # (sample, members, outputs)
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,13 @@ class Trainer:
     @property
     def held_rows(self) -> np.ndarray:
         return np.flatnonzero(self.times_held)
+
+    @functools.cached_property
+    def sample(self) -> np.ndarray:
+        """The positions among the `held_rows` at which every member's outputs are kept."""
+        if not len(counted := np.flatnonzero(self.weight[self.held_rows])):
+            raise ValueError("sample_weight is zero for every held-out row")
+        return counted[:: ceil_div(len(counted) * self.n_members * self.targets.n_outputs, MEMBER_OUTPUTS)]
 
     @property
     def n_train(self) -> int:
@@ -94,28 +103,28 @@ class Trainer:
         """A row that several folds hold out gets the mean of their members, so that it counts once."""
         if (models := self.fit(setting, steps, [train for train, _ in self.splits], folder, report)) is None:
             return None
-        targets = self.targets
-        outputs, member_loss = np.zeros((len(self.x), targets.n_outputs), targets.dtype), np.zeros(len(self.x))
+        targets, place = self.targets, np.full(len(self.x), -1)
+        place[self.held_rows[self.sample]] = np.arange(len(self.sample))
+        outputs = np.zeros((len(self.x), targets.n_outputs), targets.dtype)
+        members = np.zeros((len(self.sample), self.n_members, targets.n_outputs), targets.dtype)
         for model, (_, held) in zip(models, self.splits, strict=True):
             predict = predictor(model)
             for rows in (held[chunk] for chunk in chunks(model, len(held))):
-                f, times = targets.in_units(predict(self.x[rows])), self.times_held[rows]
-                np.add.at(outputs, rows, f.mean(0) / times[:, None])
-                np.add.at(member_loss, rows, targets.objective.value(f, targets.values[rows]).mean(0) / times)
-        if not np.isfinite(member_loss).all():
-            return None
-        return Trained(setting, steps, models, outputs[self.held_rows], member_loss[self.held_rows])
+                f = targets.in_units(predict(self.x[rows])).swapaxes(0, 1)
+                shrink, kept = (1 / self.times_held[rows, None]).astype(targets.dtype), place[rows] >= 0
+                np.add.at(outputs, rows, f.mean(1) * shrink)
+                np.add.at(members, place[rows[kept]], f[kept] * shrink[kept, None])
+        return Trained(setting, steps, models, outputs[self.held_rows], members) if np.isfinite(outputs).all() else None
 
     def out_of_fold(self, trained: list[Trained]) -> OutOfFold:
         part = np.arange(len(self.x)) % 2  # a single fold's rows are parted in halves
         for number, (_, held) in enumerate(self.splits if len(self.splits) > 1 else ()):
             part[held] = number % MOST_PARTS
-        outputs, member_loss = (
-            np.stack([each.outputs for each in trained]),
-            np.stack([each.member_loss for each in trained]),
-        )
         return OutOfFold(
-            outputs, member_loss, *(own[self.held_rows] for own in (self.targets.values, self.weight, part))
+            np.stack([each.outputs for each in trained]),
+            *(own[self.held_rows] for own in (self.targets.values, self.weight, part)),
+            sample=self.sample,
+            members=np.stack([each.members for each in trained]),
         )
 
     def fold_models(self, trained: list[Trained], shares: np.ndarray) -> list[FoldModel]:

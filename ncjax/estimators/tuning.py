@@ -38,6 +38,7 @@ SETTINGS = (
 WIDTH_SETTING = Setting(0.0, 0.2, 64, 0.8, 0.2, "silu", 8, 1.0, 20.0, 0.2)  # for the intervals' widths
 
 STEPS = 1000  # on a small table
+LEAST_RAMPS, MOST_RAMPS = 4, 1500  # for a number, and over all numbers: a step's time grows with them
 SMALL_TABLE = 3200  # training rows
 ONE_HOT_RAMP_INPUTS, ONE_HOT_RAMP_CELLS = 72, 5_000_000  # each such input costs time, and on a large table memory
 
@@ -88,7 +89,8 @@ def make_member(given: Any, setting: Setting, x: np.ndarray, categories: range, 
     member = replace(
         member, **{name: own for name, own in ours.items() if getattr(member, name) == getattr(TabularMLP, name)}
     )
-    return member.for_rows(x, categories=categories, ramps=setting.ramps)
+    ramps = min(setting.ramps, max(LEAST_RAMPS, MOST_RAMPS // max(1, x.shape[1] - len(categories))))
+    return member.for_rows(x, categories=categories, ramps=ramps)
 
 
 def is_tabular(member: Any) -> bool:

@@ -234,6 +234,12 @@ def table_of(member: TabularMLP) -> Table:
     return Table(column.astype(int), is_ramp.astype(bool), *np.array(rest, np.float32))
 
 
+def count_activations(member: TabularMLP, n_outputs: int) -> int:
+    """About how many numbers JAX keeps of one row, to take its gradient."""
+    widths = (*member.hidden, n_outputs)
+    return 3 * sum(widths) + sum(widths[0] if isinstance(column, int) else len(column) for column in member.columns)
+
+
 def as_mlp(member: MLP | TabularMLP) -> MLP:
     """The member's layers, whatever its inputs are."""
     return member if isinstance(member, MLP) else MLP(member.hidden, member.activation)

@@ -12,7 +12,9 @@ Y = RNG.normal(size=(4000, 1))
 
 def held(outputs, targets=Y):
     outputs, n_rows = np.array(outputs), len(targets)
-    return blend.OutOfFold(outputs, np.ones(outputs.shape[:2]), targets, np.ones(n_rows), np.arange(n_rows) % 2)
+    sample = np.arange(0, n_rows, 3)
+    members = np.stack([outputs[:, sample] - 2, outputs[:, sample] + 2], 2)
+    return blend.OutOfFold(outputs, targets, np.ones(n_rows), np.arange(n_rows) % 2, sample, members)
 
 
 def test_independent_errors_get_shares_by_their_precision_and_a_useless_setting_none():
@@ -36,6 +38,7 @@ def test_the_path_has_a_row_for_each_strength():
     path = blend.strength_path(
         objectives.SQUARED, held([Y + 2, Y + 3, Y - 1]), np.array([0.9, 0, 0.9]), np.array([0.3, 0, 0.7])
     )
+    assert_allclose(path[["member_loss", "ambiguity"]], [[13, 4], [4, 4]], atol=1e-4)
     assert_allclose(path[["strength", "loss", "gain", "share"]], [[0, 9, 0, 0], [0.9, 0, 9, 1]], atol=1e-4)
 
 
