@@ -18,6 +18,7 @@ from benchmarks.public_tables import REPORTED, load_table
 STORED = Path(__file__).with_name("peer_losses.csv")
 SPLITS = 3
 PEERS = {"catboost": SPLITS, "lightgbm": SPLITS, "pytabkit": 1}  # RealMLP takes minutes a fit, so it gets one split
+TOO_SLOW = {("pytabkit", name) for name in ("lending_club", "wages_1988", "casp", "compactiv")}
 
 
 def split(name, seed):
@@ -73,7 +74,7 @@ def peer_losses(peers=PEERS):
     done = {(row["model"], row["table"], row["split"]) for row in stored}
     for package, n_splits in peers.items():
         for name, seed in ((name, seed) for name in REPORTED for seed in range(n_splits)):
-            if (package, name, seed) not in done:
+            if (package, name, seed) not in done and (package, name) not in TOO_SLOW:
                 loss, version = measure(package, name, seed)[0], importlib.metadata.version(package)
                 stored.append({"model": package, "version": version, "table": name, "split": seed, "loss": loss})
                 pd.DataFrame(stored).to_csv(STORED, index=False, float_format="%.6g")

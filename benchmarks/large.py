@@ -51,7 +51,7 @@ def estimator(source):
 
     def call():
         data = read_table(source) if isinstance(source, Path) else pd.DataFrame(np.column_stack(table(source)))
-        return NCRegressor(random_state=0).fit(data.iloc[:, :-1], data.iloc[:, -1]).path_.loss.min()
+        return NCRegressor(random_state=0).fit(data.iloc[:, :-1], data.iloc[:, -1]).cv_loss_
 
     return call, 1
 

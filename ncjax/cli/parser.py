@@ -165,6 +165,9 @@ def parse(commands: Mapping[str, Command], words: Sequence[str]) -> Callable[[],
         flags[name] = _declare_all(parser, command)
 
     namespace, unknown = top.parse_known_args(words)
+    if unknown and not unknown[0].startswith("-"):  # the first release took `--drop=a b`, and argparse does not
+        apart = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
+        namespace, unknown = top.parse_known_args(apart)
     given = vars(namespace)
     name = given.pop("command")
     if unknown:

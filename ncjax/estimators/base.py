@@ -19,6 +19,7 @@ from ncjax.estimators import blend, tuning
 from ncjax.estimators.encoder import Encoder
 from ncjax.estimators.fold_model import FoldModel, fold_outputs, mean_output
 from ncjax.estimators.folds import find_copies, is_time_ordered, make_folds
+from ncjax.estimators.old_checkpoint import finish_old_fit, holds_old_fit
 from ncjax.estimators.schedule import checkpoint_folder, train_settings
 from ncjax.estimators.schema import describe_columns
 from ncjax.estimators.surprises import warn_of_surprises
@@ -180,6 +181,9 @@ class NCEstimator(BaseEstimator):
         self.features_ = describe_columns(table, self.keep)
         values = as_floats(self.features_, table, by_name=False)
         trainer = self._trainer(table, values, targets, weight, groups)
+        if checkpoint is not None and holds_old_fit(checkpoint):
+            finish_old_fit(self, trainer, table, values, groups, checkpoint)
+            return self
 
         settings = [
             each if self.strength == "auto" else each._replace(strength=float(self.strength))

@@ -15,7 +15,6 @@ from ncjax.runtime.sizes import ceil_div, round_up
 SAMPLE_ROWS = 50_000
 CHUNK_ROWS = 16_384
 SOFT_LIMIT = 5.0  # in standard deviations
-LONG_TAIL = 0.8  # a column whose correlation with its normal scores is below this is replaced by them
 ONE_HOT_CATEGORIES = 64  # the commonest; the others get no input
 WIDTH_STEP = 8  # one-hot inputs are padded to a multiple, so that similar tables share their compilations
 
@@ -32,7 +31,7 @@ def robust_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centres, spreads
 
 
-def _normal_scores(column: np.ndarray) -> np.ndarray | None:
+def _normal_scores(column: np.ndarray, long_tail: float) -> np.ndarray | None:
     """For a column with a long tail, some of its values `[0]` and the normal quantiles of their ranks `[1]`."""
     ordered = np.sort(column[~np.isnan(column)])
     if not len(ordered) or len(grid := np.unique(np.quantile(ordered, np.linspace(0, 1, 65), method="nearest"))) < 3:
@@ -40,7 +39,7 @@ def _normal_scores(column: np.ndarray) -> np.ndarray | None:
     ranks = (np.searchsorted(ordered, grid) + np.searchsorted(ordered, grid, "right")) / 2
     scores = special.ndtri(ranks / len(ordered))
     likeness = np.corrcoef(ordered / np.abs(grid).max(), np.interp(ordered, grid, scores))[0, 1]
-    return np.stack([grid, scores]) if likeness < LONG_TAIL else None
+    return np.stack([grid, scores]) if likeness < long_tail else None
 
 
 class Encoder(TransformerMixin, BaseEstimator):
@@ -49,6 +48,8 @@ class Encoder(TransformerMixin, BaseEstimator):
     A `TabularMLP` gets a category as its code, and makes its own ramps. Any other member gets `one_hot` categories,
     and `n_ramps` ramps between each number's quantiles, with which a small network can place a step.
     """
+
+    long_tail = 0.8  # a column whose correlation with its normal scores is below this is replaced by them
 
     # What format 1's encoders, which are all one-hot, did not store.
     one_hot = True
@@ -86,7 +87,7 @@ class Encoder(TransformerMixin, BaseEstimator):
     def fit(self, x: np.ndarray, y: Any = None) -> "Encoder":
         """It learns from the values alone, and never from `y`."""
         (sizes, numeric, _), sample = self._slots, x[:: ceil_div(len(x), SAMPLE_ROWS)]
-        found = enumerate(_normal_scores(sample[:, i]) for i in numeric)
+        found = enumerate(_normal_scores(sample[:, i], self.long_tail) for i in numeric)
         self.normal_scores_ = tuple((i, scores) for i, scores in found if scores is not None)
         centres, spreads = robust_scale(numbers := self._numbers(sample))
         filled = np.where(np.isnan(numbers), centres, numbers)

@@ -3,13 +3,12 @@
 import contextlib
 import math
 import time
-import warnings
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from ncjax.estimators.trainer import Trained, Trainer
 from ncjax.estimators.tuning import Setting, steps_of
-from ncjax.fitting.checkpoint import Checkpoint, open_checkpoint
+from ncjax.fitting.checkpoint import open_checkpoint
 from ncjax.fitting.driver import DivergenceError
 from ncjax.runtime.progress import Report, part_of
 from ncjax.storage import PathLike
@@ -20,20 +19,8 @@ PILOT_STEPS = 30  # which show how fast this machine trains this table
 @contextlib.contextmanager
 def checkpoint_folder(path: PathLike | None) -> Generator[Path | None]:
     """A locked folder, in which each setting has a checkpoint of its own."""
-    if path is None:
-        yield None
-        return
-    manifest = Checkpoint(Path(path), None).load("manifest")
-    if manifest and manifest.metadata["fingerprint"].get("call") == "sweep":
-        warnings.warn(
-            f"the checkpoint {path} holds a sweep, as those of earlier releases' estimators do. Its members are of "
-            "another kind, so this fit leaves them as they are and keeps its own work beside them",
-            stacklevel=4,
-        )
-        yield Path(path)
-        return
-    with open_checkpoint(path, {"call": "estimator"}, {}, shared=True):
-        yield Path(path)
+    with contextlib.nullcontext() if path is None else open_checkpoint(path, {"call": "estimator"}, {}, shared=True):
+        yield None if path is None else Path(path)
 
 
 def train_settings(

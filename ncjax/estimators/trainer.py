@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -100,17 +101,24 @@ class Trainer:
     def cross_validate(
         self, setting: tuning.Setting, steps: int, folder: Path | None, report: Report
     ) -> Trained | None:
-        """A row that several folds hold out gets the mean of their members, so that it counts once."""
-        if (models := self.fit(setting, steps, [train for train, _ in self.splits], folder, report)) is None:
-            return None
+        models = self.fit(setting, steps, [train for train, _ in self.splits], folder, report)
+        return None if models is None else self.score(setting, steps, models, [self.x] * len(models))
+
+    def score(
+        self, setting: tuning.Setting, steps: int, models: list[Model], inputs: Iterable[np.ndarray]
+    ) -> Trained | None:
+        """`inputs` are all the rows, as each fold's model takes them.
+
+        A row that several folds hold out gets the mean of their members, so that it counts once.
+        """
         targets, place = self.targets, np.full(len(self.x), -1)
         place[self.held_rows[self.sample]] = np.arange(len(self.sample))
         outputs = np.zeros((len(self.x), targets.n_outputs), targets.dtype)
         members = np.zeros((len(self.sample), self.n_members, targets.n_outputs), targets.dtype)
-        for model, (_, held) in zip(models, self.splits, strict=True):
+        for model, x, (_, held) in zip(models, inputs, self.splits, strict=True):
             predict = predictor(model)
             for rows in (held[chunk] for chunk in chunks(model, len(held))):
-                f = targets.in_units(predict(self.x[rows])).swapaxes(0, 1)
+                f = targets.in_units(predict(x[rows])).swapaxes(0, 1)
                 shrink, kept = (1 / self.times_held[rows, None]).astype(targets.dtype), place[rows] >= 0
                 np.add.at(outputs, rows, f.mean(1) * shrink)
                 np.add.at(members, place[rows[kept]], f[kept] * shrink[kept, None])

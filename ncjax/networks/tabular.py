@@ -94,7 +94,7 @@ class TabularMLP:
 
         Args:
             x: `(rows, columns)` of finite numbers.
-            categories: the positions of the columns that hold category codes, from 0.
+            categories: the positions of the columns that hold category codes, from 0. As in pandas, −1 is none.
             ramps: the most ramps for a number. One with no more values than knots has a knot at each.
 
         Returns:
@@ -200,11 +200,11 @@ def _checked_column(position: int, column: Any) -> Column:
 
 
 def _count(position: int, codes: np.ndarray) -> int:
-    if (bad := (codes < 0) | (codes % 1 != 0)).any():
+    if (bad := (codes < -1) | (codes % 1 != 0)).any():
         raise ValueError(
             f"column {position} must hold category codes 0, 1, ...; row {bad.argmax()} has {codes[bad][0]}"
         )
-    return int(codes.max()) + 1
+    return max(1, int(codes.max()) + 1)
 
 
 def _knots(values: np.ndarray, ramps: int) -> tuple[float, ...]:

@@ -20,6 +20,7 @@ def parsed(line):
     [
         ("fit d --drop a b --json --drop=c --drop d", "drop", ("a", "b", "c", "d")),
         ("fit d --drop --json", "drop", ()),
+        ("fit d --drop=a b", "drop", ("a", "b")),
         ("fit d --strength auto", "strength", "auto"),
         ("fit d --steps None", "steps", None),
         ("fit d --target None", "target", ("None",)),
