@@ -21,6 +21,8 @@ def _explain_slowness() -> None:
 def choose_engine(engine: str | Engine, work: Work, call: str) -> Engine:
     """For the `call` "fit" or "sweep". No choice depends on a clock, so the same call always rounds alike."""
     serving = {name: each for name, each in ENGINES.items() if call in each.calls}
+    if call == "fit":
+        serving = {name: each.for_one_run(work) for name, each in serving.items()}
     if engine == "auto":
         obstacles = {each: each.obstacle(work) for each in serving.values()}
         usable = [each for each, obstacle in obstacles.items() if not obstacle]

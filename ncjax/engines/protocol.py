@@ -100,6 +100,10 @@ class Engine(Layout):
         """Nanoseconds for a step of all runs. `engine="auto"` takes the least."""
         return math.inf
 
+    def for_one_run(self, work: Work) -> "Engine":
+        """The form of itself that suits `fit`."""
+        return self
+
     def start_block(self, recipe: Recipe, state: State | None, data: TrainingData, strength: float) -> Block:
         """`fit`'s one run, from `state` or else from new weights."""
         return _start_block(self, recipe, state, data, strength)

@@ -79,14 +79,15 @@ class Native(Engine):
 
     def _packing(self, work: Work, n_runs: int) -> Packing:
         member: Any = work.recipe.member
-        return Packing.of(
-            widths_of(work.state),
-            work.recipe.n_members,
-            n_runs,
-            self.kernel.lanes,
-            work.batch_rows,
-            count_gates(member),
-        )
+        widths, gates = widths_of(work.state), count_gates(member)
+        return Packing.of(widths, work.recipe.n_members, n_runs, self.kernel.lanes, work.batch_rows, gates)
+
+    def for_one_run(self, work: Work) -> "Native":
+        """A lone run does better on vectors of 8 if it cannot fill wider ones, or if two threads can then share it."""
+        if self.variant or work.recipe.n_members > self.kernel.lanes or "avx2" not in kernels():
+            return self
+        packing = (narrow := Native("avx2"))._packing(work, 1)
+        return narrow if packing.groups == 1 or packing.most_threads(work.batch_rows) > 1 else self
 
     def width(self, work: Work) -> int:
         most = max(1, min(MOST_RUNS, BLOCK_BYTES // work.run_bytes))

@@ -63,14 +63,19 @@ typedef struct {
 typedef struct { /* one call's scratch space, and the pack that it is working on */
     const Job *job;
     int64_t groups, spans, size; /* a pack's runs fill `spans` vectors, and a network has `size` weights */
-    int64_t first_run;
+    int64_t first_run, first_group, end_group; /* it trains all the groups, unless it is in a team */
+    struct Team *team;
     Layer *layers, *last;
     vec *weights, *gradient, *back, *real, *strength, *step_scale, *target, *mean, *predicted, *levels;
     float *x;
     Place *places;
     int32_t *order;
-    double *sums, weight; /* TERMS x runs, and the weight of a slice's rows */
+    double *sums; /* TERMS x runs */
 } Pack;
+
+#define OWN_GROUPS(g, p) for (int64_t g = p->first_group; g < p->end_group; g++)
+
+#include "team.h"
 
 /* ---- The forward pass ---- */
 
@@ -112,7 +117,7 @@ static void forward(const Pack *p, const Rows *data, const int32_t *order, int64
     int64_t n = p->layers->inputs;
     if (p->job->columns) find_places(p, data, order, rows);
     else EACH(r, rows) memcpy(p->x + r * (n + 1), data->x + order[r] * n, n * sizeof(float)), p->x[r * (n + 1) + n] = 1;
-    EACH(g, p->groups) for (const Layer *layer = p->layers; layer <= p->last; layer++) {
+    OWN_GROUPS(g, p) for (const Layer *layer = p->layers; layer <= p->last; layer++) {
         Matrix output = by_row(layer->output, layer, g, rows);
         if (layer == p->layers && p->job->columns) table_forward(p, g, rows);
         else product(layer == p->layers, inputs_of(p, layer, g, rows), by_input(p, p->weights, layer, g), output, rows,
@@ -175,7 +180,7 @@ INLINE void signal_of(int loss, int64_t n, const Pack *p, int64_t row, int64_t r
             vec d = p->target[k];
             p->mean[k] = ((float)job->pull * residual(loss, p->predicted[k], d) + (float)job->shift * (d - 0.5f)) * (s * share);
         }
-        for (int64_t g = span; g < p->groups; g += p->spans) {
+        for (int64_t g = p->first_group + span; g < p->end_group; g += p->spans) {
             int64_t at = g * n * rows + r;
             predict(loss, p->last->output + at, rows, n, p->predicted);
             EACH(k, n) p->last->slope[at + k * rows] *= (own * residual(loss, p->predicted[k], p->target[k]) + p->mean[k]) * p->real[g];
@@ -254,15 +259,10 @@ static void measure(const Pack *p, const Rows *data) {
     EACH(i, TERMS * p->job->runs) p->sums[i] /= weight;
 }
 
-static void tally_for_history(Pack *p, const int32_t *order, int64_t rows) {
-    if (!p->job->running) return;
+static void add_to_history(const Pack *p, const int32_t *order, int64_t rows) {
+    if (!p->job->running || p->first_group) return;
     EACH(i, TERMS * p->job->runs) p->sums[i] = 0;
-    p->weight = tally(p, &p->job->train, order, rows);
-}
-
-static void add_to_history(const Pack *p) {
-    if (!p->job->running) return;
-    p->job->running[ERROR_RATE] += p->weight; /* the weight has that term's place */
+    p->job->running[ERROR_RATE] += tally(p, &p->job->train, order, rows); /* the weight has that term's place */
     EACH(term, ERROR_RATE) p->job->running[term] += p->sums[term * p->job->runs];
 }
 
@@ -278,36 +278,31 @@ INLINE int64_t slice_rows(int64_t count) {
     return (count + slices - 1) / slices;
 }
 
-/* Takes a slice of a batch of `count` rows forward and back. Each layer's slope becomes the gradient by its sums. */
-static void take_slice(Pack *p, const int32_t *order, int64_t rows, int64_t count, int64_t step) {
-    forward(p, &p->job->train, order, rows);
-    tally_for_history(p, order, rows);
-    signals(p, order, rows, factor_at(p->job, step), 1.f / count);
-    EACH(g, p->groups) for (const Layer *layer = p->last; layer != p->layers; layer--) {
-        product(0, by_row(layer->slope, layer, g, rows), transposed(by_input(p, p->weights, layer, g)),
-                (Matrix){p->back, 1, rows}, rows, layer->inputs, layer->units, 0);
+/* Takes a slice back through the layers. Each layer's slope becomes the gradient by its sums, and the gradient by its
+   weights is added to that of the batch's earlier slices. */
+static void backward(const Pack *p, int64_t rows, int add) {
+    OWN_GROUPS(g, p) for (const Layer *layer = p->last;; layer--) {
+        Matrix slope = by_row(layer->slope, layer, g, rows);
+        if (layer == p->layers && p->job->columns) table_backward(p, g, rows, add);
+        else product(layer == p->layers, transposed(inputs_of(p, layer, g, rows)), slope, by_input(p, p->gradient, layer, g),
+                     layer->inputs + 1, layer->units, rows, add);
+        if (layer == p->layers) break;
+        product(0, slope, transposed(by_input(p, p->weights, layer, g)), (Matrix){p->back, 1, rows}, rows, layer->inputs,
+                layer->units, 0);
         vec *earlier = by_row(layer[-1].slope, layer - 1, g, rows).at;
         EACH(i, layer->inputs * rows) earlier[i] *= p->back[i];
     }
 }
 
-/* The slice's gradient by the weights of a layer's inputs from `first` up to `end`. */
-static void add_gradient(const Pack *p, const Layer *layer, int64_t g, int64_t first, int64_t end, int64_t rows, int add) {
-    int plain = layer == p->layers;
-    product(plain, from_row(plain, transposed(inputs_of(p, layer, g, rows)), first), by_row(layer->slope, layer, g, rows),
-            from_row(0, by_input(p, p->gradient, layer, g), first), end - first, layer->units, rows, add);
-}
-
-/* Moves each network's weights from `first` up to `end`. */
-static void optimise(const Pack *p, int64_t step_number, int64_t first, int64_t end) {
+static void optimise(const Pack *p, int64_t step_number) {
     const Job *job = p->job;
     float b1 = job->decay1, b2 = job->decay2, rest1 = 1 - job->decay1, rest2 = 1 - job->decay2;
     float epsilon = job->epsilon, weight_decay = job->weight_decay;
-    int64_t count = job->steps + step_number + 1, size = end - first;
+    int64_t count = job->steps + step_number + 1, size = p->size;
     float unbias1 = 1 / (1 - pow(job->decay1, count)), unbias2 = 1 / (1 - pow(job->decay2, count));
-    EACH(g, p->groups) {
-        int64_t at = p->weights - job->weights + g * p->size + first;
-        vec *restrict w = job->weights + at, *restrict gradient = p->gradient + g * p->size + first;
+    OWN_GROUPS(g, p) {
+        int64_t at = p->weights - job->weights + g * size;
+        vec *restrict w = job->weights + at, *restrict gradient = p->gradient + g * size;
         vec step = rate_at(job, step_number) * p->step_scale[g % p->spans];
         if (job->optimizer == SGD) EACH(i, size) w[i] -= step * gradient[i];
         vec *restrict m = job->optimizer == SGD ? NULL : job->moment1 + at;
@@ -320,22 +315,25 @@ static void optimise(const Pack *p, int64_t step_number, int64_t first, int64_t 
     }
 }
 
-static void train_batch(Pack *p, const int32_t *order, int64_t count, int64_t step) {
+static void train_batch(const Pack *p, const int32_t *order, int64_t count, int64_t step) {
     find_levels(p);
     for (int64_t start = 0, size = slice_rows(count); start < count; start += size) {
         int64_t rows = LEAST(size, count - start);
-        take_slice(p, order + start, rows, count, step);
-        add_to_history(p);
-        EACH(g, p->groups) for (const Layer *layer = p->layers; layer <= p->last; layer++) {
-            if (layer == p->layers && p->job->columns) table_backward(p, g, rows, start > 0);
-            else add_gradient(p, layer, g, 0, layer->inputs + 1, rows, start > 0);
-        }
+        forward(p, &p->job->train, order + start, rows);
+        meet(p); /* until every member's outputs are there */
+        add_to_history(p, order + start, rows);
+        signals(p, order + start, rows, factor_at(p->job, step), 1.f / count);
+        meet(p); /* until they have been read */
+        backward(p, rows, start > 0);
     }
     finish_table_gradient(p);
-    optimise(p, step, 0, p->size);
+    optimise(p, step);
 }
 
-#include "team.h"
+static void train_batches(const Pack *p, const int32_t *order, int64_t rows, int64_t first_step) {
+    for (int64_t start = 0, size = p->job->batch_size; start < rows; start += size)
+        train_batch(p, order + start, LEAST(size, rows - start), first_step + start / size);
+}
 
 /* ---- A step of plain SGD on one row, which needs no gradient: each weight moves as it is met ---- */
 
@@ -399,7 +397,7 @@ static void train_rows(Pack *restrict p, const int32_t *order, int64_t count, in
             if (layer != p->layers) IN_TILES(layer, row_forward(units, p, layer, j));
             activate(layer, 0, p->groups * layer->units);
         }
-        tally_for_history(p, order + t, 1), add_to_history(p);
+        add_to_history(p, order + t, 1);
         signals(p, order + t, 1, factor_at(p->job, step), 1);
         for (const Layer *layer = p->last; layer != p->layers; layer--)
             IN_TILES(layer, row_backward(units, p, layer, j, rate_at(p->job, step)));
@@ -494,7 +492,7 @@ static int64_t train(Job *job, Pack *p) {
         EACH(pack, job->packs) if (turn_to(p, pack)) {
             if (size == 1 && job->optimizer == SGD && !job->columns) train_rows(p, p->order, steps, done);
             else if (job->threads > 1) train_as_team(p, rows, done);
-            else EACH(i, steps) train_batch(p, p->order + i * size, LEAST(size, rows - i * size), done + i);
+            else train_batches(p, p->order, rows, done);
             if (epoch_over && (job->keep != KEEP_NONE || job->history)) judge(p);
             going |= turn_to(p, pack);
         }
@@ -552,17 +550,17 @@ static void emit(Pack *p, float *outputs) {
 /* Trains for at most job->budget batches, and returns how many. Or, given `scores` (runs x TERMS) or `outputs`, fills
    them from job->validation. Returns -1 if there is no memory. */
 int64_t run(Job *job, double *scores, float *outputs) {
-    int64_t n_packs = job->threads > 1 ? (job->batch_size + SLICE - 1) / SLICE : 1;
+    int64_t n_packs = job->threads > 1 ? job->threads : 1;
     Layer *layers = malloc(n_packs * job->n_layers * sizeof(Layer));
     Pack packs[n_packs], *p = packs;
     *p = (Pack){.job = job, .layers = layers};
     int64_t each = layers ? lay_out(p, NULL, 0) : 0;
     vec *memory = layers ? aligned_alloc(sizeof(vec), n_packs * each * sizeof(vec)) : NULL;
     if (!memory) return free(layers), -1;
-    EACH(i, n_packs) { /* a team's packs differ only in their slices */
+    EACH(i, n_packs) {
         p[i] = (Pack){.job = job, .layers = layers + i * job->n_layers, .last = layers + (i + 1) * job->n_layers - 1};
         lay_out(p + i, memory, i * each);
-        p[i].gradient = p->gradient, turn_to(p + i, 0);
+        p[i].end_group = p->groups, p[i].last->output = p->last->output, turn_to(p + i, 0);
         EACH(g, p->groups) EACH(l, LANES) p[i].real[g][l] = g * LANES + l < job->members * job->runs;
     }
 #ifdef __SSE__ /* As XLA does, flush subnormal numbers, which are very slow: for this thread, and this call. */

@@ -14,8 +14,8 @@ from ncjax.training.model import Ensemble
 
 ALIGNMENT = 64  # bytes, as the widest vectors need
 CACHE_BYTES = 24_000  # of weights that a step on one row can keep in the nearest cache
-SLICE_ROWS, MOST_SLICES = 33, 32  # kernel.c's SLICE; threads keep every slice's activations
-THREAD_WORK = 150_000  # weights × rows, in vectors: about 100 µs
+SLICE_ROWS = 33  # kernel.c's SLICE: the most rows between two meetings of a team
+THREAD_WORK = 50_000  # weights × rows, in vectors: about 40 µs
 PACK_OVERHEAD = 1.5  # in vectors: what a step on one row waits for, whatever the pack's size
 
 
@@ -67,11 +67,10 @@ class Packing:
         return sum((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(self.widths)) + self.n_gates
 
     def most_threads(self, batch_rows: int) -> int:
-        """How many can share one run's step: each needs a slice of the batch, and work enough to be worth a meeting."""
-        slices = ceil_div(batch_rows, SLICE_ROWS)
-        if self.n_runs > 1 or self.n_gates or slices > MOST_SLICES:
+        """How many can share one run's step: each needs a group, and work enough to be worth a meeting."""
+        if self.n_runs > 1 or self.n_gates or batch_rows == 1:
             return 1
-        return max(1, min(slices, self.groups * self.size * batch_rows // THREAD_WORK))
+        return max(1, min(self.groups, self.groups * self.size * min(batch_rows, SLICE_ROWS) // THREAD_WORK))
 
     def each_run(self, values: np.ndarray, dtype: type) -> np.ndarray:
         """A new array with an entry for every run of every pack. Spare ones repeat the first runs."""

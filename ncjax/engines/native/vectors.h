@@ -68,9 +68,6 @@ typedef struct {
 } Matrix;
 
 INLINE vec *cell(Matrix m, int64_t i, int64_t j) { return (vec *)m.at + i * m.down + j * m.across; }
-INLINE Matrix from_row(int plain, Matrix m, int64_t i) {
-    return (Matrix){plain ? (void *)((float *)m.at + i * m.down) : cell(m, i, 0), m.down, m.across};
-}
 INLINE Matrix transposed(Matrix m) { return (Matrix){m.at, m.across, m.down}; }
 
 INLINE void multiply_tile(int rows, int columns, int plain, Matrix a, Matrix b, Matrix c, int64_t i, int64_t j,
