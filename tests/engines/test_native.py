@@ -150,8 +150,8 @@ def test_threads_that_share_a_run_change_no_bit(monkeypatch):
 @pytest.mark.skipif("avx512" not in library.kernels(), reason="there is a choice of vectors only with AVX-512")
 @pytest.mark.parametrize(("n_members", "width", "lanes"), [(8, 4, 8), (16, 4, 16), (16, 64, 8), (17, 64, 16)])
 def test_a_lone_run_gets_narrow_vectors_where_they_waste_less_or_can_be_shared(n_members, width, lanes, monkeypatch):
-    used, train = set(), Native.train
-    monkeypatch.setattr(Native, "train", lambda self, *given: used.add(self.kernel.lanes) or train(self, *given))
+    used, start = set(), Native.start_block
+    monkeypatch.setattr(Native, "start_block", lambda self, *given: used.add(self.kernel.lanes) or start(self, *given))
     recipe = replace(RECIPE, member=ncjax.MLP((width, width)), n_members=n_members, batch_size=32, epochs=1)
     ncjax.fit(KEY, recipe, X, Y, 0.5, engine="native")
     assert used == {lanes}
