@@ -43,8 +43,6 @@ def _scores(findings: Findings) -> list[str]:
 def _decomposition(findings: Findings) -> str:
     loss, members, ambiguity = (findings.terms[name] for name in ("loss", "member_loss", "ambiguity"))
     line = f"Decomposition: ensemble {number(loss)} = members {number(members)} - ambiguity {number(ambiguity)}"
-    if abs(remainder := loss - (members - ambiguity)) > 1e-4 * members:
-        line += f" {'-' if remainder < 0 else '+'} remainder {number(abs(remainder))}"
     return f"{line}, in {LOSS_NAMES[findings.loss]}"
 
 

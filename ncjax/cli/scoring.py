@@ -18,7 +18,7 @@ from ncjax.estimators.held_out import held_out, oof_intervals
 
 COVERAGE = 0.9
 CHUNK_VALUES = 2**15  # of each member's outputs, decomposed at a time
-TERMS = {"loss": "ensemble_error", "member_loss": "average_error", "ambiguity": "ambiguity"}
+LOSSES = {"loss": "ensemble_error", "member_loss": "average_error"}
 
 
 @dataclass(frozen=True)
@@ -95,14 +95,15 @@ def _findings(saved: Saved, rows: Labelled, which: str, evaluations: Any, terms:
 
 def _decomposition(saved: Saved, rows: Labelled) -> dict[str, float]:
     size = max(1, CHUNK_VALUES // (rows.y.shape[1] if saved.classes is None else len(saved.classes)))
-    totals = dict.fromkeys(TERMS, 0.0)
+    totals = dict.fromkeys(LOSSES, 0.0)
     for start in range(0, len(rows.y), size):
         some = rows.at(np.arange(start, min(start + size, len(rows.y))))
         y = some.y if saved.classes is None else saved.classes[some.y[:, 0]]
         terms = saved.estimator.decompose(some.x, y).decomposition
-        for name, attribute in TERMS.items():
+        for name, attribute in LOSSES.items():
             totals[name] += some.weights @ getattr(terms, attribute).reshape(len(y), -1).mean(1)
-    return {name: total / rows.weights.sum() for name, total in totals.items()}
+    means = {name: total / rows.weights.sum() for name, total in totals.items()}
+    return means | {"ambiguity": means["member_loss"] - means["loss"]}  # the real gain, also under absolute loss
 
 
 def on_new_rows(
@@ -135,7 +136,7 @@ def out_of_fold(saved: Saved, rows: Labelled, in_time_order: bool) -> Findings:
         chosen = predicted.argmax(1)
     evaluations = _evaluations(saved, rows, predicted, bounds, COVERAGE, chosen)
     how = "from earlier rows alone" if in_time_order else "by models that did not train on it"
-    terms = {name: estimator.cv_terms_[name] for name in TERMS}
+    terms = {name: estimator.cv_terms_[name] for name in (*LOSSES, "ambiguity")}
     return _findings(saved, rows, f"{len(scored):,} rows, each predicted {how}", evaluations, terms)
 
 

@@ -11,7 +11,7 @@ TERMS = {
     "bias": "the loss of each member's average over the trials, noise included",
     "variance": "what a member loses by changing from one training set to another",
     "diversity": "what combining the members gains, as they disagree",
-    "remainder": "from combining them otherwise than this loss would",
+    "remainder": "what those terms miss, under this loss and combiner",
     "ensemble error": "the loss of the members combined",
     "bias²": "the loss of the whole ensemble's average; bias above is each member's",
     "variance / M": "the members' variance, which M of them divide by M",

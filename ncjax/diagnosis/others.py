@@ -28,7 +28,9 @@ class Members:
 
 
 def class_positions(classes: np.ndarray, labels: Any) -> np.ndarray:
-    positions = pd.Index(classes).get_indexer(pd.Index(np.asarray(labels)))
+    known = {label: i for i, label in enumerate(classes)}  # True is 1.0 here, as nullable columns need
+    rows, distinct = pd.factorize(np.asarray(labels))
+    positions = np.array([*(known.get(label, -1) for label in distinct), -1])[rows]
     if (positions < 0).any():
         row = int(np.argmin(positions))
         label = np.asarray(labels).tolist()[row]

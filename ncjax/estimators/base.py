@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import time
+import warnings
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from ncjax.data.checks import check_weights
 from ncjax.diagnosis.result import Diagnosis
@@ -41,7 +42,6 @@ class NCEstimator(BaseEstimator):
     """Subclasses turn `y` into `Targets`, and outputs back into predictions."""
 
     folds_: list[FoldModel]  # the first release's pickles look for that class in this module
-    _blend_total = blend.CONVEX  # the range of the sum of the blend's coefficients
     time_limit = n_jobs = refit = None  # for the first release's pickles
 
     def __init__(
@@ -102,7 +102,12 @@ class NCEstimator(BaseEstimator):
 
     # What a subclass says.
 
-    def _learn_targets(self, y: Any) -> Targets:
+    def _learn_targets(self, y: Any, is_counted: np.ndarray) -> Targets:
+        raise NotImplementedError
+
+    @property
+    def _blend_total(self) -> tuple[float, float]:
+        """The range of the sum of the blend's coefficients."""
         raise NotImplementedError
 
     def _calibrate(self, fitting: "Fitting") -> np.ndarray:
@@ -172,22 +177,23 @@ class NCEstimator(BaseEstimator):
         self._check_arguments(checkpoint)
         vars(self).pop("folds_", None)  # a fit that fails must not leave half of the last one in use
         validate_data(self, table, y, skip_check_array=True)
-        targets = self._learn_targets(y)
-        if len(targets.values) != len(table):
-            raise ValueError(f"X and y have inconsistent numbers of samples: {len(table)} and {len(targets.values)}")
+        check_consistent_length(table, y)
         weight = check_weights(sample_weight, len(table)).astype(float)
         if not weight.any():
             raise ValueError("sample_weight is zero for every row")
+        is_old = checkpoint is not None and holds_old_fit(checkpoint)
+        targets = self._learn_targets(y, is_counted=(weight > 0) | is_old)
         self.features_ = describe_columns(table, self.keep)
         values = as_floats(self.features_, table, by_name=False)
         trainer = self._trainer(table, values, targets, weight, groups)
-        if checkpoint is not None and holds_old_fit(checkpoint):
+        self._n_folds = len(trainer.splits)
+        if checkpoint is not None and is_old:
             finish_old_fit(self, trainer, table, values, groups, checkpoint)
             return self
 
         settings = [
             each if self.strength == "auto" else each._replace(strength=float(self.strength))
-            for each in tuning.SETTINGS
+            for each in tuning.settings_for(trainer.n_train)
         ]
         refit = is_time_ordered(trainer.splits) if self.refit is None else self.refit
         seconds = SETTINGS_TIME * ((self.time_limit or math.inf) - (time.monotonic() - started)) / (1 + 0.5 * refit)
@@ -205,7 +211,7 @@ class NCEstimator(BaseEstimator):
         return self
 
     def _blend(self, trainer: Trainer, trained: list[Trained], values: np.ndarray, folder: Path | None) -> np.ndarray:
-        """Learn all that the held-out rows can teach. Returns each setting's share."""
+        """Learn all that the held-out rows can teach. Returns each setting's factor in the folds' models."""
         objective, held = trainer.targets.objective, trainer.out_of_fold(trained)
         coefficients = blend.choose(objective, held, self._blend_total)
         shares, strengths = coefficients / coefficients.sum(), np.array([each.setting.strength for each in trained])
@@ -217,7 +223,7 @@ class NCEstimator(BaseEstimator):
         predictions = self._calibrate(Fitting(trainer, values, final, float(coefficients.sum()), folder))
         self.oof_predictions_ = np.full((len(values), *predictions.shape[1:]), np.nan, predictions.dtype)
         self.oof_predictions_[trainer.held_rows] = predictions
-        return shares
+        return shares if trainer.targets.scale is None else coefficients  # a classifier's sum is its temperature
 
     # Predicting.
 
@@ -230,6 +236,13 @@ class NCEstimator(BaseEstimator):
             raise ValueError(
                 f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{len(self.features_)} features as input"
+            )
+        given, known = list(map(str, table.columns)), [feature.name for feature in self.features_]
+        if not by_name and isinstance(x, pd.DataFrame) and given != known and sorted(given) == sorted(known):
+            warnings.warn(
+                "the columns are numbered in another order than in training, and are read by position: only names "
+                "that are text are matched",
+                stacklevel=3,
             )
         values = as_floats(self.features_, table, by_name=by_name)
         warn_of_surprises(self.features_, values)

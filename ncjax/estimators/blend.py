@@ -23,13 +23,15 @@ class OutOfFold(NamedTuple):
     part: np.ndarray  # each row's number among a few parts, which keep a fold's rows together
     sample: np.ndarray  # the rows at which the members' own outputs are kept: all, unless those are too many
     members: np.ndarray  # (settings, sample, members, outputs)
+    centre: np.ndarray | float = 0.0  # toward which coefficients that sum to less than 1 shrink the outputs
 
     def of(self, settings: np.ndarray) -> "OutOfFold":
         return self._replace(outputs=self.outputs[settings], members=self.members[settings])
 
 
-def combined(coefficients: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-    return np.einsum("s,s...->...", coefficients.astype(outputs.dtype), outputs)
+def combined(coefficients: np.ndarray, outputs: np.ndarray, centre: np.ndarray | float) -> np.ndarray:
+    rest = np.asarray((1 - coefficients.sum()) * centre, outputs.dtype)
+    return np.einsum("s,s...->...", coefficients.astype(outputs.dtype), outputs) + rest
 
 
 def choose(objective: Objective, held: OutOfFold, total: tuple[float, float] = CONVEX) -> np.ndarray:
@@ -41,14 +43,20 @@ def choose(objective: Objective, held: OutOfFold, total: tuple[float, float] = C
     rows = np.flatnonzero(held.weight)[:: ceil_div(n_rows, max(SAMPLE_ROWS, SAMPLE_CELLS // n_outputs))]
     outputs, targets = held.outputs[:, rows].astype(float), held.targets[rows]
     share = held.weight[rows] / held.weight[rows].sum()
+    centre = held.centre
+    if objective is not CROSS_ENTROPY and n_outputs > 1:  # each target counts alike, whatever its unit
+        centre = np.broadcast_to(centre, targets.shape).reshape(-1, 1)
+        outputs, targets = outputs.reshape(n_settings, -1, 1), targets.reshape(-1, 1)
+        own = share @ objective.value(outputs.mean(0), targets).reshape(-1, n_outputs)
+        share = np.outer(share, 1 / np.where(own > 0, own, np.inf)).ravel()
     at_equal = np.sum(share * objective.value(outputs.mean(0), targets))
     share /= max(at_equal, np.finfo(np.float32).tiny)  # so that the tolerance is relative
 
     def loss_and_gradient(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
-        f = combined(coefficients, outputs)
+        f = combined(coefficients, outputs, centre)
         by_output = share[:, None] * objective.gradient(f, targets)
         # The mean's part is the same for every setting. It is left out where it cannot matter, as it may be huge.
-        apart = outputs - f if total == CONVEX else outputs
+        apart = outputs - (f if total == CONVEX else centre)
         return np.sum(share * objective.value(f, targets)), np.einsum("sro,ro->s", apart, by_output)
 
     bounds, within = [(0, total[1])] * n_settings, optimize.LinearConstraint(np.ones(n_settings), *total)
@@ -63,8 +71,8 @@ def cross_fitted(objective: Objective, held: OutOfFold, total: tuple[float, floa
     for part in np.unique(held.part):
         rows = held.part == part
         coefficients = choose(objective, held._replace(weight=held.weight * ~rows), total)
-        outputs[0, rows] = combined(coefficients, held.outputs[:, rows])
-        members[0, rows[held.sample]] = combined(coefficients, held.members[:, rows[held.sample]])
+        outputs[0, rows] = combined(coefficients, held.outputs[:, rows], held.centre)
+        members[0, rows[held.sample]] = combined(coefficients, held.members[:, rows[held.sample]], held.centre)
     return held._replace(outputs=outputs, members=members)
 
 

@@ -83,9 +83,12 @@ class NCClassifier(ClassifierMixin, NCEstimator):
         True
     """
 
-    _blend_total = (0.25, 2.0)  # 1/temperature: bounded, as rows that are all classified rightly would drive it up
+    @property
+    def _blend_total(self) -> tuple[float, float]:
+        """1/temperature: bounded, as rows that are all classified rightly would drive it up."""
+        return 0.25, 2.0
 
-    def _learn_targets(self, y: Any) -> Targets:
+    def _learn_targets(self, y: Any, is_counted: np.ndarray) -> Targets:
         self.classes_, labels = encode_labels(y)
         return class_targets(labels)
 

@@ -9,11 +9,13 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold, check_cv
 
 from ncjax.data.splits import k_fold, make_splits
+from ncjax.estimators.encoder import robust_scale
 from ncjax.runtime.sizes import check_count
 
 Splits = list[tuple[np.ndarray, np.ndarray]]  # each fold's training rows and held-out rows
 
 DEFAULT_FOLDS = 5
+NEAR = 0.1  # of a target's spread: copies may differ by so much, as after rounding
 BY_CHANCE = 0.2  # the largest share of repeats that may look like coincidence, if they are to count as copies
 
 
@@ -31,12 +33,16 @@ def find_copies(values: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
     Where columns have few values, rows are equal by coincidence. New rows will be too, so a fold must not hide them.
     Two things give coincidence away: equal rows have different targets, or shuffled columns make equal rows too.
     """
-    features, target_columns = list(values.T), list(targets.reshape(len(targets), -1).T)
-    whole = _distinct(features + target_columns)
-    if not features or not (repeats := len(whole) - whole.max() - 1):
+    if not values.size or (numbers := _distinct(list(values.T))).max() + 1 == len(values):
         return None
-    rng, numbers = np.random.default_rng(0), _distinct(features)
-    shuffled = _distinct([rng.permutation(column) for column in features + target_columns])
+    targets = targets.reshape(len(targets), -1)
+    firsts = targets[np.unique(numbers, return_index=True)[1][numbers]]
+    is_near = abs(targets - firsts) <= (NEAR * robust_scale(targets)[1] if targets.dtype.kind == "f" else 0)
+    columns = [*values.T, *np.where(is_near, firsts, targets).T]
+    rng, whole = np.random.default_rng(0), _distinct(columns)
+    if not (repeats := len(whole) - whole.max() - 1):
+        return None
+    shuffled = _distinct([rng.permutation(column) for column in columns])
     conflicts, repeated = whole.max() - numbers.max(), (np.bincount(numbers) > 1).sum()
     by_chance = conflicts > BY_CHANCE * repeated or len(shuffled) - shuffled.max() - 1 > BY_CHANCE * repeats
     return None if by_chance else numbers

@@ -78,8 +78,8 @@ def fit_intervals(
     trainer = Trainer(
         None, WIDTH_MEMBERS, WIDTH_RATE, seed, encoder, encoder.transform(inputs), targets, np.ones(len(y)), splits
     )
-    steps = tuning.steps_of(tuning.WIDTH_SETTING, tuning.default_steps(trainer.n_train), trainer.n_train)
-    if (trained := trainer.cross_validate(tuning.WIDTH_SETTING, steps, folder, lambda done: None)) is None:
+    steps = tuning.steps_of(tuning.CAUTIOUS, tuning.default_steps(trainer.n_train), trainer.n_train)
+    if (trained := trainer.cross_validate(tuning.CAUTIOUS, steps, folder, lambda done: None)) is None:
         return plain
     (power,) = choose(targets.objective, trainer.out_of_fold([trained]), (0.0, 1.5))  # near 0 if widths do not help
     own = np.exp(power * trained.outputs)

@@ -10,6 +10,7 @@ from sklearn.utils import Tags, check_array
 
 from ncjax.diagnosis.result import Diagnosis, diagnose_outputs
 from ncjax.estimators.base import Fitting, NCEstimator
+from ncjax.estimators.blend import CONVEX
 from ncjax.estimators.intervals import Intervals, fit_intervals
 from ncjax.estimators.surprises import warn_of_wild_targets
 from ncjax.estimators.targets import REGRESSION_LOSSES, Targets, number_targets, scored_values
@@ -123,13 +124,18 @@ class NCRegressor(RegressorMixin, NCEstimator):
         """A fit sets this. An estimator from format 1 has only its residuals' sizes, so one width for every row."""
         return Intervals(self.residuals_.reshape(len(self.residuals_), -1), is_signed=False)
 
-    def _learn_targets(self, y: Any) -> Targets:
+    def _learn_targets(self, y: Any, is_counted: np.ndarray) -> Targets:
         y = _as_numbers(y)
-        targets = number_targets(y.reshape(len(y), -1), self.loss)
+        targets = number_targets(y.reshape(len(y), -1), self.loss, is_counted)
         if self.loss == "squared":
-            warn_of_wild_targets(targets.values)
+            warn_of_wild_targets(targets.values, is_counted)
         self.loss_, self.target_scale_ = self.loss, np.reshape(targets.scale, (2, *y.shape[1:]))
         return targets
+
+    @property
+    def _blend_total(self) -> tuple[float, float]:
+        """Members that overfit a few rare counts predict nearly 0 elsewhere, so that blend may shrink to the mean."""
+        return (0.01, 1.0) if self.loss_ == "poisson" else CONVEX
 
     def _shaped(self, outputs: np.ndarray) -> np.ndarray:
         """Without the last axis if `y` had none."""

@@ -51,11 +51,11 @@ def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray) -> None
         warnings.warn(f"these rows are unlike the training rows: {'; '.join(found[:10])}{more}", stacklevel=4)
 
 
-def warn_of_wild_targets(y: np.ndarray) -> None:
+def warn_of_wild_targets(y: np.ndarray, is_counted: np.ndarray) -> None:
     """`y` is `(rows, targets)`. A mean follows one wild value, at every other row's cost."""
-    distance = np.abs(y - np.median(y, 0))
-    usual = np.quantile(distance, 0.95, axis=0, method="lower")
-    if len(y) >= 20 and (wild := (distance > WILD * usual) & (usual > 0)).any():
+    distance = np.abs(y - np.median(y[is_counted], 0)) * is_counted[:, None]
+    usual = np.quantile(distance[is_counted], 0.95, axis=0, method="lower")
+    if is_counted.sum() >= 20 and (wild := (distance > WILD * usual) & (usual > 0)).any():
         row, target = np.unravel_index(np.argmax(distance * wild), y.shape)
         others = f", and {wild.sum() - 1:,} more are like it" * bool(wild.sum() > 1)
         warnings.warn(

@@ -56,10 +56,11 @@ def scored_values(y: np.ndarray, loss: str) -> np.ndarray:
     return np.log(y) if loss == "squared_log" else y
 
 
-def number_targets(y: np.ndarray, loss: str) -> Targets:
-    """`y` is `(rows, targets)`."""
+def number_targets(y: np.ndarray, loss: str, is_counted: np.ndarray | slice = slice(None)) -> Targets:
+    """`y` is `(rows, targets)`. Only the counted rows set the scale."""
     values = scored_values(y, loss)
-    if loss == "poisson" and not values.any(0).all():
+    counted = values[is_counted]
+    if loss == "poisson" and not counted.any(0).all():
         raise ValueError("loss='poisson' needs a y that is not 0 in every row")
-    scale = (np.log(values.mean(0)), np.ones(y.shape[1])) if loss == "poisson" else robust_scale(values)
+    scale = (np.log(counted.mean(0)), np.ones(y.shape[1])) if loss == "poisson" else robust_scale(counted)
     return Targets(REGRESSION_LOSSES[loss][0], values, y.shape[1], np.array(scale))

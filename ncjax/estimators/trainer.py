@@ -133,6 +133,7 @@ class Trainer:
             *(own[self.held_rows] for own in (self.targets.values, self.weight, part)),
             sample=self.sample,
             members=np.stack([each.members for each in trained]),
+            centre=self.targets.in_units(np.zeros(self.targets.n_outputs)),
         )
 
     def fold_models(self, trained: list[Trained], shares: np.ndarray) -> list[FoldModel]:

@@ -35,12 +35,17 @@ SETTINGS = (
     Setting(0.96, 1.0, 96, 1.3, 0.05, "silu", 32, 2.0, 0.5, 0.01),  # fine ramps, for steps and thresholds
     Setting(0.99, 1.0, 128, 2.0, 0.05, "relu", 16, 0.5, 2.0, 0.0),  # smooth, and nearly one large network
 )
-WIDTH_SETTING = Setting(0.0, 0.2, 64, 0.8, 0.2, "silu", 8, 1.0, 20.0, 0.2)  # for the intervals' widths
+# For little signal in much noise: on a small table, and for the intervals' widths.
+CAUTIOUS = Setting(0.0, 0.2, 64, 0.8, 0.2, "silu", 8, 1.0, 20.0, 0.2)
 
 STEPS = 1000  # on a small table
 LEAST_RAMPS, MOST_RAMPS = 4, 1500  # for a number, and over all numbers: a step's time grows with them
 SMALL_TABLE = 3200  # training rows
 ONE_HOT_RAMP_INPUTS, ONE_HOT_RAMP_CELLS = 72, 5_000_000  # each such input costs time, and on a large table memory
+
+
+def settings_for(n_rows: int) -> tuple[Setting, ...]:
+    return (CAUTIOUS, *SETTINGS) if n_rows <= SMALL_TABLE else SETTINGS
 
 
 def count_one_hot_ramps(n_rows: int, n_columns: int) -> int:

@@ -59,7 +59,9 @@ def describe_estimator(estimator: NCEstimator) -> dict[str, Any]:
     params = estimator.get_params(deep=False)
     params["member"] = describe(estimator.member)
     # A splitter or a random generator would need code to rebuild, and prediction needs neither.
-    params["cv"] = estimator.cv if isinstance(estimator.cv, Integral | None) else max(2, len(estimator.folds_))
+    n_folds = getattr(estimator, "_n_folds", len(estimator.folds_))
+    params["cv"] = estimator.cv if isinstance(estimator.cv, Integral | None) else max(2, n_folds)
+    params["refit"] = len(estimator.folds_) < n_folds or estimator.refit  # which a splitter may have turned on
     params["random_state"] = estimator.random_state if isinstance(estimator.random_state, Integral) else None
     intervals = getattr(estimator, "intervals_", None)
     return _describe_folds(estimator.folds_) | {

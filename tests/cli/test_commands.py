@@ -196,13 +196,13 @@ cli.main()
 
 
 @pytest.mark.parametrize(
-    ("shape", "sign_of_training"),
-    [([], "work/runs-*"), (["--hidden", "128", "128", "--batch-size", "128"], "ncjax/*advance*")],
+    ("settings", "sign_of_training"),
+    [({}, "work/runs-*"), ({"JAX_ENABLE_X64": "1"}, "ncjax/*advance*")],  # the native engine has no float64
     ids=["native", "compiled"],
 )
-def test_ctrl_c_ends_a_command_quietly_and_the_cache_is_kept(shape, sign_of_training, run, tmp_path):
-    arguments = ["sweep", "heart", "--epochs", "100000000", "--patience", "100000000", "--checkpoint", "work", *shape]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+def test_ctrl_c_ends_a_command_quietly_and_the_cache_is_kept(settings, sign_of_training, run, tmp_path):
+    arguments = ["sweep", "heart", "--epochs", "100000000", "--patience", "100000000", "--checkpoint", "work"]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")} | settings
     with subprocess.Popen(
         [sys.executable, "-c", SAVES_OFTEN, *arguments], stderr=subprocess.PIPE, text=True, env=environment
     ) as process:

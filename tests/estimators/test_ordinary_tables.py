@@ -43,13 +43,18 @@ def test_copies_of_a_row_share_a_fold():
         regressor(cv=KFold(2, shuffle=True, random_state=0), steps=1).fit(*repeated)
 
 
+def test_copies_may_differ_a_little_in_their_targets():
+    rows = np.arange(300) // 3
+    assert_array_equal(find_copies(Z[rows], T[rows] + 0.01 * NOISE[:300]), rows)
+
+
 def test_rows_that_are_equal_by_coincidence_are_not_copies():
     few_values, shop = 1.0 * (Z[:500, :3] > 0), Z[np.arange(500) % 25]
     assert find_copies(few_values, few_values[:, 0]) is None
     assert find_copies(shop, 1.0 * (NOISE[:500] > 0)) is None
 
 
-def test_a_time_ordered_cv_refits_on_the_newest_rows():
+def test_a_time_ordered_cv_refits_on_the_newest_rows(tmp_path):
     day = np.arange(1200)
     x = pd.DataFrame({"date": pd.date_range("2020-01-01", periods=1200)})
     y = 0.01 * day + 3 * np.sin(2 * np.pi * day / 365.25) + NOISE[:1200]
@@ -59,6 +64,8 @@ def test_a_time_ordered_cv_refits_on_the_newest_rows():
         boosting = error(HistGradientBoostingRegressor().fit(parts[:1100], y[:1100]), parts[1100:], y[1100:])
     assert error(fresh, x[1100:], y[1100:]) < min(boosting, error(stale, x[1100:], y[1100:]))
     assert np.isnan(fresh.oof_predictions_).sum() == 1100 - 5 * (1100 // 6)
+    ncjax.save(fresh, tmp_path / "model")
+    assert ((loaded := ncjax.load(tmp_path / "model")).cv, loaded.refit) == (5, True)
 
 
 @pytest.fixture(scope="module")
@@ -156,3 +163,43 @@ def test_counts_are_never_negative():
     model = regressor(loss="poisson").fit(Z[:1000, :2], counts[:1000])
     assert model.predict_interval(Z[1000:, :2]).min() == 0 < model.predict(Z[1000:, :2]).min()
     assert np.median(abs(np.log(model.predict(Z[1000:, :2])) - Z[1000:, 0] + 1)) < 0.2
+
+
+def test_a_few_rare_counts_are_predicted_at_their_level():
+    counts = np.random.default_rng(1).poisson(0.04 * np.exp(0.5 * Z[:300, 0]))
+    model = ncjax.NCRegressor(loss="poisson", random_state=0).fit(Z[:300, :5], counts)
+    assert model.predict(Z[300:, :5]).mean() == pytest.approx(counts.mean(), rel=0.3)
+    assert model.oof_predictions_.mean() == pytest.approx(counts.mean(), rel=0.3)
+
+
+def test_a_small_noisy_table_is_not_overfitted():
+    y = 0.5 * Z[:, 0] + NOISE  # the noise alone is 1, and a constant gets 1.25
+    assert error(ncjax.NCRegressor(random_state=0).fit(Z[:300], y[:300]), Z[300:], y[300:]) < 1.1
+
+
+def test_the_targets_of_rows_without_weight_change_nothing():
+    weight = 1.0 * (np.arange(300) >= 10)
+    plain, wild = (
+        regressor(steps=50).fit(Z[:300], y, sample_weight=weight).predict_interval(Z[300:320])
+        for y in (T[:300], np.where(weight, T[:300], 99999))
+    )
+    assert_array_equal(wild, plain)
+
+
+def test_a_targets_unit_does_not_change_the_blend():
+    y = np.column_stack([T, NOISE])[:300]
+    plain, scaled = (regressor().fit(Z[:300], y * [1, unit]).path_.share for unit in (1, 1024))
+    assert_allclose(scaled, plain, atol=1e-3)
+
+
+def test_numbered_columns_in_another_order_get_a_warning():
+    model = regressor(steps=1).fit(table := pd.DataFrame(Z[:100, :3]), T[:100])
+    with pytest.warns(UserWarning, match="read by position"):
+        model.predict(table[[1, 0, 2]])
+
+
+def test_nullable_booleans_are_labels():
+    y = pd.Series(T[:100] > 0, dtype="boolean")
+    model = ncjax.NCClassifier(n_members=2, steps=20, cv=2, random_state=0).fit(Z[:100], y)
+    found = model.decompose(Z[:100], y).decomposition.ensemble_error
+    assert_allclose(found, -np.log(model.predict_proba(Z[:100])[np.arange(100), y.to_numpy(int)]), atol=1e-5)
