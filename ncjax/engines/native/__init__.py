@@ -84,7 +84,7 @@ class Native(Engine):
 
     def for_one_run(self, work: Work) -> "Native":
         """A lone run does better on vectors of 8 if it cannot fill wider ones, or if two threads can then share it."""
-        if self.variant or work.recipe.n_members > self.kernel.lanes or "avx2" not in kernels():
+        if self.variant or self.obstacle(work) or work.recipe.n_members > self.kernel.lanes or "avx2" not in kernels():
             return self
         packing = (narrow := Native("avx2"))._packing(work, 1)
         return narrow if packing.groups == 1 or packing.most_threads(work.batch_rows) > 1 else self
