@@ -10,9 +10,9 @@ import pandas as pd
 from benchmarks.harness import race, report
 
 
-def table(n_rows, seed=0):
+def table(n_rows, n_columns=20, seed=0):
     rng = np.random.default_rng(seed)
-    x = rng.standard_normal((n_rows, 20), np.float32)
+    x = rng.standard_normal((n_rows, n_columns), np.float32)
     return x, np.sin(x[:, 0]) + x[:, 1] * x[:, 2] + 0.3 * rng.standard_normal(n_rows, np.float32)
 
 
@@ -21,7 +21,7 @@ def write_mapped(folder, millions):
     y = np.lib.format.open_memmap(folder / "y.npy", "w+", np.float32, (millions * 10**6,))
     for i in range(millions):
         rows = slice(i * 10**6, (i + 1) * 10**6)
-        x[rows], y[rows] = table(10**6, i)
+        x[rows], y[rows] = table(10**6, seed=i)
 
 
 def mapped_fit(folder, n_rows, and_predict):
@@ -50,14 +50,15 @@ def estimator(source):
     from ncjax import NCRegressor, read_table
 
     def call():
-        data = read_table(source) if isinstance(source, Path) else pd.DataFrame(np.column_stack(table(source)))
+        data = read_table(source) if isinstance(source, Path) else pd.DataFrame(np.column_stack(table(*source)))
         return NCRegressor(random_state=0).fit(data.iloc[:, :-1], data.iloc[:, -1]).cv_loss_
 
     return call, 1
 
 
 def main():
-    report("A default fit, compilation included", race({"5,000 × 20": partial(estimator, 5000)}, rounds=0))
+    shapes = [(5000, 20), (5000, 200), (50_000, 20)]
+    report("A first default fit", race({"{:,} × {}".format(*own): partial(estimator, own) for own in shapes}, rounds=0))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_mapped(folder, 10)
