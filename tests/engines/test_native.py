@@ -93,7 +93,8 @@ def test_it_agrees_with_vmap(seed):
 @pytest.mark.parametrize(
     ("hidden", "changes"),
     [
-        ((13, 3), {"loss": "cross_entropy", "batch_size": 40}),
+        # With a tiny eps, Adam makes a whole step of a gradient that is only rounding.
+        ((13, 3), {"loss": "cross_entropy", "batch_size": 40, "optimizer": ncjax.adamw(0.02, eps=1e-4)}),
         ((), {"loss": "absolute", "combiner": "probabilities", "batch_size": 1, "optimizer": ncjax.sgd(0.002)}),
     ],
 )
@@ -108,7 +109,7 @@ def test_a_tabular_member_agrees_with_vmap(hidden, changes):
         for engine in ("vmap", *VARIANTS)
     )
     for found in others:
-        assert largest_gaps(found, expected).max() < 1e-4
+        assert largest_gaps(found, expected).max() < 2e-5
     model = expected.models[1, 0, 0]
     assert_allclose(native_outputs(model)(x), np.reshape(ncjax.member_outputs(model, x), (19, 100, -1)), atol=1e-5)
     assert native_outputs(model)(np.array([[np.nan, np.inf, -1e38, 1e38, 0, 3e9]])).shape[:2] == (19, 1)
