@@ -52,6 +52,7 @@ def test_users_text_stays_text(run, tmp_path):
     assert "cross_entropy loss, 4 members" in run("decompose", "data.csv", "--model", "m").out
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_what_the_estimator_did(run):
     summary = json.loads(run("fit", "data.csv", "--target", "price", "--out", "m", "--json", *QUICK).out)
     table = pd.read_csv("data.csv")
@@ -195,6 +196,7 @@ cli.main()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "sign_of_training"),
     [({}, "work/runs-*"), ({"JAX_ENABLE_X64": "1"}, "ncjax/*advance*")],  # the native engine has no float64

@@ -36,6 +36,7 @@ def test_scikit_learns_checks(kind):
     assert {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"} == {}
 
 
+@pytest.mark.slow
 def test_pipeline_grid_search_and_pickle():
     pipeline = make_pipeline(StandardScaler(), ncjax.NCRegressor(**SMALL))
     grid = {"ncregressor__learning_rate": [1e-6, 0.02], "ncregressor__member__hidden": [(5,)]}

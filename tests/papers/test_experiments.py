@@ -60,7 +60,9 @@ CLAIMS = {
 }
 
 
-@pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in ("combiners", "deep"))) for name in EXPERIMENTS]
+)
 def test_a_quick_run_writes_its_table_and_figure(name, tmp_path):
     assert cli.run(["reproduce", name, "--quick", "--out", str(tmp_path)]) == 0
     assert CLAIMS[name](pd.read_csv(tmp_path / f"{name}.csv"))

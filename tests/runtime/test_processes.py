@@ -15,6 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ncjax import storage
 from tests.runtime import worker
 
+pytestmark = pytest.mark.slow
+
 
 @functools.cache
 def unbroken(mode):
@@ -56,7 +58,6 @@ def test_a_stopped_process_resumes_to_the_same_bits(mode, stop, tmp_path):
     assert_array_equal(getattr(worker, mode)(folder), unbroken(mode))
 
 
-@pytest.mark.slow
 def test_four_devices_give_one_devices_results_and_members_exchange_only_outputs(tmp_path):
     subprocess.run(command("devices", tmp_path / "work"), check=True, timeout=300)
     with np.load(tmp_path / "work-0.npz") as found:
@@ -73,7 +74,6 @@ def test_four_devices_give_one_devices_results_and_members_exchange_only_outputs
         }
 
 
-@pytest.mark.slow
 def test_every_kind_of_network_trains_alike_on_a_mesh(tmp_path):
     subprocess.run(command("networks", tmp_path / "work"), check=True, timeout=300)
     with np.load(tmp_path / "work-0.npz") as found:
@@ -101,7 +101,6 @@ def modification_times(folder, groups):
     return {name: (folder / f"{name}.safetensors").stat().st_mtime_ns for name in groups}
 
 
-@pytest.mark.slow
 def test_two_processes_survive_the_death_of_one(tmp_path, request):
     if not can_isolate():
         assert not request.config.getoption("--require-namespaces"), "cannot make a network namespace"
