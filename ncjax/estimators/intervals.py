@@ -53,6 +53,7 @@ class Intervals:
 def fit_intervals(
     features: tuple[Feature, ...],
     values: np.ndarray,
+    rows: np.ndarray,
     centre: np.ndarray,
     y: np.ndarray,
     part: np.ndarray,
@@ -60,7 +61,7 @@ def fit_intervals(
     seed: int,
     folder: Path | None,
 ) -> tuple[Intervals, np.ndarray]:
-    """From held-out rows with their out-of-fold predictions, `centre`. Also returns those rows' own widths.
+    """From the held-out `rows` of `values`, with their out-of-fold predictions, `centre`. Also returns their widths.
 
     The width's ensemble sees a row and its prediction, and is cross-validated too: it never saw the residual that
     it divides.
@@ -71,13 +72,12 @@ def fit_intervals(
     folds = [part % WIDTH_FOLDS == number for number in np.unique(part % WIDTH_FOLDS)]
     if len(y) < LEAST_ROWS or len(folds) < 2 or not sizes.any(0).all():
         return plain
-    inputs, sizes = np.hstack([values, centre]), sizes / sizes.mean(0)
+    inputs, sizes = np.hstack([values[rows], centre]), sizes / sizes.mean(0)
     encoder = Encoder((*features, *[Feature("prediction", "number")] * y.shape[1]), one_hot=False).fit(inputs)
+    inputs = encoder.transform(inputs)
     splits = [(np.flatnonzero(~is_held), np.flatnonzero(is_held)) for is_held in folds]
     targets = number_targets(sizes, "poisson")  # whose best output is the log of the mean, also for sizes of 0
-    trainer = Trainer(
-        None, WIDTH_MEMBERS, WIDTH_RATE, seed, encoder, encoder.transform(inputs), targets, np.ones(len(y)), splits
-    )
+    trainer = Trainer(None, WIDTH_MEMBERS, WIDTH_RATE, seed, encoder, inputs, targets, np.ones(len(y)), splits)
     steps = tuning.steps_of(tuning.CAUTIOUS, tuning.default_steps(trainer.n_train), trainer.n_train)
     if (trained := trainer.cross_validate(tuning.CAUTIOUS, steps, folder, lambda done: None)) is None:
         return plain

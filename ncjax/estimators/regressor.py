@@ -154,7 +154,8 @@ class NCRegressor(RegressorMixin, NCEstimator):
         folder = fitting.folder and fitting.folder / "widths"
         self.intervals_, widths = fit_intervals(
             self.features_,
-            fitting.values[rows[counted]],
+            fitting.values,
+            rows[counted],
             centre,
             y,
             held.part[counted],

@@ -166,6 +166,7 @@ class Study:
         plan = Plan(engine.name, width, width if recipe.patience is None else width * BLOCKS_A_GROUP)
         self._check_memory(work, plan)
         with contextlib.ExitStack() as stack:
+            stack.callback(self.folds.prepare.cache_clear)  # or the last fold waits for the garbage collector
             store = None
             if checkpoint is not None or jax.process_count() > 1:
                 fingerprint = self._fingerprint(work, "auto" if asked == "auto" else engine.name)

@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ncjax.tables.arff import ARFF_START, read_arff
 from ncjax.tables.cells import MISSING
@@ -68,6 +69,7 @@ def read_with_conventions(
     options = replace(options, missing=tuple(str(word).strip() for word in options.missing))
     try:
         table, found = _any_format(path, options, training or Conventions(), columns, categories or {})
+        pa.default_memory_pool().release_unused()  # Arrow would keep the memory that held the text
         if columns is not None:
             table = table.iloc[:, [find_column(name, table) for name in columns]].set_axis(list(columns), axis=1)
         if options.missing:  # by value too, so that -999 also means -999.0
