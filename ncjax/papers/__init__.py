@@ -1,4 +1,4 @@
-"""The published experiments. Each module's `run(options)` uses the public API and returns a `Report`."""
+"""The published experiments. Each module's `run(options)` trains through the public API and returns a `Report`."""
 
 # Name: what it shows, and about how long a full run takes on two cores. Kept here so that listing loads no JAX.
 EXPERIMENTS = {
