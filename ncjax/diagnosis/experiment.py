@@ -19,8 +19,9 @@ from ncjax.theory.bias_variance import covariance_terms, diversity_terms
 from ncjax.theory.combiners import Combiner, combined
 from ncjax.theory.losses import Loss, differentiable
 from ncjax.theory.losses.base import disagreements, require_ambiguity
+from ncjax.theory.named_rules import is_the_papers_ensemble
 from ncjax.theory.predictions import as_outputs
-from ncjax.theory.rules import Rule, is_the_papers_ensemble
+from ncjax.theory.rules import Rule
 from ncjax.theory.targets import in_type_of
 from ncjax.training.inputs import check_targets, with_outputs
 from ncjax.training.recipe import Recipe, check_recipe

@@ -14,7 +14,7 @@ from ncjax.theory.bias_variance import BiasVarianceCovariance, bias_variance_cov
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.decompositions import ambiguity_decomposition
 from ncjax.theory.losses import Loss, loss_name, resolve_combiner, resolve_loss
-from ncjax.theory.rules import is_the_papers_ensemble
+from ncjax.theory.named_rules import is_the_papers_ensemble
 from ncjax.theory.targets import count_leading_axes
 from ncjax.theory.terms import signed_terms
 

@@ -17,7 +17,7 @@ from ncjax.runtime.keys import host_seed, root_key
 from ncjax.runtime.progress import Report, progress_bar
 from ncjax.theory.arrays import each_member
 from ncjax.theory.losses import Loss, resolve_loss
-from ncjax.theory.rules import require_the_papers_ensemble
+from ncjax.theory.named_rules import require_the_papers_ensemble
 from ncjax.training.inputs import check_rows, with_outputs
 from ncjax.training.model import Ensemble, Model, State, map_members, network_of
 from ncjax.training.predict import member_outputs

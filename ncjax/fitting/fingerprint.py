@@ -19,7 +19,7 @@ from ncjax.storage import digest
 from ncjax.theory.combiners import combined
 from ncjax.theory.losses import differentiable, loss_name, resolve_loss
 from ncjax.theory.losses.base import output_gradient
-from ncjax.theory.rules import rule_gradient
+from ncjax.theory.named_rules import rule_gradient
 from ncjax.training.metrics import Metrics, evaluate
 from ncjax.training.model import network_of
 from ncjax.training.optimizers import init_optimizer, updates_for

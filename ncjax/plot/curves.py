@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ncjax.plot.look import add_legend, new_axes, spread_near_one, style
 from ncjax.sweeps.results import Sweep, paired_half_widths
-from ncjax.theory.rules import strength_symbol
+from ncjax.theory.named_rules import strength_symbol
 from ncjax.training.model import Model
 
 Y_LABELS = {"test_loss": "ensemble test loss", "member_loss": "members' test loss", "error_rate": "test error rate"}

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from ncjax.plot.look import add_legend, new_axes, slant_crowded_ticks, style
 from ncjax.theory.bounds import gamma_upper, lambda_upper, stable_upper
 from ncjax.theory.checks import GradientCheck
-from ncjax.theory.rules import strength_symbol
+from ncjax.theory.named_rules import strength_symbol
 from ncjax.theory.terms import signed_terms
 
 

@@ -12,7 +12,8 @@ from jax.typing import ArrayLike
 
 from ncjax.runtime.sizes import check_count
 from ncjax.theory.arrays import as_float, compiled, record
-from ncjax.theory.rules import RULES, check_rule_name, full_loss
+from ncjax.theory.named_rules import RULES, check_rule_name
+from ncjax.theory.rules import full_loss
 
 MAX_MEMBERS = 10**7  # a bound is found by differentiating an ensemble of that size
 

@@ -13,15 +13,8 @@ from jax.typing import ArrayLike
 from ncjax.theory.arrays import record
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, differentiable
-from ncjax.theory.rules import (
-    RULES,
-    is_the_papers_ensemble,
-    joint_loss,
-    liu_loss,
-    over_members,
-    own_gradients,
-    rule_gradient,
-)
+from ncjax.theory.named_rules import RULES, is_the_papers_ensemble, rule_gradient
+from ncjax.theory.rules import joint_loss, liu_loss, over_members, own_gradients
 from ncjax.theory.targets import check_pair, refuse_invalid
 
 STEP = 1e-5  # near the cube root of float64's precision, the best step for central differences

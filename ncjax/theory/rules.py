@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ncjax.theory.arrays import check_strength, compiled, each_member, record, sum_of_others
-from ncjax.theory.combiners import MEAN, Combiner, combined, share_out
+from ncjax.theory.combiners import Combiner, combined, share_out
 from ncjax.theory.losses import CROSS_ENTROPY, SQUARED, Loss, differentiable
 from ncjax.theory.losses.base import output_gradient
 from ncjax.theory.targets import check_pair, refusing_invalid_targets
@@ -385,50 +385,3 @@ def over_members(function: Callable[[Array], Array], n_members: int) -> Array:
     if n_members <= MEMBERS_AT_ONCE:
         return jax.vmap(function)(jnp.arange(n_members))
     return jax.lax.map(function, jnp.arange(n_members), batch_size=MEMBERS_AT_ONCE)
-
-
-RULES = {
-    "liu": Rule(liu_loss, liu_gradient),
-    "full": Rule(full_loss, full_gradient),
-    "target": Rule(target_loss, target_gradient),
-    "midpoint": Rule(midpoint_loss, midpoint_gradient),
-}
-
-
-def check_rule_name(rule: str) -> None:
-    """Refuse anything but the name of a built-in rule."""
-    if not isinstance(rule, str) or rule not in RULES:
-        raise ValueError(f"rule must be one of {list(RULES)}; got {rule!r}")
-
-
-def is_the_papers_ensemble(loss: Loss, combiner: Combiner) -> bool:
-    """Whether this is squared loss with the mean, for which alone all four rules exist."""
-    return (loss, combiner) == (SQUARED, MEAN)
-
-
-def require_the_papers_ensemble(what: str, loss: Loss, combiner: Combiner, remedy: str = "") -> None:
-    """Refuse `what` under any loss but squared loss, or any combiner but the mean."""
-    if not is_the_papers_ensemble(loss, combiner):
-        raise ValueError(f"{what} exists only for squared loss with the mean as the combiner{remedy}")
-
-
-def rule_gradient(rule: str | Rule, loss: Loss, combiner: Combiner) -> MemberFunction:
-    """The function that training descends."""
-    if not isinstance(rule, Rule):
-        check_rule_name(rule)
-        if rule == "liu":
-            return functools.partial(liu_gradient, loss=loss, combiner=combiner)
-        require_the_papers_ensemble(f"rule={rule!r}", loss, combiner, "; use rule='liu' with any other")
-        rule = RULES[rule]
-    return rule.gradient or functools.partial(own_gradients, rule.loss)
-
-
-def linear_form(rule: str, n_members: int) -> tuple[float, float, float]:
-    """a, b and c such that a built-in rule's gradient at strength s is (1 − as)(fᵢ−d) + bs(f̄−d) + cs(d−½)."""
-    in_liu, m = 2 * (n_members - 1) / n_members, n_members
-    return {"liu": (1, 1, 0), "full": (in_liu, in_liu, 0), "target": (1, m, 0), "midpoint": (1, m, m - 1)}[rule]
-
-
-def strength_symbol(rule: str | Rule) -> str:
-    """What this rule calls its strength, for labels and messages."""
-    return "strength" if rule not in RULES else "λ" if rule == "liu" else "γ"

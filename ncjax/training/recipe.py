@@ -18,7 +18,8 @@ from ncjax.runtime.sizes import check_count
 from ncjax.theory.bounds import MAX_MEMBERS, stable_upper
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, differentiable, resolve_loss
-from ncjax.theory.rules import Rule, linear_form, rule_gradient, strength_symbol
+from ncjax.theory.named_rules import linear_form, rule_gradient, strength_symbol
+from ncjax.theory.rules import Rule
 from ncjax.theory.targets import UNBOUNDED, check_reach
 from ncjax.training.model import network_of
 from ncjax.training.stated import adamw

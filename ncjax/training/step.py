@@ -15,7 +15,7 @@ from ncjax.runtime.keys import Key, derive_key, root_key, typed_key
 from ncjax.runtime.xla import with_fast_convolutions
 from ncjax.theory.arrays import record
 from ncjax.theory.losses import differentiable, resolve_loss
-from ncjax.theory.rules import rule_gradient
+from ncjax.theory.named_rules import rule_gradient
 from ncjax.theory.targets import in_type_of
 from ncjax.training.inputs import check_one_strength, check_rows, with_outputs
 from ncjax.training.layout import Layout

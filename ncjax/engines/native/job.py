@@ -12,7 +12,7 @@ import optax
 from ncjax.data.rows import TrainingData
 from ncjax.engines.native.call import TERMS, Call
 from ncjax.engines.native.library import Kernel
-from ncjax.theory.rules import linear_form
+from ncjax.theory.named_rules import linear_form
 from ncjax.training.loop import Block
 from ncjax.training.model import State
 from ncjax.training.recipe import Recipe, batch_rows
