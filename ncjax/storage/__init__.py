@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from ncjax.storage.atomic import PathLike, write_atomically
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 DIGEST_VALUES = 2**20  # at a time
 
 
