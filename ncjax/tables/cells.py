@@ -22,9 +22,9 @@ def digits_pattern(decimal: str) -> str:
     return rf"^(?:(?:[0-9]+|{thousands})(?:{mark}[0-9]*)?|{mark}[0-9]+)$"
 
 
-_ZONE = r"(?: ?(?:Z|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?))?"
+ZONE = r"(?: ?(?:Z|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?))?"
 _CLOCK = r":[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?)?(?: ?[AaPp][Mm])?"  # what follows the hour
-TIME = rf"(?:[T ] ?[0-9]{{1,2}}{_CLOCK}|T[0-9]{{4,6}}(?:\.[0-9]+)?){_ZONE}"
+TIME = rf"(?:[T ] ?[0-9]{{1,2}}{_CLOCK}|T[0-9]{{4,6}}(?:\.[0-9]+)?)"
 DURATION = rf"^(?:-?[0-9]+ days?,? \+?)?-?[0-9]{{1,4}}{_CLOCK}$"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAYS = (
@@ -33,7 +33,7 @@ _DAYS = (
     rf"[0-9]{{1,4}}[-/ ]?{_MONTH}[-/ ]?[0-9]{{2,4}}",
     rf"{_MONTH} [0-9]{{1,2}},? [0-9]{{2,4}}",
 )
-DATE = rf"^(?:(?:{'|'.join(_DAYS)})(?:{TIME})?|[0-9]{{8}}{TIME})$"  # eight digits alone are a number
+DATE = rf"^(?:(?:{'|'.join(_DAYS)})(?:{TIME}{ZONE})?|[0-9]{{8}}{TIME}{ZONE})$"  # eight digits alone are a number
 
 _NUMBER, _DATE = re.compile(NUMBER), re.compile(DATE)
 _DIGITS = re.compile("|".join(map(digits_pattern, ".,")))

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,11 +32,12 @@ def has_bytes(text: pa.ChunkedArray, *, low: int = -128, high: int = 127) -> boo
 
 @dataclass(frozen=True)
 class Column:
-    """Trimmed text, in which null is a missing value."""
+    """One column's trimmed text, in which null is a missing value, with the number of each row for messages."""
 
     name: str
     text: pa.ChunkedArray
     rows: np.ndarray
+    in_frame: bool = False  # a DataFrame's user has none of a file's options, so gets other advice
 
     @property
     def filled(self) -> np.ndarray:
@@ -44,11 +45,19 @@ class Column:
 
     def without(self, words: Collection[str]) -> "Column":
         found = pc.is_in(self.text, pa.array(list(words), pa.string()))
-        return Column(self.name, pc.if_else(found, None, self.text), self.rows)
+        return replace(self, text=pc.if_else(found, None, self.text))
 
     def cite(self, where: np.ndarray) -> str:
+        """The first of these cells and its place, as the start of a message."""
         i = int(np.argmax(where))
-        return f"row {self.rows[i]}, column {self.name!r} has {self.text[i].as_py()[:40]!r}"
+        row = f"row {self.rows[i]}{' (counting from 0)' * self.in_frame}"
+        return f"{row}, column {self.name!r} has {self.text[i].as_py()[:40]!r}"
+
+    def refuse(self, where: np.ndarray, why: str) -> None:
+        """Raise an error if there are such cells."""
+        if where.any():
+            remedy = "" if self.in_frame else f": mend it, or pass {flag('text', repr(self.name))}"
+            raise ValueError(f"{self.cite(where)}, {why}{remedy}")
 
     def mostly(self, fits: np.ndarray, what: str) -> bool:
         """Whether the column is of a kind, given which cells fit it. A few words that do not are an error."""
@@ -59,11 +68,12 @@ class Column:
         most_fit, has_placeholders = fits.sum() > odd.sum(), n_words <= 3 and n_values > 20
         if has_placeholders or (most_fit and odd.sum() <= max(1, DIRTY_SHARE * fits.sum())):
             word = self.text[int(odd.argmax())].as_py()[:40]
+            blank, keep = f"pass {flag('missing', repr(word))}", f"pass {flag('text', repr(self.name))}"
             notes = f"; if it is a note or a total, pass {skipping(self.rows[odd])}" * int(odd.sum() <= 20)
-            raise ValueError(
-                f"{self.cite(odd)} among {what}. If it means no value, pass {flag('missing', repr(word))}; "
-                f"if the column is categories, pass {flag('text', repr(self.name))}{notes}"
-            )
+            if self.in_frame:
+                blank, keep, notes = "replace it with None", "give it the dtype 'category'", ""
+            advice = f"If it means no value, {blank}; if the column is categories, {keep}{notes}"
+            raise ValueError(f"{self.cite(odd)} among {what}. {advice}")
         if most_fit or n_values > max(1, n_words / 3):
             warnings.warn(f"{self.cite(odd)}: the column mixes {what} and words, so it is read as text", stacklevel=2)
         return False
@@ -76,7 +86,7 @@ def settle(
     first = {kind: cell for evidence in reversed(found) for kind, cell in evidence.items()}
     clear = [option for option in options if option in first]
     if len(clear) == 2:
-        raise ValueError(f"{first[options[0]]} and {first[options[1]]}, which disagree on {question}: pass {remedy}")
+        raise ValueError(f"{first[options[0]]} and {first[options[1]]}, which disagree on {question}: {remedy}")
     if not clear and "?" in first and fallback is None:
-        raise ValueError(f"{first['?']}, and no cell settles {question}: pass {remedy}")
+        raise ValueError(f"{first['?']}, and no cell settles {question}: {remedy}")
     return clear[0] if clear else fallback

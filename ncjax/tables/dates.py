@@ -4,7 +4,9 @@ import contextlib
 import datetime
 import re
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ncjax.tables import cells
 from ncjax.tables.column import Column, as_mask, matches, pc, settle
@@ -17,6 +19,7 @@ FORMS = {
     "mdy": ("%m %d %Y", "%m %d %y", "%d %b %y"),
     "ymd": ("%y %m %d", "%y %b %d"),
 }
+USUAL_LAST_YEAR = 2035  # where nothing else tells, 35 is 2035 and 36 is 1936
 SHORT_YEAR_FIRST = r"^[0-9]{2}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])($|[T ])"
 VERSION = r"^(?:[0-9]\.[0-9]+|[0-9]+\.[0-9])\.[0-9]{2}$"  # such as 1.2.10
 
@@ -39,39 +42,82 @@ def _evidence(column: Column) -> dict[str, str]:
 
 
 def date_order(columns: list[Column], fallback: str | None) -> str | None:
-    remedy = flag("date_order", "dmy", "mdy", "ymd")
+    """The order of day and month that the columns' clear cells agree on."""
+    in_frame = any(column.in_frame for column in columns)
+    remedy = "convert it with pandas.to_datetime" if in_frame else f"pass {flag('date_order', 'dmy', 'mdy', 'ymd')}"
     return settle(list(map(_evidence, columns)), ("dmy", "mdy"), "the order of day and month", remedy, fallback)
 
 
-def _iso_day(day: str, order: str) -> str:
-    words = " ".join(number or month for number, month in re.findall(r"([0-9]+)|([A-Za-z]{3})[a-z]*", day))
+def _day(text: str, order: str) -> tuple[datetime.date, bool] | None:
+    """The day that the text names, and whether its year has only two digits."""
+    words = " ".join(number or month for number, month in re.findall(r"([0-9]+)|([A-Za-z]{3})[a-z]*", text))
     for form in CLEAR_FORMS + FORMS[order]:
         with contextlib.suppress(ValueError):
-            return datetime.datetime.strptime(words, form).date().isoformat()
-    return "no day"
+            return datetime.datetime.strptime(words, form).date(), "%y" in form
+    return None
 
 
-def as_dates(column: Column, order: str) -> pd.Series:
-    """In UTC, where the text gives a zone."""
-    parts = pc.extract_regex(column.text, rf"^(?P<day>.*?)(?P<time>(?:{cells.TIME})?)$")
-    day, time = (pc.struct_field(parts, name).to_pandas() for name in ("day", "time"))
-    text = day.map({each: _iso_day(each, order) for each in day.dropna().unique()}) + time
+def _full_year(year: int, is_short: bool, last_year: int) -> int:
+    return last_year - (last_year - year) % 100 if is_short else year
+
+
+def _last_year(years: set[tuple[int, bool]]) -> int:
+    """The end of the hundred years that hold a column's dates in their shortest span, with that span in the middle."""
+    ends = sorted(range(1999, 2069), key=lambda end: abs(end - USUAL_LAST_YEAR))  # in a tie the first wins
+    span = min(([_full_year(*year, end) for year in years] or [end - 50] for end in ends), key=np.ptp)
+    return (min(span) + max(span) + 100) // 2 if np.ptp(span) < 100 else USUAL_LAST_YEAR
+
+
+def _in_zones(clocks: pd.Series, zones: pd.Series) -> pd.Series:
+    """Local times with their offsets from UTC. A dtype has one zone, so several give a column of objects."""
+    groups = [group.dt.tz_localize(pd.Timestamp(f"2000-01-01 00:00{zone}").tz) for zone, group in clocks.groupby(zones)]
+    return pd.concat(groups).reindex(clocks.index, fill_value=pd.NaT)
+
+
+def as_dates(column: Column, order: str | None, last_year: int | None) -> tuple[pd.Series, int]:
+    """The dates, and the `last_year` that a two-digit year can mean, which is found if it is not given."""
+    parts = pc.extract_regex(column.text, rf"^(?P<day>.*?)(?:(?P<time>{cells.TIME})(?P<zone>{cells.ZONE}))?$")
+    written, time, zone = parts.flatten()
+    unique = written.drop_null().unique()
+    days = [_day(text, order or "dmy") for text in unique.to_pylist()]
+    last_year = last_year or _last_year({(day.year, is_short) for day, is_short in filter(None, days)})
+    iso = [day and f"{_full_year(day[0].year, day[1], last_year):04}-{day[0]:%m-%d}" for day in days]
+    text = pc.binary_join_element_wise(pa.array(iso, pa.string()).take(pc.index_in(written, unique)), time, "")
     for form in ("ISO8601", "mixed"):  # the second is slow, and only times such as 3:15 PM need it
-        dates = pd.to_datetime(text, format=form, utc=True, errors="coerce")
-        if not (left := dates.isna().to_numpy() & column.filled).any():
-            return dates.dt.tz_localize(None).dt.as_unit("us")
-    raise ValueError(f"{column.cite(left)}, which is no date: mend it, or pass {flag('text', repr(column.name))}")
+        dates = pd.to_datetime(text.to_numpy(), format=form, errors="coerce")
+        if not (left := dates.isna() & column.filled).any():
+            break
+    column.refuse(left, "which is no date")
+    clocks = pd.Series(dates.as_unit("us"))
+    return _in_zones(clocks, zone.to_pandas()) if matches(zone, ".").any() else clocks, last_year
 
 
-def as_durations(column: Column) -> pd.Series | None:
-    """If every cell is one. A time of day is the time since midnight."""
-    if not all(
-        matches(text, cells.DURATION).all() for text in (column.text.drop_null()[:200], column.text.drop_null())
-    ):
-        return None
-    text = pc.replace_substring_regex(column.text, r"^(-?[0-9]+:[0-9]+)$", r"\1:00").to_pandas()
+def holds_durations(column: Column) -> bool:
+    text = column.text.drop_null()
+    return len(text) > 0 and all(matches(part, cells.DURATION).all() for part in (text[:200], text))
+
+
+def minutes_first(column: Column) -> bool:
+    """Whether two fields are minutes and seconds, as on a stopwatch, which writes the hours only when it has some.
+
+    They are hours and minutes if no cell has three fields, if all are a clock's, or if they lie among those hours.
+    """
+    short, long = (matches(column.text, rf"^[0-9]+(:[0-9]+){{{n}}}(\.[0-9]+)?$") for n in (1, 2))
+    if not long.any() or matches(column.text, r"^([01][0-9]|2[0-3]):|[Mm]$")[column.filled].all():
+        return False
+    first = pc.extract_regex(column.text, "(?P<first>[0-9]+):").flatten()[0].cast("int64").to_numpy()
+    return bool(not short.any() or not first[long].min() <= np.median(first[short]) <= first[long].max())
+
+
+def as_durations(column: Column, minutes_first: bool) -> pd.Series:
+    """A time of day is the time since midnight."""
+    three_fields = r"\10:\2" if minutes_first else r"\1\2:00"
+    text = pc.replace_substring_regex(column.text, r"^(-?)([0-9]+:[0-9]+)$", three_fields).to_pandas()
     if matches(column.text, "[Mm]$").any():
         durations = pd.to_datetime("1970-01-01 " + text, format="mixed", errors="coerce") - pd.Timestamp(0)
     else:
         durations = pd.to_timedelta(text, errors="coerce")
-    return None if durations[column.filled].isna().any() else durations.dt.as_unit("us")
+    column.refuse(
+        column.filled & ~(durations.notna().to_numpy() & matches(column.text, cells.DURATION)), "which is no time"
+    )
+    return durations.dt.as_unit("us")

@@ -8,8 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from ncjax.tables import cells
-from ncjax.tables.column import Column, as_mask, has_bytes, matches, pc
+from ncjax.tables.column import Column, as_mask, has_bytes, matches, pc, settle
 from ncjax.tables.grid import flag
+from ncjax.tables.options import Spelling
+
+POWERS = {"k": 3, "K": 3, "m": 6, "M": 6, "mn": 6, "b": 9, "B": 9, "bn": 9, "T": 12, "tn": 12}  # of ten, as in 1.5K
 
 
 def _cast(text: pa.ChunkedArray) -> np.ndarray | None:
@@ -22,22 +25,48 @@ def _cast(text: pa.ChunkedArray) -> np.ndarray | None:
     return None
 
 
-class Numbers:
-    """A column read as numbers, before its decimal mark is known. `fits` marks the cells in its commonest `unit`."""
+def _are_powers(suffixes: set[str]) -> bool:
+    """Whether a column's suffixes are thousands, millions and so on. One throughout may be a unit, such as kelvin."""
+    is_clear = bool(suffixes & {"k", "K", "M", "mn", "bn"})  # 5m may be a length, and 12B a house
+    return len(suffixes) > 1 and suffixes <= {"", *POWERS} and is_clear
 
-    def __init__(self, column: Column, missing: Collection[str]) -> None:
-        self.parts, self.unit, self.plain = None, "", _cast(column.text)
+
+def same_unit(unit: str, before: str) -> bool:
+    """Whether numbers can stand for those that had the unit `before`: it may be left off, or a currency added."""
+    return unit == before or (before != "%" if not unit else not before and bool(re.fullmatch(cells.CURRENCY, unit)))
+
+
+class Numbers:
+    """A column read as numbers, before its decimal mark is known.
+
+    `fits` marks the cells that are numbers in its `unit`, which is the commonest, or the one that is `known`.
+    """
+
+    def __init__(self, column: Column, missing: Collection[str], known: Spelling | None = None) -> None:
+        known = known or {}
+        self.parts, self.plain = None, _cast(column.text)
+        self.unit, self.scaled = "", known.get("scaled", False)
         if self.plain is None or not np.isfinite(self.plain).all():
             column = column.without([*missing, *cells.MISSING_AMONG_NUMBERS])
             self.plain = _cast(column.text)
         self.column = column
         self.fits = matches(column.text, "[0-9]") if self.plain is None else np.isfinite(self.plain)
         if self.plain is None and self.fits.any():
-            units = pc.binary_join_element_wise(self._part("currency"), self._part("unit"), "")
+            suffix = self._part("unit")
+            self.scaled = known.get("scaled", _are_powers(set(suffix.drop_null().unique().to_pylist())))
+            if self.scaled:
+                suffix = pc.if_else(pc.is_in(suffix, pa.array(list(POWERS))), "", suffix)
+            units = pc.binary_join_element_wise(self._part("currency"), suffix, "")
             counts = pc.value_counts(units.drop_null()).to_pylist()
             self.unit = max(counts, key=lambda count: count["counts"])["values"] if counts else ""
+            allowed = [self.unit]
+            if "unit" in known:
+                allowed = [count["values"] for count in counts if same_unit(count["values"], known["unit"])]
             balanced = as_mask(pc.equal(pc.utf8_length(self._part("open")), pc.utf8_length(self._part("close"))))
-            self.fits = (self.valid(".") | self.valid(",")) & as_mask(pc.equal(units, self.unit)) & balanced
+            in_unit = as_mask(pc.is_in(units, pa.array(allowed, pa.string())))
+            self.fits = (self.valid(".") | self.valid(",")) & in_unit & balanced
+        elif not same_unit("", known.get("unit", "")):
+            self.fits[:] = False
 
     def _part(self, name: str) -> pa.ChunkedArray:
         if self.parts is None:
@@ -75,12 +104,23 @@ class Numbers:
         if self.plain is not None and (mark == "." or self.plain.dtype.kind == "i"):
             return self.plain
         valid = self.fits & self.valid(mark)
-        if strict and (wrong := self.column.filled & ~valid).any():
-            remedy = flag("text", repr(self.column.name))
-            raise ValueError(f"{self.column.cite(wrong)}, but the decimal mark is {mark!r}: mend it, or pass {remedy}")
+        if strict:
+            self.column.refuse(self.column.filled & ~valid, f"but the decimal mark is {mark!r}")
         digits = pc.replace_substring(pc.replace_substring_regex(self._part("digits"), f"[^0-9{mark}]", ""), ",", ".")
         signs = pc.binary_join_element_wise(*map(self._part, ("open", "sign", "inner_sign", "trailing_sign")), "")
         minus = pc.if_else(pc.match_substring_regex(signs, "[-−(]"), "-", "")
-        plain = _cast(pc.if_else(valid, pc.binary_join_element_wise(minus, digits, self._part("exponent"), ""), None))
+        exponent = self._part("exponent")
+        if self.scaled:
+            powers = pa.array([f"e{power}" for power in POWERS.values()])
+            exponent = pc.coalesce(powers.take(pc.index_in(self._part("unit"), pa.array(list(POWERS)))), exponent)
+        plain = _cast(pc.if_else(valid, pc.binary_join_element_wise(minus, digits, exponent, ""), None))
         assert plain is not None
         return plain
+
+
+def decimal_mark(columns: list[Numbers], fallback: str | None, *, point_by_default: bool) -> str | None:
+    """The decimal mark that the columns' clear cells agree on."""
+    in_frame = any(found.column.in_frame for found in columns)
+    remedy = "convert it to numbers" if in_frame else "pass " + flag("decimal", "'.'", "','")
+    evidence = [found.evidence(point_by_default) for found in columns]
+    return settle(evidence, (".", ","), "the decimal mark", remedy, fallback)

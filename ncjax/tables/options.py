@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 
 def listed(values: Any) -> list[Any]:
@@ -41,6 +41,19 @@ class Options:
             raise ValueError(f"decimal must be '.' or ','; got {self.decimal!r}")
         if self.date_order not in (None, "dmy", "mdy", "ymd"):
             raise ValueError(f"date_order must be 'dmy', 'mdy' or 'ymd'; got {self.date_order!r}")
+
+
+class Spelling(TypedDict, total=False):
+    """What reading a column's text settled. It is plain data, which a model keeps to read new rows alike."""
+
+    kind: str  # "numbers", "dates", "durations", "text", or "empty" if no cell has a value
+    decimal: str | None  # None if no cell needed a decimal mark
+    unit: str
+    scaled: bool  # whether the K of 1.5K means thousands, and is no unit
+    date_order: str | None
+    last_year: int  # of the hundred that a two-digit year may mean
+    minutes_first: bool  # whether 59:10 is minutes and seconds, and not hours and minutes
+    words: list[str]  # that are categories here, though they usually mean no value
 
 
 @dataclass(frozen=True)

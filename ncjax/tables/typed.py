@@ -1,23 +1,22 @@
 """From a grid of text to typed columns. What is ambiguous is settled once a file, or refused."""
 
 import functools
-import unicodedata
 import warnings
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from ncjax.tables.cells import MISSING
-from ncjax.tables.column import Column, as_mask, has_bytes, matches, pc, settle
-from ncjax.tables.dates import as_dates, as_durations, date_order, holds_dates
-from ncjax.tables.grid import MAX_CELL_LENGTH, Grid, flag
+from ncjax.tables.column import Column, as_mask, has_bytes, matches, pc
+from ncjax.tables.dates import date_order
+from ncjax.tables.grid import MAX_CELL_LENGTH, Grid
 from ncjax.tables.names import find_column, loose
-from ncjax.tables.numbers import Numbers
-from ncjax.tables.options import Conventions, Options
+from ncjax.tables.numbers import Numbers, decimal_mark
+from ncjax.tables.options import Conventions, Options, Spelling
+from ncjax.tables.text import convert, find_kind
 from ncjax.tables.totals import totals_and_notes
 
 
@@ -50,12 +49,6 @@ def _as_numbers(columns: list[Column], missing: Collection[str]) -> list[Numbers
         return list(pool.map(functools.partial(Numbers, missing=missing), columns))
 
 
-def _as_text(column: Column) -> pd.Series:
-    """Python composes the accents, since Arrow's NFC splits them in some releases."""
-    compose, text = functools.partial(unicodedata.normalize, "NFC"), column.text.to_pandas()
-    return text.map(compose, na_action="ignore") if has_bytes(column.text, high=-1) else text
-
-
 def typed_table(
     grid: Grid, options: Options, known: Conventions, wanted: Collection[str], labels: Mapping[str, Collection[str]]
 ) -> tuple[pd.DataFrame, Conventions]:
@@ -70,29 +63,28 @@ def typed_table(
         columns = _only(~extra, columns)
         readings = _as_numbers(columns, missing)
 
-    table: dict[str, Any] = dict.fromkeys(column.name for column in columns)
-    numbers, dates = [], []
+    spellings: dict[str, Spelling] = {}
     for column, found in zip(columns, readings, strict=True):
         name = column.name
         if loose(name) not in wanted or name in declared or name in grid.stored_as_text or name in labels:
-            table[name] = _as_text(column.without(missing.difference(filter(None, labels.get(name, ())))))
-        elif not found.column.filled.any() and not column.without(missing).filled.any():
-            table[name] = np.full(len(column.text), np.nan)
-        elif holds_dates(found.column):
-            dates.append(found.column)
-        elif found.hold():
-            numbers.append(found)
+            spellings[name] = {"kind": "text", "words": list(filter(None, labels.get(name, ())))}
         else:
-            durations = as_durations(found.column) if found.column.filled.any() else None
-            table[name] = _as_text(column.without(missing)) if durations is None else durations
+            spellings[name] = find_kind(column, found, missing)
 
+    numbers, dates = (
+        [each for each in readings if spellings[each.column.name]["kind"] == kind] for kind in ("numbers", "dates")
+    )
     written = [found for found in numbers if found.column.name not in grid.stored_as_numbers]
-    evidence = [found.evidence(grid.separator in (None, ",")) for found in written]
-    remedy = flag("decimal", "'.'", "','")
-    decimal = options.decimal or settle(evidence, (".", ","), "the decimal mark", remedy, known.decimal)
-    order = options.date_order or date_order(dates, known.date_order)
-    table |= {found.column.name: found.values((found in written and decimal) or ".") for found in numbers}
-    table |= {column.name: as_dates(column, order or "dmy") for column in dates}
+    decimal = options.decimal or decimal_mark(written, known.decimal, point_by_default=grid.separator in (None, ","))
+    order = options.date_order or date_order([found.column for found in dates], known.date_order)
+    table = {}
+    for column, found in zip(columns, readings, strict=True):
+        spelling: Spelling = {
+            **spellings[column.name],
+            "decimal": decimal if found in written else None,
+            "date_order": order,
+        }
+        table[column.name], _ = convert(column, found, missing, spelling)
     units = {found.column.name: found.unit for found in numbers if found.unit}
     padded = tuple(found.column.name for found in numbers if matches(found.column.text[:10_000], "^0[0-9]+$").any())
     frame = pd.DataFrame(table, copy=False)
