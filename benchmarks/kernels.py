@@ -11,12 +11,14 @@ import numpy as np
 
 import ncjax
 from benchmarks.harness import compile_c
+from ncjax.data.splits import NO_ROWS, Split
 from ncjax.engines import ENGINES
 from ncjax.engines.native import Native
 from ncjax.engines.native.library import kernels
 from ncjax.engines.protocol import Work
 from ncjax.engines.scores import Settings
 from ncjax.sweeps.folds import Folds
+from ncjax.training.inputs import check_rows
 from ncjax.training.loop import Block
 
 ROWS, SECONDS = 4096, 0.05
@@ -32,7 +34,14 @@ SHAPES = [  # members, inputs, member, optimiser, batch size, runs
 
 def work_of(recipe, n_inputs, n_runs):
     x = np.random.default_rng(0).normal(size=(ROWS + 1, n_inputs)).astype(np.float32)
-    folds = Folds(np.zeros(2, np.uint32), recipe, x, x[:, 0] > 0, None, [(np.arange(ROWS), [ROWS])], None, None)
+    folds = Folds(
+        np.zeros(2, np.uint32),
+        recipe,
+        check_rows(recipe, x, x[:, 0] > 0),
+        [Split(np.arange(ROWS), NO_ROWS, NO_ROWS)],
+        None,
+        (),
+    )
     return Work(replace(folds.recipe, epochs=1), folds.prepare(0).data.train, n_runs), folds.prepare(0).data
 
 

@@ -3,6 +3,9 @@ from . import family as family
 from . import plot as plot
 from .diagnosis.diagnose import diagnose as diagnose
 from .diagnosis.experiment import bias_variance_sweep as bias_variance_sweep
+from .engines.predict import combination_weights as combination_weights
+from .engines.predict import member_outputs as member_outputs
+from .engines.predict import predict as predict
 from .estimators.classifier import NCClassifier as NCClassifier
 from .estimators.regressor import NCRegressor as NCRegressor
 from .fitting.driver import DivergenceError as DivergenceError
@@ -53,9 +56,6 @@ from .theory.subsets import subset_curve as subset_curve
 from .theory.uncertainty import uncertainty as uncertainty
 from .training.model import Model as Model
 from .training.model import State as State
-from .training.predict import combination_weights as combination_weights
-from .training.predict import member_outputs as member_outputs
-from .training.predict import predict as predict
 from .training.recipe import Recipe as Recipe
 from .training.select import select_members as select_members
 from .training.stated import adamw as adamw

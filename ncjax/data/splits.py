@@ -10,6 +10,8 @@ from sklearn.model_selection import KFold, StratifiedKFold
 from ncjax.runtime.keys import Key, host_seed
 from ncjax.runtime.memory import require_memory
 
+NO_ROWS = np.zeros(0, int)
+
 
 class Split(NamedTuple):
     """One fold's row positions.
@@ -23,10 +25,6 @@ class Split(NamedTuple):
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
-
-
-class TrainingSets(list[np.ndarray]):
-    """Folds for a caller who wants the models and not their scores. Each tests on one row that it trains on."""
 
 
 def rows_at(x: Any, positions: np.ndarray) -> Any:
@@ -66,7 +64,7 @@ def _check_split(number: int, parts: Any, n_rows: int) -> Split:
     if len(parts) not in (2, 3):
         raise ValueError(f"fold {number} must be (train, test) or (train, validation, test); got {len(parts)} parts")
     parts = (parts[0], None, parts[1]) if len(parts) == 2 else parts
-    split = Split(*(np.zeros(0, int) if part is None or not len(part) else np.asarray(part) for part in parts))
+    split = Split(*(NO_ROWS if part is None or not len(part) else np.asarray(part) for part in parts))
     for name, part in split._asdict().items():
         if part.ndim != 1 or part.dtype.kind not in "iu" or ((part < 0) | (part >= n_rows)).any():
             raise ValueError(f"fold {number}: {name} must be row positions from 0 to {n_rows - 1}; got {part}")
@@ -78,8 +76,6 @@ def _check_split(number: int, parts: Any, n_rows: int) -> Split:
 
 
 def make_splits(folds: Any, validation: Any, x: Any, y: np.ndarray, labels: Any, key: Key) -> tuple[Split, ...]:
-    if isinstance(folds, TrainingSets):
-        return tuple(Split(rows, rows[:0], rows[:1]) for rows in folds)
     if isinstance(folds, Integral):
         folds = k_fold(int(folds), len(y), labels, host_seed(key))
     elif hasattr(folds, "get_n_splits"):

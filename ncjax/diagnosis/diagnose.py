@@ -12,16 +12,16 @@ from ncjax.diagnosis.others import unwrap
 from ncjax.diagnosis.refits import by_rows, paired_rows, refitted, thawed
 from ncjax.diagnosis.result import Diagnosis, diagnose_outputs, joined, named
 from ncjax.diagnosis.trials import Trials, check_xy, in_chunks, outputs_of
+from ncjax.engines.predict import combination_weights, member_outputs, usable_model
 from ncjax.fitting.driver import DivergenceError
-from ncjax.sweeps.sweep import sweep
+from ncjax.runtime.progress import progress_bar
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, resolve_loss
 from ncjax.theory.predictions import as_outputs, could_be_probabilities, takes_labels
 from ncjax.theory.targets import UNBOUNDED, as_row_targets
 from ncjax.training.inputs import check_one_strength, check_targets
 from ncjax.training.model import Ensemble, Model
-from ncjax.training.predict import combination_weights, member_outputs, usable_model
-from ncjax.training.recipe import Recipe, needs_validation
+from ncjax.training.recipe import Recipe, needs_validation, warn_past_joint_bound
 
 VALIDATION = 0.2
 
@@ -69,13 +69,12 @@ def _of_recipe(
         raise ValueError("a Recipe is trained first, so it needs train=(X, y) and strength=")
     key, (x, y) = jax.random.key(np.random.default_rng(random_state).integers(2**31)), check_xy("X and y", test)
     validation = VALIDATION if needs_validation(recipe) else None
-    drawn, strengths = (
-        Trials.draw(key, train, test, trials, "bootstrap", None, validation),
-        [check_one_strength(strength)],
-    )
-    result = sweep(key, recipe, drawn.x, drawn.y, strengths, folds=drawn.folds, keep_models=True, progress=progress)
-    if result.diverged.any():
-        raise DivergenceError(f"{result.diverged.sum()} of {trials} trials diverged: lower the strength or the rate")
+    drawn = Trials.draw(key, train, test, trials, "bootstrap", None, validation)
+    warn_past_joint_bound(recipe, strength := check_one_strength(strength))
+    with progress_bar("sweep", progress) as report:
+        result = drawn.train(key, recipe, [strength], report=report)
+    if n_diverged := result.scores["diverged"].sum():
+        raise DivergenceError(f"{n_diverged} of {trials} trials diverged: lower the strength or the rate")
     y, chunks = check_targets(recipe, y), in_chunks(outputs_of(result, 0), x, len(y))
     return joined(diagnose_outputs(f, y[rows], recipe.loss, combiner=recipe.combiner) for rows, f in chunks)
 

@@ -12,9 +12,10 @@ import pandas as pd
 from jax import Array
 
 from ncjax.diagnosis.trials import Outputs, Trials, check_xy, in_chunks, outputs_of
+from ncjax.runtime.progress import progress_bar
 from ncjax.storage import PathLike
 from ncjax.sweeps.grid import expand_grid, setting_folder
-from ncjax.sweeps.sweep import sweep
+from ncjax.sweeps.runs import check_strengths
 from ncjax.theory.bias_variance import covariance_terms, diversity_terms
 from ncjax.theory.combiners import Combiner, combined
 from ncjax.theory.losses import Loss, differentiable
@@ -24,7 +25,7 @@ from ncjax.theory.predictions import as_outputs
 from ncjax.theory.rules import Rule
 from ncjax.theory.targets import in_type_of
 from ncjax.training.inputs import check_targets, with_outputs
-from ncjax.training.recipe import Recipe, check_recipe
+from ncjax.training.recipe import Recipe, check_recipe, warn_past_joint_bound
 
 TERMS = ("error", "noise", "bias", "variance", "diversity", "remainder", "bias_squared", "covariance", "omega")
 # These are measured about a mean over the trials, which is itself a little off.
@@ -183,12 +184,13 @@ def bias_variance_sweep(
         targets = check_targets(own, y_test, name="test y")
         own = with_outputs(own, check_targets(own, drawn.y))
         plans.append((labels, own, targets, _check_truth(truth, own, x_test, targets)))
-    rows = []
+    rows, (strengths, _) = [], check_strengths(strengths)
     for number, (labels, own, targets, best) in enumerate(plans):
-        folder = setting_folder(checkpoint, labels, number)
-        options: Any = {"preprocess": preprocess, "keep_models": True, "checkpoint": folder, "progress": progress}
-        result = sweep(key, own, drawn.x, drawn.y, strengths, folds=drawn.folds, **options)
-        for entry, strength in enumerate(result.strengths):
+        warn_past_joint_bound(own, strengths.max())
+        with progress_bar("sweep", progress) as report:
+            folder = setting_folder(checkpoint, labels, number)
+            result = drawn.train(key, own, strengths, preprocess, checkpoint=folder, report=report)
+        for entry, strength in enumerate(strengths):
             usable = outputs_of(result, entry)
             found = _estimates(own, usable, x_test, targets, best) if len(usable) > 1 else {"error": np.nan}
             counts = {"trials": len(usable), "diverged": trials - len(usable)}

@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from ncjax.data.splits import hold_out, rows_at
+from ncjax.data.splits import NO_ROWS, Split, hold_out, rows_at
+from ncjax.engines.predict import member_outputs
 from ncjax.runtime.keys import derive_key, host_seed, root_key, typed_key
 from ncjax.runtime.memory import require_memory
 from ncjax.runtime.sizes import check_count, even_part
-from ncjax.sweeps.results import Sweep
-from ncjax.training.predict import member_outputs
+from ncjax.sweeps.folds import check_raw_rows
+from ncjax.sweeps.runs import Runs, train_runs
+from ncjax.training.recipe import Recipe
 
 CHUNK_VALUES = 2**20  # outputs held at a time, over all trials and members
 FRACTIONS = {"bootstrap": 1.0, "subsample": 0.5}
@@ -43,11 +45,11 @@ def _joined(sets: list[tuple[Any, np.ndarray]]) -> tuple[Any, np.ndarray]:
 
 @dataclass(frozen=True)
 class Trials:
-    """Every trial's training set as a fold of one sweep. The test rows come last in `x` and `y`."""
+    """Every trial's training set as a split of one table. The test rows come last in `x` and `y`."""
 
     x: Any
     y: np.ndarray
-    folds: list[tuple[np.ndarray, np.ndarray | None, np.ndarray]]
+    splits: list[Split]
 
     @classmethod
     def draw(
@@ -69,22 +71,27 @@ class Trials:
         *pools, test_rows = np.split(
             np.arange(sum(len(y) for _, y in (*sets, test))), np.cumsum([len(y) for _, y in sets])
         )
-        folds = []
+        splits = []
         for trial in range(trials):
-            rows, held, rng = pools[trial % len(pools)], None, host_seed(words, trial, 4)
+            rows, held, rng = pools[trial % len(pools)], NO_ROWS, host_seed(words, trial, 4)
             if validation is not None:  # first, so that no copy of a validation row is trained on
                 rows, held = hold_out(rows, validation, None, rng)
             if not callable(resample):
                 size = max(1, round((fraction or FRACTIONS[resample]) * len(rows)))
                 rows = rng.choice(rows, size, replace=resample == "bootstrap")
-            folds.append((rows, held, test_rows))
-        return cls(*_joined([*sets, test]), folds)
+            splits.append(Split(rows, held, test_rows))
+        return cls(*_joined([*sets, test]), splits)
+
+    def train(self, key: Array, recipe: Recipe, strengths: Any, preprocess: Any = None, **options: Any) -> Runs:
+        """A run at each strength in each trial. The `options` are those of `train_runs`."""
+        rows = check_raw_rows(recipe, self.x, self.y, None, preprocess)
+        return train_runs(
+            np.asarray(root_key(key)), recipe, rows, self.splits, strengths, preprocess=preprocess, **options
+        )
 
 
-def outputs_of(result: Sweep, entry: int) -> list[Outputs]:
-    """Of the trials that did not diverge, at one of the sweep's strengths."""
-    assert result.models is not None
-    assert result.preprocessors is not None
+def outputs_of(result: Runs, entry: int) -> list[Outputs]:
+    """The outputs of each trial that did not diverge, at the strength numbered `entry`."""
 
     def outputs(model: Any, preprocessor: Any) -> Outputs:
         def transformed(x: Any) -> Any:

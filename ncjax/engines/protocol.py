@@ -116,7 +116,7 @@ class Engine(Layout):
         return start_runs(recipe, data, settings)
 
     def finish_runs(
-        self, recipe: Recipe, runs: Run, data: TrainingData, test: Rows, epochs: int, classifies: bool
+        self, recipe: Recipe, runs: Run, data: TrainingData, test: Rows | None, epochs: int, classifies: bool
     ) -> tuple[Scores, Model]:
         return finish_runs(recipe, runs, data, test, epochs, classifies)
 

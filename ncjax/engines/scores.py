@@ -48,7 +48,9 @@ def as_scores(xp: Any, run: Run, tested: Scores, validated: Scores) -> tuple[Sco
     """A finished run's results under `Sweep`'s names, and its model. `xp` is NumPy or JAX's."""
     scores = {SWEEP_NAMES.get(name, name): value for name, value in tested.items()}
     scores |= {VALIDATION_NAMES[name]: validated[name] for name in VALIDATION_NAMES if name in validated}
-    diverged = run.diverged | ~xp.isfinite(xp.stack([own for name, own in scores.items() if PREFIX not in name])).all(0)
+    diverged = run.diverged | ~xp.isfinite(
+        xp.stack([run.strength, *(own for name, own in scores.items() if PREFIX not in name)])
+    ).all(0)
     scores |= {f"validation_{name}": value for name, value in validated.items() if PREFIX in name}
     status = {"best_epoch": run.best_epoch, "diverged": diverged}
     scores = {name: xp.where(xp.isfinite(value), value, xp.nan) for name, value in scores.items()}
@@ -57,13 +59,17 @@ def as_scores(xp: Any, run: Run, tested: Scores, validated: Scores) -> tuple[Sco
 
 @functools.partial(jax.jit, static_argnames="classifies")
 def finish_runs(
-    recipe: Recipe, runs: Run, data: TrainingData, test: Rows, epochs: int, classifies: bool
+    recipe: Recipe, runs: Run, data: TrainingData, test: Rows | None, epochs: int, classifies: bool
 ) -> tuple[Scores, Model]:
     others = ("error_rate",) * classifies + metric_terms(data.metrics)
 
     def finish(run: Run) -> tuple[Scores, Model]:
         run, validated = finish_run(Layout(), recipe, run, data, epochs), {}
-        tested = measure(Layout(), history_terms(run.state.loss) + others, run.state, test, data.metrics)
+        tested = (
+            {}
+            if test is None
+            else measure(Layout(), history_terms(run.state.loss) + others, run.state, test, data.metrics)
+        )
         if data.validation is not None:
             validated = measure(Layout(), ("ensemble_error", *others), run.state, data.validation, data.metrics)
         return as_scores(jnp, run, tested, validated)

@@ -2,45 +2,23 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-import jax
 import numpy as np
 
-from ncjax.engines.native import native_outputs
+from ncjax.engines.predict import Predictor, predictor
 from ncjax.estimators.encoder import Encoder
 from ncjax.networks.protocol import count_members
-from ncjax.networks.tabular import TabularMLP
 from ncjax.training.model import Model
-from ncjax.training.predict import member_outputs
 
 CHUNK_ROWS, CHUNK_OUTPUTS = 4096, 2**22
-FEW_ROWS = 256
-
-Predictor = Callable[[np.ndarray], np.ndarray]  # from encoded rows to (members, rows, outputs)
 
 
 def chunks(model: Model, n_rows: int) -> Iterator[slice]:
-    size = _chunk_rows(model)
+    size = max(1, min(CHUNK_ROWS, CHUNK_OUTPUTS // (count_members(model) * math.prod(model.output_shape))))
     return (slice(start, start + size) for start in range(0, n_rows, size))
-
-
-def _chunk_rows(model: Model) -> int:
-    return max(1, min(CHUNK_ROWS, CHUNK_OUTPUTS // (count_members(model) * math.prod(model.output_shape))))
-
-
-def predictor(model: Model) -> Predictor:
-    """For one of the `chunks`. A row's outputs do not depend on the rows around it."""
-
-    def with_jax(x: np.ndarray) -> np.ndarray:
-        size = FEW_ROWS if len(x) <= FEW_ROWS else _chunk_rows(model)  # two sizes, so that it compiles at most twice
-        with jax.enable_x64(True):
-            f = np.asarray(member_outputs(model, np.pad(x.astype(float), [(0, size - len(x)), (0, 0)])))
-        return f.reshape(len(f), size, -1)[:, : len(x)]
-
-    return (type(model.member) is TabularMLP and native_outputs(model)) or with_jax
 
 
 @dataclass(frozen=True)
@@ -53,7 +31,7 @@ class FoldModel:
 
     @functools.cached_property
     def _predictors(self) -> list[Predictor]:
-        return [predictor(model) for model in self.models]
+        return [predictor(model, steady=True) for model in self.models]
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ncjax.data.splits import TrainingSets
+from ncjax.data.splits import NO_ROWS, Split
+from ncjax.engines.predict import predictor
 from ncjax.estimators import tuning
 from ncjax.estimators.blend import OutOfFold
 from ncjax.estimators.encoder import Encoder
-from ncjax.estimators.fold_model import FoldModel, chunks, predictor
+from ncjax.estimators.fold_model import FoldModel, chunks
 from ncjax.estimators.folds import Splits
 from ncjax.estimators.targets import Targets
 from ncjax.fitting.driver import DivergenceError
-from ncjax.runtime.machine import outside_mesh
 from ncjax.runtime.progress import Report, part_of
 from ncjax.runtime.sizes import ceil_div
-from ncjax.sweeps.folds import Folds
-from ncjax.sweeps.study import Study
+from ncjax.sweeps.runs import train_runs
+from ncjax.training.inputs import check_rows
 from ncjax.training.model import Model
 from ncjax.training.recipe import Recipe
 
@@ -90,13 +90,10 @@ class Trainer:
             n_outputs=self.targets.n_outputs,
         )
         recipe = tuning.with_training(recipe, setting, self.learning_rate, steps, n_rows)
-        key, y = np.array([0, self.seed], np.uint32), self.targets.scaled()
-        folds = Folds(key, recipe, self.x, y, self.weight, TrainingSets(training), None, None)
-        with outside_mesh():
-            study = Study(folds, np.array([setting.strength]), np.ones(1), trials=1, keep_models=True)
-            result = study.run("auto", folder, report)
-        assert result.models is not None
-        return None if result.diverged.any() else list(result.models.flat)
+        key, rows = np.array([0, self.seed], np.uint32), check_rows(recipe, self.x, self.targets.scaled(), self.weight)
+        splits = [Split(own, NO_ROWS, NO_ROWS) for own in training]
+        runs = train_runs(key, recipe, rows, splits, [setting.strength], checkpoint=folder, report=report)
+        return None if runs.scores["diverged"].any() else list(runs.models.flat)
 
     def cross_validate(
         self, setting: tuning.Setting, steps: int, folder: Path | None, report: Report
@@ -116,7 +113,7 @@ class Trainer:
         outputs = np.zeros((len(self.x), targets.n_outputs), targets.dtype)
         members = np.zeros((len(self.sample), self.n_members, targets.n_outputs), targets.dtype)
         for model, x, (_, held) in zip(models, inputs, self.splits, strict=True):
-            predict = predictor(model)
+            predict = predictor(model, steady=True)
             for rows in (held[chunk] for chunk in chunks(model, len(held))):
                 f = targets.in_units(predict(x[rows])).swapaxes(0, 1)
                 shrink, kept = (1 / self.times_held[rows, None]).astype(targets.dtype), place[rows] >= 0

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array
 
 from ncjax.data.checks import check_features
+from ncjax.engines.predict import combination_weights, member_outputs
 from ncjax.family.task import Task
 from ncjax.runtime.progress import part_of, progress_bar
 from ncjax.runtime.sizes import check_count
 from ncjax.theory.decompositions import ambiguity
 from ncjax.training.inputs import check_rows
 from ncjax.training.model import Model, network_of
-from ncjax.training.predict import combination_weights, member_outputs
 from ncjax.training.recipe import Recipe
 
 

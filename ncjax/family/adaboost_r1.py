@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ncjax.engines.predict import predict
 from ncjax.family.task import Task, join_members, take_members
 from ncjax.runtime.progress import part_of, progress_bar
 from ncjax.training.model import Model
-from ncjax.training.predict import predict
 from ncjax.training.recipe import Recipe
 
 

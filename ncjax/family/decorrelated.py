@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from ncjax.engines.predict import member_outputs
 from ncjax.family.task import Task, join_members, take_members
 from ncjax.runtime.progress import part_of, progress_bar
 from ncjax.training.inputs import check_one_strength
 from ncjax.training.model import Model
-from ncjax.training.predict import member_outputs
 from ncjax.training.recipe import Recipe
 
 

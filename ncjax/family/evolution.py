@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ncjax.engines.predict import member_outputs
 from ncjax.family.task import Task, join_members, member_losses, take_members
 from ncjax.runtime.progress import part_of, progress_bar
 from ncjax.runtime.sizes import check_count
@@ -12,7 +13,6 @@ from ncjax.theory.combiners import combined
 from ncjax.theory.decompositions import ambiguity_decomposition
 from ncjax.theory.losses.base import disagreements, require_ambiguity
 from ncjax.training.model import Model, State
-from ncjax.training.predict import member_outputs
 
 
 def _rescaled(values: np.ndarray) -> np.ndarray:

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ncjax.engines.predict import gate_weights
 from ncjax.family.task import Task
 from ncjax.networks.protocol import Member
 from ncjax.theory.losses import Loss
 from ncjax.theory.rules import Rule
 from ncjax.training.model import Model
-from ncjax.training.predict import gate_weights
 from ncjax.training.recipe import Recipe
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import optax
 from jax import Array
 
+from ncjax.engines.predict import member_outputs
 from ncjax.family.task import Task
 from ncjax.family.unlabelled_error import unlabelled_error
 from ncjax.theory.decompositions import ambiguity
 from ncjax.training.model import Model
-from ncjax.training.predict import member_outputs
 from ncjax.training.recipe import Recipe
 
 ITERATIONS = 20_000

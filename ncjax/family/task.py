@@ -9,6 +9,7 @@ from jax import Array
 
 from ncjax.data.rows import Rows, TrainingData, padded_data, take_rows, with_unit_mean_weight
 from ncjax.data.splits import hold_out
+from ncjax.engines.predict import member_outputs
 from ncjax.fitting.driver import SINGLE, check_memory, fit_from
 from ncjax.networks.independent import Independent
 from ncjax.networks.masked import Masked
@@ -20,7 +21,6 @@ from ncjax.theory.losses import Loss, resolve_loss
 from ncjax.theory.named_rules import require_the_papers_ensemble
 from ncjax.training.inputs import check_rows, with_outputs
 from ncjax.training.model import Ensemble, Model, State, map_members, network_of
-from ncjax.training.predict import member_outputs
 from ncjax.training.recipe import Recipe, check_recipe, needs_validation
 from ncjax.training.step import initial_state
 

@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 
 from ncjax.data.rows import Rows
+from ncjax.engines.predict import member_outputs
 from ncjax.family.bagging import bootstrap
 from ncjax.family.task import Task
 from ncjax.theory.arrays import each_member
 from ncjax.theory.combiners import combined
 from ncjax.training.model import Model
-from ncjax.training.predict import member_outputs
 from ncjax.training.recipe import Recipe
 from ncjax.training.run import choose
 

@@ -7,11 +7,11 @@ import numpy as np
 from jax import Array
 
 from ncjax.data.checks import check_features
+from ncjax.engines.predict import member_outputs
 from ncjax.family.task import Task, member_losses
 from ncjax.theory.decompositions import ambiguity
 from ncjax.training.inputs import check_one_strength
 from ncjax.training.model import Model, network_of
-from ncjax.training.predict import member_outputs
 from ncjax.training.recipe import Recipe, warn_past_joint_bound
 
 

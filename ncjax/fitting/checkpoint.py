@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from ncjax import storage
-from ncjax.fitting import format_1
 from ncjax.fitting.fingerprint import Fingerprint, differences
+from ncjax.migrations.checkpoints import upgraded_arrays, upgraded_fingerprint
 from ncjax.runtime.processes import from_every_process
 from ncjax.storage.trees import by_path, fill
 
@@ -47,7 +47,7 @@ class Checkpoint:
     def restore(self, stored: storage.Stored, like: T, adapt: Callable[[Arrays], Arrays] = dict) -> T:
         """What was saved, as the pytree `like`. Only `adapt` may resize an array: any other misfit is an error."""
         mismatch = f"the checkpoint {self.folder} does not fit this work"
-        arrays = stored.arrays if stored.version > 1 else format_1.named(stored, list(by_path(like)), mismatch)
+        arrays = upgraded_arrays(stored, list(by_path(like)), mismatch)
 
         def in_type(path: Any, leaf: np.ndarray, like: Any) -> np.ndarray:
             if not np.can_cast(leaf.dtype, like.dtype):
@@ -57,10 +57,10 @@ class Checkpoint:
         return jax.tree.map_with_path(in_type, fill(like, adapt(arrays), mismatch), like)
 
 
-def _refuse_other_work(folder: Path, fingerprint: Fingerprint) -> Any:
-    """The stored plan, or None for a new checkpoint."""
+def _stored_plan(folder: Path, fingerprint: Fingerprint, splits: Sequence[Any]) -> Any:
+    """The plan in this folder, or None for a new checkpoint. Other work, or other files, are refused."""
     if (stored := Checkpoint(folder, None).load("manifest")) is not None:
-        if names := differences(stored.metadata["fingerprint"], fingerprint):
+        if names := differences(upgraded_fingerprint(stored, fingerprint, splits), fingerprint):
             raise ValueError(
                 f"the checkpoint {folder} belongs to other work: it differs in "
                 f"{', '.join(['call'] if 'call' in names else names)}. Choose another path, or delete it"
@@ -71,15 +71,18 @@ def _refuse_other_work(folder: Path, fingerprint: Fingerprint) -> Any:
     return None
 
 
-def _claim(stack: contextlib.ExitStack, folder: Path, fingerprint: Fingerprint, plan: Any) -> Any:
-    _refuse_other_work(folder, fingerprint)  # before anything is written
+def _claim(
+    stack: contextlib.ExitStack, folder: Path, fingerprint: Fingerprint, plan: Any, splits: Sequence[Any]
+) -> Any:
+    """Lock the folder for this work, and give the plan to follow."""
+    _stored_plan(folder, fingerprint, splits)  # before anything is written
     folder.mkdir(parents=True, exist_ok=True)
     try:
         # The operating system releases this lock when its process dies, however that happens.
         stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
     except filelock.Timeout:
         raise BlockingIOError(f"the checkpoint {folder} is in use by another process") from None
-    stored = _refuse_other_work(folder, fingerprint)  # another process may have been quicker
+    stored = _stored_plan(folder, fingerprint, splits)  # another process may have been quicker
     for unfinished in folder.glob(".*.safetensors.*.partial"):
         unfinished.unlink()
     if stored is None:
@@ -89,14 +92,17 @@ def _claim(stack: contextlib.ExitStack, folder: Path, fingerprint: Fingerprint, 
 
 @contextlib.contextmanager
 def open_checkpoint(
-    path: storage.PathLike, fingerprint: Fingerprint, plan: Any, *, shared: bool
+    path: storage.PathLike, fingerprint: Fingerprint, plan: Any, *, shared: bool, splits: Sequence[Any] = ()
 ) -> Generator[Checkpoint]:
-    """`shared` means that all processes of the job call this together; the first then holds the lock."""
+    """The checkpoint at `path`, locked, for the work that has this `fingerprint` and these `splits` of its rows.
+
+    `shared` means that all processes call this together; the first then holds the lock.
+    """
     with contextlib.ExitStack() as stack:
         outcome = None
         if not shared or jax.process_index() == 0:
             try:
-                outcome = _claim(stack, Path(path), fingerprint, plan)
+                outcome = _claim(stack, Path(path), fingerprint, plan, splits)
             except (OSError, ValueError) as error:
                 outcome = error
         if shared:

@@ -23,13 +23,12 @@ from ncjax.theory.named_rules import rule_gradient
 from ncjax.training.metrics import Metrics, evaluate
 from ncjax.training.model import network_of
 from ncjax.training.optimizers import init_optimizer, updates_for
-from ncjax.training.recipe import DIVERGENCE_FACTOR, Recipe
+from ncjax.training.recipe import Recipe
 from ncjax.training.step import augmented
 
-Fingerprint = dict[str, Any]  # a setting that is newer than format 1 must be None at its default
+Fingerprint = dict[str, Any]  # a number, a text or a list of probed numbers, under the name of each setting
 
 STEP_COUNTS = 129
-NEVER_STOPS = 2**30  # the patience that meant `keep_best` in format 1
 
 
 def _pattern(like: Any, phase: Any = 0) -> Array:
@@ -48,7 +47,7 @@ def _nudged(params: Params) -> Params:
 
 def _probe_network(recipe: Recipe, x: Inputs, n_outputs: int) -> tuple[Params, Array]:
     key = jax.random.key(0)
-    if isinstance(network := network_of(recipe), Independent):  # one member stands for all, as in format 1
+    if isinstance(network := network_of(recipe), Independent):  # one member stands for all
         params, state = network.member.init(key, x, n_outputs)
         outputs, state = network.member.apply(params := _nudged(params), state, x, key=key, train=True)
     else:
@@ -141,22 +140,18 @@ def function_text(function: Any) -> str:
 def recipe_fingerprint(recipe: Recipe, rows: Rows, metrics: Metrics = ()) -> Fingerprint:
     with jax.debug_nans(False), jax.debug_infs(False):  # a probe may overflow
         probed = {name: found.tolist() for name, found in _probe(recipe, take_rows(rows, slice(8)), metrics).items()}
-    factor, combiner = (
-        recipe.divergence_factor,
-        recipe.combiner if isinstance(recipe.combiner, str) else probed["combiner"],
-    )
     return {
         "n_members": int(recipe.n_members),
         "n_outputs": recipe.n_outputs,
         "member": settings_text(recipe.network or recipe.member) or probed["member"],
         "loss": loss_name(resolve_loss(recipe.loss)) or probed["loss"],
-        "combiner": None if combiner == "centroid" else combiner,
+        "combiner": recipe.combiner if isinstance(recipe.combiner, str) else probed["combiner"],
         "rule": recipe.rule if isinstance(recipe.rule, str) else probed["rule"],
         "optimizer": probed["optimizer"],
         "batch_size": recipe.batch_size and int(recipe.batch_size),
         "patience": recipe.patience and int(recipe.patience),
-        "keep_best": None if recipe.keep_best in (None, recipe.patience is not None) else bool(recipe.keep_best),
-        "divergence_factor": None if factor == DIVERGENCE_FACTOR else float(factor or np.inf),
+        "keep_best": recipe.patience is not None if recipe.keep_best is None else bool(recipe.keep_best),
+        "divergence_factor": float(recipe.divergence_factor or np.inf),
         **{name: probed.get(name) for name in ("strength_schedule", "augment", "metrics")},
         "names of metrics": ", ".join(name for name, _ in metrics) or None,
         "shuffle": bool(recipe.shuffle),
@@ -165,8 +160,6 @@ def recipe_fingerprint(recipe: Recipe, rows: Rows, metrics: Metrics = ()) -> Fin
 
 def differences(stored: Fingerprint, given: Fingerprint) -> list[str]:
     """The names that differ. Lists are probes, and agree if they do to rounding."""
-    if stored.get("patience") == NEVER_STOPS and given.get("keep_best"):
-        stored = stored | {"patience": None, "keep_best": True}
 
     def same(a: Any, b: Any) -> bool:
         if isinstance(a, list) and isinstance(b, list):

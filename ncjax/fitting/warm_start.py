@@ -5,10 +5,10 @@ from typing import Any
 import jax
 
 from ncjax.data.rows import TrainingData
+from ncjax.engines.predict import usable_model
 from ncjax.engines.protocol import Work
 from ncjax.storage.trees import by_path, fill
 from ncjax.training.model import State, variables_of
-from ncjax.training.predict import usable_model
 from ncjax.training.recipe import Recipe
 from ncjax.training.step import initial_state
 

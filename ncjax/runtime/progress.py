@@ -32,11 +32,15 @@ class Pace:
         return result
 
 
+def silent(fraction: float) -> None:
+    """The `Report` that shows nothing."""
+
+
 @contextlib.contextmanager
 def progress_bar(label: str, show: bool) -> Generator[Report]:
     """It draws on stderr, and only if that is a terminal."""
     if not (show and sys.stderr is not None and sys.stderr.isatty()):
-        yield lambda fraction: None
+        yield silent
         return
     columns = TextColumn(label), BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("left")
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from ncjax.data.inputs import TreeShape, row_shape
+from ncjax.engines.predict import usable_model
 from ncjax.networks.catalogue import count_own, describe, rebuild
 from ncjax.networks.protocol import Member, Network, Positions, Variables, count_members, init_network
 from ncjax.saving.format_1 import build_keys
@@ -18,7 +19,6 @@ from ncjax.storage.trees import by_path, fill, flatten, restore
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, loss_name, resolve_loss
 from ncjax.training.model import History, Model, network_of, variables_of
-from ncjax.training.predict import usable_model
 
 PLAIN = ("output_shape", "weights", "gate", "found", "engine")
 STORED_AS = {"params": "params", "member_state": "state", "shared_params": "shared", "shared_state": "shared_state"}

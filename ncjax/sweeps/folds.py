@@ -1,6 +1,7 @@
-"""A sweep's data, fold by fold, with its preprocessing."""
+"""The rows of many runs, fold by fold, with their preprocessing."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,9 +11,9 @@ from scipy import sparse
 from sklearn.base import clone
 
 from ncjax.data.checks import check_features, check_weights
-from ncjax.data.inputs import count_rows, is_tree, shapes_of
+from ncjax.data.inputs import count_rows, shapes_of
 from ncjax.data.rows import Rows, TrainingData, pad_rows, padded_data, with_unit_mean_weight
-from ncjax.data.splits import make_splits, rows_at
+from ncjax.data.splits import Split, rows_at
 from ncjax.engines.protocol import Engine, Work
 from ncjax.fitting.fingerprint import Fingerprint, summarise
 from ncjax.networks.protocol import widened_type
@@ -21,19 +22,33 @@ from ncjax.runtime.sizes import round_up
 from ncjax.storage import digest_of
 from ncjax.theory.arrays import check_finite
 from ncjax.theory.losses import resolve_loss
-from ncjax.training.inputs import check_targets, with_exact_tail, with_outputs
+from ncjax.training.inputs import check_rows, check_targets, with_exact_tail, with_outputs
 from ncjax.training.metrics import Metrics
 from ncjax.training.model import network_of
 from ncjax.training.recipe import Recipe, needs_validation
 
 
-def _rounded(n_rows: int) -> int:
-    """Up by at most an eighth (or to 64), so that sweeps on nearly as many rows share their compilations."""
+def check_raw_rows(recipe: Recipe, x: Any, y: Any, sample_weight: Any, preprocess: Any) -> Rows:
+    """`check_rows`, where `x` may be anything that the transformer `preprocess` takes, if there is one."""
+    if preprocess is None:
+        return check_rows(recipe, x, y, sample_weight)
+    y = check_targets(recipe, y)
+    if not hasattr(preprocess, "fit_transform"):
+        raise TypeError(f"preprocess must be a scikit-learn transformer; got {preprocess!r}")
+    if not hasattr(x, "iloc") and (x := np.asarray(x)).dtype.kind == "f":
+        check_finite("x", x, allow_nan=True)  # a NaN may be imputed
+    if count_rows(x) != len(y):
+        raise ValueError(f"x and y must have the same number of rows; got shapes {shapes_of(x)} and {y.shape}")
+    return Rows(x=x, y=y, weight=check_weights(sample_weight, len(y)), count=np.int32(len(y)))
+
+
+def _capacity(n_rows: int) -> int:
+    """`n_rows` rounded up by at most an eighth (or to 64), so that sets of nearly as many rows share a compilation."""
     return round_up(n_rows, max(64, 1 << max(0, n_rows.bit_length() - 4)))
 
 
 def _seeded_clone(transformer: Any, rng: np.random.Generator) -> Any:
-    """With every unset seed set, so that a fold is the same whenever and wherever it is prepared."""
+    """A copy with every unset seed set, so that a fold is the same whenever and wherever it is prepared."""
     unset = [
         name for name, value in transformer.get_params().items() if name.endswith("random_state") and value is None
     ]
@@ -42,10 +57,10 @@ def _seeded_clone(transformer: Any, rng: np.random.Generator) -> Any:
 
 @dataclass(frozen=True)
 class Fold:
-    """A `Split`'s rows, ready to train and test on."""
+    """A `Split`'s rows, preprocessed and padded, ready to train and test on."""
 
     data: TrainingData
-    test: Rows
+    test: Rows | None
     preprocessor: Any
     _on_device: dict[Any, TrainingData] = field(default_factory=dict)
 
@@ -56,38 +71,17 @@ class Fold:
 
 
 class Folds:
-    """A sweep's checked data. A fold is prepared when it is needed, so memory does not grow with folds."""
+    """Checked rows and their splits. A fold is prepared when it is needed, so memory does not grow with the folds."""
 
     def __init__(
-        self,
-        key: Key,
-        recipe: Recipe,
-        x: Any,
-        y: Any,
-        sample_weight: Any,
-        folds: Any,
-        validation: Any,
-        preprocess: Any,
-        metrics: Metrics = (),
+        self, key: Key, recipe: Recipe, rows: Rows, splits: Sequence[Split], preprocess: Any, metrics: Metrics
     ) -> None:
-        self.y, self.metrics = check_targets(recipe, y), metrics
-        if preprocess is None:
-            x = check_features(network_of(recipe), x, as_tree=is_tree(x, len(self.y)))
-        elif not hasattr(preprocess, "fit_transform"):
-            raise TypeError(f"preprocess must be a scikit-learn transformer; got {preprocess!r}")
-        elif not hasattr(x, "iloc") and (x := np.asarray(x)).dtype.kind == "f":
-            check_finite("x", x, allow_nan=True)  # a NaN may be imputed
-        self.x, self.key, self.preprocess = x, key, preprocess
-        if count_rows(x) != len(self.y):
-            raise ValueError(f"x and y must have the same number of rows; got shapes {shapes_of(x)} and {self.y.shape}")
-        self.weight = check_weights(sample_weight, len(self.y))
-        self.recipe = with_outputs(recipe, self.y)
-        self.labels = resolve_loss(recipe.loss).classes(self.y)
-        self.classifies = self.labels is not None
-        self.splits = make_splits(folds, validation, x, self.y, self.labels, key)
-        sizes = [max(map(len, parts)) for parts in zip(*self.splits, strict=True)]
+        self.key, self.rows, self.splits, self.preprocess, self.metrics = key, rows, splits, preprocess, metrics
+        self.recipe = with_outputs(recipe, rows.y)
+        self.classifies = resolve_loss(recipe.loss).classes(rows.y) is not None
+        sizes = [max(map(len, parts)) for parts in zip(*splits, strict=True)]
         # A full batch is the whole capacity, so there padding would be work.
-        self.capacities = (sizes[0] if recipe.batch_size is None else _rounded(sizes[0]), *map(_rounded, sizes[1:]))
+        self.capacities = (sizes[0] if recipe.batch_size is None else _capacity(sizes[0]), *map(_capacity, sizes[1:]))
         if needs_validation(recipe) and not self.capacities[1]:
             raise ValueError("patience and keep_best need rows to judge on: pass validation=0.2, or such folds")
         self.prepare = functools.lru_cache(maxsize=1)(self._prepare)
@@ -98,35 +92,30 @@ class Folds:
         if self.preprocess is not None:
             preprocessor = _seeded_clone(self.preprocess, host_seed(self.key, number, 3))
 
-        def rows(positions: np.ndarray) -> Rows:
-            x = rows_at(self.x, positions)
+        def rows(positions: np.ndarray, is_training: bool = False) -> Rows:
+            x, y, weight = rows_at((self.rows.x, self.rows.y, self.rows.weight), positions)
             if preprocessor is not None:
-                learning = positions is split.train
-                x = preprocessor.fit_transform(x, self.y[positions]) if learning else preprocessor.transform(x)
+                x = preprocessor.fit_transform(x, y) if is_training else preprocessor.transform(x)
                 x = x.toarray() if sparse.issparse(x) else x
                 x = check_features(network_of(self.recipe), x, positions, "x after preprocessing")
-            rows = Rows(x=x, y=self.y[positions], weight=self.weight[positions], count=np.int32(len(positions)))
-            return with_unit_mean_weight(rows)
+            return with_unit_mean_weight(Rows(x=x, y=y, weight=weight, count=np.int32(len(positions))))
 
-        train = rows(split.train)
+        train = rows(split.train, is_training=True)
         validation = rows(split.validation) if len(split.validation) else None
+        test = pad_rows(rows(split.test), self.capacities[2]) if len(split.test) else None
         order_key = host_seed(self.key, number, 2).integers(2**32, size=2, dtype=np.uint32)
         data = padded_data(train, validation, order_key, self.capacities)
         padded = with_exact_tail(self.recipe, Work(self.recipe, data.train).state, data.train, train.capacity)
-        return Fold(
-            replace(data, train=padded, metrics=self.metrics),
-            pad_rows(rows(split.test), self.capacities[2]),
-            preprocessor,
-        )
+        return Fold(replace(data, train=padded, metrics=self.metrics), test, preprocessor)
 
     def fingerprint(self) -> Fingerprint:
-        x: Any = self.x
+        x: Any = self.rows.x
         if self.preprocess is not None:
             table = pd.DataFrame(x if x.ndim == 2 else np.reshape(x, (len(x), -1)))
             x = pd.util.hash_pandas_object(table, index=False)  # ty: ignore[not-callable]
         features = self.prepare(0).data.train.x
         return {
-            "data": digest_of(x, self.y, self.weight, uint8_as=widened_type(network_of(self.recipe))),
+            "data": digest_of(x, self.rows.y, self.rows.weight, uint8_as=widened_type(network_of(self.recipe))),
             "key": digest_of(self.key),
             "folds": digest_of(self.splits),
             "preprocess": None if self.preprocess is None else [float(summarise(features.astype(np.float32)))],

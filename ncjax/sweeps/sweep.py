@@ -6,31 +6,19 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from ncjax.data.checks import as_numbers
+from ncjax.data.splits import make_splits
 from ncjax.engines.protocol import Engine
 from ncjax.runtime.keys import root_key
-from ncjax.runtime.machine import outside_mesh
 from ncjax.runtime.progress import part_of, progress_bar
 from ncjax.runtime.sizes import check_count
 from ncjax.storage import PathLike
-from ncjax.sweeps.folds import Folds
+from ncjax.sweeps.folds import check_raw_rows
 from ncjax.sweeps.grid import expand_grid, setting_folder
 from ncjax.sweeps.results import Sweep, join_settings
-from ncjax.sweeps.study import Study
+from ncjax.sweeps.runs import check_strengths, train_runs
+from ncjax.theory.losses import resolve_loss
 from ncjax.training.metrics import Metric, check_metrics
 from ncjax.training.recipe import Recipe, check_recipe, warn_past_joint_bound
-
-
-def _check_strengths(strengths: Any, step_scale: Any) -> tuple[np.ndarray, np.ndarray]:
-    if np.ndim(strengths) != 1:
-        raise ValueError(f"strengths must be a list of numbers; got {strengths!r}")
-    as_numbers("strengths", strengths)
-    if np.shape(step_scale) not in ((), np.shape(strengths)):
-        raise ValueError(f"step_scale must be one number, or one for each of {len(strengths)} strengths")
-    scales = as_numbers("step_scale", np.broadcast_to(step_scale, np.shape(strengths)))
-    if (scales <= 0).any():
-        raise ValueError(f"step_scale must be positive; got {step_scale!r}")
-    return np.array(strengths, float), scales
 
 
 def sweep(
@@ -92,16 +80,29 @@ def sweep(
         (3, 2, 1)
     """
     check_count("trials", trials, most=2**63)
-    words, (strengths, step_scales) = np.asarray(root_key(key)), _check_strengths(strengths, step_scale)
-    settings, own_metrics, parts = expand_grid(check_recipe(recipe), grid), check_metrics(metrics), []
-    with outside_mesh(), progress_bar("sweep", progress) as report:
+    words, (strengths, scales) = np.asarray(root_key(key)), check_strengths(strengths, step_scale)
+    settings, parts, splits = expand_grid(check_recipe(recipe), grid), [], None
+    options: Any = {"trials": trials, "step_scale": scales, "preprocess": preprocess, "engine": engine}
+    options |= {"metrics": check_metrics(metrics), "keep_models": keep_models}
+    with progress_bar("sweep", progress) as report:
         for number, (labels, own) in enumerate(settings):
-            data = Folds(words, own, x, y, sample_weight, folds, validation, preprocess, own_metrics)
-            folds, validation = data.splits, None  # a splitter might not give the next setting the same
-            warn_past_joint_bound(own, strengths.max())
-            study, folder = (
-                Study(data, strengths, step_scales, trials, keep_models),
-                setting_folder(checkpoint, labels, number),
+            rows = check_raw_rows(own, x, y, sample_weight, preprocess)
+            # Only once, as a splitter might not give the next setting the same.
+            splits = splits or make_splits(
+                folds, validation, rows.x, rows.y, resolve_loss(own.loss).classes(rows.y), words
             )
-            parts.append((labels, study.run(engine, folder, part_of(report, number, len(settings)))))
+            warn_past_joint_bound(own, strengths.max())
+            folder, part = setting_folder(checkpoint, labels, number), part_of(report, number, len(settings))
+            runs = train_runs(words, own, rows, splits, strengths, checkpoint=folder, report=part, **options)
+            result = Sweep(
+                strengths=strengths,
+                rule=own.rule,
+                engine=runs.engine,
+                splits=splits,
+                models=runs.models,
+                preprocessors=runs.preprocessors,
+                settings={} if (scales == 1).all() else {"step_scale": scales},
+                **runs.scores,
+            )
+            parts.append((labels, result))
     return join_settings(parts) if grid else parts[0][1]

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import ncjax
 from ncjax.data import sources
-from ncjax.training import predict
+from ncjax.engines import predict
 from tests.helpers import ADAM, KEY, TANH_MLP, assert_trees_close, regression
 
 X, Y = regression(1000)

@@ -23,7 +23,7 @@ def experiment(recipe=RECIPE, x=X, y=Y, strengths=(0, 0.9), **options):
 def test_terms_errors_and_corrections_match_numpy(monkeypatch):
     monkeypatch.setattr(trials, "CHUNK_VALUES", 300)
     row, drawn = experiment().iloc[1], trials.Trials.draw(KEY, (X, Y), TEST, 5, "bootstrap", None, None)
-    models = ncjax.sweep(KEY, RECIPE, drawn.x, drawn.y, [0, 0.9], folds=drawn.folds, keep_models=True).models[1]
+    models = ncjax.sweep(KEY, RECIPE, drawn.x, drawn.y, [0, 0.9], folds=drawn.splits, keep_models=True).models[1]
     f, d = np.array([ncjax.member_outputs(model, TEST[0]) for model in models.flat], float), TEST[1]
     errors, pairs = ((f.mean(1) - d) ** 2).mean(1), np.mean([np.cov(at.T)[np.triu_indices(3, 1)] for at in f.T.mT])
     expected = {
@@ -38,7 +38,7 @@ def test_terms_errors_and_corrections_match_numpy(monkeypatch):
         "covariance_corrected": pairs,
     }
     assert dict(row[list(expected)]) == pytest.approx(expected, rel=1e-4)
-    assert all(len(train) == 60 > len(set(train)) for train, _, _ in drawn.folds)
+    assert all(len(train) == 60 > len(set(train)) for train, _, _ in drawn.splits)
 
 
 def test_fresh_data_and_the_truth_recover_the_variance_of_least_squares():

@@ -12,8 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ncjax
 from ncjax import engines
-from ncjax.engines.native import Native, library, native_outputs
+from ncjax.engines.native import Native, library
 from ncjax.engines.native.packs import Packing
+from ncjax.engines.predict import predictor
 from ncjax.runtime.progress import Pace
 from tests.helpers import KEY, TANH_MLP, assert_trees_close, regression
 
@@ -111,8 +112,8 @@ def test_a_tabular_member_agrees_with_vmap(hidden, changes):
     for found in others:
         assert largest_gaps(found, expected).max() < 2e-5
     model = expected.models[1, 0, 0]
-    assert_allclose(native_outputs(model)(x), np.reshape(ncjax.member_outputs(model, x), (19, 100, -1)), atol=1e-5)
-    assert native_outputs(model)(np.array([[np.nan, np.inf, -1e38, 1e38, 0, 3e9]])).shape[:2] == (19, 1)
+    assert_allclose(ncjax.member_outputs(model, x), jax.jit(ncjax.member_outputs)(model, x), atol=1e-5)
+    assert predictor(model)(np.float32([[np.nan, np.inf, -1e38, 1e38, 0, 3e9]])).shape[:2] == (19, 1)
 
 
 def test_the_same_key_gives_the_same_weights_to_the_bit():

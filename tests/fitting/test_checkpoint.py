@@ -12,9 +12,11 @@ from numpy.testing import assert_allclose
 
 import ncjax
 from ncjax import storage
+from ncjax.data.splits import NO_ROWS, Split
 from ncjax.fitting import checkpoint
 from ncjax.fitting.fingerprint import differences, recipe_fingerprint
 from ncjax.runtime.progress import Pace
+from ncjax.sweeps.runs import train_runs
 from ncjax.training.inputs import check_rows
 from tests.helpers import FIXTURES, KEY, TANH_MLP, assert_trees_close, regression
 
@@ -105,18 +107,20 @@ def test_a_full_disk_spoils_nothing(tmp_path, monkeypatch):
     assert_trees_close(fit(checkpoint=tmp_path), fit(), atol=0)
 
 
-def test_format_1_still_resumes(tmp_path):
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_every_format_still_resumes(version, tmp_path):
     """The fixtures were stopped part of the way through these same calls."""
     for name in ("fit", "sweep"):
-        shutil.copytree(FIXTURES / f"checkpoint-1-{name}", tmp_path / name)
+        shutil.copytree(FIXTURES / f"checkpoint-{version}-{name}", tmp_path / name)
     assert_trees_close(fit(checkpoint=tmp_path / "fit"), fit(), atol=1e-5)
     assert_allclose(sweep(checkpoint=tmp_path / "sweep").test_loss, sweep().test_loss, rtol=1e-4)
 
 
-def test_finished_format_1_work_is_read_and_not_redone(tmp_path, monkeypatch):
+@pytest.mark.parametrize("version", [1, 3])
+def test_finished_work_of_an_earlier_format_is_read_and_not_redone(version, tmp_path, monkeypatch):
     """With patience and kept models; the fit's features are integers."""
     for name in ("fit", "sweep"):
-        shutil.copytree(FIXTURES / f"checkpoint-1-{name}-finished", tmp_path / name)
+        shutil.copytree(FIXTURES / f"checkpoint-{version}-{name}-finished", tmp_path / name)
     recipe, x = replace(RECIPE, patience=3), np.abs(X * 3).astype(np.uint8)
     fitted = functools.partial(fit, recipe=recipe, x=x, validation=(x[:9], Y[:9]))
     swept = functools.partial(sweep, recipe=recipe, validation=0.25, keep_models=True)
@@ -127,12 +131,20 @@ def test_finished_format_1_work_is_read_and_not_redone(tmp_path, monkeypatch):
     assert_trees_close([*stored.models.flat, stored.test_loss], [*result.models.flat, result.test_loss], 1e-4)
 
 
-def test_format_2_still_resumes(tmp_path):
-    """The fixtures were stopped part of the way through these same calls."""
-    for name in ("fit", "sweep"):
-        shutil.copytree(FIXTURES / f"checkpoint-2-{name}", tmp_path / name)
-    assert_trees_close(fit(checkpoint=tmp_path / "fit"), fit(), atol=1e-5)
-    assert_allclose(sweep(checkpoint=tmp_path / "sweep").test_loss, sweep().test_loss, rtol=1e-4)
+def test_format_3s_runs_without_test_rows_are_read_for_the_same_training_rows_only(tmp_path, monkeypatch):
+    def models(first, **options):
+        recipe = replace(RECIPE, optimizer=ncjax.adamw(0.01))
+        splits = [Split(rows, NO_ROWS, NO_ROWS) for rows in (first, np.arange(10, 40))]
+        runs = train_runs(np.zeros(2, np.uint32), recipe, check_rows(recipe, X, Y), splits, [0.5], **options)
+        assert set(runs.scores) == {"diverged", "best_epoch"}
+        return list(runs.models.flat)
+
+    folder = shutil.copytree(FIXTURES / "checkpoint-3-untested-runs", tmp_path / "work")
+    expected = models(np.arange(30))
+    monkeypatch.setattr(Pace, "run", lambda *_: pytest.fail("finished work was trained again"))
+    assert_trees_close(models(np.arange(30), checkpoint=folder), expected)
+    with pytest.raises(ValueError, match=r"differs in folds\."):
+        models(np.arange(1, 31), checkpoint=folder)
 
 
 @pytest.mark.parametrize(

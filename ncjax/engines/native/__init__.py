@@ -1,6 +1,5 @@
 """The native engine: a small C kernel for MLPs, with nothing to compile at run time. All state is in NumPy."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -17,11 +16,13 @@ from ncjax.engines.native.packs import Packing, count_gates, widths_of
 from ncjax.engines.protocol import Engine, Work
 from ncjax.engines.scores import Scores, Settings, as_scores
 from ncjax.networks.mlp import MLP
+from ncjax.networks.protocol import count_members
 from ncjax.networks.tabular import TabularMLP
 from ncjax.runtime.machine import count_workers
 from ncjax.runtime.sizes import even_part, round_up
+from ncjax.theory.arrays import is_traced
 from ncjax.theory.combiners import MEAN
-from ncjax.theory.losses import differentiable, loss_name
+from ncjax.theory.losses import differentiable, loss_name, resolve_loss
 from ncjax.theory.rules import Rule
 from ncjax.training.loop import Block, model_of, with_history
 from ncjax.training.model import Model, State, with_variables
@@ -33,6 +34,7 @@ T = TypeVar("T")
 
 MEMBERS = (MLP, TabularMLP)
 NOT_BUILT = "was not built: install ncjax again with a C compiler on the path"
+PREDICTED_WEIGHTS = 500  # in one MLP, for each member beside it: XLA's products are faster for few wide members
 MOST_RUNS, BLOCK_BYTES = 256, 2**24  # a wide block costs less of the host's time a run
 
 
@@ -135,11 +137,11 @@ class Native(Engine):
         return self._start(recipe, state, data, settings.strength, settings.step_scale)
 
     def finish_runs(
-        self, recipe: Recipe, runs: Run, data: TrainingData, test: Rows, epochs: int, classifies: bool
+        self, recipe: Recipe, runs: Run, data: TrainingData, test: Rows | None, epochs: int, classifies: bool
     ) -> tuple[Scores, Model]:
         runs, job = self._finish(recipe, runs, data, epochs)
         validated = {} if data.validation is None else job.measure(data.validation, classifies)
-        return as_scores(np, runs, job.measure(test, classifies), validated)
+        return as_scores(np, runs, {} if test is None else job.measure(test, classifies), validated)
 
     def start_block(self, recipe: Recipe, state: State | None, data: TrainingData, strength: float) -> Block:
         states = self._new_states(recipe, data, np.asarray(data.order_key)[None]) if state is None else _as_runs(state)
@@ -163,8 +165,16 @@ class Native(Engine):
         return replace(model, params=jax.device_put(model.params))
 
 
-def native_outputs(model: Model) -> Callable[[np.ndarray], np.ndarray] | None:
-    """A function from rows to `(members, rows, outputs)` that compiles nothing, if the kernel serves this model."""
-    if type(model.member) not in MEMBERS or loss_name(model.loss) not in LOSSES or not kernels():
+def prediction_call(model: Model) -> Call | None:
+    """The call of the kernel that gives this model's outputs; None if JAX must give them, or is faster."""
+    if type(model.member) not in MEMBERS or is_traced(model.params) or not kernels():
         return None
-    return Call(Native().kernel, replace(model, params=_as_runs(model.params))).outputs
+    leaves, n_members = jax.tree.leaves(model.params), count_members(model)
+    devices = {device for leaf in leaves if isinstance(leaf, jax.Array) for device in leaf.devices()}
+    if len(devices) > 1 or any(device.platform != "cpu" for device in devices):
+        return None
+    is_wide = type(model.member) is MLP and sum(leaf.size for leaf in leaves) > PREDICTED_WEIGHTS * n_members**2
+    if is_wide or any(leaf.dtype != np.float32 for leaf in leaves):
+        return None
+    # No loss is computed, so any that the kernel knows will do.
+    return Call(Native().kernel, replace(model, params=_as_runs(model.params), loss=resolve_loss("squared")))

@@ -1,31 +1,35 @@
-"""A checked sweep: how its runs are divided, trained, stored and put together again."""
+"""Many runs on sets of rows: how they are divided, trained, stored and put together again."""
 
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from ncjax.data.checks import as_numbers
+from ncjax.data.rows import Rows
+from ncjax.data.splits import Split
 from ncjax.engines import ENGINES, choose_engine
 from ncjax.engines.protocol import Engine, Work
 from ncjax.engines.scores import Settings, finish_runs, start_runs
 from ncjax.fitting.checkpoint import Checkpoint, open_checkpoint
 from ncjax.fitting.fingerprint import Fingerprint, recipe_fingerprint, require_the_same_call
-from ncjax.runtime.machine import count_workers, usable_devices
+from ncjax.runtime.keys import Key
+from ncjax.runtime.machine import count_workers, outside_mesh, usable_devices
 from ncjax.runtime.memory import require_memory
 from ncjax.runtime.processes import from_every_process
-from ncjax.runtime.progress import Report
+from ncjax.runtime.progress import Report, silent
 from ncjax.runtime.sizes import ceil_div, count_bytes
 from ncjax.storage import PathLike, Stored, digest_of
 from ncjax.sweeps.folds import Fold, Folds
 from ncjax.sweeps.groups import Group
-from ncjax.sweeps.results import Sweep
 from ncjax.sweeps.scheduler import Scheduler
-from ncjax.training.metrics import gather_metrics
+from ncjax.training.metrics import Metrics, gather_metrics
 from ncjax.training.model import as_model
+from ncjax.training.recipe import Recipe
 
 BLOCKS_A_GROUP = 16  # with early stopping, a group's live runs are repacked together
 SCORE_BYTES = 100  # a run
@@ -38,6 +42,15 @@ class Plan:
     engine: str
     width: int  # runs a block
     group: int  # runs a group, the unit that is checkpointed and given to a process
+
+
+class Runs(NamedTuple):
+    """Trained runs. Each array is `(strengths, splits, trials)`."""
+
+    scores: dict[str, Any]  # under `Sweep`'s names; only "diverged" and "best_epoch" if no rows were held out
+    models: Any  # an object array, or None unless they were kept
+    preprocessors: Any  # each split's, likewise
+    engine: str
 
 
 class Outcome(NamedTuple):
@@ -138,27 +151,25 @@ class Study:
                     checkpoint.save(group.name, {"scores": scores, "models": models}, {"scores": list(scores)})
         return outcomes
 
-    def _assemble(self, engine: Engine, outcomes: dict[Piece, Outcome]) -> Sweep:
+    def _assemble(self, engine: Engine, outcomes: dict[Piece, Outcome]) -> Runs:
         n_folds, ordered = len(self.folds.splits), [outcomes[piece].scores for piece in sorted(outcomes)]
 
         def by_strength(values: np.ndarray) -> np.ndarray:
             return values.reshape(n_folds, len(self.strengths), self.trials).swapaxes(0, 1)
 
-        fields: dict[str, Any] = jax.tree.map(lambda *parts: by_strength(np.concatenate(parts)), *ordered)
-        if self.keep_models:
-            models = np.empty((n_folds, self.n_runs), object)
-            for (number, start), (scores, leaves) in sorted(outcomes.items()):
-                if number not in self.kept:  # another process trained it
-                    self._fold(number)
-                for i in range(len(scores["diverged"])):
-                    model = self.kept[number][1].unflatten([leaf[i] for leaf in leaves])
-                    models[number, start + i] = dataclasses.replace(model, engine=engine.name)
-            fields |= {"models": by_strength(models), "preprocessors": tuple(self.kept[i][0] for i in range(n_folds))}
-        settings = {} if (self.step_scales == 1).all() else {"step_scale": self.step_scales}
-        fields |= {"rule": self.folds.recipe.rule, "engine": engine.name, "splits": self.folds.splits}
-        return Sweep(strengths=self.strengths, settings=settings, **gather_metrics(fields))
+        scores = gather_metrics(jax.tree.map(lambda *parts: by_strength(np.concatenate(parts)), *ordered))
+        if not self.keep_models:
+            return Runs(scores, None, None, engine.name)
+        models = np.empty((n_folds, self.n_runs), object)
+        for (number, start), (own, leaves) in sorted(outcomes.items()):
+            if number not in self.kept:  # another process trained it
+                self._fold(number)
+            for i in range(len(own["diverged"])):
+                model = self.kept[number][1].unflatten([leaf[i] for leaf in leaves])
+                models[number, start + i] = dataclasses.replace(model, engine=engine.name)
+        return Runs(scores, by_strength(models), tuple(self.kept[i][0] for i in range(n_folds)), engine.name)
 
-    def run(self, asked: str | Engine, checkpoint: PathLike | None, report: Report) -> Sweep:
+    def run(self, asked: str | Engine, checkpoint: PathLike | None, report: Report) -> Runs:
         recipe = self.folds.recipe
         work = Work(recipe, self._fold(0).data.train, self.n_runs, usable_devices()[0].platform, self.folds.metrics)
         engine = choose_engine(asked, work, "sweep")
@@ -172,7 +183,9 @@ class Study:
                 fingerprint = self._fingerprint(work, "auto" if asked == "auto" else engine.name)
                 require_the_same_call(fingerprint | dataclasses.asdict(plan) | {"checkpoint": checkpoint is None})
             if checkpoint is not None:
-                store = open_checkpoint(checkpoint, fingerprint, dataclasses.asdict(plan), shared=True)
+                store = open_checkpoint(
+                    checkpoint, fingerprint, dataclasses.asdict(plan), shared=True, splits=self.folds.splits
+                )
                 store = stack.enter_context(store)
                 plan = Plan(**store.plan)
                 if plan.engine != engine.name:  # the work so far is in that engine's blocks, and rounded as it does
@@ -181,3 +194,43 @@ class Study:
                         raise ValueError(f"the checkpoint {checkpoint} is the {engine.name} engine's, which {obstacle}")
             shares = from_every_process(self._train(engine, plan, store, report))
         return self._assemble(engine, {piece: outcome for share in shares for piece, outcome in share.items()})
+
+
+def check_strengths(strengths: Any, step_scale: Any = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    """The strengths, and a step scale for each, as arrays."""
+    if np.ndim(strengths) != 1:
+        raise ValueError(f"strengths must be a list of numbers; got {strengths!r}")
+    as_numbers("strengths", strengths)
+    if np.shape(step_scale) not in ((), np.shape(strengths)):
+        raise ValueError(f"step_scale must be one number, or one for each of {len(strengths)} strengths")
+    scales = as_numbers("step_scale", np.broadcast_to(step_scale, np.shape(strengths)))
+    if (scales <= 0).any():
+        raise ValueError(f"step_scale must be positive; got {step_scale!r}")
+    return np.array(strengths, float), scales
+
+
+def train_runs(
+    key: Key,
+    recipe: Recipe,
+    rows: Rows,
+    splits: Sequence[Split],
+    strengths: Any,
+    *,
+    trials: int = 1,
+    step_scale: Any = 1.0,
+    preprocess: Any = None,
+    metrics: Metrics = (),
+    keep_models: bool = True,
+    engine: str | Engine = "auto",
+    checkpoint: PathLike | None = None,
+    report: Report = silent,
+) -> Runs:
+    """Train `trials` runs at each strength on each split of the checked `rows`, on every core, device and process.
+
+    A split's validation and test rows are scored, if it has any. The options are `sweep`'s.
+    """
+    with outside_mesh():
+        folds = Folds(key, recipe, rows, splits, preprocess, metrics)
+        return Study(folds, *check_strengths(strengths, step_scale), trials, keep_models).run(
+            engine, checkpoint, report
+        )

@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ from jax import Array
 
 from ncjax.data.checks import check_features
 from ncjax.data.inputs import TreeShape, arrays_of, is_tree, map_arrays, row_shape, rows_to_score, shapes_of
+from ncjax.engines.native import prediction_call
 from ncjax.networks.protocol import Inputs, apply_network, count_members, output_range
 from ncjax.runtime.memory import release_pages
 from ncjax.theory.arrays import is_traced
@@ -24,6 +24,9 @@ from ncjax.training.model import Ensemble, Model, State, as_model, network_of, s
 from ncjax.training.step import for_evaluation
 
 CHUNK_OUTPUTS = 2**17  # rows × members in one call
+STEADY_ROWS = 256  # the least that a steady predictor compiles for
+
+Predictor = Callable[[Inputs], Any]  # from checked rows to the members' outputs, `(members, rows, outputs)`
 
 
 def usable_model(ensemble: Ensemble) -> Model:
@@ -67,17 +70,37 @@ def combination_weights(model: Ensemble, x: Any) -> Array | None:
 
 
 @jax.jit
-def _outputs(model: Model, x: Array) -> Array:
-    return shaped(model, apply_network(network_of(model), variables_of(model), x, jax.random.key(0), False)[0])
+def _compiled_outputs(model: Model, x: Inputs) -> Array:
+    return apply_network(network_of(model), variables_of(model), x, jax.random.key(0), False)[0]
 
 
-@jax.jit
-def _predictions(model: Model, x: Array) -> Array:
-    return prediction(_outputs(model, x), combination_weights(model, x), model.loss, model.combiner)
+def predictor(model: Model, *, steady: bool = False) -> Predictor:
+    """The function that runs a trained model's members, on the native kernel where it can and otherwise on JAX.
+
+    Making it packs the weights, so keep it for many small calls. With `steady`, a row's outputs do not depend on
+    the rows around it. That always holds on the kernel; JAX then works in float64, on one of a few numbers of rows.
+    """
+    call = prediction_call(model)
+
+    def outputs(x: Any) -> Any:
+        if call and not is_traced(x) and x.dtype == np.float32:
+            return call.outputs(x)
+        if not steady:
+            return _compiled_outputs(model, x)
+        size = max(STEADY_ROWS, 4 ** math.ceil(math.log2(len(x)) / 2))
+        with jax.enable_x64(True):
+            f = _compiled_outputs(model, np.pad(x.astype(float), [(0, size - len(x)), (0, 0)]))
+        return np.asarray(f)[:, : len(x)]
+
+    return outputs
 
 
-def _in_chunks(function: Callable[[Model, Inputs], Array], model: Model, x: Any, axis: int) -> Array:
-    shape = model.input_shape
+_prediction = jax.jit(prediction, static_argnums=(2, 3))
+
+
+def _in_chunks(model: Model, x: Any, reduce: Callable[[Any, Inputs], Any], axis: int) -> Array:
+    """`reduce` of the members' outputs and the checked rows, a chunk of `x` at a time, joined on `axis`."""
+    shape, outputs = model.input_shape, predictor(model)
     as_tree = is_tree(x) or (isinstance(shape, TreeShape) and type(x) is tuple)
     arrays = arrays_of(x) if as_tree else [x]
 
@@ -85,20 +108,20 @@ def _in_chunks(function: Callable[[Model, Inputs], Array], model: Model, x: Any,
         x = check_features(network_of(model), x, row_numbers, as_tree=as_tree)
         if row_shape(x) != shape:
             raise ValueError(f"the model was trained on rows of shape {shape}; x has shape {shapes_of(x)}")
-        return function(model, x)
+        return reduce(shaped(model, outputs(x)), x)
 
     values = sum(map(math.prod, shape.shapes if isinstance(shape, TreeShape) else [shape]))
     size = rows_to_score(values, max(256, CHUNK_OUTPUTS // count_members(model)))
     lengths = {len(array) if np.ndim(array) else 0 for array in arrays}
     if is_traced(model, x) or len(lengths) != 1 or (n_rows := lengths.pop()) <= size:
-        return run(x)
+        return jax.device_put(run(x))
     parts = []
     for start in range(0, n_rows, size):
         some = operator.itemgetter(slice(start, start + size))
         parts.append(np.asarray(run(map_arrays(some, x) if as_tree else some(x), range(start, n_rows))))
         for array in arrays:
             release_pages(array)
-    return jnp.asarray(np.concatenate(parts, axis))
+    return jax.device_put(np.concatenate(parts, axis))
 
 
 def member_outputs(model: Ensemble, x: Any) -> Array:
@@ -111,7 +134,7 @@ def member_outputs(model: Ensemble, x: Any) -> Array:
     Returns:
         The members' raw outputs, such as values, logits or log-rates, `(M, rows, ...)`.
     """
-    return _in_chunks(_outputs, usable_model(model), x, axis=1)
+    return _in_chunks(usable_model(model), x, lambda f, rows: f, axis=1)
 
 
 def predict(model: Ensemble, x: Any, *, combiner: str | Combiner | None = None) -> Array:
@@ -128,7 +151,9 @@ def predict(model: Ensemble, x: Any, *, combiner: str | Combiner | None = None) 
         loss a mean and a variance on the last axis.
     """
     model = usable_model(model)
-    model = model if combiner is None else replace(model, combiner=combiner)
-    if model.combiner == "vote" and not can_vote(model.loss) and output_range(network_of(model)) != (0, 1):
+    combiner = model.combiner if combiner is None else combiner
+    if combiner == "vote" and not can_vote(model.loss) and output_range(network_of(model)) != (0, 1):
         raise ValueError("a vote needs members that choose classes, and these give values: use combiner='median'")
-    return _in_chunks(_predictions, model, x, axis=0)
+    return _in_chunks(
+        model, x, lambda f, rows: _prediction(f, combination_weights(model, rows), model.loss, combiner), axis=0
+    )
