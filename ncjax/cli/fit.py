@@ -138,7 +138,7 @@ def fit(
     if out:
         save_with_notes(model, out, notes)
 
-    fitted = _describe_fit(model, given, found.units)
+    fitted = _describe_fit(model, given, {name: own.get("unit", "") for name, own in found.columns.items()})
     findings = scoring.out_of_fold(saved, rows, in_time_order=bool(time))
     if report:
         from ncjax.cli.report import as_html

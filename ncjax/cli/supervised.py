@@ -134,7 +134,8 @@ def read_supervised(
     given = as_supervised(table, targets, task, drop, **extras)
     name = given.targets[0]
     fractional = table[name].dtype.kind == "f" and (table[name] % 1).any()
-    if given.task == "classification" and (fractional or name in found.units or name in found.padded):
+    spelling = found.columns.get(name, {})
+    if given.task == "classification" and (fractional or spelling.get("unit") or spelling.get("padded")):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they were given a moment ago
             labels = read_with_conventions(path, replace(reading, text=(name,)), columns=[name])[0][name]

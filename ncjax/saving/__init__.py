@@ -7,6 +7,7 @@ import numpy as np
 
 from ncjax import storage
 from ncjax.estimators.base import NCEstimator
+from ncjax.migrations.conventions import upgrade_conventions
 from ncjax.networks.protocol import Member, Network
 from ncjax.saving import format_1
 from ncjax.saving.estimators import describe_estimator, make_estimator
@@ -42,6 +43,8 @@ def load_with_notes(path: storage.PathLike, own: Own | None = None) -> tuple[Any
     if version == 1:
         format_1.upgrade(content)
     (made,) = (make(content[name], own or Own()) for name, (_, _, make) in FORMS.items() if name in content)
+    if version < 4:
+        upgrade_conventions(content["notes"], getattr(made, "feature_names_in_", ()))
     return made, content["notes"]
 
 

@@ -17,6 +17,7 @@ DIRTY_SHARE = 0.1  # up to this share of words among numbers is a mistake; more 
 
 
 def as_mask(mask: pa.ChunkedArray) -> np.ndarray:
+    """Arrow's booleans as NumPy's, with False for null."""
     return pc.fill_null(mask, False).to_numpy()
 
 
@@ -25,7 +26,7 @@ def matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:
 
 
 def has_bytes(text: pa.ChunkedArray, *, low: int = -128, high: int = 127) -> bool:
-    """A very quick look at the raw text, which spares a slower one. Bytes beyond ASCII are negative."""
+    """Whether the text may have a byte in this range, where those past ASCII are negative. It spares a slow search."""
     chunks: Any = (np.frombuffer(chunk.buffers()[2] or b"", np.int8) for chunk in text.chunks)
     return any(chunk.min(initial=127) <= high and chunk.max(initial=-128) >= low for chunk in chunks)
 
@@ -46,6 +47,11 @@ class Column:
     def without(self, words: Collection[str]) -> "Column":
         found = pc.is_in(self.text, pa.array(list(words), pa.string()))
         return replace(self, text=pc.if_else(found, None, self.text))
+
+    def all_match(self, pattern: str) -> bool:
+        """Whether the column has values, and each matches. The first few are tried first, which is often enough."""
+        text = self.text.drop_null()
+        return len(text) > 0 and all(matches(part, pattern).all() for part in (text[:200], text))
 
     def cite(self, where: np.ndarray) -> str:
         """The first of these cells and its place, as the start of a message."""

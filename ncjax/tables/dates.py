@@ -14,6 +14,7 @@ from ncjax.tables.grid import flag
 
 # Each form is tried strictly: parsers that guess read 32-Jan-24 as a day in 2032.
 CLEAR_FORMS = ("%Y %m %d", "%Y%m%d", "%Y %b %d", "%d %b %Y", "%b %d %Y", "%b %d %y")
+PERIOD_FORMS = ("%Y %m", "%m %Y", "%Y %b", "%b %Y")
 FORMS = {
     "dmy": ("%d %m %Y", "%d %m %y", "%d %b %y"),
     "mdy": ("%m %d %Y", "%m %d %y", "%d %b %y"),
@@ -21,18 +22,26 @@ FORMS = {
 }
 USUAL_LAST_YEAR = 2035  # where nothing else tells, 35 is 2035 and 36 is 1936
 SHORT_YEAR_FIRST = r"^[0-9]{2}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])($|[T ])"
+DOTTED_TIME = r"^([01]?[0-9]|2[0-3])\.[0-5][0-9]\.[0-5][0-9]$"
+DOTTED_DAY = r"^(0?[1-9]|[12][0-9])\.(0[1-9]|1[0-2])\."
 VERSION = r"^(?:[0-9]\.[0-9]+|[0-9]+\.[0-9])\.[0-9]{2}$"  # such as 1.2.10
 
 
 def holds_dates(column: Column) -> bool:
+    """Whether the column is dates. Cells such as 18.30.00 are times if one of them can be no date."""
+    if column.all_match(cells.PERIOD):
+        return True
+    if column.all_match(DOTTED_TIME) and not column.all_match(DOTTED_DAY):
+        return False
     likely = matches(column.text.drop_null()[:200], cells.DATE).any()
     return bool(likely) and column.mostly(matches(column.text, cells.DATE) & ~matches(column.text, VERSION), "dates")
 
 
 def _evidence(column: Column) -> dict[str, str]:
+    """A cell that needs each order of day and month, and under "?" one whose date depends on it."""
     if (short := matches(column.text, SHORT_YEAR_FIRST))[column.filled].all():
         return {"?": column.cite(short)}  # such as 24-01-15, where the year too may come first
-    parts = pc.extract_regex(column.text, r"^(?P<first>[0-9]{1,2})(?P<mark>[-/.])(?P<second>[0-9]{1,2})[-/.]")
+    parts = pc.extract_regex(column.text, r"^(?P<first>[0-9]{1,2})(?P<mark>[-/.]) ?(?P<second>[0-9]{1,2})[-/.]")
     first, second = (
         pc.struct_field(parts, name).fill_null("0").cast("int8").to_numpy() for name in ("first", "second")
     )
@@ -49,11 +58,14 @@ def date_order(columns: list[Column], fallback: str | None) -> str | None:
 
 
 def _day(text: str, order: str) -> tuple[datetime.date, bool] | None:
-    """The day that the text names, and whether its year has only two digits."""
-    words = " ".join(number or month for number, month in re.findall(r"([0-9]+)|([A-Za-z]{3})[a-z]*", text))
-    for form in CLEAR_FORMS + FORMS[order]:
+    """The day that the text names, or the first of its period, and whether its year has only two digits."""
+    if week := re.fullmatch("([0-9]{4})[- ]?W([0-9]{2})", text):
+        text = str(datetime.date.fromisocalendar(int(week[1]), 1, 1) + datetime.timedelta(weeks=int(week[2]) - 1))
+    text = re.sub("Q([1-4])", lambda quarter: f" {3 * int(quarter[1]) - 2} ", text)
+    words = [number or month for number, month in re.findall(r"([0-9]+)|([A-Za-z]{3})[a-z]*", text)]
+    for form in PERIOD_FORMS if len(words) == 2 else CLEAR_FORMS + FORMS[order]:
         with contextlib.suppress(ValueError):
-            return datetime.datetime.strptime(words, form).date(), "%y" in form
+            return datetime.datetime.strptime(" ".join(words), form).date(), "%y" in form
     return None
 
 
@@ -66,6 +78,11 @@ def _last_year(years: set[tuple[int, bool]]) -> int:
     ends = sorted(range(1999, 2069), key=lambda end: abs(end - USUAL_LAST_YEAR))  # in a tie the first wins
     span = min(([_full_year(*year, end) for year in years] or [end - 50] for end in ends), key=np.ptp)
     return (min(span) + max(span) + 100) // 2 if np.ptp(span) < 100 else USUAL_LAST_YEAR
+
+
+def _colons(times: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The times with 18:30:00 for 18.30.00."""
+    return pc.replace_substring_regex(times, r"\.([0-9]{2})\.", r":\1:")
 
 
 def _in_zones(clocks: pd.Series, zones: pd.Series) -> pd.Series:
@@ -82,7 +99,7 @@ def as_dates(column: Column, order: str | None, last_year: int | None) -> tuple[
     days = [_day(text, order or "dmy") for text in unique.to_pylist()]
     last_year = last_year or _last_year({(day.year, is_short) for day, is_short in filter(None, days)})
     iso = [day and f"{_full_year(day[0].year, day[1], last_year):04}-{day[0]:%m-%d}" for day in days]
-    text = pc.binary_join_element_wise(pa.array(iso, pa.string()).take(pc.index_in(written, unique)), time, "")
+    text = pc.binary_join_element_wise(pa.array(iso, pa.string()).take(pc.index_in(written, unique)), _colons(time), "")
     for form in ("ISO8601", "mixed"):  # the second is slow, and only times such as 3:15 PM need it
         dates = pd.to_datetime(text.to_numpy(), format=form, errors="coerce")
         if not (left := dates.isna() & column.filled).any():
@@ -92,17 +109,14 @@ def as_dates(column: Column, order: str | None, last_year: int | None) -> tuple[
     return _in_zones(clocks, zone.to_pandas()) if matches(zone, ".").any() else clocks, last_year
 
 
-def holds_durations(column: Column) -> bool:
-    text = column.text.drop_null()
-    return len(text) > 0 and all(matches(part, cells.DURATION).all() for part in (text[:200], text))
-
-
 def minutes_first(column: Column) -> bool:
     """Whether two fields are minutes and seconds, as on a stopwatch, which writes the hours only when it has some.
 
     They are hours and minutes if no cell has three fields, if all are a clock's, or if they lie among those hours.
     """
     short, long = (matches(column.text, rf"^[0-9]+(:[0-9]+){{{n}}}(\.[0-9]+)?$") for n in (1, 2))
+    if matches(column.text, r"^[0-9]+:[0-9]+\.").any():  # only seconds have decimals
+        return True
     if not long.any() or matches(column.text, r"^([01][0-9]|2[0-3]):|[Mm]$")[column.filled].all():
         return False
     first = pc.extract_regex(column.text, "(?P<first>[0-9]+):").flatten()[0].cast("int64").to_numpy()
@@ -110,14 +124,15 @@ def minutes_first(column: Column) -> bool:
 
 
 def as_durations(column: Column, minutes_first: bool) -> pd.Series:
-    """A time of day is the time since midnight."""
-    three_fields = r"\10:\2" if minutes_first else r"\1\2:00"
-    text = pc.replace_substring_regex(column.text, r"^(-?)([0-9]+:[0-9]+)$", three_fields).to_pandas()
+    """The durations. A time of day is the time since midnight."""
+    short = r"^(-?)([0-9]+:[0-9]+(?:\.[0-9]+)?)$" if minutes_first else r"^(-?)([0-9]+:[0-9]+)$"
+    text = pc.replace_substring_regex(
+        _colons(column.text), short, r"\10:\2" if minutes_first else r"\1\2:00"
+    ).to_pandas()
     if matches(column.text, "[Mm]$").any():
         durations = pd.to_datetime("1970-01-01 " + text, format="mixed", errors="coerce") - pd.Timestamp(0)
     else:
         durations = pd.to_timedelta(text, errors="coerce")
-    column.refuse(
-        column.filled & ~(durations.notna().to_numpy() & matches(column.text, cells.DURATION)), "which is no time"
-    )
+    is_read = durations.notna().to_numpy() & matches(column.text, cells.DURATION)
+    column.refuse(column.filled & ~is_read, "which is no time")
     return durations.dt.as_unit("us")

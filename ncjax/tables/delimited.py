@@ -28,7 +28,7 @@ _END = "\x01end\x01"  # appended as a last row; if it ends up inside a cell, a q
 
 
 def to_utf8(content: bytes, encoding: str | None) -> bytes:
-    """Also with one kind of line end."""
+    """The text in UTF-8, with one kind of line end."""
     if encoding is None:
         window = 4096 if content.isascii() else len(content)  # the one accent may be in the last row
         found = chardet.detect(content, max_bytes=window, include_encodings=ENCODINGS, compat_names=False)
@@ -46,7 +46,17 @@ def to_utf8(content: bytes, encoding: str | None) -> bytes:
     return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
 
 
+def _without_comments(content: bytes) -> bytes:
+    """The text with blank rows for the comments at its top, but for the last, which may name the columns."""
+    block = re.match(rb"\n*(?=(#|%|!|//))((?:\1.*\n+)+)(?=\1)", content)
+    if not block or not (below := content[block.end() :].partition(b"\n")[2]).strip():
+        return content
+    is_data = b"\n" + block[1] in below  # as hashtags are
+    return content if is_data else b"\n" * block[0].count(b"\n") + content[block.end() :]
+
+
 def _records(content: bytes, separator: str) -> Iterator[list[str]]:
+    """Each row's cells."""
     lines: Iterable[str] = itertools.chain(map(bytes.decode, io.BytesIO(content)), [_END])
     if separator == " ":
         lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
@@ -63,7 +73,7 @@ def _records(content: bytes, separator: str) -> Iterator[list[str]]:
 
 
 def _find_separator(content: bytes) -> str:
-    """Of those that split most rows alike, the one that leaves the fewest words."""
+    """The separator: of those that split most rows alike, the one that leaves the fewest words."""
     found = {}
     for separator in SEPARATORS:
         rows = []
@@ -91,7 +101,7 @@ def _find_separator(content: bytes) -> str:
 
 
 def _read_quickly(content: bytes, separator: str, layout: Layout) -> Grid | None:
-    """Arrow's reader, for a regular file. None leaves the file to the slower reader, which can say what is wrong."""
+    """A regular file's cells, by Arrow. None leaves the file to the slower reader, which can say what is wrong."""
     names = [str(i) for i in range(layout.width)]
     quoted = b'"' in content
     if separator == " " or (quoted and (separator + ' "').encode() in content):
@@ -112,13 +122,14 @@ def _read_quickly(content: bytes, separator: str, layout: Layout) -> Grid | None
 
 
 def read_delimited(content: bytes, options: Options) -> Grid:
-    """`content` is from `to_utf8`."""
+    """The cells of a text file, whose `content` is from `to_utf8`."""
     given = separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(options.separator or "", options.separator)
     if given is not None and not (len(given) == 1 and given.isascii() and given not in '"\n\r'):
         raise ValueError(f"separator must be one character, 'tab' or 'space'; got {given!r}")
     if declared := re.match(rb'"?sep=([\t -~])"?[^\n]*', content):
         separator, content = given or declared[1].decode(), content[declared.end() :]
     content = content if content.endswith(b"\n") else content + b"\n"
+    content = content if options.header_row else _without_comments(content)
     check_size(0, max(content.count(mark.encode(), 0, content.index(b"\n")) for mark in SEPARATORS[:-1]))
     separator = separator or _find_separator(content)
     layout = find_layout(_records(content, separator), options)

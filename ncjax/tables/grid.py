@@ -15,7 +15,7 @@ MAX_TEXT = 200_000_000  # or 100 times the file's size, if that is more
 
 @dataclass(frozen=True)
 class Grid:
-    """`rows` numbers each row as the user's editor or spreadsheet does, from 1."""
+    """A table's cells as text. `rows` numbers each row as the user's editor or spreadsheet does, from 1."""
 
     names: list[str]
     columns: list[pa.ChunkedArray]
@@ -23,6 +23,8 @@ class Grid:
     separator: str | None = None  # with a comma, or in a format that has none, 1.234 is a decimal by default
     stored_as_numbers: frozenset[str] = frozenset()  # a workbook's own numbers, which no decimal mark affects
     stored_as_text: frozenset[str] = frozenset()  # what an ARFF file declares nominal or text
+    stored_as_fractions: frozenset[str] = frozenset()  # what a workbook shows as percentages
+    unsaved: frozenset[str] = frozenset()  # a workbook's columns with formulas that have no saved value
 
 
 def check_size(n_rows: int, n_columns: int, n_bytes: int = 0) -> None:
@@ -36,7 +38,7 @@ def check_size(n_rows: int, n_columns: int, n_bytes: int = 0) -> None:
 
 
 def check_text(n_characters: int, file_size: int) -> None:
-    """A workbook or a Parquet file stores a repeated text once, so a small one can fill the memory."""
+    """Refuse too much text. A workbook or a Parquet file stores a repeat once, so a small one can fill the memory."""
     if n_characters > (limit := max(MAX_TEXT, 100 * file_size)):
         raise ValueError(f"with its repeats written out, the table's text is past the limit of {limit:,} characters")
 

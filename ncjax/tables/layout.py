@@ -15,13 +15,16 @@ from ncjax.tables.names import tidy
 from ncjax.tables.options import Options
 
 SAMPLE_ROWS = 300
-MAX_TITLE_ROWS = 30
+MAX_TITLE_ROWS = SAMPLE_ROWS // 2
+TOO_UNLIKELY = 1e-3  # a chance below which a row is no coincidence
 
 Numbered = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
 class Layout:
+    """Where a table stands in a file."""
+
     header: list[str] | None
     first_row: int  # the number of the row after the header, or of the first row of data
     width: int
@@ -32,11 +35,27 @@ def _filled(cells: list[str]) -> int:
 
 
 def _counts_up(cells: list[str]) -> bool:
-    """Names such as 0, 1, 2 or 2021, 2022, 2023."""
+    """Whether the cells are names such as 0, 1, 2 or 2021, 2022, 2023."""
     numbers = [int(cell) for cell in cells if cell.isdecimal()]
     if len(numbers) < 3 or len(numbers) < sum(map(is_value, cells)):
         return False
     return (numbers[0] == 0 or 1800 < numbers[0] < 2200) and all(b == a + 1 for a, b in itertools.pairwise(numbers))
+
+
+def _is_second_header(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a row of words is too unlike the rows below to be data, as a survey's questions are above its answers.
+
+    In each column of categories its cell must be new. The chance of that is about the share of cells that come once.
+    """
+    chance = 1.0
+    for cell, column in zip(row, zip(*below, strict=True), strict=False):
+        counts = collections.Counter(filter(None, column))
+        if cell and 0 < len(counts) <= counts.total() / 2:
+            if cell in counts:
+                return False
+            chance *= (1 + sum(count == 1 for count in counts.values())) / len(below)
+            chance *= 0.1 if len(cell) > max(map(len, counts)) else 1
+    return chance < TOO_UNLIKELY and not any(map(is_value, row))
 
 
 def _find_header(rows: Numbered, width: int) -> tuple[int, bool]:
@@ -89,21 +108,23 @@ def _find_header(rows: Numbered, width: int) -> tuple[int, bool]:
 
 
 def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
-    """From the first of a file's rows."""
+    """Where the table stands, from the first of a file's rows."""
     header_row = options.header_row
-    sample = enumerate(itertools.islice(records, SAMPLE_ROWS + (header_row or 0)), 1)
-    rows = [(number, [cell.strip() for cell in cells]) for number, cells in sample if number >= (header_row or 0)]
-    rows = [(number, cells) for number, cells in rows if any(cells) and number not in options.skip_rows]
+    numbered = ((number, [cell.strip() for cell in cells]) for number, cells in enumerate(records, 1))
+    filled = ((number, cells) for number, cells in numbered if any(cells) and number not in options.skip_rows)
+    rows = list(itertools.islice((row for row in filled if row[0] >= (header_row or 0)), SAMPLE_ROWS))
     if not rows or (header_row and rows[0][0] != header_row):
         raise ValueError(f"row {header_row} is empty, so it is no header" if header_row else "the file holds no table")
     widths = collections.Counter(len(cells) for _, cells in rows)
-    width = max(widths, key=lambda width: (widths[width], width))
+    width = max(widths, key=lambda width: (widths[width] / (4 if width == 1 else 1), width))  # titles have one cell
     check_size(0, width)
     start, has_header = _find_header(rows, width) if header_row is None else (0, header_row != 0)
     while start and not has_header:
         number, above = rows[start - 1]
         if len(above) == width - 1 > 1 and all(map(is_word, above)):  # R gives its row names no heading
             rows[start - 1], has_header = (number, ["", *above]), True
+        elif len(above) == width and _filled(above) > 1 and all(map(is_word, filter(None, above))):
+            has_header = True  # with a name over each group of columns
         elif len(above) != width or any(map(is_word, above)):
             break
         start -= 1  # or a row of data with few values
@@ -116,12 +137,18 @@ def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
                 f"found no header, so row {number} is data; {flag('header_row', number)} overrides", stacklevel=2
             )
         return Layout(None, number, width)
+    body = [(number, cells) for number, cells in rows[start + 1 :] if len(cells) == width]
+    if header_row is None and body and _is_second_header(body[0][1], [cells for _, cells in body[1:]]):
+        raise ValueError(
+            f"row {body[0][0]} has {max(body[0][1], key=len)[:40]!r} and no cell that recurs, like a second header: "
+            f"pass {skipping([body[0][0]])}, or {flag('header_row', number)} if it is data"
+        )
     width = max(width, max(i for i, cell in enumerate(cells) if cell) + 1)
     return Layout((cells + [""] * width)[:width], number + 1, width)
 
 
 def column_names(header: list[str] | None, width: int) -> list[str]:
-    """A column without a name is `column_N`, counting from 1, and a repeated name gains its position."""
+    """The columns' names. One without a name is `column_N`, counting from 1, and a repeated name gains its position."""
     names: dict[str, None] = {}
     for position, cell in enumerate(header or [""] * width, 1):
         name = tidy(cell) or f"column_{position}"
@@ -133,7 +160,7 @@ def column_names(header: list[str] | None, width: int) -> list[str]:
 
 
 def as_grid(records: Iterable[list[str]], layout: Layout, options: Options) -> Grid:
-    """From all of a file's rows. One that is not blank must have a cell for each name, and none beyond the table."""
+    """The table's cells, from all of a file's rows. One that is not blank needs a cell for each name, and no more."""
     width, skipped, misfits = layout.width, set(options.skip_rows), []
     needed = width if layout.header is None else max(i for i, name in enumerate(layout.header) if name) + 1
 
@@ -152,6 +179,7 @@ def as_grid(records: Iterable[list[str]], layout: Layout, options: Options) -> G
         raise ValueError(
             f"row {misfits[0][0]} has {misfits[0][1]} cells where the table has {needed}: mend it, "
             f"or pass {skipping(number for number, _ in misfits[:20])} or {flag('separator', 'CHARACTER')}"
+            f" or {flag('header_row', 'N')}"
         )
     columns = [pa.chunked_array([chunk[i] for chunk in chunks], pa.string()) for i in range(width)]
     return Grid(column_names(layout.header, width), columns, layout.first_row + np.arange(n_rows))

@@ -16,7 +16,7 @@ POWERS = {"k": 3, "K": 3, "m": 6, "M": 6, "mn": 6, "b": 9, "B": 9, "bn": 9, "T":
 
 
 def _cast(text: pa.ChunkedArray) -> np.ndarray | None:
-    """The quick way, for text such as 12 or -1.5e3."""
+    """The numbers, if every cell is as plain as 12 or -1.5e3. This is the quick way."""
     for kind in (pa.int64(), pa.float64()):
         with contextlib.suppress(pa.ArrowInvalid):
             text[:100].cast(kind)  # a cast that fails is slow, so try a few cells first
@@ -32,8 +32,10 @@ def _are_powers(suffixes: set[str]) -> bool:
 
 
 def same_unit(unit: str, before: str) -> bool:
-    """Whether numbers can stand for those that had the unit `before`: it may be left off, or a currency added."""
-    return unit == before or (before != "%" if not unit else not before and bool(re.fullmatch(cells.CURRENCY, unit)))
+    """Whether numbers can stand for those that had the unit `before`. A currency may be added, or a unit left off."""
+    if not unit:
+        return not before.endswith(("%", "k", "K", "M", "B", "bn"))  # which are part of the value
+    return unit == before or (not before and bool(re.fullmatch(cells.CURRENCY, unit)))
 
 
 class Numbers:
@@ -74,6 +76,7 @@ class Numbers:
         return pc.struct_field(self.parts, name)
 
     def valid(self, mark: str) -> np.ndarray:
+        """Which cells' digits are well formed with this decimal mark."""
         return matches(self._part("digits"), cells.digits_pattern(mark))
 
     def hold(self) -> bool:
@@ -100,7 +103,7 @@ class Numbers:
         return {"?": self.column.cite(either)} if either.any() and not point_by_default else {}
 
     def values(self, mark: str, *, strict: bool = True) -> np.ndarray:
-        """Unless `strict`, a cell that does not fit is NaN."""
+        """The numbers, with this decimal mark. Unless `strict`, a cell that does not fit is NaN."""
         if self.plain is not None and (mark == "." or self.plain.dtype.kind == "i"):
             return self.plain
         valid = self.fits & self.valid(mark)
@@ -108,7 +111,7 @@ class Numbers:
             self.column.refuse(self.column.filled & ~valid, f"but the decimal mark is {mark!r}")
         digits = pc.replace_substring(pc.replace_substring_regex(self._part("digits"), f"[^0-9{mark}]", ""), ",", ".")
         signs = pc.binary_join_element_wise(*map(self._part, ("open", "sign", "inner_sign", "trailing_sign")), "")
-        minus = pc.if_else(pc.match_substring_regex(signs, "[-−(]"), "-", "")
+        minus = pc.if_else(pc.match_substring_regex(signs, "[-−–(]"), "-", "")
         exponent = self._part("exponent")
         if self.scaled:
             powers = pa.array([f"e{power}" for power in POWERS.values()])

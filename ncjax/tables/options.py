@@ -19,7 +19,7 @@ class Options:
         decimal: The decimal mark, a point or a comma.
         date_order: Whether the day, the month or the year comes first in dates such as 03/04/2024.
         encoding: The text encoding, such as cp1250.
-        sheet: The sheet of a workbook; by default the fullest.
+        sheet: The sheet of a workbook; by default the fullest visible one.
         header_row: The row of column names, counting from 1; 0 for none.
         skip_rows: Rows to leave out, counting from 1.
         missing: Words or numbers that mean no value, besides the usual ones.
@@ -50,6 +50,9 @@ class Spelling(TypedDict, total=False):
     decimal: str | None  # None if no cell needed a decimal mark
     unit: str
     scaled: bool  # whether the K of 1.5K means thousands, and is no unit
+    padded: bool  # whether some numbers have leading zeros
+    fraction: bool  # whether a workbook shows the numbers as percentages, 0.12 as 12%
+    sizes: list[float]  # the smallest and the largest, 0 apart, which tell 12% from 0.12
     date_order: str | None
     last_year: int  # of the hundred that a two-digit year may mean
     minutes_first: bool  # whether 59:10 is minutes and seconds, and not hours and minutes
@@ -63,6 +66,4 @@ class Conventions:
     separator: str | None = None
     decimal: str | None = None
     date_order: str | None = None
-    units: dict[str, str] = field(default_factory=dict)  # of the columns that have one
-    padded: tuple[str, ...] = ()  # columns of numbers with leading zeros
-    largest: dict[str, float] = field(default_factory=dict)  # each numeric column's, which tells 12% from 0.12
+    columns: dict[str, Spelling] = field(default_factory=dict)

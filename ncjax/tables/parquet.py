@@ -1,5 +1,6 @@
 """Parquet, whose columns have their types already."""
 
+import json
 import os
 from typing import BinaryIO
 
@@ -13,7 +14,7 @@ from ncjax.tables.options import Options
 
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """With floats for decimals, and durations for times of day."""
+    """The column with floats for decimals, and durations for times of day."""
     if pa.types.is_decimal(column.type):
         return column.cast(pa.string()).cast(pa.float64())  # the direct cast is not always to the nearest float
     if pa.types.is_time(column.type):
@@ -25,7 +26,7 @@ def read_parquet(file: BinaryIO, options: Options) -> pd.DataFrame:
     if options.skip_rows or options.header_row is not None:
         raise ValueError("a Parquet file has its own header and rows, so --header-row and --skip-rows do not apply")
     try:
-        source = pyarrow.parquet.ParquetFile(file)
+        source = pyarrow.parquet.ParquetFile(file, coerce_int96_timestamp_unit="us")  # nanoseconds end in 2262
         about = source.metadata
         unpacked = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
         check_size(about.num_rows, about.num_columns, unpacked)
@@ -37,8 +38,13 @@ def read_parquet(file: BinaryIO, options: Options) -> pd.DataFrame:
         for batch in source.iter_batches(256, columns=text, use_threads=False) if text else ():
             check_text(size := size + batch.nbytes, file_size)
         stored = source.read()
-        columns = list(map(_plain, stored.columns))
-        table = pa.table(columns, stored.column_names, metadata=stored.schema.metadata).to_pandas(date_as_object=False)
+        plain = pa.table(list(map(_plain, stored.columns)), stored.column_names)
+        if saved_by_pandas := stored.schema.pandas_metadata:  # which would turn those columns back
+            changed = {old.name for old, new in zip(stored.schema, plain.schema, strict=True) if old.type != new.type}
+            for entry in saved_by_pandas["columns"]:
+                entry["numpy_type"] = "object" if entry.get("field_name") in changed else entry["numpy_type"]
+            plain = plain.replace_schema_metadata({"pandas": json.dumps(saved_by_pandas)})
+        table = plain.to_pandas(date_as_object=False)
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"the file is not readable Parquet ({error})") from None
     if table.index.names == [None] and table.index.dtype.kind in "iu":  # mere row numbers

@@ -19,16 +19,18 @@ from ncjax.tables.names import as_label, find_column, loose
 from ncjax.tables.options import Conventions, Options, listed
 from ncjax.tables.parquet import read_parquet
 from ncjax.tables.typed import typed_table
-from ncjax.tables.units import to_training_units
+from ncjax.tables.units import sizes_of, to_training_units
 
 UNSUPPORTED = {b"\xd0\xcf\x11\xe0": "an old xls workbook: save it as xlsx or CSV", b"\x1f\x8b": "compressed: unpack it"}
 
 Categories = Mapping[str, Collection[str]]
+AS_WRITTEN: Collection[str] = frozenset()  # the categories of a column, such as an id, that is to be copied unchanged
 
 
 def _any_format(
     path: Path, options: Options, training: Conventions, columns: Sequence[str] | None, categories: Categories
 ) -> tuple[pd.DataFrame, Conventions]:
+    """The table in a file of whichever format its first bytes show, and how it was written."""
     with path.open("rb") as file:
         check_size(0, 0, os.fstat(file.fileno()).st_size)
         start = file.peek(4)[:4]
@@ -39,9 +41,10 @@ def _any_format(
             table = read_parquet(file, options)
             for given in (*options.text, *categories):
                 name = table.columns[find_column(given, table)]
-                labels = pd.Series(table[name].map(as_label, na_action="ignore"))
-                absent = set(MISSING).difference(categories.get(given, MISSING))  # unless the model knows them
-                table[name] = labels.mask(labels.isin(absent))
+                if categories.get(given) is not AS_WRITTEN:
+                    labels = pd.Series(table[name].map(as_label, na_action="ignore"))
+                    absent = set(MISSING).difference(categories.get(given, MISSING))  # unless the model knows them
+                    table[name] = labels.mask(labels.isin(absent))
             return table, Conventions()
         if start == b"PK\x03\x04":
             from ncjax.tables.workbook import read_xlsx  # slow to import
@@ -51,10 +54,17 @@ def _any_format(
             content = to_utf8(file.read(), options.encoding)
             grid = (read_arff if ARFF_START.match(content) else read_delimited)(content, options)
             del content
-    # Another separator suggests another locale, so the training file then settles nothing.
-    known = training if training.separator == grid.separator else Conventions()
-    labels = {grid.names[find_column(name, grid.names)]: words for name, words in categories.items()}
-    return typed_table(grid, options, known, set(map(loose, columns or grid.names)), labels)
+    labels = {
+        grid.names[find_column(name, grid.names)]: (*MISSING, *options.missing) if words is AS_WRITTEN else words
+        for name, words in categories.items()
+    }
+    wanted = set(map(loose, columns or grid.names))
+    for name in (name for name in grid.unsaved if loose(name) in wanted):
+        fault = f"column {name!r} has formulas with no saved value: recalculate the workbook in a spreadsheet"
+        if columns:
+            raise ValueError(fault)
+        warnings.warn(f"{fault}. Until then those cells are missing", stacklevel=2)
+    return typed_table(grid, options, training, wanted, labels)
 
 
 def read_with_conventions(
@@ -65,19 +75,21 @@ def read_with_conventions(
     columns: Sequence[str] | None = None,
     categories: Categories | None = None,
 ) -> tuple[pd.DataFrame, Conventions]:
-    """A file for a model comes with how its `training` file was written, and with the `categories` that it knows."""
+    """A file's table, and how it was written.
+
+    A file for a model comes with how its `training` file was written, and with the `categories` that it knows.
+    """
     options = replace(options, missing=tuple(str(word).strip() for word in options.missing))
+    categories = categories or {}
     try:
-        table, found = _any_format(path, options, training or Conventions(), columns, categories or {})
+        table, found = _any_format(path, options, training or Conventions(), columns, categories)
         pa.default_memory_pool().release_unused()  # Arrow would keep the memory that held the text
         if columns is not None:
             table = table.iloc[:, [find_column(name, table) for name in columns]].set_axis(list(columns), axis=1)
         if options.missing:  # by value too, so that -999 also means -999.0
             numbers = pd.to_numeric(pd.Series(options.missing), errors="coerce").dropna()
-            table = table.mask(table.isin([*options.missing, *numbers]))
-        sizes = {str(name): values.abs().max() for name, values in table.items() if values.dtype.kind in "biuf"}
-        finite = {name: float(size) for name, size in sizes.items() if pd.notna(size) and size < np.inf}
-        found = replace(found, largest=finite)
+            may_be_missing = [categories.get(name) is not AS_WRITTEN for name in table]
+            table = table.mask(table.isin([*options.missing, *numbers]) & may_be_missing)
         if training:
             to_training_units(table, found, training)
     except ValueError as error:
@@ -85,9 +97,12 @@ def read_with_conventions(
     if training and (gaps := np.diff(table.index) > 1).any():
         advice = "so the results after it move up; a ? in one cell keeps a blank row"
         warnings.warn(f"row {table.index[:-1][gaps][0] + 1} is blank or skipped, {advice}", stacklevel=3)
-    for name in found.padded if training is None else ():
+    for name in (name for name, spelling in found.columns.items() if spelling.get("padded") and not training):
         remedy = flag("text", repr(name))
         warnings.warn(f"column {name!r} has leading zeros and is read as numbers; {remedy} keeps codes", stacklevel=3)
+    for name, values in table.items():
+        if values.dtype.kind in "biuf":
+            found.columns.setdefault(str(name), {})["sizes"] = sizes_of(values)
     return table.reset_index(drop=True), found
 
 
@@ -115,7 +130,7 @@ def read_table(
         decimal: The decimal mark.
         date_order: Whether the day, the month or the year comes first in dates such as 03/04/2024.
         encoding: The name of a Python codec, such as "cp1250".
-        sheet: The sheet of a workbook; by default the fullest.
+        sheet: The sheet of a workbook; by default the fullest visible one.
         header_row: The row of column names, counting from 1; 0 for none, which gives `column_1` and so on.
         skip_rows: Rows to leave out, counting from 1.
         missing: Words or numbers that mean no value, besides the usual ones.

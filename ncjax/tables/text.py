@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ncjax.tables.cells import MISSING
-from ncjax.tables.column import Column, has_bytes, matches, pc
-from ncjax.tables.dates import as_dates, as_durations, date_order, holds_dates, holds_durations, minutes_first
+from ncjax.tables.cells import DURATION, MISSING
+from ncjax.tables.column import Column, has_bytes, pc
+from ncjax.tables.dates import as_dates, as_durations, date_order, holds_dates, minutes_first
 from ncjax.tables.numbers import Numbers, decimal_mark
 from ncjax.tables.options import Spelling
 
@@ -24,12 +24,11 @@ def find_kind(column: Column, found: Numbers, missing: Collection[str]) -> Spell
         return {"kind": "dates"}
     if found.hold():
         return {"kind": "numbers", "unit": found.unit, "scaled": found.scaled}
-    if holds_durations(found.column):
+    if found.column.all_match(DURATION):
         return {"kind": "durations"}
-    # Among two-letter codes, NA is Namibia or North America.
-    others = column.without(missing).text.drop_null()
-    are_codes = matches(others[:200], "^[A-Z]{2}$").all() and matches(others, "^[A-Z]{2}$").all()
-    return {"kind": "text", "words": ["NA"] if are_codes and len(others.unique()) > 2 else []}
+    others = column.without(missing)
+    are_codes = others.all_match("^[A-Z]{2}$") and len(others.text.drop_null().unique()) > 2
+    return {"kind": "text", "words": ["NA"] if are_codes else []}  # Namibia, or North America
 
 
 def _as_text(column: Column) -> pd.Series:
@@ -39,7 +38,7 @@ def _as_text(column: Column) -> pd.Series:
 
 
 def convert(column: Column, found: Numbers, missing: Collection[str], spelling: Spelling) -> tuple[Any, Spelling]:
-    """The column's values, and its `spelling` with whatever only the column itself could settle."""
+    """A column's values, and its `spelling` with whatever only the column itself could settle."""
     match spelling["kind"]:
         case "numbers":
             unit = f" in {spelling['unit']}" if spelling["unit"] else ""

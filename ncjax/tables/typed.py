@@ -1,6 +1,5 @@
 """From a grid of text to typed columns. What is ambiguous is settled once a file, or refused."""
 
-import functools
 import warnings
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -21,12 +20,13 @@ from ncjax.tables.totals import totals_and_notes
 
 
 def _only(rows: np.ndarray, columns: list[Column]) -> list[Column]:
+    """The columns at the rows that a mask marks."""
     numbers = columns[0].rows[rows]
     return columns if rows.all() else [Column(column.name, column.text.filter(rows), numbers) for column in columns]
 
 
 def _trimmed_columns(grid: Grid) -> list[Column]:
-    """Without blank rows, or the unnamed empty columns that stray separators leave."""
+    """The grid's columns, trimmed, and without blank rows or the unnamed empty columns that stray separators leave."""
     columns, filled = [], np.zeros(len(grid.rows), bool)
     for position, (name, text) in enumerate(zip(grid.names, grid.columns, strict=True), 1):
         column = Column(name, pc.utf8_trim_whitespace(text) if has_bytes(text, high=ord(" ")) else text, grid.rows)
@@ -44,24 +44,44 @@ def _trimmed_columns(grid: Grid) -> list[Column]:
     return _only(filled, columns)
 
 
-def _as_numbers(columns: list[Column], missing: Collection[str]) -> list[Numbers]:
+def _as_numbers(columns: list[Column], missing: Collection[str], training: Mapping[str, Spelling]) -> list[Numbers]:
+    """Each column read as numbers. A suffix such as K means what it did in training."""
+
+    def read(column: Column) -> Numbers:
+        known = training.get(loose(column.name), {})
+        return Numbers(column, missing, {"scaled": known["scaled"]} if "scaled" in known else None)
+
     with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow's kernels release the GIL
-        return list(pool.map(functools.partial(Numbers, missing=missing), columns))
+        return list(pool.map(read, columns))
+
+
+def _spelling(column: Column, found: Numbers, missing: Collection[str], known: Spelling, grid: Grid) -> Spelling:
+    """What a file's column holds. Its dates and times are read as those that are `known` from training."""
+    is_time = known.get("kind") in ("dates", "durations") and found.plain is None
+    spelling: Spelling = {**known, **({} if is_time else find_kind(column, found, missing))}
+    if spelling["kind"] == "numbers":
+        spelling["padded"] = bool(matches(found.column.text[:10_000], "^0[0-9]+$").any())
+        spelling["fraction"] = column.name in grid.stored_as_fractions
+    return spelling
 
 
 def typed_table(
-    grid: Grid, options: Options, known: Conventions, wanted: Collection[str], labels: Mapping[str, Collection[str]]
+    grid: Grid, options: Options, training: Conventions, wanted: Collection[str], labels: Mapping[str, Collection[str]]
 ) -> tuple[pd.DataFrame, Conventions]:
-    """Indexed by row number. Only `wanted` columns are typed, and those in `labels` are text that keeps those words."""
+    """The grid as a DataFrame that is indexed by row number, and how it was written.
+
+    Only `wanted` columns are typed, and those in `labels` are text in which those words are not missing.
+    """
     columns, missing = _trimmed_columns(grid), {*MISSING, *options.missing}
-    readings = _as_numbers(columns, missing)
+    before = {loose(name): spelling for name, spelling in training.columns.items()}
+    readings = _as_numbers(columns, missing, before)
     declared = {grid.names[find_column(name, grid.names)] for name in options.text}
     worded = [found.column for found in readings[:3] if found.plain is None or not found.fits.all()]
     if (extra := totals_and_notes(readings, [column for column in worded if column.name not in declared])).any():
         rows = ", ".join(map(str, columns[0].rows[extra][:20])) + ", …" * int(extra.sum() > 20)
         warnings.warn(f"left out totals or notes, in row{'s' * int(extra.sum() > 1)} {rows}", stacklevel=2)
         columns = _only(~extra, columns)
-        readings = _as_numbers(columns, missing)
+        readings = _as_numbers(columns, missing, before)
 
     spellings: dict[str, Spelling] = {}
     for column, found in zip(columns, readings, strict=True):
@@ -69,24 +89,23 @@ def typed_table(
         if loose(name) not in wanted or name in declared or name in grid.stored_as_text or name in labels:
             spellings[name] = {"kind": "text", "words": list(filter(None, labels.get(name, ())))}
         else:
-            spellings[name] = find_kind(column, found, missing)
+            spellings[name] = _spelling(column, found, missing, before.get(loose(name), {}), grid)
 
-    numbers, dates = (
-        [each for each in readings if spellings[each.column.name]["kind"] == kind] for kind in ("numbers", "dates")
-    )
-    written = [found for found in numbers if found.column.name not in grid.stored_as_numbers]
+    # Another separator suggests another locale, so the training file then settles neither question.
+    known = training if training.separator == grid.separator else Conventions()
+    kinds = {found: spellings[found.column.name]["kind"] for found in readings}
+    written = [
+        found for found in kinds if kinds[found] == "numbers" and found.column.name not in grid.stored_as_numbers
+    ]
+    dates = [found.column for found in kinds if kinds[found] == "dates"]
     decimal = options.decimal or decimal_mark(written, known.decimal, point_by_default=grid.separator in (None, ","))
-    order = options.date_order or date_order([found.column for found in dates], known.date_order)
-    table = {}
+    order = options.date_order or date_order(dates, known.date_order)
+
+    table, written_names = {}, {found.column.name for found in written}
     for column, found in zip(columns, readings, strict=True):
-        spelling: Spelling = {
-            **spellings[column.name],
-            "decimal": decimal if found in written else None,
-            "date_order": order,
-        }
-        table[column.name], _ = convert(column, found, missing, spelling)
-    units = {found.column.name: found.unit for found in numbers if found.unit}
-    padded = tuple(found.column.name for found in numbers if matches(found.column.text[:10_000], "^0[0-9]+$").any())
+        name = column.name
+        spellings[name].update(decimal=decimal if name in written_names else None, date_order=order)
+        table[name], spellings[name] = convert(column, found, missing, spellings[name])
     frame = pd.DataFrame(table, copy=False)
     frame.index = pd.Index(columns[0].rows)
-    return frame, Conventions(grid.separator, decimal, order, units, padded)
+    return frame, Conventions(grid.separator, decimal, order, spellings)

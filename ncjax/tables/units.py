@@ -1,45 +1,56 @@
 """A new file's units against the training file's."""
 
-import re
 import warnings
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from ncjax.tables.cells import CURRENCY
 from ncjax.tables.names import loose
-from ncjax.tables.options import Conventions
+from ncjax.tables.numbers import same_unit
+from ncjax.tables.options import Conventions, Spelling
+
+CLEAR_SHARE = 0.25  # of a column's values, by which those that need one reading must outnumber the other's
 
 
-def _by_loose_name(values: dict[str, Any]) -> dict[str, Any]:
-    return {loose(name): value for name, value in values.items()}
+def sizes_of(values: pd.Series) -> list[float]:
+    """The smallest and the largest size among a column's finite numbers, 0 apart."""
+    sizes = np.abs(values.to_numpy(float, na_value=0))
+    counted = (sizes > 0) & (sizes < np.inf)
+    largest = sizes.max(where=counted, initial=0)
+    return [float(sizes.min(where=counted, initial=largest)), float(largest)]
+
+
+def _are_fractions(values: pd.Series, training: Spelling) -> bool:
+    """Whether stored numbers give 12% as 0.12 and not as 12, by which reading keeps them near the training values."""
+    sizes, (smallest, largest) = values[values != 0].dropna().abs(), training["sizes"]
+    lead = (sizes < smallest / 2).mean() - (100 * sizes > 2 * largest).mean()
+    if len(sizes) and abs(lead) < CLEAR_SHARE:
+        raise ValueError(
+            f"column {values.name!r} was in % in training, and its {sizes.iloc[0]:g} may mean {sizes.iloc[0]:g}% or "
+            f"{100 * sizes.iloc[0]:g}%: write the values with a % sign, in a workbook or a CSV file"
+        )
+    for size in sizes[:1]:
+        reading = f"{size:g} is read as {100 * size if lead > 0 else size:g}%"
+        warnings.warn(f"column {values.name!r} was in % in training: its {reading}", stacklevel=2)
+    return lead > 0
 
 
 def to_training_units(table: pd.DataFrame, found: Conventions, training: Conventions) -> None:
     """Convert in place, or refuse, what would silently shift a model's predictions."""
-    units, old_units, old_sizes = map(_by_loose_name, (found.units, training.units, training.largest))
-    for name in (name for name in table if loose(name) in old_sizes and table[name].dtype.kind == "O"):
-        truths = (
-            table[name].astype("string").str.lower().map({"true": 1.0, "false": 0.0})
-        )  # Parquet's booleans, as text
-        if truths.count() == table[name].count():
-            table[name] = truths
-    for name, size in found.largest.items():
-        unit, old_unit, old_size = (
-            units.get(loose(name), ""),
-            old_units.get(loose(name), ""),
-            old_sizes.get(loose(name), 100),
-        )
-        if (unit, old_unit) == ("", "%") and found.separator is None:  # a workbook holds 12% as 0.12, Parquet as either
-            factor = 100 if 100 * size <= 2 * old_size else 1
-            table[name] = (table[name] * factor).round(12)
-            reading = f"{size:g} is read as {factor * size:g}%"
-            warnings.warn(f"column {name!r} was in % in training: its {reading}", stacklevel=2)
-        elif (unit, old_unit) == ("%", "") and old_size <= 1:
-            table[name] = table[name] / 100
-        elif unit != old_unit:
-            # A unit may be left off, or a currency added. But 1.5k is not 1.5.
-            harmless = old_unit != "%" if not unit else not old_unit and re.fullmatch(CURRENCY, unit)
-            if not harmless:
-                now, then = (f"the unit {each!r}" if each else "no unit" for each in (unit, old_unit))
-                raise ValueError(f"column {name!r} has {now}, but in training it had {then}")
+    spellings, known = ({loose(name): own for name, own in each.columns.items()} for each in (found, training))
+    for name, values in table.items():
+        now, before = spellings.get(loose(name), {}), known.get(loose(name), {})
+        if "sizes" in before and values.dtype.kind == "O":  # Parquet's booleans may come again as text
+            truths = values.astype("string").str.lower().map({"true": 1.0, "false": 0.0})
+            table[name] = truths if truths.count() == values.count() else values
+        if values.dtype.kind not in "biuf" or not values.count():
+            continue
+        unit, old_unit = now.get("unit", ""), before.get("unit", "")
+        if (unit, old_unit) == ("", "%") and found.separator is None:
+            if now.get("fraction") or _are_fractions(values, before):
+                table[name] = (100 * values).round(12)
+        elif (unit, old_unit) == ("%", "") and (before.get("fraction") or max(before.get("sizes", [100])) <= 1):
+            table[name] = values / 100
+        elif not same_unit(unit, old_unit):
+            has, had = (f"the unit {each!r}" if each else "no unit" for each in (unit, old_unit))
+            raise ValueError(f"column {name!r} has {has}, but in training it had {had}")

@@ -9,39 +9,65 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, BinaryIO
 
-import openpyxl
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.styles.numbers import BUILTIN_FORMATS, STRIP_RE, is_date_format, is_timedelta_format
+from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
+from openpyxl.xml.functions import fromstring
 
 from ncjax.tables.grid import Grid, check_size, check_text, flag
 from ncjax.tables.layout import SAMPLE_ROWS, as_grid, find_layout
 from ncjax.tables.options import Options
 
+STYLES = "xl/styles.xml"
+EAST_ASIAN_DATES = dict.fromkeys([*range(27, 37), *range(50, 59), *range(71, 82)], "yyyy-mm-dd")  # openpyxl lacks them
+
 
 class _Parser(WorkSheetParser):
-    """openpyxl's public rows hide merged cells and unsaved formulas, and are padded to the last formatted cell."""
+    """A sheet's cells. openpyxl's public rows hide merged cells and unsaved formulas, and are padded."""
 
-    def __init__(self, sheet: Any) -> None:
-        book, strings = sheet.parent, [text.strip() for text in sheet._shared_strings]
-        super().__init__(sheet._get_source(), strings, True, book.epoch, book._date_formats, book._timedelta_formats)
-        self.formulas: dict[Any, str] = {}  # the first cell with each saved value
+    def __init__(self, sheet: Any, formats: list[str]) -> None:
+        dates, spans = (
+            {i for i, code in enumerate(formats) if test(code)} for test in (is_date_format, is_timedelta_format)
+        )
+        strings = list(map(_as_text, sheet._shared_strings))
+        super().__init__(sheet._get_source(), strings, True, sheet.parent.epoch, dates, spans)
+        self.formulas: dict[tuple[int, int], Any] = {}  # their saved values, by row and column
 
     def parse_cell(self, element: Any) -> dict[str, Any]:
         cell = super().parse_cell(element)
         if element.find(FORMULA_TAG) is not None and element.get("t") != "str":
-            self.formulas.setdefault(cell["value"], element.get("r"))
+            self.formulas[cell["row"], cell["column"]] = cell["value"]
         return cell
 
 
 def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return unescape(value).replace("\r\n", "\n").replace("\r", "\n").strip()
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
-    return value.isoformat() if isinstance(value, datetime.date) else "" if value is None else str(value).strip()
+    return value.isoformat() if isinstance(value, datetime.date) else "" if value is None else str(value)
+
+
+def _open(file: BinaryIO) -> tuple[Any, list[str]]:
+    """The workbook, and each style's number format. Its looks are not read: openpyxl refuses many that Excel takes."""
+    reader = ExcelReader(file, read_only=True, data_only=True, keep_links=False)
+    check_size(0, 0, sum(part.file_size for part in reader.archive.infolist()))
+    if b"purl.oclc.org/ooxml" in reader.archive.read("xl/workbook.xml"):
+        raise ValueError("the workbook is in Strict Open XML: save it as an ordinary xlsx workbook")
+    for read in (reader.read_manifest, reader.read_strings, reader.read_workbook, reader.read_worksheets):
+        read()
+    styles: Any = fromstring(reader.archive.read(STYLES) if STYLES in reader.valid_files else "<none/>")
+    own = {int(each.get("numFmtId")): each.get("formatCode") for each in styles.iterfind("{*}numFmts/{*}numFmt")}
+    codes = BUILTIN_FORMATS | EAST_ASIAN_DATES | own
+    return reader.wb, [codes.get(int(style.get("numFmtId", 0)), "") for style in styles.iterfind("{*}cellXfs/{*}xf")]
 
 
 def _choose_sheet(book: Any, name: str | None) -> Any:
+    """The sheet of that name, or else the fullest that is not hidden."""
     if name is None:
         sizes = {}
-        for sheet in book.worksheets:
+        for sheet in [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"] or book.worksheets:
             sheet.reset_dimensions()  # some programs record them wrongly
             sizes[sheet.title] = sum(len(row) - row.count(None) for row in itertools.islice(sheet.values, SAMPLE_ROWS))
         name = max(sizes, key=lambda name: sizes[name])
@@ -64,21 +90,24 @@ def _spread(rows: dict[int, dict[int, str]], merged: Iterable[Any]) -> None:
 
 def read_xlsx(file: BinaryIO, options: Options) -> Grid:
     rows: dict[int, dict[int, str]] = {}  # the cells that are filled, by row and column from 1
-    fractional = set()
+    fractional, percentages = set(), set()
     try:
-        check_size(0, 0, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
-        parser = _Parser(_choose_sheet(openpyxl.load_workbook(file, read_only=True, data_only=True), options.sheet))
+        book, formats = _open(file)
+        parser = _Parser(_choose_sheet(book, options.sheet), formats)
+        percent = {i for i, code in enumerate(formats) if "%" in STRIP_RE.sub("", code).replace("\\%", "")}
         for number, cells in parser.parse():
-            fractional |= {cell["column"] for cell in cells if isinstance(cell["value"], float) and cell["value"] % 1}
+            numbers = [cell for cell in cells if isinstance(cell["value"], int | float)]
+            fractional |= {cell["column"] for cell in numbers if cell["value"] % 1}
+            percentages |= {cell["column"] for cell in numbers if cell["style_id"] in percent}
             if filled := {cell["column"]: text for cell in cells if (text := _as_text(cell["value"]))}:
                 rows[number] = filled
-    except (zipfile.BadZipFile, KeyError, IndexError, SyntaxError, OSError) as error:
+    except (zipfile.BadZipFile, LookupError, SyntaxError, TypeError, OSError) as error:
         raise ValueError(f"the file is a zip archive but not a readable xlsx workbook ({error})") from None
-    if None in parser.formulas or list(parser.formulas) == [0]:  # programs that cannot calculate save nothing, or 0
-        cell, advice = parser.formulas.get(None) or parser.formulas[0], "recalculate it in a spreadsheet and save it"
-        warnings.warn(
-            f"the workbook seems to have formulas with no saved value, such as {cell}: {advice}", stacklevel=2
-        )
+    # A program that cannot calculate saves nothing for its formulas, or 0 for each and a request to calculate.
+    all_zero = set(parser.formulas.values()) == {0} and b'fullCalcOnLoad="1"' in book._archive.read("xl/workbook.xml")
+    unsaved = [cell for cell, value in parser.formulas.items() if value is None or all_zero]
+    for number, column in unsaved:
+        rows.get(number, {}).pop(column, None)
     n_sampled = SAMPLE_ROWS + (options.header_row or 0)
     width = max((max(row) for number, row in rows.items() if number <= n_sampled), default=0)
 
@@ -93,4 +122,11 @@ def read_xlsx(file: BinaryIO, options: Options) -> Grid:
     _spread(rows, (area for area in merged if area.min_row >= layout.first_row and len(rows.get(area.min_row, ())) > 1))
     check_text(sum(len(text) for row in rows.values() for text in row.values()), file.seek(0, os.SEEK_END))
     grid = as_grid(records(), layout, options)
-    return replace(grid, stored_as_numbers=frozenset(name for i, name in enumerate(grid.names, 1) if i in fractional))
+
+    def named(columns: Iterable[int]) -> frozenset[str]:
+        return frozenset(grid.names[column - 1] for column in columns if column <= len(grid.names))
+
+    unsaved_in = named(column for number, column in unsaved if number in rows and number >= layout.first_row)
+    return replace(
+        grid, stored_as_numbers=named(fractional), stored_as_fractions=named(percentages), unsaved=unsaved_in
+    )

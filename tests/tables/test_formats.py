@@ -1,7 +1,6 @@
 import datetime
 import decimal
 import io
-import warnings
 import zipfile
 from pathlib import Path
 
@@ -51,20 +50,70 @@ def test_a_name_merged_over_two_header_rows(read):
 
 
 def test_unsaved_formulas_are_pointed_out_and_times_are_durations():
-    with pytest.warns(UserWarning, match="formulas with no saved value, such as B2"):
+    with pytest.warns(UserWarning, match="'double' has formulas with no saved value"):
         table = ncjax.read_table(DATA / "formulas-and-times.xlsx")
     assert table.opens[:2].tolist() == [datetime.timedelta(hours=6), datetime.timedelta(hours=7, minutes=1)]
     assert table.took.dt.total_seconds()[:2].tolist() == [180, 600]
 
 
-@pytest.mark.parametrize(("value", "n_warnings"), [(0, 1), (42, 0)])
-def test_formulas_that_were_all_saved_as_zero_are_pointed_out(value, n_warnings, saved):
-    with zipfile.ZipFile(DATA / "formulas-and-times.xlsx") as old, zipfile.ZipFile(content := io.BytesIO(), "w") as new:
-        for name in old.namelist():
-            new.writestr(name, old.read(name).replace(b"<v />", b"<v>%d</v>" % value))
-    with warnings.catch_warnings(record=True, action="always") as given:
-        assert ncjax.read_table(saved(content.getvalue())).double.tolist() == [value] * 24
-    assert len(given) == n_warnings
+def edited(path, old, new):
+    """A workbook with some of its XML replaced."""
+    with zipfile.ZipFile(path) as before, zipfile.ZipFile(content := io.BytesIO(), "w") as after:
+        assert any(old in before.read(name) for name in before.namelist())
+        for name in before.namelist():
+            after.writestr(name, before.read(name).replace(old, new))
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("value", [b"<v />", b"<v>0</v>"])
+def test_a_formula_that_was_never_calculated_gives_no_number(value, read):
+    content = edited(DATA / "formulas-and-times.xlsx", b"<v />", value)
+    assert read(content).double.isna().all()
+    with pytest.raises(ValueError, match="'double' has formulas with no saved value"):
+        read(content, columns=["double"])
+
+
+def test_a_formulas_saved_value_is_read(saved):
+    content = edited(DATA / "formulas-and-times.xlsx", b"<v />", b"<v>42</v>")
+    assert ncjax.read_table(saved(content)).double.tolist() == [42] * 24
+
+
+def test_escaped_characters_in_a_sheet(read):
+    table = read(book([["a_x000D_\nb", "n"], ["one_x000D_\ntwo_x000D_", 1], ["x_x0009_y", 2]]))
+    assert table["a b"].tolist() == ["one\ntwo", "x\ty"]
+
+
+@pytest.mark.parametrize("number", [27, 31, 55, 57, 58])
+def test_east_asian_date_formats(number, read, saved):
+    content = book([["day", "n"], [45322, 1]])
+    content.active["A2"].number_format = "mm-dd-yy"
+    assert read(edited(saved(content), b'numFmtId="14"', b'numFmtId="%d"' % number)).day[0] == pd.Timestamp(
+        "2024-01-31"
+    )
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_a_hidden_sheet_is_read_only_by_name(state, read):
+    content = book([["a", "b"], [1, 2]])
+    lookup = content.create_sheet("lookup")
+    lookup.sheet_state = state
+    for row in [["c", "d"], [3, 4], [5, 6]]:
+        lookup.append(row)
+    assert (list(read(content)), list(read(content, sheet="lookup"))) == (["a", "b"], ["c", "d"])
+
+
+@pytest.mark.parametrize(("old", "new"), [(b"</fills>", b"<fill/></fills>"), (b'<family val="2"', b'<family val="34"')])
+def test_a_workbooks_looks_do_not_matter(old, new, read, saved):
+    assert read(edited(saved(book([["a", "b"], [1, 2]])), old, new)).shape == (1, 2)
+
+
+def test_strict_open_xml_is_named(read, saved):
+    content = saved(book([["a", "b"], [1, 2]]))
+    for part in (b"spreadsheetml/%smain", b"officeDocument/%srelationships"):
+        old, new = b"schemas.openxmlformats.org/" + part % b"2006/", b"purl.oclc.org/ooxml/" + part % b""
+        content = saved(edited(content, old, new))
+    with pytest.raises(ValueError, match="Strict Open XML"):
+        ncjax.read_table(content)
 
 
 def test_an_error_in_a_sheet_is_not_silently_missing(read):
@@ -105,6 +154,20 @@ def test_parquet_types(read):
     assert table.iloc[1].isna().all()
     frame = pd.DataFrame({"c": pd.Categorical(["b", "a"], ["b", "a"]), "n": pd.array([1, None]), "l": [["x"], ["y"]]})
     assert_frame_equal(read(frame.to_parquet()), frame)
+
+
+def test_sparks_timestamps_reach_the_year_9999(read):
+    days = [datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 1)]
+    assert read(parquet({"t": days}, use_deprecated_int96_timestamps=True, store_schema=False)).t.tolist() == days
+
+
+@pytest.mark.parametrize("arrow_types", [False, True])
+def test_times_decimals_and_zones_from_pandas(arrow_types, read):
+    at = pd.to_datetime(["2024-07-01 09:00"]).tz_localize("Europe/Paris")
+    columns = pa.table({"t": [datetime.time(6, 30)], "d": [decimal.Decimal("0.10")], "at": at})
+    table = read(columns.to_pandas(types_mapper=pd.ArrowDtype if arrow_types else None).to_parquet())
+    assert [dtype.kind for dtype in table.dtypes] == ["m", "f", "M"]
+    assert (table.t[0], table.d[0], table["at"][0].hour) == (datetime.timedelta(hours=6.5), 0.1, 9)
 
 
 @pytest.mark.parametrize("encoding", ["RLE_DICTIONARY", "DELTA_BYTE_ARRAY", "PLAIN"])

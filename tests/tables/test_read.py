@@ -1,4 +1,5 @@
 import datetime
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -9,6 +10,7 @@ from pandas.testing import assert_frame_equal
 import ncjax
 from ncjax.tables import grid
 
+DATA = Path(__file__).parent / "data"
 ROWS = [
     ["price", "city", "rooms", "sold"],
     ["1234.5", "São Paulo", "3", "2024-03-14"],
@@ -66,6 +68,8 @@ FORMS = {
     "trailing separator in the body": text(end=",\n").replace("sold,", "sold"),
     "title": "Houses sold\nExported 2024-05-01, by the office\n\n" + text(),
     "padded title": "Houses sold,,,\nRows,4,,\n,,,\n" + text(),
+    "comments": "# run 7, in March, by hand, twice\n" * 500 + "#\n" + text(),
+    "other comments": "% one two three four\n" * 40 + text(";"),
     "spaces": text(" ; "),
     "spaces before quotes": text(", "),
 } | {f"missing as {word}": text(cells={"": word}) for word in ("?", "NA", "n/a", "#N/A")}
@@ -239,3 +243,34 @@ def test_a_cell_has_one_limit_wherever_it_is(before, quote, read):
 def test_every_short_row_is_named_at_once(read):
     with pytest.raises(ValueError, match="--skip-rows 33 34 or"):
         read("a,b\n" + MANY + "\nLegend\na is a count\n")
+
+
+def test_a_surveys_questions_are_no_row_of_answers(read):
+    content = (DATA / "survey-two-headers.csv").read_text()
+    with pytest.raises(ValueError, match=r"row 2 has 'How was the service'.*--skip-rows 2, or --header-row 1"):
+        read(content)
+    assert (len(read(content, skip_rows=[2])), len(read(content, header_row=1))) == (120, 121)
+    with pytest.raises(ValueError, match="like a second header"):
+        read("id,Would you return\n,Response\n" + "".join(f"{i},{'Yes' if i % 3 else 'No'}\n" for i in range(200)))
+
+
+def test_rare_categories_in_the_first_row_are_data(read):
+    rng = np.random.default_rng(0)
+    for n_rows in range(5, 200, 5):
+        table = pd.DataFrame(rng.zipf(2, (n_rows, 2)), columns=["a", "b"]).map("kind {}".format)
+        assert len(read(table.to_csv(index=False))) == n_rows
+
+
+def test_a_header_may_be_mostly_blank():
+    table = ncjax.read_table(DATA / "survey-grid-header.csv")
+    assert list(table)[:3] == ["Respondent", "Rank these dishes", "column_3"]
+    assert table.iloc[0].tolist() == [5000, 3, 5, 4, 1, 2, "Yes"]
+
+
+def test_comments_and_what_only_looks_like_them(read):
+    table = read((DATA / "comment-block-40-lines.csv").read_text())
+    assert (len(table), list(table)) == (120, ["year", "month", "level"])
+    prose = "".join("How the houses were chosen" + " and why" * (i % 7) + "\n" for i in range(60))
+    assert read(prose + "a,b\n" + MANY).shape == (30, 2)
+    assert list(read("# made today\n# a,b\n1,2\n3,4\n")) == ["# a", "b"]
+    assert read("#tag,n\n#cats,1\n#dogs,2\nbirds,3\n#fish,4\n").shape == (4, 2)

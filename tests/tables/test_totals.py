@@ -87,9 +87,27 @@ def test_data_that_resembles_them_stays(body, read):
     assert len(read(HEADER + body)) == body.count(",") // 2
 
 
-def test_labelled_rows_of_which_none_adds_up_are_pointed_out(saved):
-    with pytest.warns(UserWarning, match="row 14 starts with 'Mean': pass --skip-rows 14 27 "):
-        assert len(ncjax.read_table(saved(HEADER + EAST + "Mean,23,45\n" + WEST + "Mean,22,44\n"))) == 26
+def test_a_labelled_row_that_ends_each_group_is_the_users_to_judge(read):
+    with pytest.raises(ValueError, match="row 14 starts with 'Mean': pass --skip-rows 14 27 "):
+        read(HEADER + EAST + "Mean,23,45\n" + WEST + "Mean,22,44\n")
+    assert len(read("rating,n\n" + "Good,3\nPoor,5\nAverage,4\n" * 9)) == 27
+
+
+@pytest.mark.parametrize("label", ["", "Total", "All depots"])
+def test_a_total_above_the_rows(label, read):
+    assert_frame_equal(read(HEADER + f"{label},547,1067.3\n" + EAST + WEST), CLEAN)
+
+
+@pytest.mark.parametrize("amounts", [[12.5, 80.25, 7.1], [950.4, -900.15, 31.2, -4.4] * 5], ids=["short", "signed"])
+def test_an_exact_total_needs_no_label_and_need_not_stand_out(amounts, read):
+    rows = "".join(f"x,{amount}\n" for amount in amounts)
+    assert read(f"item,amount\n{rows},{sum(amounts):.2f}\n").amount.tolist() == amounts
+
+
+@pytest.mark.parametrize("ids", ["c8 c9 c10 c11 note-12", "Ann Bob Cy Di Ed", "7f3a a9c1 7f3a 99b2 0e4d"])
+def test_last_rows_with_an_id_and_nothing_else_are_data(ids, read):
+    lines = [f"{name},{i}.5,7\n" if i < 3 else f"\n{name},,\n" for i, name in enumerate(ids.split())]
+    assert read("id,a,b\n" + "".join(lines) + "\nExported by the office,,\n").id.tolist() == ids.split()
 
 
 def test_random_tables_lose_no_row(read):

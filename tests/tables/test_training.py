@@ -3,9 +3,11 @@
 import io
 import json
 
+import openpyxl
 import pandas as pd
 import pytest
 
+from ncjax.migrations.conventions import upgrade_conventions
 from ncjax.tables.options import Conventions, Options
 from ncjax.tables.read import read_with_conventions
 
@@ -50,16 +52,54 @@ def test_the_booleans_of_parquet_may_come_as_words(after):
     assert after(training, "n,flag\n1,TRUE\n2,false\n3,\n").flag.fillna(-1).tolist() == [1, 0, -1]
 
 
-def test_conventions_of_an_earlier_release(saved):
-    stored = {"separator": ",", "decimal": None, "date_order": None, "units": {"share": "%"}, "padded": []}
+@FORMATS
+def test_one_wild_value_does_not_change_how_the_others_are_read(write, after):
     with pytest.warns(UserWarning, match="0.12 is read as 12%"):
-        table, _ = read_with_conventions(
-            saved(as_xlsx(pd.DataFrame({"share": [0.12]}))), Options(), Conventions(**stored)
-        )
-    assert table.share[0] == 12
+        table = after("share\n12%\n80%\n", write(pd.DataFrame({"share": [0.12, 0.5, 0.3, 7]})))
+    assert table.share.tolist() == [12, 50, 30, 700]
 
 
-@pytest.mark.parametrize(("before", "now"), [("12%", "0.12"), ("12", "12%"), ("$5", "€5"), ("1.5", "1.5k")])
+@FORMATS
+def test_a_number_that_training_allows_as_a_fraction_and_as_a_percentage_is_refused(write, after):
+    with pytest.raises(ValueError, match=r"may mean 0\.5% or 50%"):
+        after("share\n0.2%\n80%\n", write(pd.DataFrame({"share": [0.5]})))
+
+
+def test_a_workbook_that_shows_percentages_settles_it(after):
+    book = openpyxl.Workbook()
+    for row in (["share"], [0.005], [2.5]):
+        book.active.append(row)
+    book.active["A2"].number_format = book.active["A3"].number_format = "0.0%"
+    assert after("share\n0.2%\n80%\n", book).share.tolist() == [0.5, 250]
+    assert after(book, "share\n12%\n").share[0] == 0.12
+
+
+@pytest.mark.parametrize(
+    ("training", "cell", "expected"),
+    [
+        (["900K", "1.2M"], "3M", 3e6),
+        (["59:10", "1:02:10"], "12:30", pd.Timedelta(seconds=750)),
+        (["00.00.00", "18.30.00"], "10.10.10", pd.Timedelta("10:10:10")),
+        (["25/03/31", "25/03/55", "25/03/77", "25/03/99"], "25/03/33", pd.Timestamp("1933-03-25")),
+    ],
+)
+def test_one_row_is_read_as_the_training_file_was(training, cell, expected, after):
+    assert after("n,x\n" + "".join(f"1,{each}\n" for each in training), f"n,X\n1,{cell}\n").X[0] == expected
+
+
+@pytest.mark.parametrize("largest", [{}, {"largest": {"share": 80}}])
+def test_a_model_of_formats_1_to_3_reads_files_as_its_release_did(largest, saved):
+    old = {"separator": ",", "decimal": None, "date_order": "dmy", "units": {"share": "%"}, "padded": [], **largest}
+    upgrade_conventions(notes := {"targets": ["y"], "conventions": old}, ["share", "born", "took"])
+    new = as_xlsx(pd.DataFrame({"share": [0.12, 0.5], "born": ["25/03/55", "25/03/99"], "took": ["59:10", "1:02:10"]}))
+    with pytest.warns(UserWarning, match="0.12 is read as 12%"):
+        table, _ = read_with_conventions(saved(new), Options(), Conventions(**notes["conventions"]))
+    assert table.iloc[0].tolist() == [12, pd.Timestamp("2055-03-25"), pd.Timedelta(hours=59, minutes=10)]
+
+
+@pytest.mark.parametrize(
+    ("before", "now"), [("12%", "0.12"), ("12", "12%"), ("$5", "€5"), ("1.5", "1.5k"), ("5K", "950")]
+)
 def test_another_unit_is_refused(before, now, after):
     with pytest.raises(ValueError, match=r"column 'x' has .*, but in training it had"):
         after(f"n,x\n1,{before}\n", f"n,x\n1,{now}\n")

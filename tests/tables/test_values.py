@@ -6,13 +6,15 @@ import pytest
 import ncjax
 from ncjax.tables.cells import is_value
 
+DATA = Path(__file__).parent / "data"
+
 
 def column(*cells):
     return "n,x\n" + "".join(f'{i},"{cell}"\n' for i, cell in enumerate(cells))
 
 
 def test_compact_dates():
-    sold = ncjax.read_table(Path(__file__).parent / "data/compact-dates.csv").sold
+    sold = ncjax.read_table(DATA / "compact-dates.csv").sold
     assert sold.tolist() == pd.date_range("2016-09-20", periods=24).tolist()
 
 
@@ -35,6 +37,18 @@ def test_compact_dates():
         ("24/1/5", "ymd", None),
         ("24/01/05 08:00", "ymd", "2024-01-05 08:00"),
         ("31/12/70", None, "1970-12-31"),
+        ("2023.01.02.", None, "2023-01-02"),
+        ("2023. 1. 2. 18:30", None, "2023-01-02 18:30"),
+        ("2. 1. 2023", None, "2023-01-02"),
+        ("2023年1月2日", None, "2023-01-02"),
+        ("13/03/2004 18.30.05", None, "2004-03-13 18:30:05"),
+        ("2022-03", None, "2022-03-01"),
+        ("03/2022", None, "2022-03-01"),
+        ("March 2022", None, "2022-03-01"),
+        ("2022M03", None, "2022-03-01"),
+        ("2022-Q4", None, "2022-10-01"),
+        ("Q2 2022", None, "2022-04-01"),
+        ("2022-W05", None, "2022-01-31"),
     ],
 )
 def test_dates(cell, order, expected, read):
@@ -66,6 +80,8 @@ def test_impossible_dates_are_refused(cell, order, read):
         ("6:30:05.5", 23_405.5),
         ("6:30 PM", 66_600),
         ("12:00:01 AM", 1),
+        ("18.30.05", 66_605),
+        ("1:02.5", 62.5),
         ("26:00:00", 93_600),
         ("-0:30", -1800),
         ("1 day, 2:00:00", 93_600),
@@ -78,8 +94,8 @@ def test_times_of_day_and_durations(cell, seconds, read):
     assert blank is pd.NaT
 
 
-@pytest.mark.parametrize("cells", [("06:30", "closed"), ("16:99", "4:03"), ("3:1", "2:0")])
-def test_what_only_looks_like_times_is_text(cells, read):
+@pytest.mark.parametrize("cells", [("06:30", "closed"), ("16:99", "4:03"), ("3:1", "2:0"), ("2011-12", "2012-13")])
+def test_what_only_looks_like_times_or_months_is_text(cells, read):
     assert tuple(read(column(*cells)).x) == cells
 
 
@@ -111,3 +127,45 @@ def test_a_unit_throughout_is_removed_and_a_stray_one_refused(read):
         read(column(*weights, "5 lb"))
     with pytest.raises(ValueError, match="'heavy' among numbers"):
         read(column(*weights[:4], "heavy"))
+
+
+def test_dotted_dates_and_dotted_times():
+    assert ncjax.read_table(DATA / "year-first-dotted-dates.csv").nap[1] == pd.Timestamp("2023-01-02")
+    assert ncjax.read_table(DATA / "dotted-times.csv").Time[:24].tolist() == [pd.Timedelta(hours=h) for h in range(24)]
+
+
+def test_thousands_and_millions_share_a_scale(read):
+    assert ncjax.read_table(DATA / "volume-k-and-m.csv").volume[2:4].tolist() == [947_780, 1_140_000]
+    assert read(column("$950", "$1.5k", "-$2M", "$3.25bn")).x.tolist() == [950, 1500, -2e6, 3.25e9]
+    assert read(column("290 K", "300 K")).x.tolist() == [290, 300]
+    assert read(column("12A", "12B", "14K")).x.tolist() == ["12A", "12B", "14K"]
+
+
+def test_a_sign_may_stand_apart(read):
+    assert ncjax.read_table(DATA / "bank-pending-and-plus.csv", missing=["Pending"]).Amount[28] == 1250
+    assert read(column("- £5", "£ -6", "£+7", "– £8")).x.tolist() == [-5, -6, 7, -8]
+
+
+@pytest.mark.parametrize(
+    ("cells", "seconds"),
+    [
+        (("59:10", "1:02:10"), 3550),
+        (("12:30", "5:10", "1:02:10"), 750),
+        (("08:30", "09:15:20"), 30_600),
+        (("8:30", "7:15:20", "16:00:05"), 30_600),
+        (("37:30", "40:00"), 135_000),
+    ],
+)
+def test_two_fields_are_minutes_and_seconds_on_a_stopwatch(cells, seconds, read):
+    assert read(column(*cells)).x[0].total_seconds() == seconds
+
+
+@pytest.mark.parametrize("years", [range(1955, 2000), range(1925, 2006, 5), range(1940, 1961), range(2015, 2051)])
+def test_two_digit_years_make_one_span(years, read):
+    assert read(column(*(f"25/03/{year % 100:02}" for year in years))).x.dt.year.tolist() == list(years)
+
+
+def test_na_is_a_code_among_codes(read):
+    assert read(column("DE", "NA", "ZA", "", "FR")).x.isna().tolist() == [False, False, False, True, False]
+    assert pd.isna(read(column("DE", "NA", "ZA", "FR"), missing=["NA"]).x[1])
+    assert pd.isna(read(column("red", "NA", "blue", "green")).x[1])
