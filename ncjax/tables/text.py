@@ -66,8 +66,9 @@ def read_text(name: str, cells: pd.Series, known: Spelling | None = None) -> tup
         strings = pa.array(cells.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
     text = pc.utf8_trim_whitespace(pa.chunked_array(strings if isinstance(strings, pa.ChunkedArray) else [strings]))
     column = Column(name, text.cast(pa.string()), np.arange(len(cells)), in_frame=True)
-    found = Numbers(column, MISSING, known)
-    spelling = find_kind(column, found, MISSING) if known is None else known.copy()
+    usual: Spelling = {"unit": "", "scaled": False, "words": []}  # for a column that came typed in training
+    found = Numbers(column, MISSING, known and usual | known)
+    spelling = usual | known if known else find_kind(column, found, MISSING)
     if spelling["kind"] == "numbers":
         spelling["decimal"] = spelling.get("decimal") or decimal_mark([found], None, point_by_default=True)
     if spelling["kind"] == "dates":

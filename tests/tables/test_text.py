@@ -76,6 +76,12 @@ def test_a_cell_that_does_not_fit_is_refused_with_its_row(training, cell):
     assert "--" not in str(error.value)
 
 
+def test_a_kind_alone_is_enough_for_a_column_that_came_typed_in_training():
+    assert read_text("x", pd.Series(["$1,250.5"]), {"kind": "numbers"})[0].tolist() == [1250.5]
+    with pytest.raises(ValueError, match="'12%', which is no number"):
+        read_text("x", pd.Series(["12%"]), {"kind": "numbers"})
+
+
 def test_numbers_may_stand_among_the_text():
     assert read_text("x", pd.Series([1.5, "2", 3, None]))[0].tolist()[:3] == [1.5, 2, 3]
 
