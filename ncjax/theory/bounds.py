@@ -12,8 +12,9 @@ from jax.typing import ArrayLike
 
 from ncjax.runtime.sizes import check_count
 from ncjax.theory.arrays import as_float, compiled, record
-from ncjax.theory.named_rules import RULES, check_rule_name
-from ncjax.theory.rules import full_loss
+from ncjax.theory.curvature import MOST_MEMBERS, near_bound_if_passed, rule_upper
+from ncjax.theory.named_rules import RULES, check_rule, gradient_of, linear_form
+from ncjax.theory.rules import Rule, full_loss
 
 MAX_MEMBERS = 10**7  # a bound is found by differentiating an ensemble of that size
 
@@ -58,7 +59,8 @@ def as_liu(rule: str, strength: ArrayLike, n_members: int) -> LiuEquivalent:
         >>> float(same.lam), float(same.step_scale)
         (1.0, 4.0)
     """
-    check_rule_name(rule)
+    if rule not in RULES:
+        raise ValueError(f"rule must be one of {list(RULES)}, as no other is known to be Liu's; got {rule!r}")
     check_count("n_members", n_members)
     strength = as_float(strength)
     one = jnp.ones_like(strength)
@@ -71,7 +73,7 @@ def as_liu(rule: str, strength: ArrayLike, n_members: int) -> LiuEquivalent:
 
 
 def _root(affine: Callable[[Array], Array]) -> float:
-    """Where an affine function of the strength reaches 0, in float64 even under the caller's jit."""
+    """The strength at which an affine function of it reaches 0, in float64 even under the caller's jit."""
     with jax.core.eval_context(), jax.enable_x64(True):
         at_0, at_1 = jax.jit(jax.vmap(affine))(jnp.array([0.0, 1.0])).tolist()
     # Rounded, so that a bound of exactly 1 compares as 1.
@@ -127,31 +129,56 @@ def lambda_upper(n_members: int) -> float:
 
 
 @functools.lru_cache(typed=True)
-def stable_upper(rule: str, n_members: int) -> float:
-    """Find the joint bound: the strength past which members with unbounded outputs fly apart.
+def _built_in_upper(rule: str, n_members: int, joint: bool) -> float:
+    """The bound of a built-in rule. All its members are alike, so one direction's curvature is enough at any size."""
 
-    The Jacobian of all M gradients has one eigenvalue for moving together, and another, M − 1 times over, for moving
-    apart. Under Liu's rule these are 1 and 1 − λ, so the bound is λ = 1 for every rule.
-    See [Reeve & Brown 2018](https://arxiv.org/abs/1803.00314).
+    def curvature(strength: Array) -> Array:
+        direction = jnp.zeros(n_members).at[0].set(1).at[1].set(-1 if joint else 0)
+        gradient = functools.partial(gradient_of, RULES[rule], d=jnp.zeros(()), strength=strength)
+        return jax.jvp(gradient, (jnp.zeros(n_members),), (direction,))[1][0]
+
+    return _root(curvature)
+
+
+def stable_upper(rule: str | Rule, n_members: int, *, joint: bool = True) -> float:
+    r"""Find the joint bound: the strength past which members with unbounded outputs fly apart.
+
+    $$H_{ij} = \frac{∂g_i}{∂f_j} = \frac{∂^2 e_i}{∂f_i ∂f_j}$$
+
+    Row i of H comes from the Hessian of member i's loss, and the bound is where H first has a negative eigenvalue.
+    Under Liu's rule the eigenvalues are 1 for moving together and 1 − λ for moving apart, so every built-in rule's
+    bound is λ = 1. See [Reeve & Brown 2018](https://arxiv.org/abs/1803.00314).
 
     Args:
-        rule: "liu", "full", "target" or "midpoint".
-        n_members: the ensemble's size, M.
+        rule: "liu", "full", "target" or "midpoint", or a `Rule` for real targets.
+        n_members: the ensemble's size, M. For a `Rule`, at most 256.
+        joint: if False, the 2003 paper's bound, at which one member's own curvature Hᵢᵢ turns negative while the
+            others stand still.
 
     Returns:
-        The bound, in the rule's own strength. One member has none, which gives infinity.
+        The bound, in the rule's own strength. It is infinite where there is none, as for one member.
+
+    Raises:
+        ValueError: if a `Rule` has one bound near the target and another far from it. The message gives both.
 
     Examples:
-        >>> stable_upper("liu", 10), stable_upper("full", 5)
-        (1.0, 0.625)
+        >>> stable_upper("liu", 10), stable_upper("full", 5), stable_upper("liu", 5, joint=False)
+        (1.0, 0.625, 1.25)
+        >>> def away_from_the_first(f, d, strength):
+        ...     return (f - d[None]) ** 2 / 2 - strength * (f - f[:1]) ** 2
+        >>> stable_upper(Rule(away_from_the_first), 4)
+        0.5
     """
-    check_rule_name(rule)
-    check_count("n_members", n_members, most=MAX_MEMBERS)
-    gradient = RULES[rule].gradient
-    assert gradient is not None
+    check_rule(rule)
+    check_count("n_members", n_members, most=MOST_MEMBERS if isinstance(rule, Rule) else MAX_MEMBERS)
+    if n_members == 1:
+        return math.inf
+    return rule_upper(rule, n_members, joint) if isinstance(rule, Rule) else _built_in_upper(rule, n_members, joint)
 
-    def eigenvalue(strength: Array) -> Array:
-        apart = jnp.zeros(n_members).at[0].set(1).at[1].set(-1)
-        return jax.jvp(lambda f: gradient(f, jnp.zeros(()), strength), (jnp.zeros(n_members),), (apart,))[1][0]
 
-    return math.inf if n_members == 1 else _root(eigenvalue)
+def bound_if_passed(rule: str | Rule, n_members: int, strength: float) -> float:
+    """The joint bound if `strength` is past it, and otherwise infinity, so that most fits need not find the bound."""
+    if isinstance(rule, Rule):
+        return near_bound_if_passed(rule, n_members, strength)
+    is_past = strength * linear_form(rule, n_members)[0] > 1
+    return stable_upper(rule, min(n_members, MAX_MEMBERS)) if is_past else math.inf

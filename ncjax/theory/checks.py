@@ -10,14 +10,16 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ncjax.theory.arrays import record
+from ncjax.theory.arrays import check_strength, record
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, differentiable
-from ncjax.theory.named_rules import RULES, is_the_papers_ensemble, rule_gradient
-from ncjax.theory.rules import joint_loss, liu_loss, over_members, own_gradients
+from ncjax.theory.named_rules import RULES, check_rule, is_the_papers_ensemble, rule_gradient, rule_name
+from ncjax.theory.rules import Rule, joint_loss, liu_loss, over_members, own_gradients
 from ncjax.theory.targets import check_pair, refuse_invalid
 
 STEP = 1e-5  # near the cube root of float64's precision, the best step for central differences
+
+Gradients = tuple[Array, Array, Array]
 
 
 @record
@@ -61,18 +63,27 @@ class GradientChecks(Mapping[str, GradientCheck]):
         return len(self._checks)
 
     def __repr__(self) -> str:
-        lines = [f"{'rule':<10}{'hand':>12}{'jax.grad':>12}{'finite diff.':>14}{'gap to grad':>13}{'to diff.':>10}"]
+        width = max(10, *map(len, self))
+        lines = [
+            f"{'rule':<{width}}{'hand':>12}{'jax.grad':>12}{'finite diff.':>14}{'gap to grad':>13}{'to diff.':>10}"
+        ]
         for rule, check in self.items():
             lines.append(
-                f"{rule:<10}{check.hand.flat[0]:>12.6f}{check.autodiff.flat[0]:>12.6f}"
+                f"{rule:<{width}}{check.hand.flat[0]:>12.6f}{check.autodiff.flat[0]:>12.6f}"
                 f"{check.finite_difference.flat[0]:>14.6f}"
                 f"{check.autodiff_gap:>13.1e}{check.finite_difference_gap:>10.1e}"
             )
-        return "\n".join([*lines, "Gradients are of the first output; gaps are the largest over all outputs."])
+        lines.append("Gradients are of the first output; gaps are the largest over all outputs.")
+        if any(check.autodiff_gap < 1e-9 and check.finite_difference_gap > 1e-4 for check in self.values()):
+            lines.append("Finite differences alone disagree at a kink, or where a loss uses stop_gradient.")
+        return "\n".join(lines)
 
 
 def _finite_difference(losses: Callable[[Array], Array], f: Array) -> Array:
-    """Points are independent, so one nudge moves a member's (or one class's) output at every point."""
+    """Central differences of each member's loss, where no point's loss depends on another point's outputs.
+
+    One nudge can then move a member's output, or that for one class, at every point.
+    """
     by_class = jax.eval_shape(losses, f).ndim < f.ndim
     n_classes = f.shape[-1] if by_class else 1
 
@@ -84,25 +95,47 @@ def _finite_difference(losses: Callable[[Array], Array], f: Array) -> Array:
     return slopes if by_class else slopes[..., 0]
 
 
+def _finite_difference_by_output(losses: Callable[[Array], Array], f: Array) -> Array:
+    """Central differences of each member's total loss, an output at a time, as a user's rule may couple the points."""
+
+    def slope(position: Array) -> Array:
+        nudge = jnp.zeros(f.size).at[position].set(STEP).reshape(f.shape)
+        return (losses(f + nudge) - losses(f - nudge))[position // f[0].size].sum() / (2 * STEP)
+
+    return jax.lax.map(slope, jnp.arange(f.size)).reshape(f.shape)
+
+
 @functools.partial(jax.jit, static_argnums=0)
-def _check(rule: str, loss: Loss, combiner: Combiner, f: Array, d: Array, strength: Array) -> tuple[Array, ...]:
+def _three_ways(rule: str | Rule, loss: Loss, combiner: Combiner, f: Array, d: Array, strength: Array) -> Gradients:
+    """A rule's gradient by hand, by autodiff and by finite differences."""
+
     def shared_loss(f: Array, d: Array, lam: Array) -> Array:
         """Beyond the papers' ensemble, every member descends M times the joint loss."""
         losses = len(f) * loss.gradient_scale * joint_loss(f, d, lam, loss=loss, combiner=combiner)
         return jnp.broadcast_to(losses, (len(f), *losses.shape))
 
-    member_losses = RULES[rule].loss if is_the_papers_ensemble(loss, combiner) else shared_loss
+    if isinstance(rule, Rule):
+        member_losses, differences = rule.loss, _finite_difference_by_output
+    else:
+        member_losses = RULES[rule].loss if is_the_papers_ensemble(loss, combiner) else shared_loss
+        differences = _finite_difference
     # Differences cannot see the `stop_gradient` in Liu's loss.
     frozen = functools.partial(liu_loss, mean=f.mean(0)) if member_losses is liu_loss else member_losses
     return (
         rule_gradient(rule, loss, combiner)(f, d, strength),
         own_gradients(member_losses, f, d, strength),
-        _finite_difference(lambda f: frozen(f, d, strength), f),
+        differences(lambda f: frozen(f, d, strength), f),
     )
 
 
 def check_gradients(
-    f: ArrayLike, d: ArrayLike, strength: float, *, loss: str | Loss = "squared", combiner: str | Combiner = "centroid"
+    f: ArrayLike,
+    d: ArrayLike,
+    strength: float,
+    *,
+    loss: str | Loss = "squared",
+    combiner: str | Combiner = "centroid",
+    rule: str | Rule | None = None,
 ) -> GradientChecks:
     """Compare each rule's hand-derived gradient with `jax.grad` and with central differences.
 
@@ -115,6 +148,8 @@ def check_gradients(
         strength: λ or γ, in each rule's own convention.
         loss: a name or a `Loss`.
         combiner: a name or a `Combiner`.
+        rule: the one rule to check, such as a `Rule` of your own, which goes by the name of its loss function.
+            `loss` then only says what `d` holds. If it has no gradient, its `hand` is autodiff's, as in training.
 
     Returns:
         A mapping from each rule's name to its `hand`, `autodiff` and `finite_difference` gradients, in the
@@ -125,13 +160,16 @@ def check_gradients(
         True
     """
     loss, combiner = differentiable(loss, combiner)
+    rules = [rule] if rule is not None else list(RULES) if is_the_papers_ensemble(loss, combiner) else ["liu"]
     checks = {}
     with jax.enable_x64(True):
         outputs, targets = check_pair(np.asarray(f, np.float64), np.asarray(d), loss)
         refuse_invalid(loss, targets, outputs.shape[-1])
-        for rule in RULES if is_the_papers_ensemble(loss, combiner) else ["liu"]:
-            hand, autodiff, finite = jax.device_get(_check(rule, loss, combiner, outputs, targets, strength))
-            if not np.isfinite(hand).all():
-                raise ValueError("the gradient is not finite: f, d and strength must be")
-            checks[rule] = GradientCheck(hand=hand, autodiff=autodiff, finite_difference=finite)
+        for each in rules:
+            check_rule(each)
+            found = _three_ways(each, loss, combiner, outputs, targets, check_strength(strength, outputs))
+            hand, autodiff, finite = jax.device_get(found)
+            if not (np.isfinite(hand) & np.isfinite(autodiff)).all():
+                raise ValueError("the gradient is not finite: f, d and strength must be, and the rule defined there")
+            checks[rule_name(each)] = GradientCheck(hand=hand, autodiff=autodiff, finite_difference=finite)
     return GradientChecks(checks)

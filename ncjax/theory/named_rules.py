@@ -1,6 +1,10 @@
 """The built-in rules by name: where each applies, and what training needs from it."""
 
 import functools
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
 
 from ncjax.theory.combiners import MEAN, Combiner
 from ncjax.theory.losses import SQUARED, Loss
@@ -26,10 +30,10 @@ RULES = {
 }
 
 
-def check_rule_name(rule: str) -> None:
-    """Refuse anything but the name of a built-in rule."""
-    if not isinstance(rule, str) or rule not in RULES:
-        raise ValueError(f"rule must be one of {list(RULES)}; got {rule!r}")
+def check_rule(rule: Any) -> None:
+    """Refuse anything but a `Rule` or the name of a built-in one."""
+    if not isinstance(rule, Rule) and not (isinstance(rule, str) and rule in RULES):
+        raise ValueError(f"rule must be one of {list(RULES)}, or your own function as Rule(function); got {rule!r}")
 
 
 def is_the_papers_ensemble(loss: Loss, combiner: Combiner) -> bool:
@@ -45,19 +49,33 @@ def require_the_papers_ensemble(what: str, loss: Loss, combiner: Combiner, remed
 
 def rule_gradient(rule: str | Rule, loss: Loss, combiner: Combiner) -> MemberFunction:
     """The function that training descends."""
+    check_rule(rule)
+    if rule == "liu":
+        return functools.partial(liu_gradient, loss=loss, combiner=combiner)
     if not isinstance(rule, Rule):
-        check_rule_name(rule)
-        if rule == "liu":
-            return functools.partial(liu_gradient, loss=loss, combiner=combiner)
         require_the_papers_ensemble(f"rule={rule!r}", loss, combiner, "; use rule='liu' with any other")
         rule = RULES[rule]
-    return rule.gradient or functools.partial(own_gradients, rule.loss)
+    return functools.partial(gradient_of, rule)
+
+
+def gradient_of(rule: Rule, f: Array, d: Array, strength: Array) -> Array:
+    """A rule's gradient: the one derived by hand if it has one, and otherwise by autodiff."""
+    if rule.gradient is None:
+        return own_gradients(rule.loss, f, d, strength)
+    if jnp.shape(gradient := rule.gradient(f, d, strength)) != f.shape:
+        raise ValueError(f"a Rule's gradient must have the shape of f, {f.shape}; got {jnp.shape(gradient)}")
+    return gradient
 
 
 def linear_form(rule: str, n_members: int) -> tuple[float, float, float]:
-    """a, b and c such that a built-in rule's gradient at strength s is (1 − as)(fᵢ−d) + bs(f̄−d) + cs(d−½)."""
+    """A built-in rule's coefficients a, b and c: at strength s its gradient is (1 − as)(fᵢ−d) + bs(f̄−d) + cs(d−½)."""
     in_liu, m = 2 * (n_members - 1) / n_members, n_members
     return {"liu": (1, 1, 0), "full": (in_liu, in_liu, 0), "target": (1, m, 0), "midpoint": (1, m, m - 1)}[rule]
+
+
+def rule_name(rule: str | Rule) -> str:
+    """What a rule is called in tables and messages. A user's has the name of its loss function."""
+    return getattr(rule.loss, "__name__", "rule") if isinstance(rule, Rule) else rule
 
 
 def strength_symbol(rule: str | Rule) -> str:

@@ -29,7 +29,7 @@ class Rule:
     """A training rule of your own, to give as `Recipe(rule=...)` in place of a name.
 
     Each member descends its own loss with the other members held fixed. Both functions take the members' outputs
-    `(M, rows, ...)`, the targets and the strength.
+    `(M, rows, ...)`, the targets and the strength. `check_gradients` and `stable_upper` take it too.
 
     Attributes:
         loss: `(f, d, strength) ->` each member's own loss, with the members first.
@@ -46,9 +46,13 @@ class Rule:
     loss: MemberFunction
     gradient: MemberFunction | None = None
 
+    def __post_init__(self) -> None:
+        if not callable(self.loss) or not (self.gradient is None or callable(self.gradient)):
+            raise TypeError(f"a Rule takes functions of (f, d, strength); got {self.loss!r} and {self.gradient!r}")
+
 
 def _penalised(f: Array, d: Array, strength: ArrayLike, centre: Array) -> Array:
-    """½(fᵢ−d)² + strength·(fᵢ−c)Σⱼ≠ᵢ(fⱼ−c). The rules differ only in the centre c."""
+    """Each member's loss, ½(fᵢ−d)² + strength·(fᵢ−c)Σⱼ≠ᵢ(fⱼ−c). The rules differ only in the centre c."""
     deviation = f - centre[None]
     return 0.5 * (f - d[None]) ** 2 + check_strength(strength, f) * deviation * sum_of_others(deviation)
 
@@ -369,12 +373,12 @@ def autodiff_gradient(loss_fn: MemberFunction, f: ArrayLike, d: ArrayLike, stren
 
 
 def own_gradients(loss_fn: MemberFunction, f: Array, d: Array, strength: ArrayLike) -> Array:
-    """`autodiff_gradient` on checked arrays."""
+    """The derivative of each member's own loss by its own output: `autodiff_gradient`, on checked arrays."""
 
     def own_loss(own: Array, i: Array) -> Array:
         losses = loss_fn(f.at[i].set(own), d, check_strength(strength, f))
         if losses.shape[:1] != f.shape[:1]:
-            raise ValueError(f"loss_fn must give a loss for each of {len(f)} members; got {losses.shape}")
+            raise ValueError(f"a rule must give a loss for each of {len(f)} members; got {losses.shape}")
         return losses[i].sum()
 
     return over_members(lambda i: jax.grad(own_loss)(f[i], i), len(f))

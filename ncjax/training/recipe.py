@@ -15,10 +15,10 @@ from jax.typing import ArrayLike
 from ncjax.networks.mlp import MLP
 from ncjax.networks.protocol import Inputs, Member, Network, check_protocol, output_range
 from ncjax.runtime.sizes import check_count
-from ncjax.theory.bounds import MAX_MEMBERS, stable_upper
+from ncjax.theory.bounds import bound_if_passed
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, differentiable, resolve_loss
-from ncjax.theory.named_rules import linear_form, rule_gradient, strength_symbol
+from ncjax.theory.named_rules import rule_gradient, rule_name, strength_symbol
 from ncjax.theory.rules import Rule
 from ncjax.theory.targets import UNBOUNDED, check_reach
 from ncjax.training.model import network_of
@@ -154,16 +154,14 @@ def has_bounded_outputs(recipe: Recipe) -> bool:
 
 def past_joint_bound(recipe: Recipe, strength: float) -> str | None:
     """What to tell a user whose strength drives unbounded outputs apart; None if it does not."""
-    if isinstance(recipe.rule, Rule) or has_bounded_outputs(recipe):
+    if has_bounded_outputs(recipe):
         return None
-    if strength * linear_form(recipe.rule, recipe.n_members)[0] <= 1:  # so most calls compile no bound
-        return None
-    bound, symbol = stable_upper(recipe.rule, min(recipe.n_members, MAX_MEMBERS)), strength_symbol(recipe.rule)
+    bound = bound_if_passed(recipe.rule, recipe.n_members, strength)
     if np.float32(strength) <= np.float32(bound):
         return None
     return (
-        f"{symbol} = {strength:g} is past the joint bound of {bound:g} for rule={recipe.rule!r} with "
-        f"{recipe.n_members} members, where members with unbounded outputs fly apart"
+        f"{strength_symbol(recipe.rule)} = {strength:g} is past the joint bound of {bound:g} for "
+        f"rule={rule_name(recipe.rule)!r} with {recipe.n_members} members, where unbounded outputs fly apart"
     )
 
 
