@@ -62,7 +62,10 @@ def _check_features(features: Any) -> np.ndarray:
 
 
 def _eigenbasis(gram: np.ndarray, n_members: int, ridge: float) -> tuple[np.ndarray, np.ndarray]:
-    """ρ and T with Tᵀ(G + MαI)T = diag ρ and Tᵀ(D + αI)T = I, on the range of D + αI."""
+    """The eigenvalues ρ and the basis T in which every λ's system is diagonal.
+
+    That is Tᵀ(G + MαI)T = diag ρ and Tᵀ(D + αI)T = I, on the range of D + αI.
+    """
     size, width = len(gram), len(gram) // n_members
     members = np.arange(n_members)
     blocks = gram.reshape(n_members, width, n_members, width)[members, :, members] + ridge * np.eye(width)
@@ -86,6 +89,8 @@ def _eigenbasis(gram: np.ndarray, n_members: int, ridge: float) -> tuple[np.ndar
 
 
 class _Solution(NamedTuple):
+    """What either solver finds, at every strength."""
+
     beta: np.ndarray  # (MH, strengths, outputs)
     freedom: np.ndarray  # (strengths,)
     leverage: np.ndarray | None  # (rows, strengths): how much each row's fit follows its own target
@@ -94,7 +99,7 @@ class _Solution(NamedTuple):
 def _solve_by_features(
     phi: np.ndarray, targets: np.ndarray, n_members: int, strengths: np.ndarray, ridge: float, leave_one_out: bool
 ) -> _Solution:
-    """In the space of all M·H features."""
+    """The path, solved in the space of all M·H features."""
     gram, moments = phi.T @ phi / len(phi), phi.T @ targets / len(phi)
     rho, basis = _eigenbasis(gram, n_members, ridge)
     curvature = n_members * (1 - strengths[:, None]) + strengths[:, None] * rho
@@ -113,7 +118,7 @@ def _solve_by_features(
 def _solve_by_rows(
     phi: np.ndarray, targets: np.ndarray, n_members: int, strengths: np.ndarray, ridge: float, leave_one_out: bool
 ) -> _Solution:
-    """In the space of the rows, by Woodbury's identity. Without a ridge one eigendecomposition serves every λ."""
+    """The path, solved in the space of the rows by Woodbury's identity. With a ridge each λ is decomposed anew."""
     n_rows = len(phi)
     own = phi.reshape(n_rows, n_members, -1).swapaxes(0, 1) / np.sqrt(n_rows)
     norms = np.linalg.norm(own, axis=1, keepdims=True)
@@ -183,14 +188,16 @@ def linear_path(features: Any, y: Any, strengths: Any, *, ridge: float = 0.0, le
     check_finite("y", y)
     if strengths.ndim != 1 or not strengths.size or not np.isfinite(strengths).all():
         raise ValueError(f"strengths must be a list of finite numbers; got {strengths}")
-    if not 0 <= ridge < np.inf:
+    if np.ndim(ridge):
+        raise ValueError(f"ridge must be one number: call linear_path once for each; got shape {np.shape(ridge)}")
+    if np.asarray(ridge).dtype.kind not in "iuf" or not 0 <= ridge < np.inf:
         raise ValueError(f"ridge must be a number of at least 0; got {ridge!r}")
 
     phi, targets = features.swapaxes(0, 1).astype(float, order="C").reshape(n_rows, -1), y.reshape(n_rows, -1)
     if not phi.any():
         raise ValueError("features are all zero")
     solve = _solve_by_rows if n_members * width > 2 * n_rows else _solve_by_features
-    beta, freedom, leverage = solve(phi, targets, n_members, strengths, ridge, leave_one_out)
+    beta, freedom, leverage = solve(phi, targets, n_members, strengths, float(ridge), leave_one_out)
     residuals = np.tensordot(phi, beta, 1) - targets[:, None]
     held_out_loss = None
     if leverage is not None:

@@ -117,3 +117,9 @@ def test_forty_thousand_features_need_no_square_of_them():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10 * features.nbytes
+
+
+@pytest.mark.parametrize("ridge", [np.array([0.1, 1.0]), [0.1]])
+def test_several_ridges_are_refused_with_the_remedy(ridge):
+    with pytest.raises(ValueError, match="call linear_path once for each"):
+        ncjax.linear_path(np.ones((2, 5, 3)), np.ones(5), [0.5], ridge=ridge)
