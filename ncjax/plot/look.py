@@ -45,7 +45,7 @@ def _lay_out(ax: Axes) -> None:
 
 
 def add_legend(ax: Axes) -> None:
-    """Along the top, with the y axis stretched so that nothing is drawn beneath it."""
+    """Add a legend along the top, with the y axis stretched so that nothing is drawn beneath it."""
     named = {label: handle for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
     if not named:
         return
@@ -77,7 +77,7 @@ def slant_crowded_ticks(ax: Axes) -> None:
 
 
 def spread_near_one(ax: Axes, strengths: np.ndarray) -> None:
-    """An x axis that is even in log(1 − λ). λ = 1, which has no logarithm, stands a little past the rest."""
+    """Make the x axis even in log(1 − λ). λ = 1, which has no logarithm, stands a little past the rest."""
     if (strengths > 1).any():
         raise ValueError(f"a log(1 − λ) axis needs strengths of at most 1; got {strengths.max():g}")
     nines = int(np.ceil(-np.log10((1 - strengths[strengths < 1]).min(initial=0.1)) - 1e-6))

@@ -69,7 +69,7 @@ def depends_on_argument(function: Callable[[Any], Any], like: Any) -> bool:
 
 
 def as_float(array: ArrayLike) -> Array:
-    """As float32 at least: in half precision a sum stalls, and a strength of 0.999 rounds to 1."""
+    """The array as floats of at least 32 bits: in half precision a sum stalls, and a strength of 0.999 rounds to 1."""
     array = jnp.asarray(array)
     if not jnp.issubdtype(array.dtype, jnp.floating):
         return array.astype(float)
@@ -91,7 +91,7 @@ def check_strength(strength: ArrayLike, f: Array) -> Array:
 
 
 def each_member(function: Callable[[Array, Array], Array], f: Array, shared: Array) -> Array:
-    """`function(fᵢ, shared)` for every member."""
+    """The values of `function(fᵢ, shared)` for every member i."""
     return jax.vmap(function, in_axes=(0, None))(f, shared)
 
 
@@ -101,7 +101,7 @@ def sum_of_others(values: Array) -> Array:
 
 
 def refuse(name: str, values: np.ndarray, bad: np.ndarray, expected: str, row_numbers: Any = None) -> None:
-    """Name the first row that is `bad`. `row_numbers` maps these rows back to the user's."""
+    """Raise an error that names the first `bad` row, if any. `row_numbers` maps these rows back to the user's."""
     if bad.any():
         row = np.argwhere(np.atleast_1d(bad))[0, 0]
         where = row if row_numbers is None else row_numbers[row]
@@ -109,7 +109,7 @@ def refuse(name: str, values: np.ndarray, bad: np.ndarray, expected: str, row_nu
 
 
 def check_finite(name: str, values: np.ndarray, row_numbers: Any = None, *, allow_nan: bool = False) -> None:
-    """Name the first bad cell. `row_numbers` maps these rows back to the user's."""
+    """Raise an error that names the first cell that is not finite. `row_numbers` maps these rows back to the user's."""
     bad = np.isinf(values) if allow_nan else ~np.isfinite(values)
     if bad.any():
         row, *rest = (int(i) for i in np.unravel_index(np.argmax(bad), bad.shape))

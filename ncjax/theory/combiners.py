@@ -69,7 +69,7 @@ def combined(combiner: Combiner, f: Array, weights: Array | None = None) -> Arra
 
 
 def share_out(combiner: Combiner, f: Array, signal: Array) -> Array:
-    """M·(∂c/∂fᵢ)ᵀ·signal: what each member gets of a gradient at the ensemble's output."""
+    """Each member's share of a gradient at the ensemble's output, M·(∂c/∂fᵢ)ᵀ·signal."""
     if combiner.gradient is not None:
         return combiner.gradient(f, signal)
     output, pull_back = jax.vjp(lambda f: combined(combiner, f), f)
@@ -94,7 +94,7 @@ def log_average(logs: Array, weights: Array | None = None) -> Array:
 
 
 def _middle(f: Array, weights: Array | None) -> Array:
-    """`(2, ...)`: the members at which the sorted weights reach a half, and pass it. Often they are the same."""
+    """The two middle members `(2, ...)`, at which the sorted weights reach a half and pass it. Often they are one."""
     order = jnp.argsort(f, axis=0)
     if weights is None:
         return jnp.stack([order[(len(f) - 1) // 2], order[len(f) // 2]])
@@ -104,7 +104,7 @@ def _middle(f: Array, weights: Array | None) -> Array:
 
 
 def median(f: Array, weights: Array | None = None) -> Array:
-    """Of each output on its own. A NaN is not sorted out of sight."""
+    """The members' median of each output on its own. It is NaN if any of them is."""
     return jnp.where(jnp.isnan(f).any(0), jnp.nan, jnp.take_along_axis(f, _middle(f, weights), 0).mean(0))
 
 

@@ -50,13 +50,13 @@ def count_leading_axes(f: Any, d: Any, loss: Loss) -> int:
 
 
 def refuse_invalid(loss: Loss, d: Any, n_classes: int | None, name: str = "d", row_numbers: Any = None) -> None:
-    """Values are checked where they are concrete."""
+    """Refuse targets that the loss cannot score. Under jit they have no values to check."""
     if not is_traced(d) and (invalid := loss.invalid_targets(np.asarray(d), n_classes)):
         refuse(name, np.asarray(d), *invalid, row_numbers)
 
 
 def refusing_invalid_targets(function: Callable[P, T]) -> Callable[P, T]:
-    """For a compiled `function(f, d, ..., loss=)`, inside which a bad target could only give NaN."""
+    """A decorator that refuses bad targets for a compiled `function(f, d, ..., loss=)`, which could only give NaN."""
     signature = inspect.signature(function)
 
     @functools.wraps(function)

@@ -51,7 +51,7 @@ def _log_mean_probability(f: Array, weights: Array | None = None) -> Array:
 
 
 def _log_mean_probability_gradient(f: Array, signal: Array) -> Array:
-    """Each class's signal in proportion to the member's part in it, and then back through the member's softmax."""
+    """Each member's share of a gradient at the log of the mean probability, by its part in each class."""
     own = jnp.exp(jax.nn.log_softmax(f) - _log_mean_probability(f)[None]) * signal[None]
     return own - _softmax(f) * own.sum(-1, keepdims=True)
 

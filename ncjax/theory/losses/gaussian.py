@@ -40,7 +40,7 @@ def _kullback_leibler(a: Array, b: Array) -> Array:
 
 
 def _by_precision(f: Array, weights: Array | None = None) -> Array:
-    """The mean of the natural parameters, so a member counts for more where it is surer."""
+    """The centroid, which is the mean of the natural parameters: a member counts for more where it is surer."""
     (means, log_variances), weights = _parts(f), None if weights is None else weights[..., 0]
     log_variance = -log_average(-log_variances, weights)
     return _pair(average(means * jnp.exp(log_variance[None] - log_variances), weights), log_variance)

@@ -21,7 +21,7 @@ class ZeroOne(Loss):
         return f
 
     def _disagreement(self, centre: Array, own: Array, d: Array | None) -> Array:
-        """With targets, its effect on the error, which is negative where the vote does harm."""
+        """Whether a member differs from the vote; or, given targets, what that does to the error, of either sign."""
         return _wrong(own, centre) if d is None else _wrong(own, d) - _wrong(centre, d)
 
 
