@@ -22,6 +22,7 @@ from .networks.shared import Shared as Shared
 from .networks.tabular import TabularMLP as TabularMLP
 from .saving import load as load
 from .saving import save as save
+from .sweeps.comparison import compare as compare
 from .sweeps.results import Sweep as Sweep
 from .sweeps.sweep import sweep as sweep
 from .tables.read import read_table as read_table
@@ -39,6 +40,7 @@ from .theory.decompositions import pairwise_decomposition as pairwise_decomposit
 from .theory.good_bad import good_bad_diversity as good_bad_diversity
 from .theory.linear_path import linear_path as linear_path
 from .theory.losses import Loss as Loss
+from .theory.pairwise_diversity import pairwise_diversity as pairwise_diversity
 from .theory.predictions import combine as combine
 from .theory.rules import Rule as Rule
 from .theory.rules import autodiff_gradient as autodiff_gradient

@@ -14,6 +14,7 @@ from ncjax.diagnosis.experiment import BiasVarianceSweep
 from tests.helpers import KEY, TANH_MLP, regression
 
 F = np.array([0.2, 0.5, 0.9, 0.8])
+PAIRS = ncjax.pairwise_diversity([[1, 1, 0, 0], [1, 0, 1, 0], [0, 0, 1, 1]], [1, 1, 0, 0])
 
 
 @pytest.fixture
@@ -48,6 +49,10 @@ def test_decomposition(ax):
 
 def test_bounds(ax):
     assert_allclose([line.get_ydata()[0] for line in plot.bounds([3], ax=ax).lines], [1.5, 1.125, 1, 0.75])
+
+
+def test_kappa_error_has_a_mark_for_each_pair(ax):
+    assert_allclose(plot.kappa_error(PAIRS, ax=ax).lines[0].get_xydata(), [[0, 0.25], [-1, 0.5], [0, 0.75]])
 
 
 def test_gradients(ax):
@@ -85,6 +90,7 @@ PLOTS = {
     "strength": lambda **given: plot.strength_curve(SWEEP, label="a long name for one curve", log_axis=True, **given),
     "terms": lambda **given: plot.decomposition_curve(EXPERIMENT, ["bias", "variance"], **given),
     "history": lambda **given: plot.history(gaussian_model(), **given),
+    "pairs": lambda **given: plot.kappa_error(PAIRS, label="an ensemble", **given),
     "bounds": lambda **given: plot.bounds([2, 3, 4], **given),
     "gradients": lambda **given: plot.gradients(ncjax.check_gradients(F, 1, 0.6), **given),
 }

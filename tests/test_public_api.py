@@ -11,6 +11,7 @@ from ncjax.diagnosis.experiment import BiasVarianceSweep
 from ncjax.diagnosis.result import Diagnosis
 from ncjax.estimators.schema import Feature
 from ncjax.papers import EXPERIMENTS
+from ncjax.sweeps.comparison import Comparison
 from ncjax.tables.options import Options
 from ncjax.theory import (
     bias_variance,
@@ -19,6 +20,7 @@ from ncjax.theory import (
     decompositions,
     good_bad,
     linear_path,
+    pairwise_diversity,
     rules,
     subsets,
     uncertainty,
@@ -37,9 +39,11 @@ RETURNED = [  # not exported, but programs read their fields
     splits.Split,
     linear_path.LinearPath,
     model.History,
+    Comparison,
     Diagnosis,
     Feature,
     good_bad.GoodBadDiversity,
+    pairwise_diversity.PairwiseDiversity,
     subsets.SubsetCurve,
     uncertainty.Uncertainty,
     BiasVarianceSweep,

@@ -1,7 +1,7 @@
 """Each member's loss, how their errors are correlated, and what the ensemble would lose without each."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -106,3 +106,21 @@ def tally_members(trials: np.ndarray, d: np.ndarray, loss: Loss, combiner: Combi
         weights = None if weights is None else np.asarray(weights, float)
         tallies = (jax.device_get(_tally(loss, combiner, f, d, weights)) for f in trials)
         return sum(tallies, next(tallies))
+
+
+class Choices(NamedTuple):
+    """The label that each member chooses, `(members, points)`, and the true ones. Each trial adds its own points."""
+
+    chosen: np.ndarray
+    labels: np.ndarray
+
+
+def choices_of(trials: np.ndarray, d: np.ndarray, loss: Loss) -> Choices | None:
+    """The members' labels, from outputs `(trials, members, ...)`. None for one member, or targets of no class."""
+    labels = d if takes_labels(loss) else loss.classes(d) if d.ndim else None
+    if labels is None or trials.shape[1] == 1:
+        return None
+    chosen = [own if takes_labels(loss) else np.array([loss.decide(f) for f in own]) for own in trials.swapaxes(0, 1)]
+    chosen = np.reshape(chosen, (len(chosen), -1))
+    smallest = np.result_type(*(np.min_scalar_type(int(end)) for end in (chosen.min(), chosen.max())))
+    return Choices(chosen.astype(smallest), np.tile(np.ravel(labels), len(trials)))

@@ -1,5 +1,6 @@
 """A decomposition of one ensemble's loss, ready to print, tabulate and plot."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from ncjax.diagnosis.describe import describe_members, describe_terms
-from ncjax.diagnosis.members import Tally, tally_members
+from ncjax.diagnosis.members import Choices, Tally, choices_of, tally_members
 from ncjax.theory.bias_variance import BiasVarianceCovariance, bias_variance_covariance, bias_variance_diversity
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.decompositions import ambiguity_decomposition
 from ncjax.theory.losses import Loss, loss_name, resolve_combiner, resolve_loss
 from ncjax.theory.named_rules import is_the_papers_ensemble
+from ncjax.theory.pairwise_diversity import PairwiseDiversity, pairwise_diversity
 from ncjax.theory.targets import count_leading_axes
 from ncjax.theory.terms import signed_terms
 
@@ -38,6 +40,7 @@ class Diagnosis:
     n_trials: int
     _tally: Tally | None = None
     _names: Sequence[Any] | None = None
+    _choices: Choices | None = None
 
     def _member_index(self) -> pd.Index:
         return pd.Index(range(self.n_members) if self._names is None else self._names, tupleize_cols=False)
@@ -57,6 +60,11 @@ class Diagnosis:
         if self._tally is None or (matrix := self._tally.correlations()) is None:
             return None
         return matrix.set_axis(self._member_index()).set_axis(self._member_index(), axis=1)
+
+    @functools.cached_property
+    def pairwise_diversity(self) -> PairwiseDiversity | None:
+        """Q, kappa and the other measures of each pair of classifiers. None for regression, or a single model."""
+        return None if self._choices is None else pairwise_diversity(*self._choices)
 
     def to_frame(self) -> pd.DataFrame:
         """Each term's mean. Within a `decomposition`, the rows above the ensemble error add up to it."""
@@ -106,23 +114,34 @@ def decompose_outputs(
     )
 
 
+def with_members(
+    terms: Diagnosis, trials: np.ndarray, d: np.ndarray, loss: Loss, combiner: Combiner, weights: Any
+) -> Diagnosis:
+    """The diagnosis with its comparison of the members, from their outputs `(trials, members, ...)`."""
+    return replace(
+        terms, _tally=tally_members(trials, d, loss, combiner, weights), _choices=choices_of(trials, d, loss)
+    )
+
+
 def diagnose_outputs(
     f: np.ndarray, d: np.ndarray, loss: str | Loss, *, weights: Any = None, combiner: str | Combiner = "centroid"
 ) -> Diagnosis:
     """The terms, and the comparison of the members."""
     terms, loss = decompose_outputs(f, d, loss, weights=weights, combiner=combiner), resolve_loss(loss)
     trials = f if terms.n_trials > 1 else f[None]
-    return replace(terms, _tally=tally_members(trials, d, loss, resolve_combiner(combiner, loss), weights))
+    return with_members(terms, trials, d, loss, resolve_combiner(combiner, loss), weights)
 
 
 def joined(chunks: Iterable[Diagnosis]) -> Diagnosis:
     """One diagnosis from those of successive chunks of rows."""
-    terms, tally = [], None
+    terms, choices, tally = [], [], None
     for chunk in chunks:
         terms.append((chunk.decomposition, chunk.covariance))
+        choices.append(chunk._choices)
         tally = tally + chunk._tally if tally and chunk._tally else chunk._tally
     decomposition, covariance = jax.tree.map(lambda *own: np.concatenate(own), *terms)
-    return replace(chunk, decomposition=decomposition, covariance=covariance, _tally=tally)
+    chosen = jax.tree.map(lambda *own: np.concatenate(own, -1), *choices) if all(choices) else None
+    return replace(chunk, decomposition=decomposition, covariance=covariance, _tally=tally, _choices=chosen)
 
 
 def named(found: Diagnosis, names: Sequence[Any] | None) -> Diagnosis:

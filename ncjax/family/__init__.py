@@ -10,6 +10,7 @@ from ncjax.family.addemup import addemup
 from ncjax.family.bagging import bagging
 from ncjax.family.decorrelated import decorrelated
 from ncjax.family.gefs import gefs
+from ncjax.family.independent import independent
 from ncjax.family.input_decimation import input_decimation
 from ncjax.family.mixture_of_experts import mixture_of_experts
 from ncjax.family.optimal_weights import optimal_weights
@@ -23,6 +24,7 @@ __all__ = [
     "bagging",
     "decorrelated",
     "gefs",
+    "independent",
     "input_decimation",
     "mixture_of_experts",
     "most_ambiguous",

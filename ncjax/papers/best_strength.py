@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 import ncjax
-from ncjax.papers.common import Options, Report, as_text, friedman, panels
+from ncjax.papers.common import Options, Report, as_text, panels
 
 LAMBDAS = np.array([0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.93, 0.96, 0.98, 1])
 OPTIMIZER = ncjax.sgd(0.01)
@@ -27,7 +27,7 @@ def run(options: Options) -> Report:
             batch_size=1,
         )
         for noise in options.size((0.0, 1.0, 2.0, 4.0), (0.0, 4.0)):
-            x, y = friedman(repeats * sum(ROWS), noise, seed=0)
+            x, y = ncjax.datasets.friedman(repeats * sum(ROWS), noise=noise, seed=0)
             result = ncjax.sweep(
                 jax.random.key(0), recipe, x, y, gammas, folds=folds, checkpoint=options.folder(members, noise)
             )

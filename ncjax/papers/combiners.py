@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import stats
 
 import ncjax
-from ncjax.papers.common import Options, Report, as_text, friedman, panels, preprocessing
+from ncjax.papers.common import Options, Report, as_text, panels, preprocessing
 from ncjax.plot.look import COLOURS, spread_near_one
 
 MEMBERS = 9  # odd, so that the median logit decides as the majority does
@@ -35,7 +35,7 @@ def draw(problem: str, share: float, repeat: int, options: Options) -> tuple[np.
         rows = rng.permutation(len(y))[: TRAIN_ROWS + TEST_ROWS]
         x, y = preprocessing(options.scaling).fit(x[rows[:TRAIN_ROWS]]).transform(x[rows]), y[rows]
     else:
-        x, y = friedman(TRAIN_ROWS + TEST_ROWS, noise=1.0, seed=repeat)
+        x, y = ncjax.datasets.friedman(TRAIN_ROWS + TEST_ROWS, noise=1.0, seed=repeat)
     spoilt = rng.permutation(TRAIN_ROWS)[: round(share * TRAIN_ROWS)]
     y[spoilt] = 1 - y[spoilt] if problem == "Phoneme" else y[spoilt] + 5 * rng.normal(size=len(spoilt))
     return x, y

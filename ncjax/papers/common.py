@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from sklearn.datasets import make_friedman1
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -42,12 +40,6 @@ class Report:
 def preprocessing(scaling: str | None) -> Pipeline:
     """Median imputation, then standardised inputs or, for "unit", inputs in [0, 1]."""
     return make_pipeline(SimpleImputer(strategy="median"), MinMaxScaler() if scaling == "unit" else StandardScaler())
-
-
-def friedman(n_rows: int, noise: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Friedman's first function, with inputs and noiseless targets near zero mean and unit variance."""
-    x, y = make_friedman1(n_rows, noise=noise, random_state=seed)
-    return (x - 0.5) * 12**0.5, (y - 14.4) / 4.9
 
 
 def panels(n_rows: int, n_columns: int, **options: Any) -> tuple[Figure, Any]:

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import ncjax
-from ncjax.papers.common import Options, Report, as_text, friedman, panels
+from ncjax.papers.common import Options, Report, as_text, panels
 from ncjax.plot.look import add_legend
 
 MEMBERS, TRAIN_ROWS, TEST_ROWS = 8, 200, 1000
@@ -14,7 +14,7 @@ TERMS = ("error", "bias_squared", "variance", "covariance", "omega", "ambiguity"
 
 def run(options: Options) -> Report:
     n_sets = options.size(40, 3)
-    x_train, y_train = friedman(n_sets * TRAIN_ROWS, noise=1.0, seed=0)
+    x_train, y_train = ncjax.datasets.friedman(n_sets * TRAIN_ROWS, noise=1.0, seed=0)
     sets = zip(np.split(x_train, n_sets), np.split(y_train, n_sets), strict=True)
     recipe = ncjax.Recipe(
         member=ncjax.MLP(hidden=(3,), activation="tanh"),
@@ -29,7 +29,7 @@ def run(options: Options) -> Report:
         None,
         None,
         LAMBDAS,
-        test=friedman(TEST_ROWS, noise=0.0, seed=1),  # without noise, so that bias² is bias alone
+        test=ncjax.datasets.friedman(TEST_ROWS, noise=0.0, seed=1),  # without noise, so that bias² is bias alone
         trials=n_sets,
         resample=lambda key: next(sets),
         checkpoint=options.folder("covariance"),

@@ -1,110 +1,103 @@
 """2003 §5 and 2005 §3.2: NC beside its relatives and rivals, at the same member size and count."""
 
-import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from scipy import stats
 from sklearn.datasets import load_digits
-from sklearn.model_selection import KFold
 
 import ncjax
 from ncjax import family
-from ncjax.papers.common import Options, Report, as_text, friedman, panels, preprocessing
+from ncjax.papers.common import Options, Report, as_text, panels, preprocessing
 
 OPTIMIZER = ncjax.adamw(0.01, weight_decay=0)
-BASELINE = "independent"
-Methods = dict[str, tuple[Callable[..., ncjax.Model], list[dict[str, Any]]]]
+THRESHOLDS = (0.003, 0.01, 0.03, 0.1, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9, 1.2)
 
 
 def datasets(options: Options) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Classes are 0/1 or one-hot targets under squared loss, so that every method applies."""
+    """Each data set's name and rows. Classes are 0/1 or one-hot targets under squared loss, so every method applies."""
     yield "heart", *ncjax.datasets.heart()
     if not options.quick:
         yield "breast cancer", *ncjax.datasets.breast_cancer()
         yield "phoneme", *ncjax.datasets.phoneme()
-        yield "Friedman", *friedman(1000, noise=1.0, seed=0)
+        yield "Friedman", *ncjax.datasets.friedman(1000)
         x, labels = load_digits(return_X_y=True)  # input decimation needs more than two classes
         yield "digits", x, np.eye(10)[labels]
 
 
-def methods(unlabelled: np.ndarray, many_classes: bool, options: Options) -> Methods:
-    """Each method, and the settings from which the validation rows choose."""
-    search = [
-        {"generations": options.size(8, 1), "emphasis": emphasis} for emphasis in options.size((0.1, 1.0), (0.1,))
-    ]
-    table: Methods = {
-        BASELINE: (ncjax.fit, [{"strength": 0.0}]),
-        "NC": (ncjax.fit, [{"strength": lam} for lam in (0.0, 0.5, 0.8, 0.9, 0.97, 1.0)]),
-        "decorrelated": (family.decorrelated, [{"strength": strength} for strength in (0.5, 1.0, 1.8)]),
-        "bagging": (family.bagging, [{}]),
-        "tuned training time": (family.tuned_training_time, [{}]),
-        "  each member stopped alone": (family.tuned_training_time, [{"stop": "member"}]),
-        "optimal weights": (family.optimal_weights, [{"unlabelled": unlabelled, "held_out": h} for h in (0.1, 0.25)]),
-        "GEFS": (family.gefs, search),
-        "ADDEMUP": (family.addemup, search),
-        "  its first generation": (family.addemup, [{"generations": 0}]),
-        "mixture of experts": (family.mixture_of_experts, [{}]),
-        "AdaBoost.R1": (family.adaboost_r1, [{"threshold": threshold} for threshold in (0.6, 0.75, 0.9)]),
+def boost(key: Any, recipe: ncjax.Recipe, x: Any, y: Any, threshold: float) -> ncjax.Model:
+    """AdaBoost.R1, or just its first member where that misses half the rows, so that a grid may pass that point."""
+    try:
+        return family.adaboost_r1(key, recipe, x, y, threshold=threshold)
+    except ValueError:
+        return ncjax.fit(key, replace(recipe, n_members=1), x, y, 0.0)
+
+
+def weigh(key: Any, recipe: ncjax.Recipe, x: Any, y: Any, held_out: float) -> ncjax.Model:
+    """Optimal weights, with the training rows as the unlabelled ones, so that it sees no more than the others."""
+    return family.optimal_weights(key, recipe, x, y, unlabelled=x, held_out=held_out)
+
+
+def methods(recipe: ncjax.Recipe, has_many_classes: bool) -> dict[str, Any]:
+    """The methods as `compare` takes them. The first is the baseline."""
+
+    def fixed(method: Callable[..., ncjax.Model], **settings: Any) -> Callable[..., ncjax.Model]:
+        return lambda key, x, y: method(key, recipe, x, y, **settings)
+
+    def tuned(method: Callable[..., ncjax.Model], name: str, values: tuple[float, ...]) -> dict[float, Any]:
+        return {value: fixed(method, **{name: value}) for value in values}
+
+    table = {
+        "independent": fixed(family.independent),
+        "strength 0": fixed(ncjax.fit, strength=0.0),
+        "NC": tuned(ncjax.fit, "strength", (0, 0.5, 0.8, 0.9, 0.97, 1)),
+        "decorrelated": tuned(family.decorrelated, "strength", (0, 0.5, 1, 1.4, 1.8, 2, 2.4)),
+        "bagging": fixed(family.bagging),
+        "tuned training time": fixed(family.tuned_training_time),
+        "each stopped alone": fixed(family.tuned_training_time, stop="member"),
+        "optimal weights": tuned(weigh, "held_out", (0.02, 0.05, 0.1, 0.25, 0.5, 0.75)),
+        "GEFS": tuned(partial(family.gefs, generations=8), "emphasis", (0, 0.1, 1, 10)),
+        "ADDEMUP": tuned(partial(family.addemup, generations=8), "emphasis", (0, 0.1, 1, 10)),
+        "its first generation": fixed(family.addemup, generations=0),
+        "mixture of experts": fixed(family.mixture_of_experts),
+        "AdaBoost.R1": tuned(boost, "threshold", THRESHOLDS),
     }
-    if many_classes:
-        for name, choose in (("input decimation", "correlation"), ("  random subsets", "random")):
-            table[name] = family.input_decimation, [{"n_features": n, "choose": choose} for n in (16, 32, 48)]
-    return dict(list(table.items())[:4]) if options.quick else table
-
-
-def compare(dataset: str, x: np.ndarray, y: np.ndarray, options: Options) -> Iterator[dict[str, Any]]:
-    """Of five folds, three train, one validates and one tests."""
-    member = ncjax.MLP(hidden=(6,), activation="tanh", output="linear" if dataset == "Friedman" else "sigmoid")
-    recipe = ncjax.Recipe(member=member, n_members=10, optimizer=OPTIMIZER, epochs=options.size(60, 3))
-    parts = [rows for _, rows in KFold(5, shuffle=True, random_state=0).split(x)]
-    for fold in range(options.size(5, 2)):
-        test, validation, train = (parts[fold], parts[fold - 1], np.concatenate([parts[fold - i] for i in (2, 3, 4)]))
-        z = preprocessing(options.scaling).fit(x[train]).transform(x)
-
-        def error(model: ncjax.Model, rows: np.ndarray, z: np.ndarray = z) -> float:
-            return float(np.mean((np.asarray(ncjax.predict(model, z[rows])) - y[rows]) ** 2))
-
-        for name, (method, settings) in methods(z[validation], y.ndim == 2, options).items():
-            started = time.perf_counter()
-            models = [method(jax.random.key(fold), recipe, z[train], y[train], **setting) for setting in settings]
-            best = min(models, key=lambda model: error(model, validation))
-            yield {
-                "dataset": dataset,
-                "method": name,
-                "error": error(best, test),
-                "seconds": time.perf_counter() - started,
-            }
-
-
-def summarise(runs: pd.DataFrame) -> pd.DataFrame:
-    """Mean error, and its ratio to independent members' with a 95% interval from the folds' paired log ratios."""
-    rows = []
-    for _, part in runs.groupby(["dataset", "method"], sort=False):
-        dataset, method = part.dataset.iloc[0], part.method.iloc[0]
-        baseline = runs.error[(runs.dataset == dataset) & (runs.method == BASELINE)]
-        logs = np.log(part.error.to_numpy() / baseline.to_numpy())
-        half = stats.sem(logs) * stats.t.ppf(0.975, len(logs) - 1)
-        ratios = dict(zip(("ratio", "low", "high"), np.exp(logs.mean() + np.array([0, -half, half])), strict=True))
-        row = {"dataset": dataset, "method": method, "error": part.error.mean()}
-        rows.append(row | ratios | {"seconds": part.seconds.median()})
-    return pd.DataFrame(rows)
+    for name, choose in (
+        {"input decimation": "correlation", "random subsets": "random"}.items() if has_many_classes else ()
+    ):
+        table[name] = tuned(partial(family.input_decimation, choose=choose), "n_features", (16, 32, 40, 48, 56, 64))
+    return table
 
 
 def run(options: Options) -> Report:
-    table = summarise(pd.DataFrame(row for data in datasets(options) for row in compare(*data, options)))
-    names = list(table.method.unique())
-    figure, axes = panels(1, table.dataset.nunique(), sharey=True, squeeze=False)
+    results = {}
+    for dataset, x, y in datasets(options):
+        member = ncjax.MLP(hidden=(6,), activation="tanh", output="linear" if dataset == "Friedman" else "sigmoid")
+        recipe = ncjax.Recipe(member=member, n_members=10, optimizer=OPTIMIZER, epochs=options.size(60, 3))
+        rivals = dict(list(methods(recipe, y.ndim == 2).items())[: options.size(None, 5)])
+        protocol: Any = {"folds": options.size(5, 2), "validation": 0.25, "preprocess": preprocessing(options.scaling)}
+        results[dataset] = ncjax.compare(jax.random.key(0), rivals, x, y, **protocol)
+
+    figure, axes = panels(1, len(results), sharey=True, squeeze=False)
     figure.set_size_inches(2.4 + 2.3 * axes.size, 4.8)
-    for ax, (dataset, part) in zip(axes.flat, table.groupby("dataset", sort=False), strict=True):
-        reach = [part.ratio - part.low, part.high - part.ratio]
-        ax.errorbar(part.ratio, part.method.map(names.index), xerr=reach, **ncjax.plot.style(0) | {"linestyle": "none"})
-        ax.axvline(1, color="0.6", linewidth=0.8)
-        ax.set(title=dataset, yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
-        ax.grid(axis="y", color="0.92")
-    figure.supxlabel("test squared error relative to independent members, with 95% intervals; lower is better")
-    note = "seconds: the median over folds, for all of a method's settings together."
-    return Report(table.assign(method=table.method.str.strip()), figure, f"{as_text(table)}\n\n{note}")
+    tables = []
+    for ax, (dataset, result) in zip(axes.flat, results.items(), strict=True):
+        ncjax.plot.comparison(result, ax=ax).set(title=dataset, xlabel="")
+        tests, chosen = result.paired_test().set_index("method"), result.to_frame().dropna().groupby("method").setting
+        columns = {
+            "dataset": dataset,
+            "error": tests["mean"],
+            "ratio": tests["mean"] / tests["mean"].iloc[0],
+            **tests[["difference", "low", "high", "p_value"]],
+            "p_against_nc": result.paired_test(baseline="NC").set_index("method").p_value,
+            "seconds": result.cpu_seconds,
+            "settings": chosen.agg(lambda values: " ".join(f"{value:g}" for value in sorted(values))),
+        }
+        tables.append(pd.DataFrame(columns, index=tests.index).reset_index())
+    figure.supxlabel("test squared error less that of independent members, with paired 95% intervals; lower is better")
+    note = "settings: each fold's choice on its validation rows. seconds: CPU time a fold, for all the settings."
+    return Report(table := pd.concat(tables), figure, f"{as_text(table)}\n\n{note}")

@@ -1,4 +1,4 @@
-"""Plots of training: against the strength, and against the epochs."""
+"""Plots of training: against the strength, by method, and against the epochs."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ncjax.plot.look import add_legend, new_axes, spread_near_one, style
+from ncjax.sweeps.comparison import Comparison
 from ncjax.sweeps.results import Sweep, paired_half_widths
 from ncjax.theory.named_rules import strength_symbol
 from ncjax.training.model import Model
@@ -18,7 +19,7 @@ BARS = {"capsize": 2, "elinewidth": 0.8}
 
 
 def _curves(table: pd.DataFrame, along: str, settings: Sequence[str]) -> Iterator[tuple[list[str], pd.DataFrame]]:
-    """A curve for each value of the settings, with their names, so that none is averaged with another."""
+    """The names and the rows of each curve: one for each value of the settings, so that none are averaged."""
     # A setting that only follows the strength, as `as_liu`'s step does, makes no curve of its own.
     varied = [name for name in settings if name != along and table[name].nunique() > 1]
     if not varied or not table[along].duplicated().any():
@@ -125,6 +126,41 @@ def decomposition_curve(
     elif table[along].dtype.kind == "i":
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     add_legend(ax)
+    return ax
+
+
+def comparison(
+    result: Comparison,
+    metric: str = "test_loss",
+    *,
+    baseline: str | None = None,
+    ax: Axes | None = None,
+    color: Any = None,
+) -> Axes:
+    """Draw each method's mean difference from a baseline, with its paired 95% interval.
+
+    Args:
+        result: from `compare`.
+        metric: the name of one of its scores.
+        baseline: the method to measure from; by default the first.
+        ax: where to draw; by default a new figure.
+        color: by default the next of the axes' cycle.
+
+    Returns:
+        The axes.
+    """
+    if not isinstance(result, Comparison):
+        raise TypeError(f"expected the result of compare; got {type(result).__name__}")
+    table, ax = result.paired_test(metric, baseline=baseline), new_axes(ax)
+    ax.axvline(0, color="0.6", linewidth=0.8)
+    look = style(0, color=color, linestyle="none", **BARS)
+    ax.errorbar(table.difference, table.index, xerr=(table.high - table.difference).fillna(0), **look)
+    names = [f"{name} ({n} diverged)" if n else name for name, n in zip(table.method, table.diverged, strict=True)]
+    ax.set_yticks(table.index, names, parse_math=False)
+    ax.set_xlabel(f"{metric.replace('_', ' ')} − {baseline or table.method[0]}'s", parse_math=False)
+    ax.set_ylim(len(table) - 0.5, -0.5)
+    ax.xaxis.set_major_locator(MaxNLocator(3))
+    ax.grid(axis="y", color="0.92")
     return ax
 
 

@@ -1,4 +1,4 @@
-"""Plots of the theory: a decomposition, the bounds and the gradient checks."""
+"""Plots of the theory: a decomposition, the pairs of members, the bounds and the gradient checks."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,10 @@ from ncjax.plot.look import add_legend, new_axes, slant_crowded_ticks, style
 from ncjax.theory.bounds import gamma_upper, lambda_upper, stable_upper
 from ncjax.theory.checks import GradientCheck
 from ncjax.theory.named_rules import strength_symbol
+from ncjax.theory.pairwise_diversity import PairwiseDiversity
 from ncjax.theory.terms import signed_terms
+
+MANY_PAIRS = 1000  # more than this are drawn small, and as pixels, so that a PDF stays light
 
 
 def decomposition(terms: Any, *, ax: Axes | None = None, color: Any = None) -> Axes:
@@ -45,6 +48,34 @@ def decomposition(terms: Any, *, ax: Axes | None = None, color: Any = None) -> A
     ax.set_ylabel("mean loss")
     ax.margins(y=0.12)
     slant_crowded_ticks(ax)
+    return ax
+
+
+def kappa_error(
+    diversity: PairwiseDiversity, *, label: str | None = None, ax: Axes | None = None, color: Any = None
+) -> Axes:
+    """Draw Margineantu and Dietterich's kappa-error diagram: each pair's agreement against its mean error rate.
+
+    Pairs that are both diverse and accurate lie at the lower left. Draw on the same axes again to compare ensembles.
+
+    Args:
+        diversity: from `pairwise_diversity`, or a diagnosis's attribute of that name.
+        label: the ensemble's name in the legend.
+        ax: where to draw; by default a new figure.
+        color: by default the next of the axes' cycle.
+
+    Returns:
+        The axes.
+    """
+    if not isinstance(diversity, PairwiseDiversity):
+        raise TypeError(f"expected the result of pairwise_diversity; got {type(diversity).__name__}")
+    ax, pairs = new_axes(ax), diversity.to_frame()
+    look = style(len(ax.lines), color=color, linestyle="none", fillstyle="none", label=label)
+    if len(pairs) > MANY_PAIRS:
+        look |= {"markersize": 1.5, "rasterized": True}
+    ax.plot(pairs.kappa, pairs.error_rate, **look)
+    ax.set(xlabel="κ, the pair's agreement", ylabel="the pair's mean error rate")
+    add_legend(ax)
     return ax
 
 

@@ -47,7 +47,7 @@ def _capacity(n_rows: int) -> int:
     return round_up(n_rows, max(64, 1 << max(0, n_rows.bit_length() - 4)))
 
 
-def _seeded_clone(transformer: Any, rng: np.random.Generator) -> Any:
+def seeded_clone(transformer: Any, rng: np.random.Generator) -> Any:
     """A copy with every unset seed set, so that a fold is the same whenever and wherever it is prepared."""
     unset = [
         name for name, value in transformer.get_params().items() if name.endswith("random_state") and value is None
@@ -90,7 +90,7 @@ class Folds:
         split = self.splits[number]
         preprocessor: Any = None
         if self.preprocess is not None:
-            preprocessor = _seeded_clone(self.preprocess, host_seed(self.key, number, 3))
+            preprocessor = seeded_clone(self.preprocess, host_seed(self.key, number, 3))
 
         def rows(positions: np.ndarray, is_training: bool = False) -> Rows:
             x, y, weight = rows_at((self.rows.x, self.rows.y, self.rows.weight), positions)

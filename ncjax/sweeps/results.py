@@ -35,7 +35,8 @@ def half_width(samples: np.ndarray, confidence: float = 0.95) -> float:
     return error * special.stdtrit(freedom, (1 + confidence) / 2)
 
 
-def _t_test(differences: np.ndarray) -> tuple[float, float]:
+def t_test(differences: np.ndarray) -> tuple[float, float]:
+    """Student's t for a mean of 0 among the finite differences, and its two-sided p-value."""
     mean, error, freedom = mean_and_error(differences)
     t = mean / error if error else np.copysign(np.inf, mean) if mean else 0.0
     return t, 2 * special.stdtr(freedom, -abs(t))
@@ -195,7 +196,7 @@ class Sweep:
         """
         values, baselines, rows = self._values(metric), self._baselines(), []
         for differences in values - values[baselines]:
-            tests = (*_t_test(differences), *_t_test(_fold_means(differences)))
+            tests = (*t_test(differences), *t_test(_fold_means(differences)))
             row = dict(zip(("t", "p_value", "fold_t", "fold_p_value"), tests, strict=True))
             rows.append({"difference": mean_and_error(differences)[0]} | row)
         unlike = {name: own for name, own in (self.settings or {}).items() if (own[baselines] != own).any()}

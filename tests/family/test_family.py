@@ -41,6 +41,7 @@ METHODS = {
     "decorrelated": {},
     "input_decimation": {"n_features": 3},
     "bagging": {},
+    "independent": {},
     "mixture_of_experts": {},
     "adaboost_r1": {"threshold": 0.3},
 }
@@ -54,6 +55,7 @@ FOUND = {  # programs read these names
     "decorrelated": "error_correlation",
     "input_decimation": "features",
     "bagging": "counts",
+    "independent": "",
     "mixture_of_experts": "share",
     "adaboost_r1": "miss_rates",
 }
@@ -87,6 +89,15 @@ def test_every_method_gives_a_model_that_learns_decomposes_and_reloads(name, tmp
         KEY, RECIPE, X, y, **METHODS[name] | ({"generations": 4} if "generations" in METHODS[name] else {})
     )
     assert not compilations
+
+
+def test_independent_members_differ_from_those_at_strength_0_only_by_their_row_orders():
+    in_order = replace(RECIPE, shuffle=False, optimizer=ncjax.sgd(0.1))
+    assert_trees_close(family.independent(KEY, in_order, X, Y).params, ncjax.fit(KEY, in_order, X, Y, 0.0).params)
+    twins = replace(in_order, shuffle=True, member=ncjax.MLP((), init_range=1e-9))  # they start alike
+    apart, together = family.independent(KEY, twins, X, Y), ncjax.fit(KEY, twins, X, Y, 0.0)
+    assert np.ptp(ncjax.member_outputs(together, X), axis=0).max() < 1e-5
+    assert np.ptp(ncjax.member_outputs(apart, X), axis=0).mean() > 1e-2
 
 
 def test_the_unlabelled_estimate_tracks_test_error():
