@@ -24,7 +24,7 @@ USER_ERRORS = (ValueError, OSError, MemoryError, FloatingPointError)
 
 
 def _keep_compilations() -> None:
-    """JAX reads these when it is imported. A user's own settings stand."""
+    """Have JAX cache what it compiles, unless the user has set that up. It must not be imported yet."""
     with contextlib.suppress(OSError, RuntimeError):  # no home to write in: compile each time
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ncjax"
         folder.mkdir(parents=True, exist_ok=True)

@@ -48,14 +48,10 @@ def decompose(
         raise ValueError("with --model the loss, the combiner and the members are the model's own")
     else:
         from ncjax.cli.saved import Saved
-        from ncjax.cli.supervised import label_positions, labelled_rows
 
         saved = Saved.load(model, (target,) if target else ())
-        table = labelled_rows(saved.read(data, reading, values=saved.targets), saved.targets)
-        y = table[saved.targets].squeeze(axis=1)
-        if saved.classes is not None:
-            y = saved.classes[label_positions(saved.classes, table[saved.targets[0]])]
-        found = saved.estimator.decompose(table, y)
+        rows = saved.read_labelled(data, reading)
+        found = saved.estimator.decompose(rows.x, rows.truth(saved.estimator))
     if out or json:
         deliver(found.to_frame(), out, json)
     else:

@@ -1,12 +1,10 @@
 """`ncjax evaluate`."""
 
+import functools
 from pathlib import Path
 
 from ncjax.cli.arguments import AUTOMATIC, Column, check_shares
-from ncjax.cli.formats import as_json
-from ncjax.cli.output import check_ending, check_outputs
-from ncjax.cli.terminal import show
-from ncjax.storage.atomic import write_atomically
+from ncjax.cli.output import check_outputs, check_report
 from ncjax.tables.options import Options
 
 
@@ -39,26 +37,16 @@ def evaluate(
         reading: How to read the table.
     """
     check_outputs(report, inputs=(model, data))
-    check_ending(report, (".html", ".htm"), "the report is an .html page")
+    check_report(report)
     check_shares(interval=interval, threshold=threshold)
-    from ncjax.cli import printout, scoring
-    from ncjax.cli.importance import importances
+    from ncjax.cli.printout import present
     from ncjax.cli.saved import Saved
-    from ncjax.cli.supervised import labelled_rows
+    from ncjax.evaluation.evaluate import on_new_rows
 
     saved = Saved.load(model, target)
-    saved.check_flags(for_regression={"interval": interval}, threshold=threshold, positive=positive)
-    values = [*saved.targets, weight] if weight else saved.targets
-    table = labelled_rows(saved.read(data, reading, values=values), saved.targets)
-    rows = scoring.Labelled.of(saved, table, table[saved.targets], table[weight] if weight else None)
-    findings = scoring.on_new_rows(saved, rows, interval, threshold, positive)
-    if report:
-        from ncjax.cli.report import as_html
-
-        ranking = importances(saved.estimator, rows.x, rows.y, rows.weights, findings.evaluations)
-        write_atomically(report, as_html(data.name, findings, ranking).encode())
-    if json:
-        task = "regression" if saved.classes is None else "classification"
-        show(as_json({"rows": len(table), "targets": saved.targets, "task": task} | findings.to_json()))
-    else:
-        show(printout.of_evaluation(findings))
+    saved.check_flags(threshold, positive, interval=interval)
+    rows = saved.read_labelled(data, reading, weight)
+    choose = functools.partial(saved.choose_classes, threshold=threshold, positive=positive)
+    evaluation = on_new_rows(saved.estimator, rows, saved.notes.get("baselines"), interval, choose)
+    task = "classification" if saved.classes else "regression"
+    present(evaluation, data, report, json and {"rows": len(rows.y), "targets": saved.targets, "task": task})

@@ -5,28 +5,23 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ncjax.cli.arguments import AUTOMATIC, Column, check_counts
-from ncjax.cli.formats import as_json
-from ncjax.cli.output import KNOWN_ENDINGS, check_ending, check_outputs
-from ncjax.cli.terminal import show, tell
-from ncjax.storage.atomic import write_atomically
-from ncjax.tables.options import Options
+from ncjax.cli.output import KNOWN_ENDINGS, check_ending, check_outputs, check_report
+from ncjax.cli.terminal import tell
+from ncjax.tables.options import Conventions, Options
 
 
-def _reading_of(feature: Any, unit: str | None) -> str:
-    if not feature.used:
-        return f"left out: {feature.kind}"
-    what = f"category ({len(feature.categories)} values)" if feature.categories else feature.kind
-    return what + (f" in {unit}" if unit else "") + ", some missing" * feature.has_missing
-
-
-def _describe_fit(model: Any, given: Any, units: dict[str, str]) -> dict[str, Any]:
+def _describe_fit(model: Any, given: Any, found: Conventions) -> dict[str, Any]:
     """How the table was read and which strength was chosen, under the names that the JSON has."""
+
+    def read_as(feature: Any) -> str:
+        what = f"category ({len(feature.categories)} values)" if feature.categories else feature.kind
+        unit = found.columns.get(feature.name, {}).get("unit")
+        what += f" in {unit}" * bool(unit) + ", some missing" * feature.has_missing
+        return what if feature.used else f"left out: {feature.kind}"
+
     return {
         "rows": len(given.x),
-        "columns": [
-            {"name": feature.name, "kind": feature.kind, "read_as": _reading_of(feature, units.get(feature.name))}
-            for feature in model.features_
-        ],
+        "columns": [{"name": each.name, "kind": each.kind, "read_as": read_as(each)} for each in model.features_],
         "targets": given.targets,
         "task": given.task,
         "task_reason": given.reason,
@@ -36,12 +31,12 @@ def _describe_fit(model: Any, given: Any, units: dict[str, str]) -> dict[str, An
     }
 
 
-def _overall_scores(evaluations: list[Any]) -> dict[str, float]:
-    """Over all the targets."""
-    if evaluations[0].classes:
-        measures = evaluations[0].measures
-        return {"log_loss": measures["log_loss"][0], "error_rate": 1 - measures["accuracy"][0]}
-    squared = sum(each.measures["root_mean_squared_error"][0] ** 2 for each in evaluations) / len(evaluations)
+def _overall_scores(scores: list[Any]) -> dict[str, float]:
+    """The main measures over all the targets."""
+    measures = [each.measures().model for each in scores]
+    if scores[0].classes:
+        return {"log_loss": measures[0].log_loss, "error_rate": 1 - measures[0].accuracy}
+    squared = sum(each.root_mean_squared_error**2 for each in measures) / len(measures)
     return {"squared_error": squared, "root_mean_squared_error": squared**0.5}
 
 
@@ -96,7 +91,7 @@ def fit(
     """
     check_outputs(out, report, inputs=(data,))
     check_ending(out, KNOWN_ENDINGS - {".csv", ".tsv", ".xlsx", ".parquet", ".html"}, "--out saves the model")
-    check_ending(report, (".html", ".htm"), "the report is an .html page")
+    check_report(report)
     check_counts(members=members, folds=folds, steps=steps, seed=seed)
     if time_limit is not None and not 0 < time_limit < math.inf:
         raise ValueError(f"--time-limit must be a positive number of seconds; got {time_limit:g}")
@@ -106,18 +101,14 @@ def fit(
         raise ValueError("--time and --group each choose the folds: pass one of them")
     if loss and task == "classification":
         raise ValueError("--loss is for regression; a classifier is trained on log loss")
-    from ncjax.cli.supervised import read_supervised
+    from ncjax.cli.supervised import folds_in_time, read_supervised
 
     task = "regression" if loss else task
     given, found = read_supervised(data, reading, target, task, drop, keep, time, sample_weight=weight, groups=group)
-    if time and folds >= len(given.x):
-        raise ValueError(f"with --time, --folds must be below the number of rows, {len(given.x):,}; got {folds}")
-    import pandas as pd
-    from sklearn.model_selection import TimeSeriesSplit
-
     from ncjax import NCClassifier, NCRegressor
-    from ncjax.cli import printout, scoring
-    from ncjax.cli.saved import Saved
+    from ncjax.cli.printout import present
+    from ncjax.evaluation.evaluate import learn_baselines, out_of_fold
+    from ncjax.evaluation.rows import Labelled
     from ncjax.saving import save_with_notes
 
     model = NCClassifier() if given.task == "classification" else NCRegressor(loss=loss or "squared")
@@ -125,28 +116,16 @@ def fit(
         n_members=members,
         strength=strength,
         steps=steps,
-        cv=TimeSeriesSplit(folds) if time else folds,
+        cv=folds_in_time(given.times, folds) if time else folds,
         keep=keep,
         time_limit=time_limit,
         random_state=seed,
         progress=True,
     ).fit(given.x, given.y, checkpoint=checkpoint, **given.extras)
-    notes = {"targets": given.targets, "missing": reading.missing, "conventions": vars(found)}
-    saved = Saved(model, notes, given.targets)
-    rows = scoring.Labelled.of(saved, given.x, pd.DataFrame(given.y), given.extras.get("sample_weight"))
-    notes["baselines"] = scoring.baselines(saved, rows)
+    rows = Labelled.of(model, given.x, given.truth, **given.extras)
     if out:
-        save_with_notes(model, out, notes)
-
-    fitted = _describe_fit(model, given, {name: own.get("unit", "") for name, own in found.columns.items()})
-    findings = scoring.out_of_fold(saved, rows, in_time_order=bool(time))
-    if report:
-        from ncjax.cli.report import as_html
-
-        ranking = scoring.held_out_ranking(model, rows, findings)
-        write_atomically(report, as_html(data.name, findings, ranking, fitted).encode())
-    if json:
-        show(as_json(fitted | {"scores": _overall_scores(findings.evaluations)} | findings.to_json()))
-    else:
-        show(printout.of_fit(fitted, findings))
+        notes = {"targets": given.targets, "missing": reading.missing, "conventions": vars(found)}
+        save_with_notes(model, out, notes | {"baselines": learn_baselines(model, rows)})
+    fitted, evaluation = _describe_fit(model, given, found), out_of_fold(model, rows, in_time_order=bool(time))
+    present(evaluation, data, report, json and fitted | {"scores": _overall_scores(evaluation.scores)}, fitted)
     tell(f"saved {out}" if out else "the model was not saved: --out MODEL saves it")

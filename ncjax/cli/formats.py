@@ -7,7 +7,8 @@ import math
 import re
 from typing import Any
 
-from ncjax.cli.terminal import printable, tell
+from ncjax.cli.terminal import tell
+from ncjax.runtime.printable import printable
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel's limits, less the header's row
 SHEET_DIGITS = 15  # Excel rounds a longer whole number
@@ -23,7 +24,7 @@ def _looks_like_a_formula(cell: Any) -> bool:
 
 
 def as_csv(table: Any, separator: str = ",") -> str:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    """The table as CSV. A leading apostrophe keeps a spreadsheet from running text as a formula."""
 
     def guarded(cell: Any) -> Any:
         return f"'{cell}" if _looks_like_a_formula(cell) else cell
@@ -63,7 +64,7 @@ def check_sheet_size(n_rows: int, n_columns: int = 1) -> None:
 
 
 def _as_sheet_value(value: Any) -> Any:
-    """What a cell cannot hold exactly becomes text."""
+    """A value as a sheet can hold it, which is as text if no other way is exact."""
     too_long = isinstance(value, int) and abs(value) >= 10**SHEET_DIGITS
     if too_long or getattr(value, "tzinfo", None) or (isinstance(value, float) and math.isinf(value)):
         return str(value)

@@ -47,6 +47,10 @@ def check_ending(path: Path | None, allowed: Collection[str], advice: str) -> No
         raise ValueError(f"cannot write {path} as {ending}: {advice}")
 
 
+def check_report(path: Path | None) -> None:
+    check_ending(path, (".html", ".htm"), "the report is an .html page")
+
+
 def check_table_output(out: Path | None, json: bool, inputs: tuple[Path, ...]) -> None:
     check_ending(out, TABLE_FORMATS, "a table is written as .csv, .tsv, .json, .xlsx or .parquet")
     if json:

@@ -11,12 +11,15 @@ from ncjax.tables.options import Options
 
 
 def _classes(saved: Any, table: Any, threshold: float | None, positive: str | None) -> dict[str, Any]:
+    """A classifier's columns of output, by name."""
     probabilities = saved.estimator.predict_proba(table)
-    columns = {saved.targets[0]: saved.classes[saved.choose_classes(probabilities, threshold, positive)]}
+    columns = {saved.targets[0]: saved.estimator.classes_[saved.choose_classes(probabilities, threshold, positive)]}
     return columns | {f"probability_{label}": own for label, own in zip(saved.classes, probabilities.T, strict=True)}
 
 
 def _values(saved: Any, table: Any, interval: float | None, quantiles: tuple[float, ...]) -> dict[str, Any]:
+    """A regressor's columns of output, by name."""
+
     def named(values: Any, *endings: str) -> dict[str, Any]:
         names = [target + ending for target in saved.targets for ending in endings]
         return dict(zip(names, values.reshape(len(table), -1).T, strict=True))
@@ -28,13 +31,6 @@ def _values(saved: Any, table: Any, interval: float | None, quantiles: tuple[flo
         endings = (f"_q{100 * quantile:.10g}" for quantile in quantiles)
         columns |= named(saved.estimator.predict_quantiles(table, list(quantiles)), *endings)
     return columns
-
-
-def _carried(table: Any, ids: tuple[str, ...], predicted: dict[str, Any]) -> dict[str, Any]:
-    for name in ids:
-        if n_blank := table[name].isna().sum():
-            tell(f"warning: column {name!r} has no value in {n_blank:,} of the rows")
-    return {f"{name}_given" if name in predicted else name: table[name] for name in ids}
 
 
 def predict(
@@ -70,19 +66,19 @@ def predict(
     import pandas as pd
 
     from ncjax.cli.saved import Saved
+    from ncjax.evaluation.rows import used_columns
 
     saved = Saved.load(model)
-    saved.check_flags(
-        for_regression={"interval": interval, "quantiles": quantiles}, threshold=threshold, positive=positive
-    )
-    table = saved.read(data, reading, ids=id)
+    saved.check_flags(threshold, positive, interval=interval, quantiles=quantiles)
+    table = saved.read_with_ids(data, reading, id)
     if out and out.suffix.lower() == ".xlsx":
         check_sheet_size(len(table))
-    own = saved.inputs(table)
-    if saved.classes is None:
-        predicted = _values(saved, own, interval, quantiles)
-    else:
-        predicted = _classes(saved, own, threshold, positive)
-    deliver(pd.DataFrame(_carried(table, id, predicted) | predicted), out, json)
+    own = used_columns(saved.estimator, table)
+    predicted = _classes(saved, own, threshold, positive) if saved.classes else _values(saved, own, interval, quantiles)
+    for name in id:
+        if n_blank := table[name].isna().sum():
+            tell(f"warning: column {name!r} has no value in {n_blank:,} of the rows")
+    copied = {f"{name}_given" if name in predicted else name: table[name] for name in id}
+    deliver(pd.DataFrame(copied | predicted), out, json)
     if not id and (found := [feature.name for feature in saved.estimator.features_ if feature.kind == "id"]):
         tell(f"to join these predictions to their rows, pass --id {' '.join(map(repr, found))}")

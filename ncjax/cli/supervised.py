@@ -1,5 +1,6 @@
 """A table as a learning task: its features, its targets, and which task those mean."""
 
+import itertools
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,26 +8,39 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import TimeSeriesSplit
 
 from ncjax.estimators.schema import describe_columns
-from ncjax.tables.names import as_label, find_column
+from ncjax.tables.names import as_label, find_column, loose
 from ncjax.tables.options import Conventions, Options
 from ncjax.tables.read import read_with_conventions
+from ncjax.tables.text import read_text
 
 MOST_NUMBERED_CLASSES = 10
 
 
 @dataclass(frozen=True)
 class Supervised:
+    """A table parted into what a fit takes."""
+
     x: pd.DataFrame
-    y: Any  # a Series, or a DataFrame for several targets
-    targets: list[str]
+    truth: pd.DataFrame  # a column for each target
     task: str
-    reason: str
-    extras: dict[str, Any]
+    reason: str  # for that task
+    extras: dict[str, pd.Series]  # such as the weights, by the name of `fit`'s argument
+    times: pd.Series | None = None
+
+    @property
+    def targets(self) -> list[str]:
+        return list(self.truth)
+
+    @property
+    def y(self) -> Any:
+        return self.truth.squeeze(axis=1)
 
 
 def _choose_task(y: pd.DataFrame, task: str) -> tuple[str, str]:
+    """Regression or classification, and why."""
     for name, column in y.items():
         if column.dtype.kind in "Mm":
             raise ValueError(f"the target {name!r} holds dates: predict a number of days instead")
@@ -47,6 +61,7 @@ def _choose_task(y: pd.DataFrame, task: str) -> tuple[str, str]:
 
 
 def labelled_rows(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """The rows that have a value for each of these targets."""
     labelled = table[names].notna().all(axis=1)
     if not labelled.any():
         raise ValueError(f"no row has a value for the target {', '.join(map(repr, names))}")
@@ -55,39 +70,10 @@ def labelled_rows(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     return table[labelled]
 
 
-def _meaning(label: str) -> str | float:
-    """The same for the spellings that formats give one label: 1, 1.0, True and TRUE."""
-    try:
-        return float({"false": 0, "true": 1}.get(label.casefold(), label))
-    except ValueError:
-        return label.casefold()
-
-
-def label_positions(classes: np.ndarray, labels: pd.Series) -> np.ndarray:
-    """Where each label stands among a model's classes: by its spelling, or else by a meaning that only one has."""
-    known = [as_label(label) for label in classes]
-    meanings = [_meaning(label) for label in known]
-
-    def position(label: str) -> int:
-        if label in known:
-            return known.index(label)
-        return meanings.index(_meaning(label)) if meanings.count(_meaning(label)) == 1 else -1
-
-    rows, distinct = pd.factorize(labels)
-    positions = np.array([position(as_label(label)) for label in distinct])[rows]
-    if (positions < 0).any():
-        row = np.argmin(positions)
-        raise ValueError(
-            f"column {labels.name!r} has {as_label(labels.iloc[row])!r} in data row {labels.index[row] + 1}, "
-            f"which is not among the model's classes, such as {', '.join(map(repr, known[:10]))}"
-        )
-    return positions
-
-
 def as_supervised(
     table: pd.DataFrame, targets: tuple[str, ...], task: str, drop: tuple[str, ...], **extras: str | None
 ) -> Supervised:
-    """`extras` name columns that are neither features nor targets, such as weights."""
+    """A table's task. `extras` name columns that are neither features nor targets, such as weights."""
 
     def named(names: Any) -> list[str]:
         return list(dict.fromkeys(table.columns[find_column(name, table)] for name in names))
@@ -100,21 +86,34 @@ def as_supervised(
     if not x.shape[1]:
         raise ValueError("the table has no column to predict from; if its separator was missed, pass --separator")
     task, reason = _choose_task(table[names], task)
-    y = table[names[0]] if len(names) == 1 else table[names]
-    if task == "classification" and y.dtype.kind == "f":
-        y = y.map(as_label) if (y % 1).any() else y.astype(np.int64)
-    return Supervised(x, y, names, task, reason, {role: table[name] for role, name in extra_names.items()})
+    y = table[names]
+    if task == "classification" and y.dtypes.iloc[0].kind == "f":
+        y = y.map(as_label) if (y % 1).any(axis=None) else y.astype(np.int64)
+    return Supervised(x, y, task, reason, {role: table[name] for role, name in extra_names.items()})
 
 
-def _in_time_order(table: pd.DataFrame, name: str) -> pd.DataFrame:
-    times = table.iloc[:, find_column(name, table)]
+def _sorted_times(column: pd.Series) -> pd.Series:
+    """The column of `--time`, checked and in order."""
+    name, times = str(column.name), column
+    if times.dtype.kind == "O":  # Parquet's text or periods, or times whose offsets differ
+        times = read_text(name, times.astype("string"))[0]
+        times = pd.to_datetime(times, utc=True) if pd.api.types.infer_dtype(times) == "datetime" else times
     if times.isna().any():
         raise ValueError(f"--time: column {name!r} has no value in data row {times.isna().argmax() + 1}")
     if times.dtype.kind not in "iufMm":
         raise ValueError(f"--time needs dates or numbers, and column {name!r} holds text such as {times.iloc[0]!r}")
     if times.nunique() == 1:
         raise ValueError(f"--time: column {name!r} is the same in every row")
-    return table.loc[times.sort_values(kind="stable").index]
+    return times.sort_values(kind="stable")
+
+
+def folds_in_time(times: Any, n_folds: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """`TimeSeriesSplit`'s folds of sorted times, with each boundary moved back so that equal times stay together."""
+    if n_folds >= len(times):
+        raise ValueError(f"with --time, --folds must be below the number of rows, {len(times):,}; got {n_folds}")
+    starts = np.searchsorted(times, times.iloc[[held[0] for _, held in TimeSeriesSplit(n_folds).split(times)]])
+    starts = np.unique(starts.clip(min=np.searchsorted(times, times.iloc[0], "right")))
+    return [(np.arange(start), np.arange(start, end)) for start, end in itertools.pairwise([*starts, len(times)])]
 
 
 def read_supervised(
@@ -127,21 +126,21 @@ def read_supervised(
     time: str | None = None,
     **extras: str | None,
 ) -> tuple[Supervised, Conventions]:
-    """`as_supervised` of a file, with class labels as they were written, and in the order of any `time` column."""
+    """A file's task, with class labels as they were written, and in the order of any `time` column."""
     table, found = read_with_conventions(path, reading)
-    if time is not None:
-        table = _in_time_order(table, time)
-    given = as_supervised(table, targets, task, drop, **extras)
-    name = given.targets[0]
-    fractional = table[name].dtype.kind == "f" and (table[name] % 1).any()
-    spelling = found.columns.get(name, {})
+    times = None if time is None else _sorted_times(table.iloc[:, find_column(time, table)])
+    given = as_supervised(table if times is None else table.loc[times.index], targets, task, drop, **extras)
+    name, x, truth = given.targets[0], given.x, given.truth
+    spelling, fractional = found.columns.get(name, {}), table[name].dtype.kind == "f" and (table[name] % 1).any()
     if given.task == "classification" and (fractional or spelling.get("unit") or spelling.get("padded")):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # they were given a moment ago
-            labels = read_with_conventions(path, replace(reading, text=(name,)), columns=[name])[0][name]
-        given = replace(given, y=labels[given.y.index])
-    features = describe_columns(given.x, keep)
+        with warnings.catch_warnings(action="ignore"):  # they were given a moment ago
+            truth = read_with_conventions(path, replace(reading, text=(name,)), columns=[name])[0].loc[truth.index]
+    for name, column in x.items():  # or an estimator would read their text again, and take codes for numbers
+        is_text = found.columns.get(str(name), {}).get("kind") == "text"
+        if (is_text and column.nunique() <= len(x) / 2) or loose(name) in map(loose, reading.text):
+            x[name] = column.astype("category")
+    features = describe_columns(x, keep)
     if not any(feature.used for feature in features):
         kinds = ", ".join(f"{feature.name!r} ({feature.kind})" for feature in features[:10])
         raise ValueError(f"every column would be left out: {kinds}. --keep uses an id or free text")
-    return given, found
+    return replace(given, x=x, truth=truth, times=None if times is None else times[x.index]), found

@@ -25,7 +25,7 @@ def _bundled(data: str) -> Any:
 
 
 def _losses_in_units(spread: Any) -> dict[str, Any]:
-    """Each target trains on a scale of its own, so with several no one factor converts the losses back."""
+    """Metrics for the losses in the targets' units. Several targets have several scales, so no factor converts them."""
     return {
         "ensemble": lambda f, y: (((f.mean(0) - y) * spread[None]) ** 2).mean(-1),
         "members": lambda f, y: (((f - y[None]) * spread[None, None]) ** 2).mean((0, -1)),
@@ -33,6 +33,7 @@ def _losses_in_units(spread: Any) -> dict[str, Any]:
 
 
 def _in_units(result: Any, spread: Any) -> Any:
+    """A sweep with its losses in the targets' own units."""
     if not (own := result.metrics):
         losses = ("test_loss", "member_loss", "ambiguity", "validation_loss")
         return replace(result, **{name: getattr(result, name) * spread[0] ** 2 for name in losses})
@@ -113,7 +114,7 @@ def sweep(
 
     loss, output, spread = "squared", "linear", np.ones(1)
     if given.task == "regression":
-        targets = number_targets(given.y.to_numpy(float).reshape(len(given.x), -1), loss)
+        targets = number_targets(given.truth.to_numpy(float), loss)
         assert targets.scale is not None
         y, spread = targets.scaled(), targets.scale[1]
     else:

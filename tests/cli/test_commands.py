@@ -136,6 +136,7 @@ def test_check_and_the_list_of_experiments(run):
         ("fit data.csv --target price --members 2.5", "--members"),
         ("fit data.csv --target price --strength high", "expected 'auto' or a number"),
         ("fit data.csv --target price --group a --group b", "--group: it takes one value"),
+        ("sweep heart --batch_size 8", "did you mean --batch-size?"),
         ("fit data.csv --tar price", "--tar"),
         ("fit data.csv --target price --time label", "--time needs dates or numbers"),
         ("fit data.csv --target price --time id --group label", "pass one of them"),

@@ -13,6 +13,8 @@ from numpy.testing import assert_allclose
 
 import ncjax
 from ncjax import cli
+from ncjax.cli.supervised import folds_in_time, read_supervised
+from ncjax.tables.options import Options
 
 QUICK = "--members 2 --steps 100 --folds 2 --strength 0.5"
 
@@ -118,6 +120,37 @@ def test_ids_are_carried_as_they_were_written(data, price):
     assert_allclose(
         found.iloc[:, 3:], np.column_stack([model.predict(NEW), model.predict_quantiles(NEW, [0.1, 0.975])])
     )
+
+
+def test_an_id_keeps_placeholders_and_missing_words(price):
+    NEW.assign(price=["TBD", "12.5"] * 50, code=["-999", "a"] * 50).to_csv("open.csv", index=False)
+    found = pd.read_csv(io.StringIO(run("predict price open.csv --id price code --missing -999")[0]), dtype=str)
+    assert found.iloc[:2, :2].to_numpy().tolist() == [["TBD", "-999"], ["12.5", "a"]]
+
+
+@pytest.mark.filterwarnings("default::UserWarning")
+def test_last_rows_that_have_only_an_id_get_their_predictions(churn):
+    Path("gaps.csv").write_text("name,day,size,region\nc1,1,0.5,EU\nc2,2,1.5,EU\nc3,9,-1,EU\n\nc4,,,\nc5,,,\n")
+    assert pd.read_csv(io.StringIO(run("predict churn gaps.csv --id name")[0])).name.tolist() == [
+        f"c{i}" for i in range(1, 6)
+    ]
+
+
+@pytest.mark.parametrize("write", [pd.DataFrame.to_csv, pd.DataFrame.to_parquet])
+@pytest.mark.parametrize(
+    "times",
+    [("2021-12", "2022-01", "2022-02"), ("2022-03-27T02:30+03:00", "2022-03-27T01:00+01:00", "2022-03-27T01:00Z")],
+)
+def test_rows_of_one_time_stay_on_one_side_of_a_fold(times, write):
+    write(OLD[:10].assign(day=np.repeat(times, [3, 4, 3])[::-1]), "times", index=False)
+    given, _ = read_supervised(Path("times"), Options(), ("price",), "auto", (), (), "day")
+    assert given.x.index.tolist() == [7, 8, 9, 3, 4, 5, 6, 0, 1, 2]
+    assert [(len(train), len(held)) for train, held in folds_in_time(given.times, 4)] == [(3, 4), (7, 3)]
+
+
+def test_a_column_that_is_declared_text_stays_categories():
+    OLD.assign(day=OLD.day % 3).to_csv("codes.csv", index=False)
+    assert re.search(r"day +category \(3 values\)", run(f"fit codes.csv --target price --text day {QUICK}")[0])
 
 
 def test_without_id_the_output_is_plain_and_a_hint_names_it(churn):

@@ -20,16 +20,13 @@ def parsed(line):
     [
         ("fit d --drop a b --json --drop=c --drop d", "drop", ("a", "b", "c", "d")),
         ("fit d --drop --json", "drop", ()),
-        ("fit d --drop=a b", "drop", ("a", "b")),
         ("fit d --strength auto", "strength", "auto"),
-        ("fit d --steps None", "steps", None),
-        ("fit d --target None", "target", ("None",)),
-        ("fit d --json --no-json", "json", False),
+        ("fit d --group None", "group", "None"),
         ("fit --out m d", "out", Path("m")),
         ("check --strength -1e-3", "strength", -0.001),
-        ("check --soft_labels", "soft_labels", True),
+        ("check --soft-labels", "soft_labels", True),
         ("sweep heart --hidden 4 --hidden 2", "hidden", (4, 2)),
-        ("sweep heart --batch_size=8", "batch_size", 8),
+        ("sweep heart --batch-size=8", "batch_size", 8),
         ("fit d --missing=--", "reading", Options(missing=("--",))),
         (
             "fit d --missing - --- -999 -inf --missing=-x",
@@ -37,7 +34,7 @@ def parsed(line):
             Options(missing=("-", "---", "-999", "-inf", "-x")),
         ),
         ("fit d --sheet=-- --decimal ,", "reading", Options(sheet="--", decimal=",")),
-        ("predict m d --skip_rows 2 --skip-rows 5 --header_row 0", "reading", Options(header_row=0, skip_rows=(2, 5))),
+        ("predict m d --skip-rows 2 --skip-rows 5 --header-row 0", "reading", Options(header_row=0, skip_rows=(2, 5))),
     ],
 )
 def test_a_flag_reaches_its_command(line, name, value):

@@ -5,28 +5,37 @@ from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
-from ncjax.cli import measures
-from ncjax.cli.findings import class_rows, verdict
-from ncjax.cli.importance import giveaways, importances
-from ncjax.cli.supervised import label_positions
+from ncjax.evaluation import measures
+from ncjax.evaluation.importance import giveaways, importances
+from ncjax.evaluation.measures import Predictions, Scores
+from ncjax.evaluation.rows import Labelled, label_positions
+from ncjax.evaluation.words import class_table, verdict
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.normal(size=(600, 3)), columns=list("abc"))
 NOISE = RNG.normal(size=600)
 
 
-def of_values(y, f, weights=None, loss="squared", bounds=None):
-    y, f = np.array(y, float), np.array(f, float)
+def of_values(y, f, weights=None, loss="squared", bounds=None, groups=None):
+    y, f, headline = np.array(y, float), np.array(f, float), measures.LOSSES[loss][1]
     weights = np.ones(len(y)) if weights is None else np.array(weights, float)
-    baseline = measures.baseline_of_values(y, weights)
-    return measures.evaluate_values("y", y, f, weights, baseline, loss=loss, bounds=bounds, coverage=0.8)
+    baseline = measures.constant_predictions(measures.learn_baseline(y, weights, 0), headline, 0.8, len(y))
+    groups = np.arange(len(y)) if groups is None else groups
+    return Scores("y", y, weights, Predictions(f, bounds=bounds), baseline, headline, [], groups)
 
 
-def of_classes(labels, p, shares):
-    labels, p = np.array(labels), np.array(p)
-    return measures.evaluate_classes(
-        "y", labels, p, np.ones(len(p)), {"shares": shares}, classes=list("xyz")[: len(shares)], chosen=p.argmax(1)
+def of_classes(labels, p, shares, weights=None):
+    p, headline, classes = np.array(p), measures.LOSSES["cross_entropy"][1], list("xyz")[: len(shares)]
+    weights = np.ones(len(p)) if weights is None else np.array(weights, float)
+    model, baseline = (
+        Predictions(p, p.argmax(1)),
+        measures.constant_predictions({"shares": shares}, headline, 0, len(p)),
     )
+    return Scores("y", np.array(labels), weights, model, baseline, headline, classes, np.arange(len(p)))
+
+
+def pairs(scores):
+    return {name: (model, baseline) for name, model, baseline in scores.measures().itertuples()}
 
 
 def test_worked_values_with_weights():
@@ -39,10 +48,10 @@ def test_worked_values_with_weights():
         "interval_coverage": (0.75, 1),
         "interval_width": (2.75, 6),
     }
-    assert found.measures == {name: pytest.approx(pair) for name, pair in expected.items()}
-    assert of_values([1, 2, 7], [2, 2, 4], loss="absolute").constant == 2
+    assert pairs(found) == {name: pytest.approx(pair) for name, pair in expected.items()}
+    assert of_values([1, 2, 7], [2, 2, 4], loss="absolute").baseline.values[0] == 2
     counts = of_values([0, 2], [0.5, 2], loss="poisson")
-    assert counts.measures["poisson_deviance"] == pytest.approx((0.5, 2 * np.log(2)))
+    assert pairs(counts)["poisson_deviance"] == pytest.approx((0.5, 2 * np.log(2)))
 
 
 def test_worked_classes_of_which_one_is_absent():
@@ -54,8 +63,12 @@ def test_worked_classes_of_which_one_is_absent():
         "roc_auc": (2 / 3, 0.5),
         "log_loss": (-np.log(0.6 * 0.3 * 0.5 * 0.5) / 4, 7 / 4 * np.log(2)),
     }
-    assert found.measures == {name: pytest.approx(pair) for name, pair in expected.items()}
-    assert class_rows(found) == [("x", "3", "66.7%", "100.0%"), ("y", "1", "100.0%", "50.0%"), ("z", "0", "-", "-")]
+    assert pairs(found) == {name: pytest.approx(pair) for name, pair in expected.items()}
+    assert class_table(found)[1:] == [
+        ("x", "3", "66.7%", "100.0%"),
+        ("y", "1", "100.0%", "50.0%"),
+        ("z", "0", "-", "-"),
+    ]
 
 
 def test_the_verdict_tells_a_gain_from_luck_and_from_a_loss():
@@ -70,10 +83,23 @@ def test_the_verdict_tells_a_gain_from_luck_and_from_a_loss():
     )
 
 
+def test_recall_and_precision_follow_the_weights():
+    found = of_classes([0, 0, 1], [[1, 0], [0, 1], [0, 1]], [0.5, 0.5], weights=[1, 9, 1]).by_class()
+    assert found.to_dict("list") == {"rows": [2, 1], "recall": [0.1, 1], "precision": [1, 0.1]}
+
+
+def test_rows_of_one_group_count_as_one_piece_of_evidence():
+    y, f = np.repeat([-1, 1, -1, 1], 50), np.repeat([-1, 1, 0.2, -0.1], 50)
+    assert of_values(y, f).beats_baseline()
+    assert not of_values(y, f, groups=np.arange(200) // 50).beats_baseline()
+
+
 def test_importance_is_the_rise_in_error_from_shuffling():
     y = (2 * TABLE.b + TABLE.a + NOISE).to_numpy()
     model = make_pipeline(make_column_transformer(("passthrough", ["a", "b"])), LinearRegression()).fit(TABLE, y)
-    found = importances(model, TABLE, y[:, None], np.ones(600), [of_values(y, model.predict(TABLE))])
+    found = importances(
+        model, Labelled(TABLE, pd.DataFrame(y), np.ones(600), np.arange(600)), [of_values(y, model.predict(TABLE))]
+    )
     # Shuffling a column whose coefficient is w adds 2w² to a squared error of 1.
     assert list(found.index) == ["b", "a", "c"]
     assert found.tolist() == pytest.approx([9**0.5 - 1, 3**0.5 - 1, 0], rel=0.15)
@@ -99,9 +125,9 @@ def test_a_column_that_gives_the_answer_away_is_named():
     ],
 )
 def test_a_label_is_known_however_its_format_spells_it(classes, labels):
-    assert label_positions(np.array(classes), pd.Series(labels)).tolist() == [1, 0]
+    assert label_positions(classes, pd.Series(labels)).tolist() == [1, 0]
 
 
 def test_a_label_that_could_be_two_classes_is_refused():
     with pytest.raises(ValueError, match="'07' in data row 2"):
-        label_positions(np.array(["007", "7"]), pd.Series(["7", "07"]))
+        label_positions(["007", "7"], pd.Series(["7", "07"]))

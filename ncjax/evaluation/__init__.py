@@ -1,0 +1,1 @@
+"""How good a fitted estimator is, as data and as a report."""
