@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar, dataclass_transform
 import jax
 import jax.core
 import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -54,6 +55,18 @@ def as_array(value: Any) -> Any:
 def is_traced(*values: Any) -> bool:
     """Whether any value is abstract, so that only its shape can be checked."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def libraries(*arrays: Any) -> tuple[Any, Any]:
+    """NumPy and SciPy's special functions if the arrays are all NumPy's; otherwise JAX's twins of the two.
+
+    So one formula serves both training and code that scores arrays of ever new shapes, which JAX would compile for.
+    """
+    if all(isinstance(array, np.ndarray) for array in arrays):
+        import scipy.special  # which takes a while, and training never needs
+
+        return np, scipy.special
+    return jnp, jax.scipy.special
 
 
 def depends_on_argument(function: Callable[[Any], Any], like: Any) -> bool:

@@ -3,16 +3,18 @@
 import jax.numpy as jnp
 from jax import Array
 
+from ncjax.theory.arrays import libraries
 from ncjax.theory.combiners import MEDIAN, average
 from ncjax.theory.losses.squared import OnValues
 
 
 def _absolute(f: Array, d: Array) -> Array:
-    return jnp.abs(f - d)
+    return abs(f - d)
 
 
 def _sign(f: Array, d: Array) -> Array:
-    return jnp.sign(f - d)
+    xp, _ = libraries(f, d)
+    return xp.sign(f - d)
 
 
 def good_and_bad(f: Array, weights: Array | None, output: Array, d: Array) -> tuple[Array, Array]:

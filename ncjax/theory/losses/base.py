@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ncjax.theory.arrays import as_float
+from ncjax.theory.arrays import as_float, libraries
 from ncjax.theory.combiners import MEAN, Combiner, average
 
 Shape = tuple[int, ...]
@@ -151,7 +151,8 @@ class Loss:
 
 def nan_unless(valid: Array, like: Array) -> Array:
     """0 or NaN: under jit a target out of range cannot raise, so it poisons its point."""
-    return jnp.where(valid, 0, jnp.nan).astype(like.dtype)
+    xp, _ = libraries(valid, like)
+    return xp.where(valid, 0, xp.nan).astype(like.dtype)
 
 
 def variance_split(means: Array, variances: Array, weights: Array | None) -> tuple[Array, Array, Array]:
@@ -184,4 +185,6 @@ def require_ambiguity(loss: Loss) -> Loss:
 
 def disagreements(loss: Loss, centre: Array, f: Array, d: Array | None = None) -> Array:
     """Each member's term in the ambiguity about `centre`."""
+    if isinstance(f, np.ndarray):
+        return np.stack([loss._disagreement(centre, own, d) for own in f])  # ty: ignore[invalid-return-type]
     return jax.vmap(lambda own: loss._disagreement(centre, own, d))(f)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ncjax.theory.arrays import libraries
 from ncjax.theory.combiners import Combiner, average, combined, log_average
 from ncjax.theory.losses.base import Invalid, Loss, Shape, nan_unless
 
@@ -15,7 +16,8 @@ PROBABILITY_TOLERANCE = 0.02  # for their sum, as they are often saved to a few 
 
 
 def _softmax(f: Array) -> Array:
-    return jax.nn.softmax(f)
+    _, special = libraries(f)
+    return special.softmax(f, axis=-1)
 
 
 def _is_soft(d: Any) -> bool:
@@ -26,12 +28,14 @@ def _as_probabilities(f: Array, d: Array) -> tuple[Array, Array]:
     """The targets in the shape of `f`, and NaN where they are out of range."""
     if _is_soft(d):
         return d, nan_unless((d >= 0).all(-1), f)
-    return jax.nn.one_hot(d, f.shape[-1], dtype=f.dtype), nan_unless((d >= 0) & (d < f.shape[-1]), f)
+    xp, _ = libraries(f, d)
+    classes = xp.arange(f.shape[-1]).reshape(*(1,) * d.ndim, -1)
+    return (d[..., None] == classes).astype(f.dtype), nan_unless((d >= 0) & (d < f.shape[-1]), f)
 
 
 def _cross_entropy(f: Array, d: Array) -> Array:
-    target, poison = _as_probabilities(f, d)
-    return poison - (target * jnp.where(target > 0, jax.nn.log_softmax(f), 0)).sum(-1)
+    (xp, special), (target, poison) = libraries(f, d), _as_probabilities(f, d)
+    return poison - (target * xp.where(target > 0, special.log_softmax(f, axis=-1), 0)).sum(-1)
 
 
 def _cross_entropy_gradient(f: Array, d: Array) -> Array:
@@ -40,10 +44,11 @@ def _cross_entropy_gradient(f: Array, d: Array) -> Array:
 
 
 def kullback_leibler(a: Array, b: Array) -> Array:
-    log_p, log_q = jax.nn.log_softmax(a), jax.nn.log_softmax(b)
-    possible = log_p != -jnp.inf  # 0 log 0 = 0
-    gap = jnp.where(possible, log_p, 0) - jnp.where(possible, log_q, 0)
-    return jnp.maximum((jnp.exp(log_p) * gap).sum(-1), 0)
+    xp, special = libraries(a, b)
+    log_p, log_q = special.log_softmax(a, axis=-1), special.log_softmax(b, axis=-1)
+    possible = log_p != -xp.inf  # 0 log 0 = 0
+    gap = xp.where(possible, log_p, 0) - xp.where(possible, log_q, 0)
+    return xp.maximum((xp.exp(log_p) * gap).sum(-1), 0)
 
 
 def _log_mean_probability(f: Array, weights: Array | None = None) -> Array:

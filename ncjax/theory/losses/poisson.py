@@ -3,27 +3,29 @@
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import xlogy
 
+from ncjax.theory.arrays import libraries
 from ncjax.theory.combiners import Combiner, log_average
 from ncjax.theory.losses.base import Invalid, Loss, variance_split
 
 
 def _exp(f: Array) -> Array:
-    return jnp.exp(f)
+    xp, _ = libraries(f)
+    return xp.exp(f)
 
 
 def _poisson(f: Array, d: Array) -> Array:
-    return xlogy(d, d) - d * jnp.where(d == 0, 0, f) - d + jnp.exp(f)
+    xp, special = libraries(f, d)
+    return special.xlogy(d, d) - d * xp.where(d == 0, 0, f) - d + xp.exp(f)
 
 
 def _poisson_gradient(f: Array, d: Array) -> Array:
-    return jnp.exp(f) - d
+    return _exp(f) - d
 
 
 def _poisson_divergence(a: Array, b: Array) -> Array:
-    gap = b - a
-    return jnp.where(a == -jnp.inf, jnp.exp(b), jnp.exp(a) * (jnp.expm1(gap) - gap))
+    (xp, _), gap = libraries(a, b), b - a
+    return xp.where(a == -xp.inf, xp.exp(b), xp.exp(a) * (xp.expm1(gap) - gap))
 
 
 def _log_mean_rate_gradient(f: Array, signal: Array) -> Array:
