@@ -55,8 +55,6 @@ def _of_model(model: Model, x: Any, y: Any, combiner: str | Combiner | None) -> 
 
 def _of_estimator(refits: list[Any], x: Any, y: Any) -> Diagnosis:
     first, (x, y) = refits[0], paired_rows("the test set", (x, y))
-    if len({tuple(getattr(refit, "classes_", ())) for refit in refits}) > 1:
-        raise ValueError("a bootstrap sample missed a class, so the refits cannot be compared: drop or merge rare ones")
     y, chunks = np.asarray(y), by_rows((refit.member_outputs for refit in refits), x, len(y))
     return joined(first._decompose(f, y[rows]) for rows, f in chunks)
 
@@ -100,7 +98,7 @@ def _kind_of(ensemble: Any, is_refitted: bool) -> str:
 
 
 def _by_name(members: Any) -> dict[Any, Any]:
-    """From a dict, a list, or a list of (name, model) pairs as scikit-learn's own ensembles take."""
+    """The members by name, from a dict, a list, or a list of (name, model) pairs."""
     if isinstance(members, Mapping):
         return dict(members)
     are_pairs = all(isinstance(each, tuple) and len(each) == 2 and hasattr(each[1], "predict") for each in members)

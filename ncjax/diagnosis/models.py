@@ -9,11 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from sklearn.base import clone
 
 from ncjax.diagnosis.members import tally_members
 from ncjax.diagnosis.others import AVERAGING, Members, as_members, class_positions, members_of, unwrap
-from ncjax.diagnosis.refits import by_rows, paired_rows, thawed
+from ncjax.diagnosis.refits import by_rows, fresh_copy, paired_rows, thawed
 from ncjax.diagnosis.result import Diagnosis, decompose_outputs, joined, named
 from ncjax.theory.combiners import MEAN
 from ncjax.theory.losses import CROSS_ENTROPY, LOSSES, POISSON, Loss
@@ -53,7 +52,7 @@ def _zero_one_terms(probabilities: np.ndarray, labels: np.ndarray, weights: Any)
 
 
 def _of_chunk(trials: np.ndarray, y: np.ndarray, loss: str, classifies: bool, weights: Any) -> Diagnosis:
-    """Of some rows' predictions `(trials, members, rows, ...)`."""
+    """The diagnosis of some rows' predictions `(trials, members, rows, ...)`."""
     f, is_brier = trials if len(trials) > 1 else trials[0], classifies and loss == "squared"
     if not classifies and trials.shape[3:] != y.shape[1:]:
         raise ValueError(f"the model predicts rows of shape {trials.shape[3:]}, and y has rows of shape {y.shape[1:]}")
@@ -67,13 +66,19 @@ def _of_chunk(trials: np.ndarray, y: np.ndarray, loss: str, classifies: bool, we
 
 
 def has_members(model: Any, is_refitted: bool) -> bool:
-    """A search may choose other members each time, so among refits it counts as one model."""
-    return isinstance(unwrap(clone(thawed(model), safe=False) if is_refitted else model)[0], AVERAGING)
+    """Whether the model averages members. A search may choose others at each refit, so it then counts as one."""
+    model = fresh_copy(thawed(model), np.random.default_rng(0)) if is_refitted else model
+    return isinstance(unwrap(model)[0], AVERAGING)
+
+
+def _classifies(model: Any) -> bool:
+    """Whether a fitted model has classes. Some libraries give a regressor empty ones, or None."""
+    return (classes := getattr(model, "classes_", None)) is not None and len(classes) > 0
 
 
 def _classes(models: Mapping[Any, Any], train: Any) -> np.ndarray | None:
-    """Of all the models, or None if they predict numbers."""
-    own = {name: model.classes_ for name, model in models.items() if hasattr(model, "classes_")}
+    """The classes of all the models together, or None if they predict numbers."""
+    own = {name: model.classes_ for name, model in models.items() if _classifies(model)}
     for name, model in models.items():
         if name not in own and hasattr(model, "predict_proba"):
             raise ValueError(f"{type(model).__name__} has no classes_ to name its probabilities. Is it fitted?")
@@ -106,13 +111,13 @@ def _chosen_loss(loss: Any, models: Mapping[Any, Any], classifies: bool) -> str:
 def diagnose_models(
     trials: Iterable[Mapping[Any, Any]], x: Any, y: Any, train: Any, loss: Any, *, look_inside: bool
 ) -> Diagnosis:
-    """Each trial has some fitted models by name. They are the members, or with `look_inside` the one holds them."""
+    """Diagnose each trial's fitted models. They are the members or, with `look_inside`, the one model holds them."""
     x, y = paired_rows("the test set", (x, y))
     y = np.asarray(y)
     y = y[:, 0] if y.shape[1:] == (1,) else y
     first = next(trials := iter(trials))
     trials = itertools.chain([first], trials)
-    classifies = any(hasattr(model, "classes_") for model in first.values())
+    classifies = any(map(_classifies, first.values()))
     if classifies and y.ndim != 1:
         raise ValueError(f"y must hold one label a row; got shape {y.shape}")
     classes, loss = _classes(first, train), _chosen_loss(loss, first, classifies)

@@ -20,7 +20,7 @@ AVERAGING = BAGGING + FORESTS + VOTING
 
 @dataclass(frozen=True)
 class Members:
-    """`predict` gives some rows' values `(M, rows, ...)`, or their classes' probabilities `(M, rows, classes)`."""
+    """An ensemble's members. `predict` gives their values `(M, rows, ...)` or probabilities `(M, rows, classes)`."""
 
     predict: Callable[[Any], np.ndarray]
     names: list[Any] | None = None
@@ -28,6 +28,7 @@ class Members:
 
 
 def class_positions(classes: np.ndarray, labels: Any) -> np.ndarray:
+    """Each label's position among the classes."""
     known = {label: i for i, label in enumerate(classes)}  # True is 1.0 here, as nullable columns need
     rows, distinct = pd.factorize(np.asarray(labels))
     positions = np.array([*(known.get(label, -1) for label in distinct), -1])[rows]
@@ -61,7 +62,7 @@ def unwrap(model: Any) -> tuple[Any, Callable[[Any], Any]]:
 
 
 def _probabilities(model: Any, x: Any, columns: np.ndarray, n_classes: int, as_votes: bool) -> np.ndarray:
-    """`columns` are where the model's own classes stand among all. A vote is a probability of 1."""
+    """A model's probabilities of all the classes, among which its own stand at `columns`. A vote counts as 1."""
     if as_votes or not hasattr(model, "predict_proba"):
         chosen = columns[class_positions(np.asarray(model.classes_), np.ravel(model.predict(x)))]
         own, columns = chosen[:, None] == np.arange(n_classes), np.arange(n_classes)
@@ -98,7 +99,7 @@ def _columns_in(ensemble: Any, member: Any) -> np.ndarray:
 
 
 def members_of(model: Any, classes: np.ndarray | None) -> Members:
-    """Of a bagging, forest or voting model, however it is wrapped."""
+    """The members of a bagging, forest or voting model, however it is wrapped."""
     ensemble, transform = unwrap(model)
     check_is_fitted(ensemble)
 

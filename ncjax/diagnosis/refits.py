@@ -1,11 +1,15 @@
 """Scikit-learn-style models trained again on bootstrap samples, and their predictions a few rows at a time."""
 
+import contextlib
+import copy
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing, indexable  # the first is public, despite its name
@@ -15,6 +19,8 @@ from ncjax.runtime.sizes import check_count, even_part
 
 CHUNK_VALUES = 2**22  # predictions held at a time
 SPOOL_BYTES = 2**28  # more predictions than this wait in a temporary file
+ATTEMPTS = 12  # samples that one trial may draw before it gives up
+AUTO_STOPPING_ROWS = 10_000  # above which scikit-learn's early_stopping="auto" holds rows out
 
 
 def paired_rows(name: str, pair: Any) -> tuple[Any, Any]:
@@ -47,28 +53,87 @@ def _trainable(model: Any) -> Any:
     return model
 
 
-def _fresh_copy(model: Any, rng: np.random.Generator) -> Any:
-    seeds = {name: int(rng.integers(2**31)) for name in _parameters(model) if name.split("__")[-1] == "random_state"}
-    copy = clone(model, safe=False)  # a deep copy, of a model that has no get_params
-    if seeds:
-        copy.set_params(**seeds)
-    return copy
+def fresh_copy(model: Any, rng: np.random.Generator) -> Any:
+    """A copy of the model that `fit` will train from the start, with new seeds if it takes them."""
+    kinds = {name: name.split("__")[-1] for name in _parameters(model)}
+    seeds = {name: int(rng.integers(2**31)) for name, kind in kinds.items() if kind in ("random_state", "random_seed")}
+    with contextlib.suppress(RuntimeError, TypeError):  # `clone` refuses a constructor that changes its arguments
+        fresh = clone(model)
+        if seeds:
+            fresh.set_params(**seeds)
+        return fresh
+    fresh = copy.deepcopy(model)
+    with contextlib.suppress(Exception):  # it may have no `set_params`, or refuse them once fitted, as CatBoost does
+        fresh.set_params(**seeds, **{name: False for name, kind in kinds.items() if kind == "warm_start"})
+    return fresh
+
+
+def _holds_rows_out(model: Any, n_rows: int) -> bool:
+    """Whether the model's `fit` scores itself on some of its rows, as a search, a stack or early stopping does."""
+    parameters = _parameters(model)
+    for name in parameters:
+        prefix = name.removesuffix("validation_fraction")
+        stops = prefix != name and parameters.get(
+            f"{prefix}early_stopping", parameters.get(f"{prefix}n_iter_no_change")
+        )
+        if name.split("__")[-1] == "cv" or (n_rows > AUTO_STOPPING_ROWS if stops == "auto" else stops):
+            return not hasattr(model, "decompose")  # our own estimators keep copies of a row together
+    return False
+
+
+def _rows_with_missed_values(x: Any, y: Any, rows: np.ndarray) -> np.ndarray:
+    """A row for each class or category that `rows` miss. Any column of few distinct values may hold categories."""
+    found = [rows[:0]]
+    for part in (x, y):
+        with contextlib.suppress(TypeError, ValueError):  # sparse rows, images and lists have no categories
+            for _, column in pd.DataFrame(None if sparse.issparse(part) else part).items():
+                codes, values = pd.factorize(column, use_na_sentinel=False)
+                if len(values) <= len(y) / 3:
+                    found.append(np.delete(np.unique(codes, return_index=True)[1], codes[rows]))
+    return np.unique(np.concatenate(found))
+
+
+def _refit(model: Any, x: Any, y: Any, rows: np.ndarray) -> None:
+    """Train the model on these rows. It raises if the result cannot be compared with other trials'."""
+    own_x, own_y = (_safe_indexing(part, rows) for part in (x, y))
+    model.fit(*(part.reset_index(drop=True) if hasattr(part, "iloc") else part for part in (own_x, own_y)))
+    if hasattr(model, "decompose") and 0 < len(getattr(model, "classes_", ())) < len(pd.unique(np.ravel(y))):
+        raise ValueError("the sample missed a class")
+    if len(rare := _rows_with_missed_values(x, y, rows)):  # an encoder may refuse a category that it has not seen
+        model.predict(_safe_indexing(x, rare))
+
+
+def _one_trial(models: Mapping[Any, Any], x: Any, y: Any, rng: np.random.Generator) -> dict[Any, Any]:
+    """Copies of the models, trained on one sample. Where one fails, the later samples are gentler."""
+    n_rows = len(y)
+    for attempt in range(ATTEMPTS):
+        # Copies on both sides of a model's own split would make it overfit. Half the rows have no copies, and a
+        # statistic varies as much over halves as over bootstrap samples.
+        takes_half = attempt % 3 == 2 or any(_holds_rows_out(model, n_rows) for model in models.values())
+        rows = rng.permutation(n_rows)[: (n_rows + 1) // 2] if takes_half else rng.integers(n_rows, size=n_rows)
+        rows = np.append(rows, _rows_with_missed_values(x, y, rows)) if attempt else rows
+        copies = {name: fresh_copy(model, rng) for name, model in models.items()}
+        try:
+            for fresh in copies.values():
+                _refit(fresh, x, y, rows)
+        except Exception as error:  # each library has errors of its own
+            failure = error
+        else:
+            return copies
+    message = f"{type(fresh).__name__} failed to fit or predict on each of {ATTEMPTS} samples of train: {failure}"
+    raise ValueError(message) from failure
 
 
 def refitted(
     models: Mapping[Any, Any], train: Any, trials: int, random_state: Any, progress: bool
 ) -> Iterator[dict[Any, Any]]:
-    """The models of each trial, on one bootstrap sample and with new seeds, so that variance holds all chance."""
+    """The models of each trial, on one sample of `train` and with new seeds, so that variance holds all chance."""
     check_count("trials", trials, least=2)
     (x, y), rng = paired_rows("train", train), np.random.default_rng(random_state)
     models = {name: _trainable(model) for name, model in models.items()}
     with progress_bar("diagnose", progress) as report:
         for trial in range(trials):
-            rows = rng.integers(len(y), size=len(y))
-            copies = {name: _fresh_copy(model, rng) for name, model in models.items()}
-            for copy in copies.values():
-                copy.fit(_safe_indexing(x, rows), _safe_indexing(y, rows))
-            yield copies
+            yield _one_trial(models, x, y, rng)
             report((trial + 1) / trials)
 
 

@@ -7,14 +7,16 @@ from mlxtend.evaluate import bias_variance_decomp
 from numpy.testing import assert_allclose
 from scipy import sparse, special
 from sklearn import ensemble as sk
+from sklearn.base import BaseEstimator
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import log_loss
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import ncjax
@@ -179,6 +181,60 @@ def test_any_model_has_the_bias_and_variance_of_its_refits():
     assert_allclose(found.decomposition.variance, means.var(), rtol=1e-5)
     assert found.members is None
     assert "bias²" not in str(found)
+
+
+@pytest.mark.parametrize("classes", [np.array([]), None])
+def test_a_regressor_with_empty_classes_is_a_regressor(classes):
+    model = type("Regressor", (Mean,), {"classes_": classes})()
+    found, expected = (ncjax.diagnose(own, X_TEST, Y_TEST, train=(X, Y), trials=3) for own in (model, Mean()))
+    assert total(found) == total(expected)
+    model.fit(X, Y)
+    assert total(ncjax.diagnose([model, model], X_TEST, Y_TEST)) == pytest.approx(np.mean((Y.mean() - Y_TEST) ** 2))
+
+
+class CopiesItsArgument(Mean, BaseEstimator):
+    """`clone` refuses it, as it does CatBoost with `cat_features`."""
+
+    def __init__(self, columns, warm_start=True):
+        self.columns, self.warm_start = list(columns), warm_start
+
+    def fit(self, x, y):
+        self.mean = self.mean_ = self.mean if self.warm_start and hasattr(self, "mean") else np.mean(y)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline])
+def test_a_model_that_cannot_be_cloned_is_refitted(wrap):
+    model = wrap(CopiesItsArgument([0]))
+    model.fit(X, Y)
+    found, expected = (ncjax.diagnose(own, X_TEST, Y_TEST, train=(X, Y), trials=3) for own in (model, Mean()))
+    pd.testing.assert_frame_equal(found.to_frame(), expected.to_frame())
+    assert model.predict(X)[0] == Y.mean()
+
+
+class RefusesRepeats(Mean):
+    def fit(self, x, y):
+        if len(np.unique(y)) < len(y):
+            raise RuntimeError("a singular matrix")
+        super().fit(x, y)
+
+
+def test_a_model_that_fails_on_a_sample_gets_another():
+    rare = np.arange(60) == 0
+    found = ncjax.diagnose(LogisticRegression(), X, rare, train=(X, rare), trials=8, loss="zero_one")
+    assert total(found) == pytest.approx(1 / 60, abs=0.01)
+    shops = pd.DataFrame({"shop": [f"shop {min(i, 15)}" for i in range(60)]})  # 15 that have one row each
+    assert total(ncjax.diagnose(make_pipeline(OneHotEncoder(), Ridge()), shops, Y, train=(shops, Y), trials=3)) > 0
+    found = ncjax.diagnose(RefusesRepeats(), X_TEST, Y_TEST, train=(X, Y), trials=200)
+    assert found.decomposition.variance.mean() == pytest.approx(Y.var() / 60, rel=0.25)
+    with pytest.raises(ValueError, match=r"LogisticRegression failed .* 12 samples.*continuous"):
+        ncjax.diagnose(LogisticRegression(), X_TEST, Y_TEST, train=(X, Y))
+
+
+def test_a_search_is_not_misled_by_copies_of_rows():
+    """The targets are noise. Among copies one neighbour looks best, and its error is twice the noise."""
+    x, y = regression(400)[0], np.random.default_rng(1).normal(size=400)
+    search = GridSearchCV(KNeighborsRegressor(), {"n_neighbors": [1, 40]})
+    assert total(ncjax.diagnose(search, x[200:], y[200:], train=(x[:200], y[:200]), trials=4)) < 1.1 * y[200:].var()
 
 
 @pytest.mark.parametrize(
