@@ -12,7 +12,7 @@ from jax import Array
 
 from ncjax.diagnosis.members import tally_members
 from ncjax.diagnosis.others import AVERAGING, Members, as_members, class_positions, members_of, unwrap
-from ncjax.diagnosis.refits import by_rows, fresh_copy, paired_rows, thawed
+from ncjax.diagnosis.refits import by_rows, paired_rows, thawed, untrained
 from ncjax.diagnosis.result import Diagnosis, decompose_outputs, joined, named
 from ncjax.theory.combiners import MEAN
 from ncjax.theory.losses import CROSS_ENTROPY, LOSSES, POISSON, Loss
@@ -67,8 +67,7 @@ def _of_chunk(trials: np.ndarray, y: np.ndarray, loss: str, classifies: bool, we
 
 def has_members(model: Any, is_refitted: bool) -> bool:
     """Whether the model averages members. A search may choose others at each refit, so it then counts as one."""
-    model = fresh_copy(thawed(model), np.random.default_rng(0)) if is_refitted else model
-    return isinstance(unwrap(model)[0], AVERAGING)
+    return isinstance(unwrap(untrained(thawed(model)) if is_refitted else model)[0], AVERAGING)
 
 
 def _classifies(model: Any) -> bool:

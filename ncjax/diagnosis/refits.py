@@ -53,18 +53,26 @@ def _trainable(model: Any) -> Any:
     return model
 
 
-def fresh_copy(model: Any, rng: np.random.Generator) -> Any:
-    """A copy of the model that `fit` will train from the start, with new seeds if it takes them."""
-    kinds = {name: name.split("__")[-1] for name in _parameters(model)}
-    seeds = {name: int(rng.integers(2**31)) for name, kind in kinds.items() if kind in ("random_state", "random_seed")}
-    with contextlib.suppress(RuntimeError, TypeError):  # `clone` refuses a constructor that changes its arguments
-        fresh = clone(model)
-        if seeds:
-            fresh.set_params(**seeds)
-        return fresh
-    fresh = copy.deepcopy(model)
-    with contextlib.suppress(Exception):  # it may have no `set_params`, or refuse them once fitted, as CatBoost does
-        fresh.set_params(**seeds, **{name: False for name, kind in kinds.items() if kind == "warm_start"})
+def untrained(part: Any) -> Any:
+    """`clone`, also for a constructor that copies its arguments, as CatBoost's does. Failing that, a deep copy."""
+    if type(part) in (list, tuple):
+        return type(part)(map(untrained, part))
+    with contextlib.suppress(RuntimeError, TypeError):
+        return clone(part, safe=False)
+    with contextlib.suppress(TypeError):
+        settings = part.get_params(deep=False)
+        rebuilt = type(part)(**{name: untrained(value) for name, value in settings.items()})
+        if repr(rebuilt.get_params(deep=False)) == repr(settings):
+            return rebuilt
+    return copy.deepcopy(part)
+
+
+def _fresh_copy(model: Any, rng: np.random.Generator) -> Any:
+    """An untrained copy of the model, with new seeds."""
+    names = [name for name in _parameters(model) if name.split("__")[-1] in ("random_state", "random_seed")]
+    fresh = untrained(model)
+    if names:
+        fresh.set_params(**{name: int(rng.integers(2**31)) for name in names})
     return fresh
 
 
@@ -112,7 +120,7 @@ def _one_trial(models: Mapping[Any, Any], x: Any, y: Any, rng: np.random.Generat
         takes_half = attempt % 3 == 2 or any(_holds_rows_out(model, n_rows) for model in models.values())
         rows = rng.permutation(n_rows)[: (n_rows + 1) // 2] if takes_half else rng.integers(n_rows, size=n_rows)
         rows = np.append(rows, _rows_with_missed_values(x, y, rows)) if attempt else rows
-        copies = {name: fresh_copy(model, rng) for name, model in models.items()}
+        copies = {name: _fresh_copy(model, rng) for name, model in models.items()}
         try:
             for fresh in copies.values():
                 _refit(fresh, x, y, rows)
