@@ -19,7 +19,7 @@ OWN = {"kind": "own"}  # a user's network, which they pass back in
 
 
 def describe(part: Any) -> Any:
-    """A member, a network or one of their settings."""
+    """A member, a network or one of their settings, as plain data."""
     if hasattr(part, "apply"):
         kind = next((name for name, known in BUILT_IN.items() if type(part) is known), None)
         return {"kind": kind} | {name: describe(value) for name, value in vars(part).items()} if kind else OWN
@@ -27,6 +27,7 @@ def describe(part: Any) -> Any:
 
 
 def count_own(described: Any) -> int:
+    """How many of the user's own networks a description holds."""
     if described == OWN:
         return 1
     parts = described.values() if isinstance(described, dict) else described if isinstance(described, tuple) else ()
@@ -34,7 +35,7 @@ def count_own(described: Any) -> int:
 
 
 def rebuild(described: Any, own: Any) -> Any:
-    """`own` takes the place of the user's one network."""
+    """What `describe` was given, with `own` in the place of the user's one network."""
     if count_own(described) > (own is not None):
         raise ValueError(
             "this model has your own network: pass it, as load(path, member=from_flax(...)). If it has several, or "
@@ -51,5 +52,5 @@ def rebuild(described: Any, own: Any) -> Any:
 def settings_text(part: Any) -> str | None:
     """Text that changes with any setting of a built-in that holds no other network; otherwise None."""
     if type(part) in BUILT_IN.values() and not any(hasattr(value, "apply") for value in vars(part).values()):
-        return str(tuple(vars(part).values()))  # as format 1 wrote an MLP
+        return str(tuple(vars(part).values()))
     return None

@@ -1,7 +1,9 @@
 """Members from users' flax networks."""
 
 import dataclasses
+import functools
 import inspect
+import math
 import re
 import warnings
 from collections.abc import Callable
@@ -9,51 +11,56 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 from flax import linen, nnx
 from jax import Array
 
-from ncjax.networks.protocol import BUILD_KEY, Buffers, Inputs, Member, Params, Variables
+from ncjax.networks.protocol import BUILD_KEY, Buffers, Inputs, Member, Params, Variables, as_given
 from ncjax.runtime.keys import root_key, typed_key
 from ncjax.theory.arrays import depends_on_argument
 
-
-def _arguments(function: Callable[..., Any], **offered: Any) -> dict[str, Any]:
-    """Those of the offered keywords that `function` names."""
-    wanted = inspect.signature(function).parameters
-    return {name: value for name, value in offered.items() if name in wanted}
-
-
-def _mode(train: bool, train_flag: str | None) -> dict[str, bool]:
-    """Flax has no one name for the training flag."""
-    on, off = ("train", "training", "is_training"), ("deterministic", "use_running_average")
-    mode = dict.fromkeys(on, train) | dict.fromkeys(off, not train)
-    if train_flag is not None:
-        mode[train_flag.removeprefix("not ")] = train != train_flag.startswith("not ")
-    return mode
+# Flax has no one name for the flag that tells training from evaluation.
+TRUE_IN_TRAINING = re.compile(r"(is_|in_|do_|for_)?train(ing)?(_mode|_phase|_time)?")
+FALSE_IN_TRAINING = re.compile(
+    r"(is_|in_|do_|for_)?(deterministic|use_running_average|eval(uate|uating|uation)?|inference|test(ing)?)(_mode|_time)?"
+)
+NEW_KERNEL_LIMIT = 3.3  # times 1/√(its inputs): no weight from LeCun's, Glorot's or He's initialiser is larger
 
 
-def _flags_held(module: Any, mode: dict[str, bool]) -> dict[str, bool]:
-    """Those of the flags that `module` has as attributes."""
-    return {name: value for name, value in mode.items() if isinstance(vars(module).get(name), bool)}
+def _takes(function: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(function).parameters)
+
+
+def _switches(module: Any) -> list[str]:
+    """The names of the module's attributes that are True or False."""
+    return [name for name, value in vars(module).items() if isinstance(value, bool)]
+
+
+def _flags(names: list[str], train: bool, train_flag: str | None) -> dict[str, bool]:
+    """The training flags among these names, with the values that they should have."""
+    flags = {name: train for name in names if TRUE_IN_TRAINING.fullmatch(name)}
+    flags |= {name: not train for name in names if FALSE_IN_TRAINING.fullmatch(name)}
+    if train_flag is not None and (name := train_flag.removeprefix("not ")) in names:
+        flags[name] = train != train_flag.startswith("not ")
+    return flags
 
 
 def _check_mode(module: Any, train_flag: str | None, train: bool, moved: list[bool]) -> None:
-    """`moved` says of each batch statistic whether this call changed it."""
-    names = [*inspect.signature(module.__call__).parameters, *_flags_held(module, dict.fromkeys(vars(module), True))]
+    """Check that a call was in the right mode. `moved` says of each batch statistic whether the call changed it."""
+    names, kind = _takes(module.__call__) + _switches(module), type(module).__name__
     if train_flag is not None and train_flag.removeprefix("not ") not in names:
-        raise ValueError(f"train_flag={train_flag!r} is no argument or attribute of {type(module).__name__}")
-    unknown = [name for name in names if re.search("(^|_)(train|eval|infer|test)(ing|ence|$|_)", name)]
-    unknown = [name for name in unknown if name not in _mode(train, train_flag) and train_flag is None]
+        raise ValueError(f"train_flag={train_flag!r} is no argument or attribute of {kind}")
+    likely = [name for name in names if re.search("(^|_)(train|eval|infer|test)(ing|ence|$|_)", name)]
+    unset = [] if _flags(names, train, train_flag) else likely
+    remedy = f"name its training flag, as from_flax(network, train_flag={(unset or ['...'])[0]!r})"
+    if not train and any(moved):
+        raise ValueError(
+            f"{kind}'s batch statistics move in evaluation, so a prediction depends on its batch: {remedy}"
+        )
     if train and moved and not any(moved):
-        problem = "batch statistics stand still in training"
-    elif not train and any(moved):
-        problem = "batch statistics move in evaluation, so a row's prediction depends on its batch"
-    elif train and unknown:
-        problem = f"flag {unknown[0]!r} is never set, so it may train in evaluation mode"
-    else:
-        return
-    remedy = f"name its training flag, as from_flax(network, train_flag={(unknown or ['...'])[0]!r})"
-    warnings.warn(f"{type(module).__name__}'s {problem}: {remedy}", stacklevel=2)
+        warnings.warn(f"{kind}'s batch statistics stand still in training. If they should not, {remedy}", stacklevel=2)
+    elif train and unset:
+        warnings.warn(f"{kind}'s flag {unset[0]!r} is never set. If it should be, {remedy}", stacklevel=2)
 
 
 def _moved(before: Any, after: Any) -> list[bool]:
@@ -64,13 +71,13 @@ def _with_output_axis(outputs: Any) -> Any:
     return outputs[:, None] if getattr(outputs, "ndim", None) == 1 else outputs
 
 
-def _in_mode(module: Any, mode: dict[str, bool], train: bool) -> Any:
+def _in_mode(module: Any, train: bool, train_flag: str | None) -> Any:
     """A linen module with its flags set. Those of the modules that it holds are the user's choice in training."""
 
     def evaluating(field: Any) -> Any:
-        return _in_mode(field, mode, train) if isinstance(field, linen.Module) else field
+        return _in_mode(field, train, train_flag) if isinstance(field, linen.Module) else field
 
-    changes: dict[str, Any] = _flags_held(module, mode)
+    changes: dict[str, Any] = _flags(_switches(module), train, train_flag)
     for field in () if train else dataclasses.fields(module):
         held = getattr(module, field.name, None) if field.name != "parent" else None
         if any(_moved(held, changed := jax.tree.map(evaluating, held))):
@@ -84,18 +91,20 @@ class LinenMember:
 
     module: Any
     train_flag: str | None = None
+    bound: Callable[[], Any] | None = None  # gives the variables that the module was bound to
 
     def __hash__(self) -> int:
         return hash(type(self.module))  # a module with a list among its fields does not hash
 
     def _prepared(self, train: bool) -> tuple[Any, dict[str, bool]]:
-        mode = _mode(train, self.train_flag)
-        return _in_mode(self.module, mode, train), _arguments(self.module.__call__, **mode)
+        """The module in this mode, and the flags to call it with."""
+        flags = _flags(_takes(self.module.__call__), train, self.train_flag)
+        return _in_mode(self.module, train, self.train_flag), flags
 
     def init(self, key: Array, x: Inputs, n_outputs: int) -> tuple[Params, Buffers]:
         """The module's parameters, and its other collections as the state."""
         module, flags = self._prepared(train=False)
-        variables = dict(module.init(key, x, **flags))
+        variables = dict(module.init(key, x, **flags) if self.bound is None else self.bound())
 
         def is_sown(collection: Any) -> bool:
             """`sow` appends to a tuple at every call. It does nothing to a collection that is left out."""
@@ -114,9 +123,48 @@ class LinenMember:
 
 
 def _split(module: nnx.Module) -> tuple[Params, Buffers]:
-    """As plain dictionaries. Random streams are not state, as each step brings its key; nor are sown values."""
+    """A module's parameters and state as plain dictionaries, without its random streams and sown values."""
     _, params, _, rest = nnx.split(module, nnx.Param, (nnx.RngState, nnx.Intermediate), ...)
     return nnx.to_pure_dict(params), nnx.to_pure_dict(rest)
+
+
+def _given(value: Any, rngs: nnx.Rngs | None = None) -> Any:
+    """`value` itself. With `functools.partial` it makes a builder that, unlike a lambda, can be pickled."""
+    return value
+
+
+def _with_new_streams(module: nnx.Module, rngs: nnx.Rngs) -> nnx.Module:
+    """A copy of the module with the same weights, whose dropout draws from `rngs`."""
+    graph, keys, rest = nnx.split(module, nnx.RngKey, ...)
+    return nnx.merge(graph, jax.tree.map(lambda key: jax.random.split(rngs(), key.shape), keys), rest, copy=True)
+
+
+def _is_untrained(module: nnx.Module) -> bool:
+    """Whether every layer is as flax's usual initialisers leave it. Training moves a layer's bias with its kernel."""
+    weights = {path: np.asarray(param[...], float) for path, param in nnx.to_flat_state(nnx.state(module, nnx.Param))}
+
+    def is_new(path: tuple[Any, ...], values: np.ndarray) -> bool:
+        if path[-1] != "kernel" or (*path[:-1], "bias") not in weights:
+            return not values.any() or (path[-1] == "scale" and bool((values == 1).all()))
+        n_inputs = values.size / weights[*path[:-1], "bias"].size
+        return abs(values).max() <= NEW_KERNEL_LIMIT / math.sqrt(n_inputs)
+
+    return all(is_new(path, values) for path, values in weights.items())
+
+
+class _Redraw:
+    """Builds new copies of an untrained nnx instance, whose constructor is out of reach, by shuffling each parameter.
+
+    That keeps the distribution of any initialiser that draws its entries independently.
+    """
+
+    def __init__(self, module: nnx.Module) -> None:
+        self.template = nnx.clone(module)
+
+    def __call__(self, rngs: nnx.Rngs) -> nnx.Module:
+        graph, params, rest = nnx.split(self.template, nnx.Param, ...)
+        params = jax.tree.map(lambda p: jax.random.permutation(rngs(), p.ravel()).reshape(p.shape), params)
+        return _with_new_streams(nnx.merge(graph, params, rest), rngs)
 
 
 @dataclass(frozen=True)
@@ -126,12 +174,43 @@ class NnxMember:
     build: Callable[..., nnx.Module]
     train_flag: str | None = None
 
-    def _build(self, key: Array) -> Any:
-        rngs = nnx.Rngs(key)
-        module = self.build(rngs=rngs) if _arguments(self.build, rngs=rngs) else self.build(rngs)
+    @property
+    def _as_given(self) -> "NnxMember":
+        """This member with an instance's own weights, for where one copy of it is wanted."""
+        build = self.build
+        return NnxMember(functools.partial(_given, build.template), self.train_flag) if type(build) is _Redraw else self
+
+    def _check_copyable(self) -> None:
+        if type(self.build) is _Redraw and not _is_untrained(self.build.template):
+            raise ValueError(
+                f"this {type(self.build.template).__name__} may hold trained weights, so members cannot be drawn from "
+                "it. To start each member from these weights, use from_flax(lambda rngs: network). For new ones, build "
+                "it in the function, as from_flax(lambda rngs: Network(rngs=rngs))"
+            )
+
+    def _call_build(self, rngs: nnx.Rngs) -> Any:
+        module = self.build(rngs=rngs) if "rngs" in _takes(self.build) else self.build(rngs)
         if not isinstance(module, nnx.Module):
             raise TypeError(f"the function given to from_flax must return an nnx.Module; got {type(module)}")
         return module
+
+    @functools.cached_property
+    def _reuses_parts(self) -> bool:
+        """Whether `build` hands out modules or random streams that were made before, as `lambda rngs: trained` does."""
+        parts: list[list[Any]] = []
+
+        def note_parts(key: Array) -> None:
+            module = self._call_build(nnx.Rngs(key))
+            nodes = [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.Module | nnx.Variable)]
+            parts.append(nodes + jax.tree.leaves(nnx.state(module, nnx.RngKey)))
+
+        jax.eval_shape(lambda: [note_parts(jax.random.key(seed)) for seed in range(2)])
+        return not set(map(id, parts[0])).isdisjoint(map(id, parts[1]))
+
+    def _build(self, key: Array) -> Any:
+        """A module that is ours to change, with its random streams from `key`."""
+        module = self._call_build(rngs := nnx.Rngs(key))
+        return _with_new_streams(module, rngs) if self._reuses_parts else module
 
     def _restored(self, params: Params, state: Buffers, key: Array) -> Any:
         """The module with these arrays, and random streams from `key`. The compiler drops the unused weights."""
@@ -142,12 +221,13 @@ class NnxMember:
         return module
 
     def _call(self, module: Any, x: Inputs, key: Array, train: bool) -> Array:
-        mode = _mode(train, self.train_flag)
         for _, part in nnx.iter_graph(module):
-            for name, value in _flags_held(part, mode).items() if isinstance(part, nnx.Module) else ():
-                setattr(part, name, value)
+            if isinstance(part, nnx.Module):
+                for name, value in _flags(_switches(part), train, self.train_flag).items():
+                    setattr(part, name, value)
         (type(module).train if train else type(module).eval)(module)
-        return module(x, **_arguments(module.__call__, rngs=nnx.Rngs(key), **mode))
+        names = _takes(module.__call__)
+        return module(x, **_flags(names, train, self.train_flag), **{"rngs": nnx.Rngs(key)} if "rngs" in names else {})
 
     def init(self, key: Array, x: Inputs, n_outputs: int) -> tuple[Params, Buffers]:
         """The parameters of a newly built module, and its other variables as the state."""
@@ -171,22 +251,6 @@ class NnxMember:
         return _with_output_axis(outputs), state | _split(module)[1] if train else state
 
 
-class _Redraw:
-    """Builds copies of an nnx instance, whose constructor is out of reach, by shuffling each parameter.
-
-    That keeps the distribution of any initialiser that draws its entries independently.
-    """
-
-    def __init__(self, module: nnx.Module) -> None:
-        self.template = nnx.clone(module)
-
-    def __call__(self, rngs: nnx.Rngs) -> nnx.Module:
-        graph, params, keys, rest = nnx.split(self.template, nnx.Param, nnx.RngKey, ...)
-        params = jax.tree.map(lambda p: jax.random.permutation(rngs(), p.ravel()).reshape(p.shape), params)
-        keys = jax.tree.map(lambda k: jax.random.split(rngs(), k.shape), keys)
-        return nnx.merge(graph, params, keys, rest, copy=True)
-
-
 @dataclass(frozen=True)
 class AllAtOnce:
     """A flax network that emits every member. It does not say which weights are whose, so all are shared."""
@@ -196,7 +260,7 @@ class AllAtOnce:
 
     def init(self, key: Array, x: Inputs, n_members: int, n_outputs: int) -> Variables:
         """The whole network's arrays, as shared ones."""
-        params, state = self.whole.init(key, x, n_outputs)
+        params, state = as_given(self.whole).init(key, x, n_outputs)
         return Variables(shared_params=params, shared_state=state)
 
     def apply(self, variables: Variables, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Variables]:
@@ -211,13 +275,18 @@ class AllAtOnce:
 def from_flax(network: Any, *, train_flag: str | None = None, members_axis: int | None = None) -> Any:
     """Make a member from a flax network that maps a batch to `(rows, n_outputs)`, or a whole ensemble from one.
 
-    Every member gets its own initial weights, dropout masks and batch statistics.
+    Every member gets its own dropout masks and batch statistics. Weights that were trained before are never lost.
 
     Args:
-        network: a function from `nnx.Rngs` to an nnx module, a linen module, or an nnx module. An nnx module's
-            weights are redrawn by shuffling each array, so pass a function to keep structured or pretrained ones.
-        train_flag: the argument or attribute that is true in training, or "not " and one that is false. These
-            are set without being named: `train`, `training`, `is_training`, `deterministic`, `use_running_average`.
+        network: any of these.
+
+            - A function from `nnx.Rngs` to an nnx module. Layers that it builds are new for each member, and those
+              that it takes from outside keep their weights, as in `lambda rngs: trained`.
+            - An nnx module. As a trunk, or with `members_axis`, it keeps its weights. As a member it is redrawn by
+              shuffling each array, and is refused unless its layers are as flax's usual initialisers leave them.
+            - A linen module. It gets new weights, unless it is bound to some by `module.bind(variables)`.
+        train_flag: the argument or attribute that is true in training, or "not " and one that is false. The usual
+            ones, such as `train`, `is_training`, `inference` and `deterministic`, are set without being named.
         members_axis: for a network that emits all members at once, the axis of its outputs that holds them: 1 for
             `(rows, members, n_outputs)`. All its weights count as shared, and take the members' mean gradient.
 
@@ -230,6 +299,9 @@ def from_flax(network: Any, *, train_flag: str | None = None, members_axis: int 
     """
     if members_axis is not None:
         return AllAtOnce(from_flax(network, train_flag=train_flag), members_axis)
+    if isinstance(network, linen.Module) and network.scope is not None:
+        module, variables = network.unbind()
+        return LinenMember(module, train_flag, functools.partial(_given, variables))
     if isinstance(network, linen.Module):
         return LinenMember(network, train_flag)
     if isinstance(network, nnx.Module):

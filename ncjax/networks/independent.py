@@ -20,7 +20,7 @@ from ncjax.networks.protocol import (
 
 @dataclass(frozen=True)
 class Independent:
-    """Member i's weights depend on the key and i alone, so ensembles of different sizes are paired."""
+    """Copies of one member. Member i's weights depend on the key and i alone, which pairs ensembles of any size."""
 
     member: Member
 

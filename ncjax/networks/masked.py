@@ -17,7 +17,7 @@ def hidden_widths(member: Member) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Masked:
-    """The masks are state, not shape, so that members of different subsets and topologies share one program."""
+    """A member with masks on its features and units. They are state, so that all subsets share one program."""
 
     member: Member
 

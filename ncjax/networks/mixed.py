@@ -17,7 +17,7 @@ def _inputs_for(member: Member, x: Inputs) -> Inputs:
 
 @dataclass(frozen=True)
 class Mixed:
-    """Member i gets the keys that it would get among copies of itself."""
+    """One each of several members. Member i gets the keys that it would get among copies of itself."""
 
     members: tuple[Member, ...]
 

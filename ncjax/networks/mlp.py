@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ncjax.networks.protocol import Member
+from ncjax.networks.protocol import Member, as_given
 from ncjax.theory.targets import UNBOUNDED
 
 Layers = tuple[dict[str, Array], ...]
@@ -100,6 +100,8 @@ def layer_activations(mlp: MLP) -> list[Callable[[Array], Array]]:
 
 @dataclass(frozen=True)
 class _HiddenLayers:
+    """An MLP without its output layer."""
+
     mlp: MLP
 
     def init(self, key: Array, x: Array, n_outputs: int) -> tuple[Layers, tuple[()]]:
@@ -112,7 +114,7 @@ class _HiddenLayers:
 
 
 def as_trunk(member: Member) -> Member:
-    """An MLP without its output layer. Any other member sets its own width."""
+    """The member as a trunk. An MLP loses its output layer, and any other member sets its own width."""
     if isinstance(member, MLP) and not member.hidden:
         raise ValueError("an MLP's hidden layers are the trunk, so it needs at least one")
-    return _HiddenLayers(member) if isinstance(member, MLP) else member
+    return _HiddenLayers(member) if isinstance(member, MLP) else as_given(member)

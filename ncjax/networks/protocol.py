@@ -127,7 +127,7 @@ class Network(Protocol):
 
 
 def check_protocol(name: str, given: Any, *, is_network: bool) -> None:
-    """Members and networks have methods of the same names, so only their arguments tell them apart."""
+    """Refuse what is not a member, or a network. Their methods have the same names, but other arguments."""
     if any(base.__module__.startswith("flax.") for base in type(given).__mro__):
         raise TypeError(f"wrap the flax network in from_flax: {name}=from_flax({type(given).__name__}(...))")
     if not isinstance(given, Member) or isinstance(given, type):
@@ -137,15 +137,22 @@ def check_protocol(name: str, given: Any, *, is_network: bool) -> None:
     except TypeError:
         wanted, other = ("network", "member") if is_network else ("member", "network")
         raise TypeError(f"{type(given).__name__}.init is not that of a {wanted}: did you mean {other}=?") from None
+    if name != "trunk" and hasattr(given, "_check_copyable"):
+        given._check_copyable()
+
+
+def as_given(member: Member) -> Member:
+    """The member as it should start where there is one copy of it: with any weights that it was given."""
+    return getattr(member, "_as_given", member)
 
 
 def output_range(network: Network | Member) -> Range:
-    """An optional attribute. Bounded outputs limit the targets, and hold past the joint bound."""
+    """The least and the most that an output can be. Bounds limit the targets, and hold past the joint bound."""
     return getattr(network, "_output_range", UNBOUNDED)
 
 
 def takes_integers(network: Network | Member) -> bool:
-    """An optional attribute. By default integers reach a network as they are, since it may embed them."""
+    """Whether integer features reach the network as they are. By default they do, since it may embed them."""
     return getattr(network, "_takes_integers", True)
 
 
@@ -155,13 +162,13 @@ def widened_type(network: Network | Member) -> Any:
 
 
 def widened(network: Network | Member, x: Inputs) -> Inputs:
-    """Images stay uint8 until they are a batch. Then they are as any other integers, and cannot overflow."""
+    """A batch with its uint8 arrays in a wider type, so that they cannot overflow. Only stored images stay uint8."""
     return jax.tree.map(lambda leaf: leaf.astype(widened_type(network)) if leaf.dtype == jnp.uint8 else leaf, x)
 
 
 @record
 class Positions:
-    """The members' only state where all weights are shared: which of the network's outputs each one is."""
+    """Which of a network's `emitted` outputs each member is. It is their only state if all weights are shared."""
 
     index: Array
     emitted: int = static()
@@ -204,7 +211,7 @@ def apply_network(
 
 
 def count_members(variables: Any) -> int:
-    """Of `Variables`, a `State` or a `Model`."""
+    """The number of members in `Variables`, a `State` or a `Model`."""
     if isinstance(variables.params, Separate):
         return len(variables.params)
     return len(jax.tree.leaves((variables.params, variables.member_state))[0])

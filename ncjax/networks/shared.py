@@ -24,7 +24,7 @@ class Shared:
 
     Attributes:
         trunk: a member whose outputs are the heads' inputs, such as `from_flax(...)` with dropout and batch
-            norm. Of an `MLP`, the hidden layers are the trunk.
+            norm. A trained one starts from its weights. Of an `MLP`, the hidden layers are the trunk.
         head: a member, of which the ensemble has copies.
 
     Examples:

@@ -91,6 +91,51 @@ def test_mistakes_are_named():
         ncjax.fit(KEY, ncjax.Recipe(member=ncjax.from_flax(Nnx)), X, X, 0.0)
 
 
+def trained():
+    network = Nnx(nnx.Rngs(1))
+    gradient = nnx.grad(lambda network: ((network(X + 2)[:, 0] - Y) ** 2).mean())(network)
+    nnx.update(network, jax.tree.map(lambda w, g: w - 0.1 * g, nnx.state(network, nnx.Param), gradient))
+    network.eval()
+    return network
+
+
+@pytest.mark.parametrize("given", [lambda net: net, lambda net: lambda rngs: net], ids=["instance", "function"])
+def test_a_trunk_starts_from_the_weights_that_it_was_given(given):
+    network = trained()
+    before, recipe = network(X), ncjax.Recipe(network=ncjax.Shared(ncjax.from_flax(given(network)), ncjax.MLP(())))
+    state = ncjax.init(KEY, recipe, X, Y)
+    (head,) = state.params
+    assert_allclose(ncjax.member_outputs(state, X), head["kernel"][:, 0] * before.T + head["bias"], atol=1e-6)
+    ncjax.step(recipe, state, X, Y, 0.5)
+    assert_array_equal(network(X), before)  # the user's own copy is as it was
+
+
+def test_members_can_start_from_trained_weights_and_still_drop_their_own_units():
+    network, variables = trained(), Linen().init(KEY, X, False)
+    bound = Linen().bind(variables)
+    for given, expected in ((lambda rngs: network, network(X)[:, 0]), (bound, bound(X, False))):
+        recipe = ncjax.Recipe(member=ncjax.from_flax(given), n_members=2, optimizer=optax.sgd(0.1))
+        state = ncjax.init(KEY, recipe, X, Y)
+        assert_allclose(ncjax.member_outputs(state, X), [expected] * 2, atol=1e-6)
+        assert not np.allclose(*ncjax.member_outputs(ncjax.step(recipe, state, X, Y, 0.0), X), atol=1e-4)
+
+
+def test_a_network_of_all_members_keeps_its_weights():
+    network = nnx.Linear(3, 8, rngs=nnx.Rngs(0))
+    state = ncjax.init(KEY, ncjax.Recipe(network=ncjax.from_flax(network, members_axis=1)), X, Y)
+    assert_allclose(ncjax.member_outputs(state, X), network(X).T, atol=1e-6)
+
+
+def test_what_may_be_trained_is_not_shuffled_into_members():
+    by_hand = nnx.Linear(3, 1, rngs=nnx.Rngs(0))
+    by_hand.kernel[...] = np.array([[1.0], [2.0], [3.0]], np.float32)
+    for network in (trained(), by_hand, nnx.Embed(5, 1, rngs=nnx.Rngs(0))):
+        with pytest.raises(ValueError, match="lambda rngs: network"):
+            ncjax.Recipe(member=ncjax.from_flax(network))
+        with pytest.raises(ValueError, match="lambda rngs: network"):
+            ncjax.Shared(ncjax.MLP(), ncjax.from_flax(network))
+
+
 def first_step(network, **options):
     recipe = ncjax.Recipe(member=ncjax.from_flax(network, **options), n_members=2)
     return ncjax.step(recipe, ncjax.init(KEY, recipe, X, Y), X + 2, Y, 0.5)
@@ -151,22 +196,43 @@ def test_a_flag_that_the_module_holds_is_set(network):
 
 class OddFlag(linen.Module):
     @linen.compact
-    def __call__(self, x, is_train=False, frozen=True):
-        return linen.Dense(1)(linen.BatchNorm(use_running_average=frozen and not is_train)(x))
+    def __call__(self, x, while_training=False, frozen=True):
+        return linen.Dense(1)(linen.BatchNorm(use_running_average=frozen and not while_training)(x))
+
+
+class NeverEvaluates(linen.Module):
+    @linen.compact
+    def __call__(self, x):
+        return linen.Dense(1)(linen.BatchNorm(use_running_average=False)(x))
 
 
 class OddDropout(linen.Module):
     @linen.compact
-    def __call__(self, x, is_train=False):
-        return linen.Dense(1)(linen.Dropout(0.5, deterministic=not is_train)(x))
+    def __call__(self, x, while_training=False):
+        return linen.Dense(1)(linen.Dropout(0.5, deterministic=not while_training)(x))
 
 
-def test_an_unknown_flag_is_warned_of_and_can_be_named():
-    with pytest.warns(UserWarning, match="statistics stand still.*train_flag='is_train'"):
+@pytest.mark.parametrize("name", ["is_train", "train_mode", "not inference", "not is_eval"])
+def test_a_flag_of_any_usual_name_is_set(name):
+    class Flagged(FlagAsAttribute):
+        def __init__(self, rngs):
+            super().__init__(rngs)
+            setattr(self, name.split()[-1], True)
+
+        def __call__(self, x):
+            return self.out(self.norm(x, use_running_average=getattr(self, name.split()[-1]) == ("not" in name)))
+
+    test_a_flag_that_the_module_holds_is_set(Flagged)
+
+
+def test_an_unknown_flag_is_reported_and_can_be_named():
+    with pytest.warns(UserWarning, match="statistics stand still.*train_flag='while_training'"):
         first_step(OddFlag())
-    with pytest.warns(UserWarning, match="'is_train' is never set"):
+    with pytest.warns(UserWarning, match="'while_training' is never set"):
         first_step(OddDropout())
-    for flag in ("is_train", "not frozen"):
+    with pytest.raises(ValueError, match="move in evaluation"):
+        ncjax.predict(first_step(NeverEvaluates()), X)
+    for flag in ("while_training", "not frozen"):
         assert np.abs(jax.tree.leaves(first_step(OddFlag(), train_flag=flag).member_state)[0]).min() > 0.01
     with pytest.raises(ValueError, match="no argument or attribute"):
         first_step(OddFlag(), train_flag="is_trian")
