@@ -48,7 +48,7 @@ class Saved:
         categories = categories | {feature.name: feature.categories for feature in features if feature.categories}
         columns = list(dict.fromkeys([*(feature.name for feature in features), *others])) or None
         reading = replace(reading, missing=(*reading.missing, *self.notes.get("missing", ())))
-        training = Conventions(**self.notes["conventions"]) if self.notes else None
+        training = Conventions(**self.notes.get("conventions", {}))
         return read_with_conventions(data, reading, training, columns=columns, categories=categories)[0]
 
     def read_labelled(self, data: Path, reading: Options, weight: str | None = None) -> Labelled:

@@ -75,6 +75,7 @@ def _full_year(year: int, is_short: bool, last_year: int) -> int:
 
 def _last_year(years: set[tuple[int, bool]]) -> int:
     """The end of the hundred years that hold a column's dates in their shortest span, with that span in the middle."""
+    years = {(year, is_short) for year, is_short in years if 1900 < year < 2100}  # not those that mean never
     ends = sorted(range(1999, 2069), key=lambda end: abs(end - USUAL_LAST_YEAR))  # in a tie the first wins
     span = min(([_full_year(*year, end) for year in years] or [end - 50] for end in ends), key=np.ptp)
     return (min(span) + max(span) + 100) // 2 if np.ptp(span) < 100 else USUAL_LAST_YEAR
@@ -110,25 +111,23 @@ def as_dates(column: Column, order: str | None, last_year: int | None) -> tuple[
 
 
 def minutes_first(column: Column) -> bool:
-    """Whether two fields are minutes and seconds, as on a stopwatch, which writes the hours only when it has some.
-
-    They are hours and minutes if no cell has three fields, if all are a clock's, or if they lie among those hours.
-    """
-    short, long = (matches(column.text, rf"^[0-9]+(:[0-9]+){{{n}}}(\.[0-9]+)?$") for n in (1, 2))
+    """Whether two fields are minutes and seconds, as on a stopwatch, which writes the hours only when it has some."""
     if matches(column.text, r"^[0-9]+:[0-9]+\.").any():  # only seconds have decimals
         return True
-    if not long.any() or matches(column.text, r"^([01][0-9]|2[0-3]):|[Mm]$")[column.filled].all():
+    if column.all_match(r"^([01][0-9]|2[0-3]):|[Mm]$"):  # a clock's
         return False
     first = pc.extract_regex(column.text, "(?P<first>[0-9]+):").flatten()[0].cast("int64").to_numpy()
-    return bool(not short.any() or not first[long].min() <= np.median(first[short]) <= first[long].max())
+    unsure, hours = (first[matches(column.text, rf"^[0-9]+(:[0-9]+){{{n}}}(\.[0-9]+)?$")] for n in (1, 2))
+    if not len(hours) or (hours.min() > 1 and unsure.max(initial=0) < 24):  # a stopwatch's hours start at 1
+        return False
+    return bool(hours.max() < (np.median(unsure) if len(unsure) else 10))  # and they stay below its minutes
 
 
 def as_durations(column: Column, minutes_first: bool) -> pd.Series:
     """The durations. A time of day is the time since midnight."""
     short = r"^(-?)([0-9]+:[0-9]+(?:\.[0-9]+)?)$" if minutes_first else r"^(-?)([0-9]+:[0-9]+)$"
-    text = pc.replace_substring_regex(
-        _colons(column.text), short, r"\10:\2" if minutes_first else r"\1\2:00"
-    ).to_pandas()
+    long = r"\10:\2" if minutes_first else r"\1\2:00"
+    text = pc.replace_substring_regex(_colons(column.text), short, long).to_pandas()
     if matches(column.text, "[Mm]$").any():
         durations = pd.to_datetime("1970-01-01 " + text, format="mixed", errors="coerce") - pd.Timestamp(0)
     else:

@@ -90,7 +90,7 @@ def read_with_conventions(
             numbers = pd.to_numeric(pd.Series(options.missing), errors="coerce").dropna()
             may_be_missing = [categories.get(name) is not AS_WRITTEN for name in table]
             table = table.mask(table.isin([*options.missing, *numbers]) & may_be_missing)
-        if training:
+        if training and training.columns:
             to_training_units(table, found, training)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None

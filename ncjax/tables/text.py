@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ncjax.tables.cells import DURATION, MISSING
-from ncjax.tables.column import Column, has_bytes, pc
+from ncjax.tables.column import Column, has_bytes, matches, pc
 from ncjax.tables.dates import as_dates, as_durations, date_order, holds_dates, minutes_first
 from ncjax.tables.numbers import Numbers, decimal_mark
 from ncjax.tables.options import Spelling
@@ -26,8 +26,8 @@ def find_kind(column: Column, found: Numbers, missing: Collection[str]) -> Spell
         return {"kind": "numbers", "unit": found.unit, "scaled": found.scaled}
     if found.column.all_match(DURATION):
         return {"kind": "durations"}
-    others = column.without(missing)
-    are_codes = others.all_match("^[A-Z]{2}$") and len(others.text.drop_null().unique()) > 2
+    codes = matches(pa.chunked_array([column.without(missing).text[:10_000].drop_null().unique()]), "^[A-Z]{2}$")
+    are_codes = codes.sum() > max(2, len(codes) / 2)
     return {"kind": "text", "words": ["NA"] if are_codes else []}  # Namibia, or North America
 
 

@@ -25,7 +25,7 @@ def _only(rows: np.ndarray, columns: list[Column]) -> list[Column]:
     return columns if rows.all() else [Column(column.name, column.text.filter(rows), numbers) for column in columns]
 
 
-def _trimmed_columns(grid: Grid) -> list[Column]:
+def _trimmed_columns(grid: Grid, skipped: tuple[int, ...]) -> list[Column]:
     """The grid's columns, trimmed, and without blank rows or the unnamed empty columns that stray separators leave."""
     columns, filled = [], np.zeros(len(grid.rows), bool)
     for position, (name, text) in enumerate(zip(grid.names, grid.columns, strict=True), 1):
@@ -41,6 +41,9 @@ def _trimmed_columns(grid: Grid) -> list[Column]:
             filled |= sizes > 0
     if not filled.any():
         raise ValueError("the table has a header but no rows")
+    span = slice(filled.argmax(), np.flatnonzero(filled)[-1])
+    if len(columns) == 1 and (filled[span][1:] & filled[span][:-1]).any():  # one column, not double-spaced
+        filled[span] = ~np.isin(grid.rows[span], skipped)  # a blank row is the only way to leave a value out
     return _only(filled, columns)
 
 
@@ -72,7 +75,7 @@ def typed_table(
 
     Only `wanted` columns are typed, and those in `labels` are text in which those words are not missing.
     """
-    columns, missing = _trimmed_columns(grid), {*MISSING, *options.missing}
+    columns, missing = _trimmed_columns(grid, options.skip_rows), {*MISSING, *options.missing}
     before = {loose(name): spelling for name, spelling in training.columns.items()}
     readings = _as_numbers(columns, missing, before)
     declared = {grid.names[find_column(name, grid.names)] for name in options.text}

@@ -43,7 +43,9 @@ class _Parser(WorkSheetParser):
 
 def _as_text(value: Any) -> str:
     if isinstance(value, str):
-        return unescape(value).replace("\r\n", "\n").replace("\r", "\n").strip()
+        if "_x" in value:  # an emoji is escaped as its two halves in UTF-16
+            value = unescape(value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return value.replace("\r\n", "\n").replace("\r", "\n").strip()
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     return value.isoformat() if isinstance(value, datetime.date) else "" if value is None else str(value)

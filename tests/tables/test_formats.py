@@ -79,8 +79,8 @@ def test_a_formulas_saved_value_is_read(saved):
 
 
 def test_escaped_characters_in_a_sheet(read):
-    table = read(book([["a_x000D_\nb", "n"], ["one_x000D_\ntwo_x000D_", 1], ["x_x0009_y", 2]]))
-    assert table["a b"].tolist() == ["one\ntwo", "x\ty"]
+    table = read(book([["a_x000D_\nb", "n"], ["one_x000D_\ntwo_x000D_", 1], ["x_x0009__xD83D__xDE00_", 2]]))
+    assert table["a b"].tolist() == ["one\ntwo", "x\t😀"]
 
 
 @pytest.mark.parametrize("number", [27, 31, 55, 57, 58])

@@ -196,12 +196,22 @@ def test_a_workbooks_own_numbers_ignore_the_decimal_mark_of_its_text(read, tmp_p
         ("a,b\n1.234,$5\n", {}, {"a": [1.234], "b": [5]}),
         ("city\nNew York\nLos Angeles\nSan Diego\n", {}, {"city": ["New York", "Los Angeles", "San Diego"]}),
         ('"a" "b"\n"1" 0.5 2\n"2" 1.5 3\n', {}, {"column_1": [1, 2], "a": [0.5, 1.5], "b": [2, 3]}),
+        ("x\n1\n1.5\n\nsoon\n2\n\n", {"skip_rows": 5}, {"x": [1, 1.5, np.nan, 2]}),
         ("1,,\n2,5,6\n3,7,8\n", {"columns": "column_1"}, {"column_1": [1, 2, 3]}),
         ("v,n\n1.2.10,1\n1.3.11,2\n", {"columns": "v"}, {"v": ["1.2.10", "1.3.11"]}),
         ("a,b\n-999.0,1\n2.5,2\n", {"missing": -999}, {"a": [np.nan, 2.5], "b": [1, 2]}),
         (pd.DataFrame({"k": [1, None]}).to_parquet(), {"text": "k"}, {"k": ["1", np.nan]}),
     ],
-    ids=["point", "one column", "R", "sparse first row", "versions", "missing by value", "parquet as text"],
+    ids=[
+        "point",
+        "one column",
+        "R",
+        "a gap in one column",
+        "sparse first row",
+        "versions",
+        "missing by value",
+        "parquet as text",
+    ],
 )
 def test_odd_but_clear_files(content, options, expected, read):
     assert_frame_equal(read(content, **options), pd.DataFrame(expected))

@@ -153,6 +153,7 @@ def test_a_sign_may_stand_apart(read):
         (("12:30", "5:10", "1:02:10"), 750),
         (("08:30", "09:15:20"), 30_600),
         (("8:30", "7:15:20", "16:00:05"), 30_600),
+        (("12:30", "17:45", "8:15:30"), 45_000),
         (("37:30", "40:00"), 135_000),
     ],
 )
@@ -163,9 +164,10 @@ def test_two_fields_are_minutes_and_seconds_on_a_stopwatch(cells, seconds, read)
 @pytest.mark.parametrize("years", [range(1955, 2000), range(1925, 2006, 5), range(1940, 1961), range(2015, 2051)])
 def test_two_digit_years_make_one_span(years, read):
     assert read(column(*(f"25/03/{year % 100:02}" for year in years))).x.dt.year.tolist() == list(years)
+    assert read(column(*(f"25/03/{year % 100:02}" for year in years), "01/01/1900")).x[0].year == years[0]
 
 
 def test_na_is_a_code_among_codes(read):
-    assert read(column("DE", "NA", "ZA", "", "FR")).x.isna().tolist() == [False, False, False, True, False]
+    assert read(column("DE", "NA", "ZA", "", "FR", "fr")).x.isna().tolist() == [False] * 3 + [True, False, False]
     assert pd.isna(read(column("DE", "NA", "ZA", "FR"), missing=["NA"]).x[1])
     assert pd.isna(read(column("red", "NA", "blue", "green")).x[1])
