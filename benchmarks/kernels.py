@@ -4,21 +4,18 @@ import ctypes
 import itertools
 import math
 import time
-from dataclasses import replace
 
 import jax
 import numpy as np
 
 import ncjax
 from benchmarks.harness import compile_c
-from ncjax.data.splits import NO_ROWS, Split
-from ncjax.engines import ENGINES
+from ncjax.data.rows import padded_data
+from ncjax.engines import engine_named
 from ncjax.engines.native import Native
 from ncjax.engines.native.library import kernels
-from ncjax.engines.protocol import Work
-from ncjax.engines.scores import Settings
-from ncjax.sweeps.folds import Folds
-from ncjax.training.inputs import check_rows
+from ncjax.engines.protocol import Starts, Work
+from ncjax.training.inputs import check_rows, with_outputs
 from ncjax.training.loop import Block
 
 ROWS, SECONDS = 4096, 0.05
@@ -33,27 +30,21 @@ SHAPES = [  # members, inputs, member, optimiser, batch size, runs
 
 
 def work_of(recipe, n_inputs, n_runs):
-    x = np.random.default_rng(0).normal(size=(ROWS + 1, n_inputs)).astype(np.float32)
-    folds = Folds(
-        np.zeros(2, np.uint32),
-        recipe,
-        check_rows(recipe, x, x[:, 0] > 0),
-        [Split(np.arange(ROWS), NO_ROWS, NO_ROWS)],
-        None,
-        (),
-    )
-    return Work(replace(folds.recipe, epochs=1), folds.prepare(0).data.train, n_runs), folds.prepare(0).data
+    x = np.random.default_rng(0).normal(size=(ROWS, n_inputs)).astype(np.float32)
+    rows = check_rows(recipe, x, x[:, 0] > 0)
+    return Work(with_outputs(recipe, rows.y), rows, n_runs), padded_data(rows, None, np.zeros(2, np.uint32), (ROWS,))
 
 
 def nanoseconds(engine, work, data):
     """For a step of one run, in a block as wide as a sweep would make it. The least of five timings."""
     width = engine.width(work)
-    settings = Settings(trial=np.arange(width), strength=np.full(width, 0.5), step_scale=np.ones(width))
-    block, data = engine.place((Block(runs=engine.start_runs(work.recipe, data, settings)), data))
+    keys = np.arange(2 * width, dtype=np.uint32).reshape(width, 2)
+    starts = Starts(key=keys, strength=np.full(width, 0.5), step_scale=np.ones(width))
+    block, data = engine.place((Block(runs=engine.start(work, data, starts)), data))
 
     def seconds(steps):
         started = time.perf_counter()
-        jax.block_until_ready(engine.train(work.recipe, block, data, np.int32(steps), np.int32(10**9)))
+        jax.block_until_ready(engine.train(work, block, data, np.int32(steps), np.int32(10**9)))
         return time.perf_counter() - started
 
     seconds(steps := 1)  # compiles
@@ -83,7 +74,7 @@ def main():
         widths = (inputs, *member.hidden, 1)
         sizes = [a * b for a, b in itertools.pairwise(widths)]
         flops = 2 * members * batch_size * (3 * sum(sizes) - sizes[0])
-        by_jax = min(nanoseconds(ENGINES[name], work, data) for name in ("lanes", "vmap")[max(widths[1:]) > 32 :])
+        by_jax = min(nanoseconds(engine_named(name), work, data) for name in ("lanes", "vmap")[max(widths[1:]) > 32 :])
         for variant in kernels():
             ns = nanoseconds(Native(variant), work, data)
             name = f"{members} × {'-'.join(map(str, widths))}"

@@ -9,9 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ncjax
-from ncjax.engines import ENGINES
-from ncjax.engines.protocol import Engine
-from ncjax.training.loop import advance
+from ncjax import engines
+from ncjax.engines.compiled import Single
 from tests.helpers import ADAM, KEY, SGD, TANH_MLP, assert_trees_close, regression
 
 X, Y = regression(200)
@@ -85,23 +84,17 @@ def test_a_network(tmp_path):
     assert ncjax.sweep(KEY, replace(recipe, epochs=50), X, Y, [0.5], folds=2).test_loss.max() < 0.15
 
 
-@dataclass(frozen=True)
-class OneByOne(Engine):
-    name = "one by one"
+class BatchByBatch(Single):
+    name = "batch by batch"
 
-    def cost(self, work):
-        return 0
-
-    def train(self, recipe, block, data, budget, until):
-        alone = replace(block, runs=jax.tree.map(lambda leaf: leaf[0], block.runs))
-        alone, done = jax.jit(advance, static_argnums=0)(self, recipe, alone, data, budget, until)
-        return replace(alone, runs=jax.tree.map(lambda leaf: leaf[None], alone.runs)), done
+    def train(self, work, block, data, budget, until):
+        return super().train(work, block, data, np.int32(1), until)
 
 
 def test_an_engine(monkeypatch):
     def sweep(engine):
         return ncjax.sweep(KEY, replace(RECIPE, epochs=3), X, Y, [0, 0.5], folds=2, engine=engine)
 
-    assert_allclose(sweep(OneByOne()).test_loss, sweep("vmap").test_loss, rtol=1e-4)
-    monkeypatch.setitem(ENGINES, OneByOne.name, OneByOne())
-    assert sweep("auto").engine == "one by one"
+    assert_allclose(sweep(BatchByBatch()).test_loss, sweep("vmap").test_loss, rtol=1e-4)
+    monkeypatch.setattr(engines, "ENGINES", {BatchByBatch(): lambda work: True} | engines.ENGINES)
+    assert sweep("auto").engine == ncjax.fit(KEY, replace(RECIPE, epochs=3), X, Y, 0.5).engine == "batch by batch"

@@ -2,15 +2,42 @@
 
 import functools
 import warnings
+from collections.abc import Callable
 
+from ncjax.engines.compiled import Single
 from ncjax.engines.lanes import Lanes
 from ncjax.engines.native import NOT_BUILT, Native
 from ncjax.engines.protocol import Engine, Work
-from ncjax.engines.vmap import Single, Vmap
+from ncjax.engines.vmap import Vmap
+from ncjax.networks.tabular import TabularMLP
 from ncjax.runtime.sizes import ceil_div
 
-ENGINES: dict[str, Engine] = {engine.name: engine for engine in (Native(), Vmap(), Lanes(), Single())}
-LONG_RUN_NS = 10e9
+# A product is one weight times one row. `python -m benchmarks engines` shows how well these thresholds choose.
+FULL_VECTOR = 16  # members, over all runs
+NATIVE_PRODUCTS = 10_000  # in a lone member's step
+LANES_PRODUCTS, LANES_MEMBERS = 2000, 32
+LONG_RUN_PRODUCTS = 2e10  # some ten seconds on a JAX engine
+
+
+def _suits_native(work: Work) -> bool:
+    """Whether the kernel beats XLA's matrix products, which win only on wide members too few to fill its vectors."""
+    if type(work.recipe.member) is TabularMLP:
+        return True  # only the kernel makes use of its ramps' sparseness
+    return work.member_products <= NATIVE_PRODUCTS * min(work.all_members, FULL_VECTOR) ** 2
+
+
+def _suits_lanes(work: Work) -> bool:
+    """Whether the members are many, and their steps too small for matrix products to pay."""
+    return work.platform == "cpu" and work.all_members >= LANES_MEMBERS and work.member_products <= LANES_PRODUCTS
+
+
+# "auto" takes the first that can do the work, and that the work suits.
+ENGINES: dict[Engine, Callable[[Work], bool]] = {
+    Native(): _suits_native,
+    Lanes(): _suits_lanes,
+    Vmap(): lambda work: True,
+    Single(): lambda work: True,
+}
 
 
 @functools.cache  # so that it is said once
@@ -18,23 +45,22 @@ def _explain_slowness() -> None:
     warnings.warn(f"this run would be faster on the native engine, which {NOT_BUILT}", stacklevel=5)
 
 
-def choose_engine(engine: str | Engine, work: Work, call: str) -> Engine:
-    """For the `call` "fit" or "sweep". No choice depends on a clock, so the same call always rounds alike."""
-    serving = {name: each for name, each in ENGINES.items() if call in each.calls}
-    if call == "fit":
-        serving = {name: each.for_one_run(work) for name, each in serving.items()}
-    if engine == "auto":
-        obstacles = {each: each.obstacle(work) for each in serving.values()}
-        usable = [each for each, obstacle in obstacles.items() if not obstacle]
-        chosen = min(usable, key=lambda each: each.cost(work))
+def engine_named(name: str) -> Engine:
+    named = {engine.name: engine for engine in ENGINES}
+    if not isinstance(name, str) or name not in named:
+        raise ValueError(f"engine must be one of {['auto', *named]}; got {name!r}")
+    return named[name]
+
+
+def choose_engine(asked: str | Engine, work: Work) -> Engine:
+    """The engine that was asked for, or for "auto" the fastest. No clock is read, so a call always rounds alike."""
+    if asked != "auto":
+        engine = asked if isinstance(asked, Engine) else engine_named(asked)
+        if obstacle := engine.obstacle(work):
+            raise ValueError(f"engine={engine.name!r} {obstacle}; use engine='auto'")
+        return engine
+    if Native().obstacle(work) == NOT_BUILT and _suits_native(work):
         steps = work.recipe.epochs * ceil_div(work.rows.capacity, work.batch_rows)
-        if NOT_BUILT in obstacles.values() and steps * chosen.cost(work) > LONG_RUN_NS:
+        if steps * work.all_members * work.member_products > LONG_RUN_PRODUCTS:
             _explain_slowness()
-        return chosen
-    if not isinstance(engine, Engine):
-        if not isinstance(engine, str) or engine not in serving:
-            raise ValueError(f"{call}'s engine must be one of {['auto', *serving]}; got {engine!r}")
-        engine = serving[engine]
-    if obstacle := engine.obstacle(work) if call in engine.calls else f"does not serve {call}":
-        raise ValueError(f"engine={engine.name!r} {obstacle}; use engine='auto'")
-    return engine
+    return next(engine for engine, suits in ENGINES.items() if not engine.obstacle(work) and suits(work))

@@ -4,7 +4,6 @@ Members and runs share the last axis, so each weight is a long vector and a laye
 """
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,17 +13,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from ncjax.data.rows import TrainingData
-from ncjax.engines.costs import LANES, lanes_counts
-from ncjax.engines.protocol import Work, compiled_advance
-from ncjax.engines.vmap import Vmap
+from ncjax.engines.compiled import advance_block, compiled_advance
+from ncjax.engines.protocol import Work
+from ncjax.engines.vmap import RunsFirst, Vmap
 from ncjax.networks.mlp import MLP, layer_activations
 from ncjax.networks.protocol import Variables, widened
 from ncjax.runtime.sizes import ceil_div
 from ncjax.runtime.xla import contract, loop_as_one_kernel, stored, tuned_or_plain
-from ncjax.training.layout import PullBack
-from ncjax.training.loop import Block, advance
+from ncjax.training.layout import Layout, PullBack
+from ncjax.training.loop import Block
 from ncjax.training.model import State, map_members, variables_of
-from ncjax.training.recipe import Recipe, needs_validation
+from ncjax.training.recipe import needs_validation
 
 T = TypeVar("T")
 
@@ -37,44 +36,18 @@ BLOCK_OVERHEAD = 24  # in lanes
 
 
 def _ragged_overhead(width: int, lanes: int) -> float:
-    """In lanes: a part-filled vector of 8 or 16 runs one lane at a time, and so does the mean over members."""
+    """The cost, in lanes, of ragged ends. A part-filled vector of 8 or 16 runs a lane at a time, as does their mean."""
     return 4 * (lanes % 8) + lanes % 16 + (0.15 * lanes if width % 8 else 0)
 
 
 @dataclass(frozen=True)
-class Lanes(Vmap):
-    """`one_kernel` asks XLA's CPU back end to compile the loop over batches as a single function."""
+class MembersLast(RunsFirst):
+    """The members of all runs on the last axis, with the MLP's forward pass and pull-back written out for that."""
 
-    one_kernel: bool = False
+    one_kernel: bool = False  # asks XLA's CPU back end to compile the loop over batches as a single function
 
-    name = "lanes"
     run_axis = -1
     measure_rows = 1
-
-    def obstacle(self, work: Work) -> str | None:
-        return None if work.recipe.network is None and type(work.recipe.member) is MLP else "serves MLP members only"
-
-    def width(self, work: Work) -> int:
-        n_members, kernels = work.recipe.n_members, [layer["kernel"].shape for layer in work.state.params]
-        most = KERNEL_VALUES // max(max(n_in, work.batch_rows) * n_out for _, n_in, n_out in kernels)
-        if needs_validation(work.recipe):
-            most = min(most, MOST_LANES_WITH_PATIENCE)
-
-        def cost(width: int) -> float:
-            lanes = width * n_members
-            slowdown = OUT_OF_CACHE_SLOWDOWN if lanes > max(most, LEAST_LANES) else 1
-            return ceil_div(work.n_runs, width) * (lanes + BLOCK_OVERHEAD + _ragged_overhead(width, lanes)) * slowdown
-
-        narrowest = ceil_div(LEAST_LANES, n_members)
-        return min(range(narrowest, max(narrowest + 4, min(most, MOST_LANES) // n_members + 1)), key=cost)
-
-    def cost(self, work: Work) -> float:
-        counts = lanes_counts(work, self.width(work))
-        return sum(LANES[name] * count for name, count in counts.items()) if work.platform == "cpu" else math.inf
-
-    def train(self, recipe: Recipe, block: Block, data: TrainingData, budget: Any, until: Any) -> tuple[Block, Array]:
-        on_cpu = block.epoch.device.platform == "cpu"
-        return (_tuned_advance if on_cpu else _plain_advance)(recipe, block, data, budget, until)
 
     def first_member(self, leaf: Array) -> Array:
         return leaf[..., 0]
@@ -129,8 +102,37 @@ class Lanes(Vmap):
 
 
 def _advance_in_one_kernel(*arguments: Any) -> tuple[Block, Array]:
-    return advance(Lanes(one_kernel=True), *arguments)
+    return advance_block(MembersLast(one_kernel=True), *arguments)
 
 
-_plain_advance = functools.partial(compiled_advance, Lanes())
-_tuned_advance = tuned_or_plain(_advance_in_one_kernel, _plain_advance)
+_tuned_advance = tuned_or_plain(_advance_in_one_kernel, functools.partial(compiled_advance, MembersLast()))
+
+
+@dataclass(frozen=True)
+class Lanes(Vmap):
+    layout: Layout = MembersLast()
+
+    name = "lanes"
+
+    def obstacle(self, work: Work) -> str | None:
+        is_mlp = work.recipe.network is None and type(work.recipe.member) is MLP
+        return super().obstacle(work) if is_mlp else "serves MLP members only"
+
+    def width(self, work: Work) -> int:
+        n_members, kernels = work.recipe.n_members, [layer["kernel"].shape for layer in work.state.params]
+        most = KERNEL_VALUES // max(max(n_in, work.batch_rows) * n_out for _, n_in, n_out in kernels)
+        if needs_validation(work.recipe):
+            most = min(most, MOST_LANES_WITH_PATIENCE)
+
+        def cost(width: int) -> float:
+            lanes = width * n_members
+            slowdown = OUT_OF_CACHE_SLOWDOWN if lanes > max(most, LEAST_LANES) else 1
+            return ceil_div(work.n_runs, width) * (lanes + BLOCK_OVERHEAD + _ragged_overhead(width, lanes)) * slowdown
+
+        narrowest = ceil_div(LEAST_LANES, n_members)
+        return min(range(narrowest, max(narrowest + 4, min(most, MOST_LANES) // n_members + 1)), key=cost)
+
+    def train(self, work: Work, block: Block, data: TrainingData, budget: Any, until: Any) -> tuple[Block, Array]:
+        if work.platform != "cpu":
+            return super().train(work, block, data, budget, until)
+        return _tuned_advance(work.compiled_recipe, block, data, budget, until)

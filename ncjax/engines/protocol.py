@@ -1,21 +1,22 @@
-"""What `fit` and `sweep` ask of an engine. The defaults serve one run on one device."""
+"""What `fit` and `train_runs` ask of an engine: to start, train and finish a block of runs."""
 
+import abc
 import functools
-import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
 import jax
 import numpy as np
-from jax import Array
 
 from ncjax.data.rows import Rows, TrainingData
-from ncjax.engines.scores import Scores, Settings, finish_runs, start_runs
 from ncjax.networks.tabular import TabularMLP, count_activations
+from ncjax.runtime.machine import usable_devices
 from ncjax.runtime.processes import to_host
 from ncjax.runtime.sizes import count_bytes
-from ncjax.training.layout import Layout
-from ncjax.training.loop import Block, advance, finish_block, start_block
+from ncjax.theory.arrays import record, static
+from ncjax.training.layout import Layout, only_run
+from ncjax.training.loop import Block
+from ncjax.training.measures import Terms
 from ncjax.training.metrics import Metrics
 from ncjax.training.model import Model, State
 from ncjax.training.recipe import Recipe, batch_rows
@@ -24,18 +25,11 @@ from ncjax.training.step import initial_state
 
 T = TypeVar("T")
 
-compiled_advance = jax.jit(advance, static_argnums=0)
-_finish_block = jax.jit(finish_block, static_argnums=0)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _start_block(layout: Layout, recipe: Recipe, state: State | None, data: TrainingData, strength: float) -> Block:
-    """Inside one jit, so that a sharded ensemble is never whole on one device."""
-    return start_block(layout, recipe, state or initial_state(data.order_key, recipe, data.probe), data, strength)
-
 
 @functools.lru_cache(maxsize=64)
 def _trace(recipe: Recipe, structure: Any, leaves: tuple[Any, ...]) -> tuple[State, int]:
+    """The shapes of a run's state, and the bytes of its activations, for a batch with this structure and leaves."""
+
     def new_state(batch: Rows) -> State:
         return initial_state(np.zeros(2, np.uint32), recipe, batch)
 
@@ -50,23 +44,32 @@ def _trace(recipe: Recipe, structure: Any, leaves: tuple[Any, ...]) -> tuple[Sta
 
 @dataclass(frozen=True)
 class Work:
-    """Runs that share their training rows. Its sizes come from shapes alone."""
+    """What an engine is asked to do: runs of one recipe, on rows like these. Its sizes come from shapes alone."""
 
     recipe: Recipe
     rows: Rows
-    n_runs: int = 1
-    platform: str = "cpu"
+    n_runs: int = 1  # on each set of rows
     metrics: Metrics = ()
+    is_fit: bool = False  # one run, which keeps a history and has the machine to itself
+
+    @property
+    def platform(self) -> str:
+        return usable_devices()[0].platform
 
     @property
     def batch_rows(self) -> int:
         return batch_rows(self.recipe, self.rows.capacity)
 
     @functools.cached_property
+    def compiled_recipe(self) -> Recipe:
+        """The recipe without its epochs, which are an argument of the compiled loop and so cost no compilation."""
+        return replace(self.recipe, epochs=1)
+
+    @functools.cached_property
     def _traced(self) -> tuple[State, int]:
         leaves, structure = jax.tree.flatten(replace(self.rows, count=None))
         shapes = tuple(jax.ShapeDtypeStruct((self.batch_rows, *leaf.shape[1:]), leaf.dtype) for leaf in leaves)
-        return _trace(replace(self.recipe, epochs=1), structure, shapes)
+        return _trace(self.compiled_recipe, structure, shapes)
 
     @property
     def state(self) -> State:
@@ -78,15 +81,42 @@ class Work:
         """One run's working memory: its state before a chunk, after it, its gradients, and the activations."""
         return 3 * count_bytes(self.state) + self._traced[1]
 
+    @property
+    def all_members(self) -> int:
+        return self.n_runs * self.recipe.n_members
+
+    @property
+    def member_products(self) -> float:
+        """The size of one member's step: its weights times the batch's rows."""
+        return sum(leaf.size for leaf in jax.tree.leaves(self.state.params)) / self.recipe.n_members * self.batch_rows
+
+
+@record
+class Starts:
+    """What each run of a block starts from, with the runs on the first axis."""
+
+    key: np.ndarray  # draws its weights, unless a state is given
+    strength: np.ndarray
+    step_scale: np.ndarray | None = None
+    state: State | None = None
+
+
+@record
+class Scored:
+    """Rows on which finished runs are scored, and the terms to measure there."""
+
+    rows: Rows
+    terms: tuple[str, ...] = static()
+
 
 @dataclass(frozen=True)
-class Engine(Layout):
-    """Trains blocks of runs. It can reuse the compiled loop, by overriding `Layout`'s methods, or replace `train`."""
+class Engine(abc.ABC):
+    """A way to train blocks of runs. Their arrays have the runs on the first axis, and a fit is a block of one."""
 
     name: ClassVar[str]
-    calls: ClassVar[tuple[str, ...]] = ("sweep",)  # which of "fit" and "sweep" it serves
     pads_blocks: ClassVar[bool] = True  # to its full width, as another would need another compilation
     round_batches: ClassVar[int] = 2000  # the least work that is worth repacking the runs that have not stopped
+    spans_processes = False  # whether all processes train one block together
 
     def obstacle(self, work: Work) -> str | None:
         """Why it cannot do this work, as the rest of a sentence that begins with its name; None if it can."""
@@ -96,55 +126,35 @@ class Engine(Layout):
         """How many runs it puts in a block."""
         return 1
 
-    def cost(self, work: Work) -> float:
-        """Nanoseconds for a step of all runs. `engine="auto"` takes the least."""
-        return math.inf
+    def memory(self, work: Work) -> float:
+        """The bytes that each run of a block takes on one device while it trains."""
+        return work.run_bytes
 
-    def for_one_run(self, work: Work) -> "Engine":
-        """The form of itself that suits `fit`."""
-        return self
+    @abc.abstractmethod
+    def start(self, work: Work, data: TrainingData, starts: Starts) -> Run:
+        """A block's runs, before their first step."""
 
-    def start_block(self, recipe: Recipe, state: State | None, data: TrainingData, strength: float) -> Block:
-        """`fit`'s one run, from `state` or else from new weights."""
-        return _start_block(self, recipe, state, data, strength)
+    @abc.abstractmethod
+    def train(self, work: Work, block: Block, data: TrainingData, budget: Any, until: Any) -> tuple[Block, Any]:
+        """The block after at most `budget` more batches, and at epoch `until` at most; and the batches done."""
 
-    def finish_block(self, recipe: Recipe, block: Block, data: TrainingData) -> Model:
-        return _finish_block(self, recipe, block, data)
-
-    def start_runs(self, recipe: Recipe, data: TrainingData, settings: Settings) -> Run:
-        """A sweep's block, with the runs on the first axis."""
-        return start_runs(recipe, data, settings)
-
-    def finish_runs(
-        self, recipe: Recipe, runs: Run, data: TrainingData, test: Rows | None, epochs: int, classifies: bool
-    ) -> tuple[Scores, Model]:
-        return finish_runs(recipe, runs, data, test, epochs, classifies)
-
-    def train(self, recipe: Recipe, block: Block, data: TrainingData, budget: Any, until: Any) -> tuple[Block, Array]:
-        """Train a window of at most `budget` batches, to epoch `until` at most. Returns the batches done, too."""
-        return compiled_advance(self, recipe, block, data, budget, until)
-
-    @property
-    def spans_processes(self) -> bool:
-        """Whether all processes of the job train one block together."""
-        return False
-
-    def memory_share(self) -> float:
-        """The part of a run that one device's memory must hold."""
-        return 1
+    @abc.abstractmethod
+    def finish(
+        self, work: Work, runs: Run, data: TrainingData, epochs: int, scored: dict[str, Scored]
+    ) -> tuple[Model, dict[str, Terms]]:
+        """The models of runs that have trained for `epochs`, and their terms on each of the `scored` sets of rows."""
 
     def place(self, tree: T, device: Any = None) -> T:
-        """From the host to where the engine works."""
+        """Arrays from the host, where the engine works."""
         return jax.device_put(tree, device)
 
-    def unpadded(self, tree: T) -> T:
-        """Without any members that the engine added."""
-        return tree
-
     def gather(self, tree: T) -> T:
-        """To the host, as any other engine would have it."""
-        return self.unpadded(to_host(tree))
+        """Arrays from the engine, on the host and as any other engine would have them."""
+        return to_host(tree)
 
-    def hand_over(self, model: Model) -> Model:
-        """The trained model, where its user can work with it."""
-        return model
+    def hand_over(self, models: Model) -> Model:
+        """The model in a block of one, where its user can work with it."""
+        return _compiled_only_run(models)
+
+
+_compiled_only_run = jax.jit(only_run)  # one compilation, where indexing would take one for each shape

@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from ncjax.engines.protocol import Engine
+from ncjax.engines.compiled import Compiled
+from ncjax.engines.protocol import Work
 from ncjax.networks.protocol import Inputs, Variables
 from ncjax.runtime.sizes import round_up
-from ncjax.training.layout import PullBack
+from ncjax.training.layout import Layout, PullBack, as_block, only_run
 from ncjax.training.model import Model, State, map_members
 
 T = TypeVar("T")
@@ -21,21 +22,11 @@ AXES = ("members", "rows")
 
 
 @dataclass(frozen=True)
-class Sharded(Engine):
-    """The state is padded with idle members, so that every device holds as many."""
+class OnMesh(Layout):
+    """One run on a mesh. Its state is padded with idle members, so that every device holds as many."""
 
     mesh: Mesh
     n_members: int
-
-    name = "sharded"
-    calls = ("fit",)
-
-    @classmethod
-    def on(cls, mesh: Mesh, n_members: int) -> "Sharded":
-        if not isinstance(mesh, Mesh) or not set(mesh.axis_names) <= set(AXES):
-            raise ValueError(f"mesh must be a jax.sharding.Mesh with axes named from {AXES}; got {mesh}")
-        # Explicit axes, the default of jax.make_mesh, do not pass through vmap.
-        return cls(Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names)), n_members)
 
     @property
     def member_shards(self) -> int:
@@ -64,33 +55,48 @@ class Sharded(Engine):
 
         return outputs[: self.n_members], padded_pull_back, after
 
-    def _padded(self, leaf: Any) -> Any:
-        """Idle members start as copies of real ones, so that their outputs are finite."""
-        return leaf if len(leaf) == self.padded_members else leaf[np.arange(self.padded_members) % len(leaf)]
+    def padded(self, leaf: Any) -> Any:
+        """A block's array with its idle members, which are copies of real ones so that their outputs are finite."""
+        return leaf if leaf.shape[1] == self.padded_members else leaf[:, np.arange(self.padded_members) % leaf.shape[1]]
 
     def pack(self, runs: T) -> T:
-        return map_members(lambda leaf: self._constrain(self._padded(leaf), "members"), runs)
+        return map_members(lambda leaf: self._constrain(leaf, "members"), only_run(map_members(self.padded, runs)))
 
-    unpack = pack
+    def unpack(self, runs: T) -> T:
+        return map_members(lambda leaf: self._constrain(leaf, None, "members"), as_block(runs))
 
-    @property
-    def spans_processes(self) -> bool:
-        return self.mesh.is_multi_process
 
-    def memory_share(self) -> float:
-        on_cpu = self.mesh.devices.flat[0].platform == "cpu"  # whose devices share one memory
-        return 1 / (jax.process_count() if on_cpu else self.member_shards)
+@dataclass(frozen=True)
+class Sharded(Compiled):
+    layout: OnMesh
+    spans_processes: bool = False
+
+    name = "sharded"
+
+    def memory(self, work: Work) -> float:
+        on_cpu = self.layout.mesh.devices.flat[0].platform == "cpu"  # whose devices share one memory
+        return work.run_bytes / (jax.process_count() if on_cpu else self.layout.member_shards)
 
     def place(self, tree: T, device: Any = None) -> T:
-        def on_mesh(array: np.ndarray, *axes: str) -> Array:
-            """Each process reads only its own part."""
-            return jax.make_array_from_callback(array.shape, self.sharding(*axes), lambda index: array[index])
+        def on_mesh(array: np.ndarray, *axes: str | None) -> Array:
+            """The array with these axes sharded. Each process reads only its own part."""
+            return jax.make_array_from_callback(array.shape, self.layout.sharding(*axes), lambda index: array[index])
 
-        tree = map_members(lambda leaf: on_mesh(self._padded(leaf), "members"), jax.tree.map(np.asarray, tree))
+        tree = jax.tree.map(np.asarray, tree)
+        tree = map_members(lambda leaf: on_mesh(self.layout.padded(leaf), None, "members"), tree)
         return jax.tree.map(lambda leaf: on_mesh(leaf) if isinstance(leaf, np.ndarray) else leaf, tree)
 
-    def unpadded(self, tree: T) -> T:
-        return map_members(lambda leaf: leaf[: self.n_members], tree)
+    def gather(self, tree: T) -> T:
+        return map_members(lambda leaf: leaf[:, : self.layout.n_members], super().gather(tree))
 
-    def hand_over(self, model: Model) -> Model:
-        return self.gather(model) if self.spans_processes or self.padded_members > self.n_members else model
+    def hand_over(self, models: Model) -> Model:
+        can_stay = not self.spans_processes and self.layout.padded_members == self.layout.n_members
+        return super().hand_over(models) if can_stay else only_run(self.gather(models))
+
+
+def sharded_engine(mesh: Mesh, n_members: int) -> Sharded:
+    if not isinstance(mesh, Mesh) or not set(mesh.axis_names) <= set(AXES):
+        raise ValueError(f"mesh must be a jax.sharding.Mesh with axes named from {AXES}; got {mesh}")
+    # Explicit axes, the default of jax.make_mesh, do not pass through vmap.
+    mesh = Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
+    return Sharded(OnMesh(mesh, n_members), mesh.is_multi_process)

@@ -1,4 +1,4 @@
-"""The vmap engine: many runs of any network, on the first axis. And one run, on no axis."""
+"""The vmap engine: many runs of any network, on the first axis."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +7,12 @@ import jax
 import optax
 from jax import Array
 
-from ncjax.engines.costs import VMAP, vmap_counts
-from ncjax.engines.protocol import Engine, Work
+from ncjax.engines.compiled import Compiled
+from ncjax.engines.protocol import Work
 from ncjax.networks.protocol import Params, Separate
 from ncjax.runtime.sizes import even_part
 from ncjax.runtime.xla import step_counters
+from ncjax.training.layout import Layout
 from ncjax.training.model import State
 from ncjax.training.optimizers import OptimizerState, optimise
 
@@ -20,26 +21,16 @@ ACCELERATOR_BYTES = 2**30
 
 
 @dataclass(frozen=True)
-class Single(Engine):
-    name = "single"
-    calls = ("fit",)
+class RunsFirst(Layout):
+    """Many runs on the first axis, as the host has them, and then their members."""
 
-    def cost(self, work: Work) -> float:
-        return Vmap().cost(work)
-
-
-@dataclass(frozen=True)
-class Vmap(Engine):
-    name = "vmap"
     run_axis = 0
     measure_rows = 256
 
-    def width(self, work: Work) -> int:
-        budget = CPU_BYTES if work.platform == "cpu" else ACCELERATOR_BYTES
-        return even_part(work.n_runs, max(1, budget // work.run_bytes))
+    def pack(self, runs: Any) -> Any:
+        return runs
 
-    def cost(self, work: Work) -> float:
-        return sum(VMAP[name] * count for name, count in vmap_counts(work, self.width(work)).items())
+    unpack = pack
 
     def first_member(self, leaf: Array) -> Array:
         return leaf[0, 0]
@@ -47,7 +38,7 @@ class Vmap(Engine):
     def optimise_members(
         self, optimizer: optax.GradientTransformation, state: State, gradients: Params, step_scale: Array | None
     ) -> tuple[Params, OptimizerState]:
-        """With one count of steps for the whole block."""
+        """The members' next weights and optimiser state, with one count of steps for the whole block."""
         if isinstance(state.params, Separate) or not jax.tree.leaves(state.params):
             return super().optimise_members(optimizer, state, gradients, step_scale)
         leaves, structure = jax.tree.flatten(state.optimizer_state)
@@ -60,3 +51,17 @@ class Vmap(Engine):
             return optimise(optimizer, step_scale, params, own, gradients)
 
         return self.each_member(member, step_scale, state.params, leaves, gradients)
+
+
+@dataclass(frozen=True)
+class Vmap(Compiled):
+    layout: Layout = RunsFirst()
+
+    name = "vmap"
+
+    def obstacle(self, work: Work) -> str | None:
+        return "keeps no history, so it serves sweep and not fit" if work.is_fit else None
+
+    def width(self, work: Work) -> int:
+        budget = CPU_BYTES if work.platform == "cpu" else ACCELERATOR_BYTES
+        return even_part(work.n_runs, max(1, budget // work.run_bytes))

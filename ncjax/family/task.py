@@ -10,6 +10,7 @@ from jax import Array
 from ncjax.data.rows import Rows, TrainingData, padded_data, take_rows, with_unit_mean_weight
 from ncjax.data.splits import hold_out
 from ncjax.engines.predict import member_outputs
+from ncjax.engines.protocol import Work
 from ncjax.fitting.driver import SINGLE, check_memory, fit_from
 from ncjax.networks.independent import Independent
 from ncjax.networks.masked import Masked
@@ -47,7 +48,7 @@ class Task:
             )
         key, rows = root_key(key), check_rows(recipe, x, y, as_tree=False)
         task = cls(name, key, with_outputs(recipe, rows.y), rows, host_seed(key), progress)
-        check_memory(SINGLE, task.recipe, task.data())
+        check_memory(SINGLE, Work(task.recipe, rows), task.data())
         return task
 
     @property

@@ -10,48 +10,52 @@ import numpy as np
 
 from ncjax.data.rows import Rows, TrainingData
 from ncjax.data.sources import Streamed
-from ncjax.engines.protocol import Engine, Work
-from ncjax.engines.vmap import Single
+from ncjax.engines.compiled import Single
+from ncjax.engines.protocol import Engine, Scored, Starts, Work
 from ncjax.fitting.checkpoint import Arrays, Checkpoint
 from ncjax.runtime.machine import usable_devices
 from ncjax.runtime.memory import require_memory
-from ncjax.runtime.processes import from_every_process
+from ncjax.runtime.processes import from_every_process, to_host
 from ncjax.runtime.progress import Pace, Report
 from ncjax.runtime.sizes import ceil_div, count_bytes
 from ncjax.storage import Stored
 from ncjax.training.inputs import with_exact_tail
-from ncjax.training.loop import Block
-from ncjax.training.measures import measure
+from ncjax.training.layout import as_block, only_run
+from ncjax.training.loop import Block, history_of, with_history
 from ncjax.training.model import Model, State
-from ncjax.training.recipe import Recipe, batch_rows, past_joint_bound
+from ncjax.training.recipe import Recipe, past_joint_bound
 
 HISTORY_BYTES = 48  # an epoch
 SINGLE = Single()
-
-_measure = jax.jit(measure, static_argnums=(0, 1))
 
 
 class DivergenceError(FloatingPointError):
     """Training diverged: a value is not finite, or the members' loss has grown by the `divergence_factor`."""
 
 
-def check_memory(engine: Engine, recipe: Recipe, data: TrainingData) -> None:
-    require_memory(HISTORY_BYTES * recipe.epochs, "epochs, each of which has a place in the history")
-    needed = Work(recipe, data.train).run_bytes * engine.memory_share() + count_bytes(data)
+def check_memory(engine: Engine, work: Work, data: TrainingData) -> None:
+    """Refuse a fit that would not fit in memory."""
+    require_memory(HISTORY_BYTES * work.recipe.epochs, "epochs, each of which has a place in the history")
     reduce = "n_members, the member's width or batch_size; or shard members with mesh=, or memory-map x"
-    require_memory(needed, reduce, usable_devices()[0])
+    require_memory(engine.memory(work) + count_bytes(data), reduce, usable_devices()[0])
 
 
-def _as_if_untrained(engine: Engine, recipe: Recipe, block: Block, data: TrainingData) -> Block:
-    """Trained members' loss may be tiny, and a thousand times that is no divergence."""
-    untrained = engine.start_block(recipe, None, data, 0.0).runs.initial_loss
-    return replace(block, runs=replace(block.runs, initial_loss=max(block.runs.initial_loss, untrained)))
+def _first_block(engine: Engine, work: Work, data: TrainingData, starts: Starts, is_trained: bool) -> Block:
+    """The run as a block of one, with an empty history."""
+    runs = engine.start(work, data, engine.place(starts))
+    if is_trained:  # trained members' loss may be tiny, and a thousand times that is no divergence
+        untrained = engine.start(work, data, engine.place(replace(starts, state=None)))
+        runs = replace(runs, initial_loss=max(runs.initial_loss, untrained.initial_loss))
+    return replace(engine.place(replace(with_history(work.recipe, runs, data), runs=None)), runs=runs)
 
 
-def _divergence(engine: Engine, recipe: Recipe, block: Block, data: TrainingData, strength: float) -> DivergenceError:
-    found = _measure(engine, ("ensemble_error", "member_error"), block.runs.state, data.probe)
-    ensemble, members, first = map(float, (*found.values(), block.runs.initial_loss))
-    if not (cause := past_joint_bound(recipe, strength)):
+def _divergence(engine: Engine, work: Work, block: Block, data: TrainingData, strength: float) -> DivergenceError:
+    """The error for a run that has diverged, with the likely cause."""
+    scored = {"probe": Scored(rows=data.probe, terms=("ensemble_error", "member_error"))}
+    found = engine.finish(work, replace(block.runs, best=None), data, int(block.epoch), scored)[1]
+    terms, first = only_run(to_host((found["probe"], block.runs.initial_loss)))
+    ensemble, members = terms["ensemble_error"], terms["member_error"]
+    if not (cause := past_joint_bound(work.recipe, strength)):
         cause = "the learning rate is too high, or x and y need scaling"
         if strength > 0 and ensemble <= first < members:
             cause = (
@@ -64,13 +68,21 @@ def _divergence(engine: Engine, recipe: Recipe, block: Block, data: TrainingData
     )
 
 
-def _save(engine: Engine, checkpoint: Checkpoint, block: Block, stopped: bool) -> None:
+def _as_stored(engine: Engine, block: Block) -> Block:
+    """The block on the host, without its axis of runs."""
     block = engine.gather(block)
+    return replace(block, runs=only_run(block.runs))
+
+
+def _save(engine: Engine, checkpoint: Checkpoint, block: Block, stopped: bool) -> None:
+    block = _as_stored(engine, block)
     if not engine.spans_processes or jax.process_index() == 0:
         checkpoint.save("run", block, {"ask_again": stopped})
 
 
 def _restore(engine: Engine, checkpoint: Checkpoint, stored: Stored, new: Block, epochs: int) -> Block:
+    """The stored block, like the `new` one, with room in its history for `epochs`."""
+
     def with_room_in_history(arrays: Arrays) -> Arrays:
         done = int(arrays.get("epoch", 0))
         if done + (arrays.get("slab", 0) + arrays.get("batch", 0) > 0) > epochs:
@@ -78,12 +90,14 @@ def _restore(engine: Engine, checkpoint: Checkpoint, stored: Stored, new: Block,
         history = {path: values for path, values in arrays.items() if path.startswith("history.")}
         return arrays | {path: np.pad(values[:done], (0, epochs - done)) for path, values in history.items()}
 
-    return engine.place(checkpoint.restore(stored, jax.eval_shape(engine.unpadded, new), with_room_in_history))
+    block = checkpoint.restore(stored, _as_stored(engine, new), with_room_in_history)
+    return engine.place(replace(block, runs=as_block(block.runs)))
 
 
-def _model(engine: Engine, recipe: Recipe, block: Block, data: TrainingData) -> Model:
-    model = engine.hand_over(engine.finish_block(recipe, block, data))
-    history = jax.tree.map(lambda values: np.asarray(values)[: int(block.epoch)], model.history)
+def _model(engine: Engine, work: Work, block: Block, data: TrainingData) -> Model:
+    """The model that the run would return if it ended now."""
+    model = engine.hand_over(engine.finish(work, block.runs, data, int(block.epoch), {})[0])
+    history = jax.tree.map(lambda values: np.asarray(values)[: int(block.epoch)], history_of(block))
     return replace(
         model, history=history, engine=engine.name, best_epoch=int(model.best_epoch), diverged=bool(model.diverged)
     )
@@ -103,24 +117,24 @@ def fit_from(
     is_trained: bool = False,
 ) -> Model:
     """`fit` on checked input, from `state` or else from new weights. `is_trained` says that `state` is."""
-    like = state or Work(recipe, data.train).state
+    work = Work(recipe, data.train, metrics=data.metrics, is_fit=True)
+    given = state and as_block(to_host(state))
+    starts = Starts(key=np.asarray(data.order_key)[None], strength=np.array([strength], float), state=given)
 
     def placed(rows: Rows) -> Rows:
-        return engine.place(with_exact_tail(recipe, like, rows, int(rows.count)))
+        return engine.place(with_exact_tail(recipe, state or work.state, rows, int(rows.count)))
 
     def asks_to_stop(block: Block) -> bool:
         if on_epoch is None or block.runs.diverged:
             return False
         current = replace(block, runs=replace(block.runs, best=None))
-        stop = bool(on_epoch(int(block.epoch), _model(engine, recipe, current, data)))
+        stop = bool(on_epoch(int(block.epoch), _model(engine, work, current, data)))
         return any(from_every_process(stop)) if engine.spans_processes else stop
 
     data = replace(engine.place(replace(data, train=None)), train=placed(data.train))
-    n_batches = ceil_div(data.train.capacity, batch_rows(recipe, data.train.capacity))
+    n_batches = ceil_div(data.train.capacity, work.batch_rows)
     pace, loaded, n_slabs, stopped = Pace(), None, stream.n_slabs if stream else 1, False
-    block = engine.start_block(recipe, engine.place(state), data, strength)
-    if is_trained:
-        block = _as_if_untrained(engine, recipe, block, data)
+    block = _first_block(engine, work, data, starts, is_trained)
     if checkpoint and (stored := checkpoint.load("run")):
         block = _restore(engine, checkpoint, stored, block, recipe.epochs)
         stopped = bool(stored.metadata and stored.metadata["ask_again"]) and asks_to_stop(block)
@@ -130,7 +144,7 @@ def fit_from(
             if stream and loaded != (epoch, slab):
                 last = engine.place(np.bool_(slab == n_slabs - 1))
                 data, loaded = replace(data, train=placed(stream.slab(epoch, slab)), ends_epoch=last), (epoch, slab)
-            block = pace.run(functools.partial(engine.train, recipe, block, data, until=np.int32(until)))
+            block = pace.run(functools.partial(engine.train, work, block, data, until=np.int32(until)))
             if on_epoch and int(block.epoch) > epoch:
                 stopped = True  # until it has answered, so that a resumed run asks again
                 stopped = asks_to_stop(block)
@@ -146,6 +160,6 @@ def fit_from(
         raise
     if checkpoint:
         _save(engine, checkpoint, block, stopped)
-    if (model := _model(engine, recipe, block, data)).diverged:
-        raise _divergence(engine, recipe, block, data, strength)
+    if (model := _model(engine, work, block, data)).diverged:
+        raise _divergence(engine, work, block, data, strength)
     return model

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 from typing import Any
 
 import jax
@@ -15,7 +14,6 @@ from ncjax.networks.catalogue import settings_text
 from ncjax.networks.independent import Independent
 from ncjax.networks.protocol import Inputs, Params, apply_network, init_network, widened
 from ncjax.runtime.processes import from_every_process
-from ncjax.storage import digest
 from ncjax.theory.combiners import combined
 from ncjax.theory.losses import differentiable, loss_name, resolve_loss
 from ncjax.theory.losses.base import output_gradient
@@ -124,17 +122,6 @@ def _probe(recipe: Recipe, rows: Rows, metrics: Metrics) -> dict[str, Array]:
     params, of_network = _probe_network(recipe, widened(network_of(recipe), rows.x), recipe.n_outputs)
     found = _probe_objective(recipe, rows.y, recipe.n_outputs) | _probe_options(recipe, rows, metrics)
     return found | {"member": of_network, "optimizer": _probe_optimizer(recipe, params)}
-
-
-def function_text(function: Any) -> str:
-    """For a function that cannot be probed, as calling it has effects: its name and a digest of its source."""
-    function = getattr(function, "func", function)  # of a functools.partial
-    known = function if inspect.isroutine(function) else type(function)
-    try:
-        source = inspect.getsource(known)
-    except (OSError, TypeError):  # typed at a prompt, or built in
-        source = ""
-    return f"{known.__qualname__} {digest({}, source)}"
 
 
 def recipe_fingerprint(recipe: Recipe, rows: Rows, metrics: Metrics = ()) -> Fingerprint:

@@ -14,14 +14,15 @@ from ncjax.data.rows import TrainingData
 from ncjax.data.sources import Streamed, open_source
 from ncjax.engines import choose_engine
 from ncjax.engines.protocol import Engine, Work
-from ncjax.engines.sharded import AXES, Sharded
+from ncjax.engines.sharded import AXES, sharded_engine
 from ncjax.fitting.checkpoint import open_checkpoint
 from ncjax.fitting.driver import check_memory, fit_from
-from ncjax.fitting.fingerprint import function_text, recipe_fingerprint, require_the_same_call
+from ncjax.fitting.fingerprint import recipe_fingerprint, require_the_same_call
 from ncjax.fitting.warm_start import warm_state
 from ncjax.networks.protocol import widened_type
 from ncjax.runtime.keys import root_key
-from ncjax.runtime.machine import outside_mesh, usable_devices
+from ncjax.runtime.machine import outside_mesh
+from ncjax.runtime.processes import to_host
 from ncjax.runtime.progress import progress_bar
 from ncjax.storage import PathLike, digest_of
 from ncjax.training.inputs import check_one_strength, check_rows, check_validation, with_outputs
@@ -71,7 +72,7 @@ def fit(
         metrics: your own measures by name, for `history.metrics`. Each maps the members' outputs `(M, rows, ...)`
             and the targets to a value at each row, and is compiled.
         on_epoch: called after each epoch with its number, from 1, and the model as it then is. If it returns
-            True the run stops.
+            True the run stops. A checkpoint resumes with any callback, as it changes no weight.
         engine: "native" for small MLPs, "single" for any network, or "auto" for the faster. A mesh has its own.
 
     Returns:
@@ -99,7 +100,7 @@ def fit(
         if mesh is not None:
             if engine != "auto":
                 raise ValueError(f"engine={engine!r} does not run on a mesh; use engine='auto'")
-            engine = Sharded.on(mesh, check_recipe(recipe).n_members)
+            engine = sharded_engine(mesh, check_recipe(recipe).n_members)
         fingerprinted = checkpoint is not None or (mesh is not None and mesh.is_multi_process)
         digest = functools.partial(digest_of, uint8_as=widened_type(network_of(check_recipe(recipe))))
         source = open_source(
@@ -114,11 +115,12 @@ def fit(
         data = TrainingData(
             train=source.first, probe=source.probe, validation=held_out, order_key=words, metrics=check_metrics(metrics)
         )
-        engine = choose_engine(engine, Work(recipe, data.train, 1, usable_devices()[0].platform, data.metrics), "fit")
-        check_memory(engine, recipe, data)
+        work = Work(recipe, data.train, metrics=data.metrics, is_fit=True)
+        engine = choose_engine(engine, work)
+        check_memory(engine, work, data)
         warn_past_joint_bound(recipe, strength)
 
-        store, state = None, None if init is None else warm_state(init, recipe, data)
+        store, state = None, None if init is None else warm_state(init, work, data)
         if fingerprinted:
             fingerprint = recipe_fingerprint(recipe, data.train, data.metrics) | {
                 "call": "fit",
@@ -128,10 +130,11 @@ def fit(
                 "strength": strength,
                 "init": state and digest_of(state),
             }
-            if on_epoch is not None:  # a run may go on without it, as it changes no weight
-                fingerprint["on_epoch"] = function_text(on_epoch)
             if engine.spans_processes:
-                require_the_same_call(fingerprint | {"epochs": int(recipe.epochs), "checkpoint": checkpoint is None})
+                require_the_same_call(
+                    fingerprint
+                    | {"epochs": int(recipe.epochs), "checkpoint": checkpoint is None, "on_epoch": on_epoch is None}
+                )
             if checkpoint is not None:
                 store = stack.enter_context(open_checkpoint(checkpoint, fingerprint, {}, shared=engine.spans_processes))
         stream = source if isinstance(source, Streamed) else None
@@ -139,4 +142,4 @@ def fit(
         options: Any = {"engine": engine, "stream": stream, "checkpoint": store, "on_epoch": on_epoch}
         model = fit_from(recipe, state, data, strength, report=report, is_trained=state is not None, **options)
     # The caller's mesh may have explicit axes, under which arrays on the engine's own could not be used.
-    return model if not borrowed else replace(engine.gather(model), best_epoch=model.best_epoch, diverged=False)
+    return model if not borrowed else replace(to_host(model), best_epoch=model.best_epoch, diverged=False)

@@ -9,17 +9,16 @@ from ncjax.engines.predict import usable_model
 from ncjax.engines.protocol import Work
 from ncjax.storage.trees import by_path, fill
 from ncjax.training.model import State, variables_of
-from ncjax.training.recipe import Recipe
 from ncjax.training.step import initial_state
 
 
-def warm_state(init: Any, recipe: Recipe, data: TrainingData) -> State:
-    """A `State` keeps its optimiser's state and its count of steps. A `Model` gets a new optimiser."""
-    model, like = usable_model(init), Work(recipe, data.train).state
+def warm_state(init: Any, work: Work, data: TrainingData) -> State:
+    """The state to train on from. A `State` keeps its optimiser's state and count of steps; a `Model` gets new ones."""
+    model, like = usable_model(init), work.state
     if model.weights is not None or model.gate is not None:
         raise ValueError("init has combination weights, which training ignores: clear its weights and gate first")
     mismatch = "init does not match the recipe's network, n_members and optimizer, and these rows"
     given = jax.device_get(init if isinstance(init, State) else variables_of(model))
     like = like if isinstance(init, State) else variables_of(like)
     own = jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), fill(like, by_path(given), mismatch), like)
-    return own if isinstance(own, State) else initial_state(data.order_key, recipe, data.probe, own)
+    return own if isinstance(own, State) else initial_state(data.order_key, work.recipe, data.probe, own)

@@ -14,7 +14,7 @@ from ncjax.data.checks import check_features, check_weights
 from ncjax.data.inputs import count_rows, shapes_of
 from ncjax.data.rows import Rows, TrainingData, pad_rows, padded_data, with_unit_mean_weight
 from ncjax.data.splits import Split, rows_at
-from ncjax.engines.protocol import Engine, Work
+from ncjax.engines.protocol import Engine, Scored, Work
 from ncjax.fitting.fingerprint import Fingerprint, summarise
 from ncjax.networks.protocol import widened_type
 from ncjax.runtime.keys import Key, host_seed
@@ -23,7 +23,8 @@ from ncjax.storage import digest_of
 from ncjax.theory.arrays import check_finite
 from ncjax.theory.losses import resolve_loss
 from ncjax.training.inputs import check_rows, check_targets, with_exact_tail, with_outputs
-from ncjax.training.metrics import Metrics
+from ncjax.training.measures import term_names
+from ncjax.training.metrics import Metrics, metric_terms
 from ncjax.training.model import network_of
 from ncjax.training.recipe import Recipe, needs_validation
 
@@ -60,7 +61,7 @@ class Fold:
     """A `Split`'s rows, preprocessed and padded, ready to train and test on."""
 
     data: TrainingData
-    test: Rows | None
+    scored: dict[str, Scored]  # its "validation" and "test" rows, if it has any
     preprocessor: Any
     _on_device: dict[Any, TrainingData] = field(default_factory=dict)
 
@@ -78,7 +79,12 @@ class Folds:
     ) -> None:
         self.key, self.rows, self.splits, self.preprocess, self.metrics = key, rows, splits, preprocess, metrics
         self.recipe = with_outputs(recipe, rows.y)
-        self.classifies = resolve_loss(recipe.loss).classes(rows.y) is not None
+        loss = resolve_loss(recipe.loss)
+        error_rate = ("error_rate",) * (loss.classes(rows.y) is not None)
+        self.terms = {
+            "test": term_names(loss, metrics) + error_rate,
+            "validation": ("ensemble_error", *metric_terms(metrics), *error_rate),
+        }
         sizes = [max(map(len, parts)) for parts in zip(*splits, strict=True)]
         # A full batch is the whole capacity, so there padding would be work.
         self.capacities = (sizes[0] if recipe.batch_size is None else _capacity(sizes[0]), *map(_capacity, sizes[1:]))
@@ -106,7 +112,9 @@ class Folds:
         order_key = host_seed(self.key, number, 2).integers(2**32, size=2, dtype=np.uint32)
         data = padded_data(train, validation, order_key, self.capacities)
         padded = with_exact_tail(self.recipe, Work(self.recipe, data.train).state, data.train, train.capacity)
-        return Fold(replace(data, train=padded, metrics=self.metrics), test, preprocessor)
+        held_out = {"test": test, "validation": data.validation}
+        scored = {name: Scored(rows=own, terms=self.terms[name]) for name, own in held_out.items() if own is not None}
+        return Fold(replace(data, train=padded, metrics=self.metrics), scored, preprocessor)
 
     def fingerprint(self) -> Fingerprint:
         x: Any = self.rows.x

@@ -3,26 +3,35 @@
 Rounds end at fixed epochs, never by the clock, so a resumed group packs its blocks as an unbroken one does.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from ncjax.engines.protocol import Engine
-from ncjax.engines.scores import Settings
+from ncjax.engines.protocol import Engine, Starts, Work
+from ncjax.engines.vmap import Vmap
 from ncjax.fitting.checkpoint import Checkpoint
 from ncjax.storage import Stored
 from ncjax.sweeps.folds import Fold
 from ncjax.training.loop import Block
+from ncjax.training.measures import Terms
+from ncjax.training.metrics import PREFIX
 from ncjax.training.model import Model
-from ncjax.training.recipe import Recipe, batch_rows
 from ncjax.training.run import Run
+
+Scores = dict[str, Any]  # an array under each of `Sweep`'s names
+SCORE_NAMES = {  # where they are not the terms' own
+    "ensemble_error": "test_loss",
+    "member_error": "member_loss",
+    "validation_ensemble_error": "validation_loss",
+}
 
 
 @dataclass(eq=False)
-class Job:
-    """A block in flight. Lanes past `len(positions)` are padding."""
+class LiveBlock:
+    """A block in training, with its runs' positions in their group. Runs past `len(positions)` are padding."""
 
     positions: np.ndarray
     block: Block
@@ -34,75 +43,82 @@ def _take(tree: Any, index: Any) -> Any:
 
 
 def _join(trees: list[Any], size: int) -> Any:
+    """The first `size` runs of these blocks' arrays, on the host."""
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:size], *jax.device_get(trees))
 
 
-class Group:
-    def __init__(self, name: str, engine: Engine, recipe: Recipe, fold: Fold, settings: Settings, width: int) -> None:
-        self.name, self.engine, self.recipe, self.fold, self.width = name, engine, recipe, fold, width
-        self.compiled_recipe = replace(recipe, epochs=1)  # the epochs are an argument, and cost no compilation
-        self.size = len(settings.trial)
-        started = [
-            engine.start_runs(self.compiled_recipe, fold.data, _take(settings, lanes)) for lanes in self._lanes_of_all()
-        ]
-        self.runs: Run = _join(started, self.size)
-        self.until = 0
-        self._start_round()
+def _with_scores(models: Model, terms: dict[str, Terms]) -> tuple[Scores, Model]:
+    """Finished runs' terms under `Sweep`'s names, and their models. One whose loss is not finite has diverged."""
+    named = terms.get("test", {}) | {f"validation_{term}": own for term, own in terms.get("validation", {}).items()}
+    scores = {SCORE_NAMES.get(name, name): np.where(np.isfinite(own), own, np.nan) for name, own in named.items()}
+    diverged = np.any([models.diverged, *(np.isnan(own) for name, own in scores.items() if PREFIX not in name)], 0)
+    return scores | {"best_epoch": models.best_epoch, "diverged": diverged}, replace(models, diverged=diverged)
 
-    def _blocks_of(self, positions: np.ndarray) -> list[np.ndarray]:
+
+def blank_results(work: Work, fold: Fold, starts: Starts) -> tuple[Scores, Model]:
+    """Zeros, shaped like the `results` of a group with these starts."""
+    engine, data = Vmap(), fold.data
+    shapes = jax.eval_shape(lambda: engine.finish(work, engine.start(work, data, starts), data, 0, fold.scored))
+    return _with_scores(*jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes))
+
+
+class Group:
+    """Runs of one fold. `blocks` are those in training until epoch `until`, and `runs` has all as the round began."""
+
+    def __init__(self, name: str, engine: Engine, work: Work, fold: Fold, starts: Starts, width: int) -> None:
+        self.name, self.engine, self.work, self.fold, self.width = name, engine, work, fold, width
+        self.size, self.until, self.blocks = len(starts.key), 0, []
+        self.runs: Run = self._by_block(lambda own: engine.start(work, fold.data, own), starts)
+        self.next_round()
+
+    def _parts(self, positions: np.ndarray) -> list[np.ndarray]:
+        """These positions, a block's worth at a time."""
         return [positions[start : start + self.width] for start in range(0, len(positions), self.width)]
 
-    def _padded(self, positions: np.ndarray) -> np.ndarray:
-        return np.resize(positions, self.width) if self.engine.pads_blocks else positions
+    def _block_at(self, tree: Any, positions: np.ndarray) -> Any:
+        """The arrays of the runs at these positions. Any padding repeats them, so it stops when they do."""
+        return _take(tree, np.resize(positions, self.width) if self.engine.pads_blocks else positions)
 
-    def _lanes_of_all(self) -> list[np.ndarray]:
-        return [self._padded(positions) for positions in self._blocks_of(np.arange(self.size))]
+    def _by_block(self, function: Callable[[Any], Any], tree: Any) -> Any:
+        """`function` on the arrays of all runs, a block at a time."""
+        return _join([function(self._block_at(tree, own)) for own in self._parts(np.arange(self.size))], self.size)
 
-    def _start_round(self) -> None:
-        recipe, epoch = self.recipe, np.int32(self.until)
-        live = np.flatnonzero(~self.runs.stopped & (epoch < recipe.epochs))
-        # Padding repeats live runs, so it stops when they do.
-        self.jobs = [
-            Job(positions, Block(runs=_take(self.runs, self._padded(positions)), epoch=epoch))
-            for positions in self._blocks_of(live)
-        ]
-        n_rows = self.fold.data.train.capacity
-        length = recipe.epochs
-        if recipe.patience is not None:
-            length = max(1, recipe.patience // 8, self.engine.round_batches * batch_rows(recipe, n_rows) // n_rows)
-        self.until = min(self.until + length, recipe.epochs)
-
-    def is_done(self, job: Job) -> bool:
-        return int(job.block.epoch) >= self.until or bool(np.all(np.asarray(job.block.runs.stopped)))
+    def is_done(self, live: LiveBlock) -> bool:
+        return int(live.block.epoch) >= self.until or bool(np.all(np.asarray(live.block.runs.stopped)))
 
     def next_round(self) -> None:
-        """Take in the finished round's blocks and repack. No jobs are left when the group is done."""
-        for job in self.jobs:
-            for kept, new in zip(jax.tree.leaves(self.runs), jax.tree.leaves(job.block.runs), strict=True):
-                kept[job.positions] = np.asarray(new)[: len(job.positions)]
-        self._start_round()
+        """Take in the finished round's blocks and repack. No blocks are left when the group is done."""
+        for live in self.blocks:
+            for kept, new in zip(jax.tree.leaves(self.runs), jax.tree.leaves(live.block.runs), strict=True):
+                kept[live.positions] = np.asarray(new)[: len(live.positions)]
+        recipe, epoch = self.work.recipe, np.int32(self.until)
+        parts = self._parts(np.flatnonzero(~self.runs.stopped & (epoch < recipe.epochs)))
+        self.blocks = [LiveBlock(own, Block(runs=self._block_at(self.runs, own), epoch=epoch)) for own in parts]
+        length = recipe.epochs
+        if recipe.patience is not None:
+            worthwhile = self.engine.round_batches * self.work.batch_rows // self.work.rows.capacity
+            length = max(1, recipe.patience // 8, worthwhile)
+        self.until = min(self.until + length, recipe.epochs)
 
     def runs_done(self) -> float:
-        """For the progress bar; a live run counts by its share of the most epochs."""
-        n_rows = self.fold.data.train.capacity
+        """How many runs are done, for the progress bar. A live run counts by its share of the most epochs."""
         left = 0.0
-        for job in self.jobs:
-            epochs = int(job.block.epoch) + int(job.block.batch) * batch_rows(self.recipe, n_rows) / n_rows
-            left += len(job.positions) * (1 - epochs / self.recipe.epochs)
+        for live in self.blocks:
+            epochs = int(live.block.epoch) + int(live.block.batch) * self.work.batch_rows / self.work.rows.capacity
+            left += len(live.positions) * (1 - epochs / self.work.recipe.epochs)
         return self.size - left
 
-    def results(self, classifies: bool) -> tuple[dict[str, np.ndarray], Model]:
-        scored_on = (self.fold.data, self.fold.test, self.recipe.epochs, classifies)
-        blocks = [_take(self.runs, lanes) for lanes in self._lanes_of_all()]
-        return _join([self.engine.finish_runs(self.compiled_recipe, runs, *scored_on) for runs in blocks], self.size)
+    def results(self) -> tuple[Scores, Model]:
+        rest = self.fold.data, self.work.recipe.epochs, self.fold.scored
+        return _with_scores(*self._by_block(lambda runs: self.engine.finish(self.work, runs, *rest), self.runs))
 
     def save(self, checkpoint: Checkpoint) -> None:
-        metadata = {"until": self.until, "blocks": [job.positions.tolist() for job in self.jobs]}
-        checkpoint.save(self.name, {"runs": self.runs, "blocks": [job.block for job in self.jobs]}, metadata)
+        metadata = {"until": self.until, "blocks": [live.positions.tolist() for live in self.blocks]}
+        checkpoint.save(self.name, {"runs": self.runs, "blocks": [live.block for live in self.blocks]}, metadata)
 
     def restore(self, checkpoint: Checkpoint, stored: Stored) -> None:
-        positions = stored.metadata["blocks"]
-        blocks = [Block(runs=_take(self.runs, self._padded(np.array(own)))) for own in positions]
+        positions = [np.array(own) for own in stored.metadata["blocks"]]
+        blocks = [Block(runs=self._block_at(self.runs, own)) for own in positions]
         saved: Any = checkpoint.restore(stored, {"runs": self.runs, "blocks": blocks})
         self.runs, self.until = saved["runs"], stored.metadata["until"]
-        self.jobs = [Job(np.array(own), block) for own, block in zip(positions, saved["blocks"], strict=True)]
+        self.blocks = list(map(LiveBlock, positions, saved["blocks"]))

@@ -1,9 +1,9 @@
 """Many runs on sets of rows: how they are divided, trained, stored and put together again."""
 
 import contextlib
-import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,147 +12,134 @@ import numpy as np
 from ncjax.data.checks import as_numbers
 from ncjax.data.rows import Rows
 from ncjax.data.splits import Split
-from ncjax.engines import ENGINES, choose_engine
-from ncjax.engines.protocol import Engine, Work
-from ncjax.engines.scores import Settings, finish_runs, start_runs
+from ncjax.engines import choose_engine, engine_named
+from ncjax.engines.native.draws import fold_in
+from ncjax.engines.protocol import Engine, Starts, Work
 from ncjax.fitting.checkpoint import Checkpoint, open_checkpoint
-from ncjax.fitting.fingerprint import Fingerprint, recipe_fingerprint, require_the_same_call
+from ncjax.fitting.fingerprint import recipe_fingerprint, require_the_same_call
 from ncjax.runtime.keys import Key
 from ncjax.runtime.machine import count_workers, outside_mesh, usable_devices
 from ncjax.runtime.memory import require_memory
 from ncjax.runtime.processes import from_every_process
 from ncjax.runtime.progress import Report, silent
 from ncjax.runtime.sizes import ceil_div, count_bytes
-from ncjax.storage import PathLike, Stored, digest_of
+from ncjax.storage import PathLike, digest_of
 from ncjax.sweeps.folds import Fold, Folds
-from ncjax.sweeps.groups import Group
-from ncjax.sweeps.scheduler import Scheduler
+from ncjax.sweeps.groups import Group, Scores, blank_results
+from ncjax.sweeps.scheduler import train_groups
 from ncjax.training.metrics import Metrics, gather_metrics
-from ncjax.training.model import as_model
+from ncjax.training.model import Model, as_model
 from ncjax.training.recipe import Recipe
 
 BLOCKS_A_GROUP = 16  # with early stopping, a group's live runs are repacked together
 SCORE_BYTES = 100  # a run
 
-Piece = tuple[int, int]  # a group: its fold, and its first run within the fold
-
-
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    engine: str
-    width: int  # runs a block
-    group: int  # runs a group, the unit that is checkpointed and given to a process
+Place = tuple[int, int]  # of a group: its fold, and its first run within the fold
+Outcome = tuple[Scores, list[np.ndarray]]  # a finished group's scores and models' leaves, for any process to read
 
 
 class Runs(NamedTuple):
     """Trained runs. Each array is `(strengths, splits, trials)`."""
 
-    scores: dict[str, Any]  # under `Sweep`'s names; only "diverged" and "best_epoch" if no rows were held out
+    scores: Scores  # only "diverged" and "best_epoch" if no rows were held out
     models: Any  # an object array, or None unless they were kept
     preprocessors: Any  # each split's, likewise
     engine: str
 
 
-class Outcome(NamedTuple):
-    """A finished group, in a form that can pass between processes."""
+class Plan(NamedTuple):
+    """How a fold's runs are divided. A checkpoint keeps it, so that they resume in the same blocks."""
 
-    scores: dict[str, np.ndarray]
-    model_leaves: list[np.ndarray]
+    engine: str
+    width: int  # runs a block
+    group: int  # runs a group, the unit that is checkpointed and given to a process
 
 
-@dataclasses.dataclass(frozen=True)
-class Study:
-    """Within a fold, run r has strength r // trials and trial r % trials."""
+@dataclass(frozen=True)
+class _Study:
+    """The runs of every fold. Within a fold, run r has strength r // trials and trial r % trials."""
 
     folds: Folds
+    work: Work
     strengths: np.ndarray
     step_scales: np.ndarray
     trials: int
     keep_models: bool
-    kept: dict[int, tuple[Any, Any]] = dataclasses.field(default_factory=dict)  # a fold's preprocessor and models' tree
+    kept: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # a fold's preprocessor, and its models' structure
 
-    @property
-    def n_runs(self) -> int:
-        return len(self.strengths) * self.trials
+    def check_memory(self, engine: Engine, plan: Plan) -> None:
+        n_folds, n_runs, n_blocks = len(self.folds.splits), self.work.n_runs, 2 * count_workers()
+        runs_in_flight = min(n_blocks * plan.width + plan.group, plan.width + n_runs * n_folds)
+        folds_in_flight = min(n_folds, 1 + ceil_div(n_blocks, ceil_div(n_runs, plan.width)))
+        needed = runs_in_flight * self.work.run_bytes + 2 * folds_in_flight * count_bytes(self.folds.prepare(0).data)
+        # What the engine adds is held only while a worker has the block, or while this thread starts or finishes one.
+        needed += min(runs_in_flight, (count_workers() + 1) * plan.width) * (
+            engine.memory(self.work) - self.work.run_bytes
+        )
+        require_memory(needed, "n_members, the member's width, batch_size or the rows", usable_devices()[0])
+        kept = count_bytes((self.work.state.params, self.work.state.shared_params)) if self.keep_models else 0
+        require_memory(n_runs * n_folds * (SCORE_BYTES + kept), "the strengths, folds or trials, or do not keep_models")
 
-    def _settings(self, start: int, size: int) -> Settings:
-        strength, trial = np.divmod(np.arange(start, min(start + size, self.n_runs), dtype=np.int32), self.trials)
-        return Settings(trial=trial, strength=self.strengths[strength], step_scale=self.step_scales[strength])
-
-    def _fold(self, number: int) -> Fold:
-        fold = self.folds.prepare(number)
-        if self.keep_models and number not in self.kept:
-            like = as_model(Work(self.folds.recipe, fold.data.train).state)
-            self.kept[number] = fold.preprocessor, jax.tree.structure(like)
-        return fold
-
-    def _check_memory(self, work: Work, plan: Plan) -> None:
-        n_folds, n_jobs = len(self.folds.splits), 2 * count_workers()
-        runs_in_flight = min(n_jobs * plan.width + plan.group, plan.width + self.n_runs * n_folds)
-        folds_in_flight = min(n_folds, 1 + ceil_div(n_jobs, ceil_div(self.n_runs, plan.width)))
-        working = runs_in_flight * work.run_bytes + 2 * folds_in_flight * count_bytes(self.folds.prepare(0).data)
-        require_memory(working, "n_members, the member's width, batch_size or the rows", usable_devices()[0])
-        kept = count_bytes((work.state.params, work.state.shared_params)) if self.keep_models else 0
-        needed = self.n_runs * n_folds * (SCORE_BYTES + kept)
-        require_memory(needed, "the strengths, folds or trials, or do not keep_models")
-
-    def _fingerprint(self, work: Work, engine: str) -> Fingerprint:
-        return (self.folds.fingerprint() | recipe_fingerprint(work.recipe, work.rows, self.folds.metrics)) | {
+    def fingerprint(self) -> dict[str, Any]:
+        return (self.folds.fingerprint() | recipe_fingerprint(self.work.recipe, self.work.rows, self.work.metrics)) | {
             "call": "sweep",
             "strengths": digest_of(self.strengths),
             "step_scale": digest_of(self.step_scales),
             "trials": int(self.trials),
-            "epochs": int(work.recipe.epochs),
+            "epochs": int(self.work.recipe.epochs),
             "keep_models": bool(self.keep_models),
-            "engine": engine,
         }
 
-    def _stored_outcome(self, checkpoint: Checkpoint, stored: Stored, fold: Fold, settings: Settings) -> Outcome:
-        def outcome() -> Any:
-            runs = start_runs(self.folds.recipe, fold.data, settings)
-            scores, models = finish_runs(self.folds.recipe, runs, fold.data, fold.test, 0, self.folds.classifies)
+    def _fold(self, number: int) -> Fold:
+        """The prepared fold, of which what the result will need is kept."""
+        fold = self.folds.prepare(number)
+        if self.keep_models and number not in self.kept:
+            like = as_model(replace(self.work, rows=fold.data.train).state)
+            self.kept[number] = fold.preprocessor, jax.tree.structure(like)
+        return fold
+
+    def _starts(self, fold: Fold, first: int, most: int) -> Starts:
+        """A group's starts. Initial weights depend on the fold and the trial, so that the strengths are paired."""
+        strength, trial = np.divmod(np.arange(first, min(first + most, self.work.n_runs)), self.trials)
+        keys = fold_in(np.asarray(fold.data.order_key), trial)
+        return Starts(key=keys, strength=self.strengths[strength], step_scale=self.step_scales[strength])
+
+    def train(self, engine: Engine, plan: Plan, checkpoint: Checkpoint | None, report: Report) -> dict[Place, Outcome]:
+        """The outcomes of this process's share of the groups."""
+        places = list(itertools.product(range(len(self.folds.splits)), range(0, self.work.n_runs, plan.group)))
+        mine = {"runs-{}-{}".format(*place): place for place in places[jax.process_index() :: jax.process_count()]}
+        total, done, outcomes = sum(min(plan.group, self.work.n_runs - first) for _, first in mine.values()), 0, {}
+
+        def as_stored(scores: Scores, models: Model) -> dict[str, Any]:
             return {"scores": scores, "models": models if self.keep_models else None}
 
-        saved = checkpoint.restore(stored, jax.eval_shape(outcome))
-        return Outcome(saved["scores"], jax.tree.leaves(saved["models"]))
-
-    def _train(self, engine: Engine, plan: Plan, checkpoint: Checkpoint | None, report: Report) -> dict[Piece, Outcome]:
-        """This process's share of the groups."""
-        pieces = list(itertools.product(range(len(self.folds.splits)), range(0, self.n_runs, plan.group)))
-        mine = {"runs-{}-{}".format(*piece): piece for piece in pieces[jax.process_index() :: jax.process_count()]}
-        total = sum(min(plan.group, self.n_runs - start) for _, start in mine.values())
-        outcomes: dict[Piece, Outcome] = {}
-        done = 0
-
-        def record(name: str, outcome: Outcome) -> None:
+        def record(name: str, results: dict[str, Any]) -> None:
             nonlocal done
-            outcomes[mine[name]] = outcome
-            done += len(outcome.scores["diverged"])
+            outcomes[mine[name]] = results["scores"], jax.tree.leaves(results["models"])
+            done += len(results["scores"]["diverged"])
 
         def waiting() -> Iterator[Group]:
-            for name, (number, start) in mine.items():
-                fold, settings = self._fold(number), self._settings(start, plan.group)
+            for name, (number, first) in mine.items():
+                starts = self._starts(fold := self._fold(number), first, plan.group)
                 stored = checkpoint.load(name) if checkpoint else None
                 if checkpoint and stored and "scores" in stored.metadata:
-                    record(name, self._stored_outcome(checkpoint, stored, fold, settings))
+                    record(name, checkpoint.restore(stored, as_stored(*blank_results(self.work, fold, starts))))
                     continue
-                group = Group(name, engine, self.folds.recipe, fold, settings, plan.width)
+                group = Group(name, engine, self.work, fold, starts, plan.width)
                 if checkpoint and stored:
                     group.restore(checkpoint, stored)
                 yield group
 
-        scheduler = Scheduler(engine, checkpoint, lambda in_flight: report((done + in_flight) / total))
-        with contextlib.closing(scheduler.run(waiting())) as finished:
+        with contextlib.closing(train_groups(waiting(), checkpoint, lambda n: report((done + n) / total))) as finished:
             for group in finished:
-                scores, models = group.results(self.folds.classifies)
-                models = models if self.keep_models else None
-                record(group.name, Outcome(scores, jax.tree.leaves(models)))
+                record(group.name, results := as_stored(*group.results()))
                 if checkpoint:
-                    checkpoint.save(group.name, {"scores": scores, "models": models}, {"scores": list(scores)})
+                    checkpoint.save(group.name, results, {"scores": list(results["scores"])})
         return outcomes
 
-    def _assemble(self, engine: Engine, outcomes: dict[Piece, Outcome]) -> Runs:
-        n_folds, ordered = len(self.folds.splits), [outcomes[piece].scores for piece in sorted(outcomes)]
+    def assemble(self, engine: Engine, outcomes: dict[Place, Outcome]) -> Runs:
+        """All groups' outcomes as one result."""
+        n_folds, ordered = len(self.folds.splits), [outcomes[place][0] for place in sorted(outcomes)]
 
         def by_strength(values: np.ndarray) -> np.ndarray:
             return values.reshape(n_folds, len(self.strengths), self.trials).swapaxes(0, 1)
@@ -160,40 +147,14 @@ class Study:
         scores = gather_metrics(jax.tree.map(lambda *parts: by_strength(np.concatenate(parts)), *ordered))
         if not self.keep_models:
             return Runs(scores, None, None, engine.name)
-        models = np.empty((n_folds, self.n_runs), object)
-        for (number, start), (own, leaves) in sorted(outcomes.items()):
+        models = np.empty((n_folds, self.work.n_runs), object)
+        for (number, first), (own, leaves) in sorted(outcomes.items()):
             if number not in self.kept:  # another process trained it
                 self._fold(number)
             for i in range(len(own["diverged"])):
                 model = self.kept[number][1].unflatten([leaf[i] for leaf in leaves])
-                models[number, start + i] = dataclasses.replace(model, engine=engine.name)
+                models[number, first + i] = replace(model, engine=engine.name)
         return Runs(scores, by_strength(models), tuple(self.kept[i][0] for i in range(n_folds)), engine.name)
-
-    def run(self, asked: str | Engine, checkpoint: PathLike | None, report: Report) -> Runs:
-        recipe = self.folds.recipe
-        work = Work(recipe, self._fold(0).data.train, self.n_runs, usable_devices()[0].platform, self.folds.metrics)
-        engine = choose_engine(asked, work, "sweep")
-        width = engine.width(work)
-        plan = Plan(engine.name, width, width if recipe.patience is None else width * BLOCKS_A_GROUP)
-        self._check_memory(work, plan)
-        with contextlib.ExitStack() as stack:
-            stack.callback(self.folds.prepare.cache_clear)  # or the last fold waits for the garbage collector
-            store = None
-            if checkpoint is not None or jax.process_count() > 1:
-                fingerprint = self._fingerprint(work, "auto" if asked == "auto" else engine.name)
-                require_the_same_call(fingerprint | dataclasses.asdict(plan) | {"checkpoint": checkpoint is None})
-            if checkpoint is not None:
-                store = open_checkpoint(
-                    checkpoint, fingerprint, dataclasses.asdict(plan), shared=True, splits=self.folds.splits
-                )
-                store = stack.enter_context(store)
-                plan = Plan(**store.plan)
-                if plan.engine != engine.name:  # the work so far is in that engine's blocks, and rounded as it does
-                    engine = ENGINES[plan.engine]
-                    if obstacle := engine.obstacle(work):
-                        raise ValueError(f"the checkpoint {checkpoint} is the {engine.name} engine's, which {obstacle}")
-            shares = from_every_process(self._train(engine, plan, store, report))
-        return self._assemble(engine, {piece: outcome for share in shares for piece, outcome in share.items()})
 
 
 def check_strengths(strengths: Any, step_scale: Any = 1.0) -> tuple[np.ndarray, np.ndarray]:
@@ -229,8 +190,25 @@ def train_runs(
 
     A split's validation and test rows are scored, if it has any. The options are `sweep`'s.
     """
-    with outside_mesh():
+    strengths, scales = check_strengths(strengths, step_scale)
+    with outside_mesh(), contextlib.ExitStack() as stack:
         folds = Folds(key, recipe, rows, splits, preprocess, metrics)
-        return Study(folds, *check_strengths(strengths, step_scale), trials, keep_models).run(
-            engine, checkpoint, report
-        )
+        stack.callback(folds.prepare.cache_clear)  # or the last fold waits for the garbage collector
+        work = Work(folds.recipe, folds.prepare(0).data.train, len(strengths) * trials, metrics)
+        study, chosen = _Study(folds, work, strengths, scales, trials, keep_models), choose_engine(engine, work)
+        width, store = chosen.width(work), None
+        plan = Plan(chosen.name, width, width if recipe.patience is None else width * BLOCKS_A_GROUP)
+        study.check_memory(chosen, plan)
+        if checkpoint is not None or jax.process_count() > 1:
+            fingerprint = study.fingerprint() | {"engine": "auto" if engine == "auto" else chosen.name}
+            require_the_same_call(fingerprint | plan._asdict() | {"checkpoint": checkpoint is None})
+        if checkpoint is not None:
+            store = open_checkpoint(checkpoint, fingerprint, plan._asdict(), shared=True, splits=splits)
+            store = stack.enter_context(store)
+            plan = Plan(**store.plan)
+            if plan.engine != chosen.name:  # the work so far is in that engine's blocks, and rounded as it does
+                chosen = engine_named(plan.engine)
+                if obstacle := chosen.obstacle(work):
+                    raise ValueError(f"the checkpoint {checkpoint} is the {chosen.name} engine's, which {obstacle}")
+        shares = from_every_process(study.train(chosen, plan, store, report))
+        return study.assemble(chosen, {place: outcome for share in shares for place, outcome in share.items()})

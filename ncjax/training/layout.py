@@ -1,6 +1,6 @@
 """Where a block keeps its runs, and how it takes the forward pass and the pull-back.
 
-The step and the loop are written for one run. Each engine is a layout that fits them to its own arrays.
+The step and the loop are written for one run. A JAX engine has a layout that fits them to its arrays.
 """
 
 import functools
@@ -19,6 +19,16 @@ from ncjax.training.optimizers import OptimizerState, optimise
 
 T = TypeVar("T")
 PullBack = Callable[[Array], tuple[Params, Params]]  # from a gradient at the outputs to the members' and the shared
+
+
+def as_block(run: T) -> T:
+    """One run's arrays as those of a block of one."""
+    return jax.tree.map(lambda leaf: leaf[None], run)
+
+
+def only_run(block: T) -> T:
+    """The arrays of the run in a block of one."""
+    return jax.tree.map(lambda leaf: leaf[0], block)
 
 
 @dataclass(frozen=True)
@@ -68,7 +78,7 @@ class Layout:
 
     def pack(self, runs: T) -> T:
         """From the arrays that the host sees, runs first, to this layout's own."""
-        return runs
+        return only_run(runs)
 
     def unpack(self, runs: T) -> T:
-        return runs
+        return as_block(runs)

@@ -14,11 +14,11 @@ from ncjax.data.shuffle import shuffled
 from ncjax.runtime.sizes import ceil_div, count_bytes
 from ncjax.theory.arrays import record
 from ncjax.training.layout import Layout
-from ncjax.training.measures import Terms, history_terms, measure, metric_terms, weighted_sums
+from ncjax.training.measures import Terms, measure, term_names, weighted_sums
 from ncjax.training.metrics import gather_metrics
-from ncjax.training.model import History, Model, State, as_model
+from ncjax.training.model import History, State
 from ncjax.training.recipe import Recipe, batch_rows
-from ncjax.training.run import Run, finish_run, judge, start_run
+from ncjax.training.run import Run, judge
 from ncjax.training.step import Batch, augmented, for_evaluation, update
 
 WINDOW_ROWS = 4096  # rows gathered into batches at a time
@@ -37,35 +37,20 @@ class Block:
     history: Terms | None = None
 
 
-def _history_names(state: State, data: TrainingData) -> tuple[str, ...]:
-    return history_terms(state.loss) + metric_terms(data.metrics)
-
-
-def with_history(xp: Any, recipe: Recipe, run: Run, data: TrainingData) -> Block:
-    """A block of one run. `xp` is NumPy or JAX's."""
-    terms, dtype = _history_names(run.state, data), run.best_loss.dtype
+def with_history(recipe: Recipe, run: Run, data: TrainingData) -> Block:
+    """The block of a lone run, with an empty history."""
+    terms, dtype = term_names(run.state.loss, data.metrics), run.best_loss.dtype
     names = terms + (() if data.validation is None else tuple(f"validation_{name}" for name in terms))
     return Block(
         runs=run,
-        running={name: xp.zeros((), dtype) for name in (*terms, "weight")},
-        history={name: xp.zeros(recipe.epochs, dtype) for name in names},
+        running={name: np.zeros((), dtype) for name in (*terms, "weight")},
+        history={name: np.zeros(recipe.epochs, dtype) for name in names},
     )
 
 
-def start_block(layout: Layout, recipe: Recipe, state: State, data: TrainingData, strength: Any) -> Block:
-    return with_history(jnp, recipe, start_run(layout, recipe, layout.pack(state), data, strength, None), data)
-
-
-def finish_block(layout: Layout, recipe: Recipe, block: Block, data: TrainingData) -> Model:
-    return model_of(finish_run(layout, recipe, block.runs, data, block.epoch), block)
-
-
-def model_of(run: Run, block: Block) -> Model:
-    """Of a finished run, with its block's history."""
+def history_of(block: Block) -> History:
     assert block.history is not None
-    return as_model(
-        run.state, history=History(**gather_metrics(block.history)), best_epoch=run.best_epoch, diverged=run.diverged
-    )
+    return History(**gather_metrics(block.history))
 
 
 def _window_batches(recipe: Recipe, rows: Rows) -> int:
@@ -91,6 +76,7 @@ def _train_window(
     x, y = jax.tree.map(lambda array: jnp.asarray(array)[order], (rows.x, rows.y))
     weight = jnp.asarray(rows.weight).reshape(rows.capacity, -1)[order] * real[..., None]
     share = weight / jnp.maximum(real.sum(1), 1)[:, None, None].astype(weight.dtype)
+    names = term_names(runs.state.loss, data.metrics)
 
     def train_batch(i: Array, carry: tuple[State, Terms | None]) -> tuple[State, Terms | None]:
         (state, running), place = carry, (block.epoch, block.slab, block.batch + i)
@@ -98,7 +84,7 @@ def _train_window(
         batch = Batch(x=own_x, y=y[i], share=share[i])
         state, outputs = update(layout, recipe, state, batch, strength=runs.strength, step_scale=runs.step_scale)
         if running is not None:
-            sums = weighted_sums(_history_names(state, data), state, outputs, batch.y, weight[i], data.metrics)
+            sums = weighted_sums(names, state, outputs, batch.y, weight[i], data.metrics)
             sums["weight"] = weight[i].mean(1).sum().astype(outputs.dtype)
             running = jax.tree.map(jnp.add, running, sums)
         return state, running
@@ -108,7 +94,7 @@ def _train_window(
 
 
 def _count_full_batches(recipe: Recipe, rows: Rows, count: Any) -> Any:
-    """Those that are trained at the full size, with padding or without."""
+    """How many batches of `count` rows are trained at the full size, with padding or without."""
     return ceil_div(count - rows.tail, batch_rows(recipe, rows.capacity))
 
 
@@ -117,7 +103,7 @@ def _end_epoch(layout: Layout, recipe: Recipe, block: Block, data: TrainingData)
     ended = replace(block, epoch=epoch, slab=jnp.zeros_like(epoch), batch=jnp.zeros_like(epoch))
     if runs.best is None and block.history is None:
         return ended  # nothing depends on this epoch's losses
-    names = ("ensemble_error",) if block.history is None else _history_names(runs.state, data)
+    names = ("ensemble_error",) if block.history is None else term_names(runs.state.loss, data.metrics)
     state = for_evaluation(layout, runs.state)
     validation = {} if data.validation is None else measure(layout, names, state, data.validation, data.metrics)
     runs = judge(layout, recipe, runs, data, epoch, validation.get("ensemble_error"))
@@ -125,7 +111,7 @@ def _end_epoch(layout: Layout, recipe: Recipe, block: Block, data: TrainingData)
         return replace(ended, runs=runs)
     row = {name: block.running[name] / block.running["weight"] for name in names}
     row |= {f"validation_{name}": value for name, value in validation.items()}
-    history = {name: values.at[block.epoch].set(row[name]) for name, values in block.history.items()}
+    history = {name: jnp.asarray(values).at[block.epoch].set(row[name]) for name, values in block.history.items()}
     return replace(ended, runs=runs, history=history, running=jax.tree.map(jnp.zeros_like, block.running))
 
 
@@ -154,11 +140,9 @@ def advance(
         block = jax.lax.cond(epoch_over, lambda b: _end_epoch(layout, recipe, b, data), lambda b: b, block)
         return block, done + jnp.maximum(steps, 1)
 
-    block = replace(block, runs=layout.pack(block.runs))
     block, done = jax.lax.while_loop(unfinished, train_on, (block, jnp.zeros((), jnp.int32)))
     slab_over = block.batch == n_batches
-    runs = layout.unpack(block.runs)
-    return replace(block, runs=runs, slab=block.slab + slab_over, batch=jnp.where(slab_over, 0, block.batch)), done
+    return replace(block, slab=block.slab + slab_over, batch=jnp.where(slab_over, 0, block.batch)), done
 
 
 def whole_epoch(layout: Layout, recipe: Recipe, block: Block, data: TrainingData) -> Block:

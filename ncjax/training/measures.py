@@ -15,18 +15,16 @@ from ncjax.theory.losses import Loss, resolve_combiner
 from ncjax.theory.losses.base import disagreements, has_ambiguity
 from ncjax.theory.targets import in_type_of
 from ncjax.training.layout import Layout
-from ncjax.training.metrics import PREFIX, Metrics, evaluate
+from ncjax.training.metrics import PREFIX, Metrics, evaluate, metric_terms
 from ncjax.training.model import Ensemble, State, shaped
 
-Terms = dict[str, Array]
+Terms = dict[str, Any]  # an array under the name of each loss, or other measure
 
 
-def history_terms(loss: Loss) -> tuple[str, ...]:
-    return ("ensemble_error", "member_error") + (("ambiguity",) if has_ambiguity(loss) else ())
-
-
-def metric_terms(metrics: Metrics) -> tuple[str, ...]:
-    return tuple(PREFIX + name for name, _ in metrics)
+def term_names(loss: Loss, metrics: Metrics) -> tuple[str, ...]:
+    """The terms that a history keeps: the loss's decomposition, and the user's metrics."""
+    ours = ("ensemble_error", "member_error") + ("ambiguity",) * has_ambiguity(loss)
+    return ours + metric_terms(metrics)
 
 
 def _at_each_row(name: str, ensemble: Ensemble, f: Array, y: Array, metrics: Metrics) -> Array:

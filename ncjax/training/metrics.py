@@ -26,6 +26,10 @@ def check_metrics(metrics: Any) -> Metrics:
     return tuple(sorted(metrics.items()))
 
 
+def metric_terms(metrics: Metrics) -> tuple[str, ...]:
+    return tuple(PREFIX + name for name, _ in metrics)
+
+
 def evaluate(name: str, metric: Metric, f: Array, y: Array) -> Array:
     try:
         values = jax.numpy.asarray(metric(f, y))

@@ -13,7 +13,7 @@ from ncjax.networks.protocol import Variables
 from ncjax.theory.arrays import as_float, record
 from ncjax.training.layout import Layout
 from ncjax.training.measures import measure
-from ncjax.training.model import State, variables_of, with_variables
+from ncjax.training.model import Model, State, as_model, variables_of, with_variables
 from ncjax.training.recipe import Recipe, has_bounded_outputs, needs_validation
 from ncjax.training.step import for_evaluation
 
@@ -42,7 +42,7 @@ def choose(condition: Array, new: T, old: T) -> T:
     return jax.tree.map(lambda new, old: jnp.where(condition, new, old), new, old)
 
 
-def probe_loss(layout: Layout, state: State, data: TrainingData) -> Array:
+def _probe_loss(layout: Layout, state: State, data: TrainingData) -> Array:
     return measure(layout, ("member_error",), state, data.probe)["member_error"]
 
 
@@ -57,7 +57,7 @@ def colluding(ensemble_error: Any, member_error: Any) -> Any:
 
 
 def new_run(xp: Any, recipe: Recipe, state: State, loss: Any, strength: Any, step_scale: Any) -> Run:
-    """`loss` is the members' on the probe rows. `xp` is NumPy or JAX's."""
+    """A run before its first step. `loss` is the members' on the probe rows, and `xp` is NumPy or JAX's."""
     return Run(
         state=state,
         strength=xp.asarray(strength, loss.dtype),
@@ -72,10 +72,12 @@ def new_run(xp: Any, recipe: Recipe, state: State, loss: Any, strength: Any, ste
 
 
 def start_run(layout: Layout, recipe: Recipe, state: State, data: TrainingData, strength: Any, step_scale: Any) -> Run:
-    return new_run(jnp, recipe, state, probe_loss(layout, state, data), strength, step_scale)
+    return new_run(jnp, recipe, state, _probe_loss(layout, state, data), strength, step_scale)
 
 
 def _keep(layout: Layout, where: Array, new: Variables, old: Variables) -> Variables:
+    """The `new` weights of the runs at `where`, and the `old` of the others."""
+
     def member(where: Array, *own: Any) -> Any:
         return choose(where, own[:2], own[2:])
 
@@ -87,9 +89,9 @@ def _keep(layout: Layout, where: Array, new: Variables, old: Variables) -> Varia
 def judge(
     layout: Layout, recipe: Recipe, run: Run, data: TrainingData, epoch: Array, validation_loss: Array | None
 ) -> Run:
-    """At the end of an epoch. A stopped run goes on in its lane, but nothing that is reported of it changes."""
+    """The run after an epoch's checks. One that has stopped goes on in its lane, but nothing reported of it changes."""
     state = for_evaluation(layout, run.state)
-    diverged = run.diverged | (~run.stopped & _exploded(recipe, run, probe_loss(layout, state, data)))
+    diverged = run.diverged | (~run.stopped & _exploded(recipe, run, _probe_loss(layout, state, data)))
     stopped = run.stopped | diverged
     if run.best is not None and validation_loss is not None:
         improved = ~stopped & (validation_loss < run.best_loss)
@@ -101,8 +103,8 @@ def judge(
     return replace(run, stopped=stopped, diverged=diverged)
 
 
-def verdict(xp: Any, recipe: Recipe, run: Run, epochs: Any, largest_weight: Any, loss: Any) -> Run:
-    """The run's last word on how long its weights trained and whether they diverged. `xp` is NumPy or JAX's."""
+def verdict(xp: Any, recipe: Recipe, run: Run, epochs: Any, largest_weight: Any, loss: Any) -> dict[str, Any]:
+    """A finished run's `best_epoch` and `diverged`, from its final weights' size and loss. `xp` is NumPy or JAX's."""
     trained = run.best_epoch
     if run.best is None:
         trained = xp.zeros_like(trained) + epochs
@@ -111,14 +113,13 @@ def verdict(xp: Any, recipe: Recipe, run: Run, epochs: Any, largest_weight: Any,
     tame = largest_weight < (SATURATED_WEIGHT if has_bounded_outputs(recipe) else np.inf)
     never_finite = trained == 0
     diverged = run.diverged | ~tame | never_finite | _exploded(recipe, run, loss)
-    return replace(run, best_epoch=trained.astype(np.int32), diverged=diverged)
+    return {"best_epoch": trained.astype(np.int32), "diverged": diverged}
 
 
-def finish_run(layout: Layout, recipe: Recipe, run: Run, data: TrainingData, epochs: Any) -> Run:
-    """The run with the weights that it returns in its state, and its verdict."""
+def finish_run(layout: Layout, recipe: Recipe, run: Run, data: TrainingData, epochs: Any) -> tuple[State, Model]:
+    """The weights that a run returns, as a state to measure and as a model with the verdict."""
     state = for_evaluation(layout, run.state) if run.best is None else with_variables(run.state, run.best)
     weights = jax.tree.leaves((state.params, state.shared_params))
     # A maximum may pass over a NaN.
     largest = jnp.stack([jnp.where(jnp.isnan(leaf), jnp.inf, abs(as_float(leaf))).max() for leaf in weights]).max()
-    run = verdict(jnp, recipe, run, epochs, largest, probe_loss(layout, state, data))
-    return replace(run, state=state, best=None)
+    return state, as_model(state, **verdict(jnp, recipe, run, epochs, largest, _probe_loss(layout, state, data)))

@@ -13,11 +13,12 @@ from ncjax.runtime.keys import root_key
 from ncjax.runtime.sizes import MAX_COUNT, count_bytes
 from ncjax.training.inputs import check_one_strength, check_rows, check_validation, with_exact_tail, with_outputs
 from ncjax.training.layout import Layout
-from ncjax.training.loop import advance, finish_block, start_block, whole_epoch
+from ncjax.training.loop import advance, history_of, whole_epoch, with_history
 from ncjax.training.model import Model, State
 from ncjax.training.no_gradient import without_gradient
 from ncjax.training.optimizers import OptimizerState
 from ncjax.training.recipe import Recipe, check_recipe
+from ncjax.training.run import finish_run, start_run
 from ncjax.training.step import initial_state
 
 NO_GRADIENT = (
@@ -29,7 +30,10 @@ UNDERFLOW = 1e-18  # float32 cannot hold the square of a smaller gradient
 
 @dataclass(frozen=True)
 class _Differentiable(Layout):
-    """Adam takes the root of a squared gradient, which has no derivative at 0, where a dead unit's gradient stays."""
+    """The layout of `train`, which keeps `jax.grad` finite.
+
+    Adam takes the root of a squared gradient, which has no derivative at 0, where a dead unit's gradient stays.
+    """
 
     def optimise_members(self, optimizer: Any, state: State, gradients: Params, step_scale: Any) -> Any:
         return super().optimise_members(optimizer, state, self._held(gradients, state.optimizer_state), step_scale)
@@ -48,15 +52,15 @@ class _Differentiable(Layout):
 def _train(recipe: Recipe, data: TrainingData, strength: Any) -> Model:
     layout, state = _Differentiable(), initial_state(data.order_key, recipe, data.probe)
     data = replace(data, train=with_exact_tail(recipe, state, data.train, data.train.capacity))
-    block = start_block(layout, recipe, state, data, strength)
+    block = with_history(recipe, start_run(layout, recipe, state, data, strength, None), data)
     if recipe.patience is None:
         # The backward pass runs each epoch again, so that it holds the activations of one at a time.
         epoch = jax.checkpoint(lambda block: whole_epoch(layout, recipe, block, data), prevent_cse=False)
         block = jax.lax.fori_loop(0, recipe.epochs, lambda _, block: epoch(block), block)
     else:
         block = without_gradient(advance(layout, recipe, block, data, MAX_COUNT, recipe.epochs)[0], NO_GRADIENT)
-    model, ran = finish_block(layout, recipe, block, data), jnp.arange(recipe.epochs) < block.epoch
-    return replace(model, history=jax.tree.map(lambda values: jnp.where(ran, values, jnp.nan), model.history))
+    model, ran = finish_run(layout, recipe, block.runs, data, block.epoch)[1], jnp.arange(recipe.epochs) < block.epoch
+    return replace(model, history=jax.tree.map(lambda values: jnp.where(ran, values, jnp.nan), history_of(block)))
 
 
 def train(

@@ -152,8 +152,10 @@ def test_threads_that_share_a_run_change_no_bit(monkeypatch):
 @pytest.mark.skipif("avx512" not in library.kernels(), reason="there is a choice of vectors only with AVX-512")
 @pytest.mark.parametrize(("n_members", "width", "lanes"), [(8, 4, 8), (16, 4, 16), (16, 64, 8), (17, 64, 16)])
 def test_a_lone_run_gets_narrow_vectors_where_they_waste_less_or_can_be_shared(n_members, width, lanes, monkeypatch):
-    used, start = set(), Native.start_block
-    monkeypatch.setattr(Native, "start_block", lambda self, *given: used.add(self.kernel.lanes) or start(self, *given))
+    used, start = set(), Native.start
+    monkeypatch.setattr(
+        Native, "start", lambda self, work, *rest: used.add(self._kernel(work).lanes) or start(self, work, *rest)
+    )
     recipe = replace(RECIPE, member=ncjax.MLP((width, width)), n_members=n_members, batch_size=32, epochs=1)
     ncjax.fit(KEY, recipe, X, Y, 0.5, engine="native")
     assert used == {lanes}
@@ -213,8 +215,8 @@ def test_what_is_in_the_way_is_named(changes, message):
 )
 def test_sizes_are_checked_before_c_sees_them(spoil):
     class Spoilt(Native):
-        def train(self, recipe, block, data, budget, until):
-            return super().train(recipe, *spoil(block, data), budget, until)
+        def train(self, work, block, data, budget, until):
+            return super().train(work, *spoil(block, data), budget, until)
 
     with pytest.raises(ValueError, match=r"cannot|needs an array"):
         ncjax.fit(KEY, RECIPE, X, Y, 0.5, engine=Spoilt())
@@ -228,7 +230,7 @@ def test_weights_of_another_shape_are_not_packed():
 def test_without_a_kernel_jax_does_the_work_and_a_long_run_says_why_once(monkeypatch):
     monkeypatch.setattr("ncjax.engines.native.kernels", dict)
     assert ncjax.fit(KEY, RECIPE, X, Y, 0.5).engine == "single"
-    monkeypatch.setattr(engines, "LONG_RUN_NS", 1)
+    monkeypatch.setattr(engines, "LONG_RUN_PRODUCTS", 1)
     with pytest.warns(UserWarning, match="C compiler") as warned:
         ncjax.fit(KEY, RECIPE, X, Y, 0.5), ncjax.fit(KEY, RECIPE, X, Y, 0.5)
     assert len(warned) == 1

@@ -165,7 +165,7 @@ def test_a_checkpoint_is_resumed_and_refuses_other_work(tmp_path, monkeypatch):
     model = ncjax.NCRegressor(**SMALL, refit=True)
     expected = model.fit(X, Y, checkpoint=tmp_path).predict_interval(X)
     monkeypatch.delattr("ncjax.engines.native.Native.train")
-    monkeypatch.delattr("ncjax.engines.protocol.Engine.train")
+    monkeypatch.delattr("ncjax.engines.compiled.Compiled.train")
     assert_array_equal(model.fit(X, Y, checkpoint=tmp_path).predict_interval(X), expected)
     with pytest.raises(ValueError, match="other work"):
         model.fit(X, -Y, checkpoint=tmp_path)

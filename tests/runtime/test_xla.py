@@ -69,7 +69,8 @@ def lanes_call():
 
 
 def test_the_lanes_loop_is_one_kernel_with_one_count_of_steps(lanes_call):
-    program = compiled(lanes._advance_in_one_kernel, *lanes_call, compiler_options=xla.CPU_OPTIONS)
+    work, *rest = lanes_call
+    program = compiled(lanes._advance_in_one_kernel, work.recipe, *rest, compiler_options=xla.CPU_OPTIONS)
     kernels = re.findall(r"call\(.*to_apply=%?([\w.-]+).*xla_cpu_small_call", program)
     bodies = [re.search(rf"^%?{re.escape(name)} \(.*?^}}", program, re.DOTALL | re.MULTILINE)[0] for name in kernels]
     assert any(" while(" in body and "f32[3,4,64]" in body for body in bodies)  # the loop that carries the weights
@@ -93,10 +94,9 @@ def test_refused_tuning_falls_back_with_one_warning(monkeypatch):
 
 
 def test_cpu_tuning_stays_off_other_back_ends(lanes_call, monkeypatch):
-    recipe, block, *rest = lanes_call
-    elsewhere = type("Array", (), {"device": type("Device", (), {"platform": "gpu"})})
-    monkeypatch.setattr(lanes, "_plain_advance", lambda *_: "plain")
-    assert lanes.Lanes().train(recipe, replace(block, epoch=elsewhere), *rest) == "plain"
+    monkeypatch.setattr("ncjax.engines.protocol.Work.platform", "gpu")
+    monkeypatch.setattr("ncjax.engines.compiled.compiled_advance", lambda *_: "plain")
+    assert lanes.Lanes().train(*lanes_call) == "plain"
 
 
 def test_a_gradients_convolutions_keep_the_fast_order_of_axes_inside_a_loop():

@@ -14,7 +14,7 @@ import numpy as np
 import optax
 
 import ncjax
-from ncjax.engines import protocol
+from ncjax.engines import compiled
 from ncjax.fitting import checkpoint
 from ncjax.runtime import progress
 from ncjax.sweeps import groups
@@ -45,7 +45,7 @@ def on_meshes(folder, *shapes):
 
 def member_traffic():
     """The shapes that cross between devices in the compiled loop, when members are sharded."""
-    seen, advance = set(), protocol.compiled_advance
+    seen, advance = set(), compiled.compiled_advance
 
     def spy(*arguments, **keywords):
         program = advance.lower(*arguments, **keywords).compile().as_text()
@@ -55,27 +55,27 @@ def member_traffic():
             seen.update(re.findall(r"\[([\d,]*)\]", shapes))
         return advance(*arguments, **keywords)
 
-    protocol.compiled_advance = spy
+    compiled.compiled_advance = spy
     fit(mesh=jax.make_mesh((4,), ("members",)), epochs=1)
     return np.array(sorted(seen))
 
 
 def under_jax_contexts():
     """Where a sweep's blocks ran under `default_device`, and fits and a sweep under `set_mesh`."""
-    seen, train = set(), protocol.Engine.train
+    seen, train = set(), compiled.Compiled.train
 
-    def spy(self, recipe, block, *rest, **named):
+    def spy(self, work, block, *rest, **named):
         seen.update(device.id for device in block.epoch.devices())
-        return train(self, recipe, block, *rest, **named)
+        return train(self, work, block, *rest, **named)
 
     def quick():
         recipe = ncjax.Recipe(member=MEMBER, epochs=1)
         return ncjax.sweep(jax.random.key(0), recipe, X, Y, [0.5], folds=3, engine="vmap").test_loss
 
-    protocol.Engine.train = spy
+    compiled.Compiled.train = spy
     with jax.default_device(jax.devices()[2]):
         plain = quick()
-    protocol.Engine.train, fits = train, []
+    compiled.Compiled.train, fits = train, []
     for axis in ("data", "members"):
         with jax.set_mesh(jax.make_mesh((4,), (axis,))):
             fits.append(fit(epochs=8))

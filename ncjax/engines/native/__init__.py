@@ -1,31 +1,31 @@
 """The native engine: a small C kernel for MLPs, with nothing to compile at run time. All state is in NumPy."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from ncjax.data.rows import Rows, TrainingData
-from ncjax.engines.costs import NATIVE, NATIVE_DISCOUNT, TEAM_DISCOUNT, native_counts
+from ncjax.data.rows import TrainingData
 from ncjax.engines.native.call import LOSSES, Call
 from ncjax.engines.native.draws import fold_in, new_layers
 from ncjax.engines.native.job import Job
 from ncjax.engines.native.library import Kernel, kernels
 from ncjax.engines.native.packs import Packing, count_gates, widths_of
-from ncjax.engines.protocol import Engine, Work
-from ncjax.engines.scores import Scores, Settings, as_scores
+from ncjax.engines.protocol import Engine, Scored, Starts, Work
 from ncjax.networks.mlp import MLP
 from ncjax.networks.protocol import count_members
 from ncjax.networks.tabular import TabularMLP
 from ncjax.runtime.machine import count_workers
-from ncjax.runtime.sizes import even_part, round_up
+from ncjax.runtime.sizes import count_bytes, even_part, round_up
 from ncjax.theory.arrays import is_traced
 from ncjax.theory.combiners import MEAN
 from ncjax.theory.losses import differentiable, loss_name, resolve_loss
 from ncjax.theory.rules import Rule
-from ncjax.training.loop import Block, model_of, with_history
-from ncjax.training.model import Model, State, with_variables
+from ncjax.training.layout import as_block, only_run
+from ncjax.training.loop import Block
+from ncjax.training.measures import Terms
+from ncjax.training.model import Model, State, as_model, with_variables
 from ncjax.training.recipe import Recipe
 from ncjax.training.run import Run, new_run, verdict
 from ncjax.training.stated import settings_of
@@ -33,141 +33,119 @@ from ncjax.training.stated import settings_of
 T = TypeVar("T")
 
 MEMBERS = (MLP, TabularMLP)
+# The settings that the kernel follows, within the limits that `obstacle` checks. Any other must be at its default.
+KNOWN_SETTINGS = {
+    Recipe: {"member", "n_members", "rule", "loss", "combiner", "optimizer", "epochs", "batch_size", "n_outputs"}
+    | {"shuffle", "patience", "keep_best", "strength_schedule", "divergence_factor"},
+    MLP: {"hidden", "activation", "output", "init_range"},
+    TabularMLP: {"hidden", "activation", "ramp_scale", "penalty", "gate_penalty", "columns"},
+}
 NOT_BUILT = "was not built: install ncjax again with a C compiler on the path"
 PREDICTED_WEIGHTS = 500  # in one MLP, for each member beside it: XLA's products are faster for few wide members
 MOST_RUNS, BLOCK_BYTES = 256, 2**24  # a wide block costs less of the host's time a run
+PACKED_COPIES = 4  # of the weights, beside those in the state: the gradient, and what packing them takes
 
 
-def _as_runs(tree: T) -> T:
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[None], tree)
+def _unknown_settings(holder: Any) -> list[str]:
+    """The fields of a recipe or of a built-in member that are set, and that the kernel would ignore."""
+    known = next(names for kind, names in KNOWN_SETTINGS.items() if isinstance(holder, kind))
+    return [own.name for own in fields(holder) if own.name not in known and getattr(holder, own.name) != own.default]
 
 
-def _only_run(tree: T) -> T:
-    return jax.tree.map(lambda leaf: leaf[0], tree)
+def _packing(work: Work, n_runs: int, kernel: Kernel) -> Packing:
+    member: Any = work.recipe.member
+    widths, gates = widths_of(work.state), count_gates(member)
+    return Packing.of(widths, work.recipe.n_members, n_runs, kernel.lanes, work.batch_rows, gates)
+
+
+def _new_states(work: Work, keys: np.ndarray) -> State:
+    """What `initial_state` gives for each of the keys, with nothing compiled."""
+    own = fold_in(keys, np.arange(work.recipe.n_members + 1))
+    zeros = jax.tree.map(lambda like: np.zeros((len(keys), *like.shape), like.dtype), work.state)
+    return replace(zeros, params=new_layers(zeros.member, widths_of(zeros), own[:, 1:]), key=own[:, 0])
 
 
 @dataclass(frozen=True)
 class Native(Engine):
-    """`variant` names one of the built kernels; by default the fastest that this processor runs."""
+    """The engine that calls the kernel. `variant` names one of its builds; by default the fastest for the work."""
 
     variant: str | None = None
 
     name = "native"
-    calls = ("fit", "sweep")
     pads_blocks = False
     round_batches = 20_000
 
-    @property
-    def kernel(self) -> Kernel:
-        return kernels()[self.variant or next(iter(kernels()))]
+    def _kernel(self, work: Work) -> Kernel:
+        kernel = kernels()[self.variant or next(iter(kernels()))]
+        if self.variant or not work.is_fit or work.recipe.n_members > kernel.lanes or "avx2" not in kernels():
+            return kernel
+        # A lone run does better on vectors of 8 if it cannot fill wider ones, or if two threads can then share it.
+        packing = _packing(work, 1, narrow := kernels()["avx2"])
+        return narrow if packing.groups == 1 or packing.most_threads(work.batch_rows) > 1 else kernel
 
     def obstacle(self, work: Work) -> str | None:
         recipe, (loss, combiner) = work.recipe, differentiable(work.recipe.loss, work.recipe.combiner)
-        in_the_way = {
-            "serves TabularMLP and MLP members only": recipe.network is not None or type(recipe.member) not in MEMBERS,
-            f"serves the losses {list(LOSSES)} only": loss_name(loss) not in LOSSES,
-            "combines by the mean of the outputs only": combiner != MEAN,
-            "serves the four built-in rules only": isinstance(recipe.rule, Rule),
-            "needs ncjax.sgd or ncjax.adamw, as optax's hide their settings": settings_of(recipe.optimizer) is None,
-            "cannot call augment or metrics": recipe.augment is not None or bool(work.metrics),
-            "needs float32, and so no jax_enable_x64 or uint8 features": jax.enable_x64.value
-            or getattr(work.rows.x, "dtype", None) != np.float32,
-            "runs on a CPU only": work.platform != "cpu",
-            "cannot stop for debug_nans or debug_infs": jax.debug_nans.value or jax.debug_infs.value,
-            "draws its weights as jax_threefry_partitionable does": not jax.threefry_partitionable.value,
-            NOT_BUILT: not kernels(),
+        if recipe.network is not None or type(recipe.member) not in MEMBERS:
+            return "serves TabularMLP and MLP members only"
+        unknown = _unknown_settings(recipe) + _unknown_settings(recipe.member) + ["metrics"] * bool(work.metrics)
+        needs = {
+            f"cannot do {' or '.join(unknown)}": not unknown,
+            f"serves the losses {list(LOSSES)} only": loss_name(loss) in LOSSES,
+            "combines by the mean of the outputs only": combiner == MEAN,
+            "serves the four built-in rules only": not isinstance(recipe.rule, Rule),
+            "needs ncjax.sgd or ncjax.adamw, as optax's hide their settings": settings_of(recipe.optimizer) is not None,
+            "needs float32, and so no jax_enable_x64 or uint8 features": not jax.enable_x64.value
+            and getattr(work.rows.x, "dtype", None) == np.float32,
+            "runs on a CPU only": work.platform == "cpu",
+            "cannot stop for debug_nans or debug_infs": not (jax.debug_nans.value or jax.debug_infs.value),
+            "draws its weights as jax_threefry_partitionable does": jax.threefry_partitionable.value,
+            NOT_BUILT: kernels(),
         }
-        return next((reason for reason, applies in in_the_way.items() if applies), None)
-
-    def _packing(self, work: Work, n_runs: int) -> Packing:
-        member: Any = work.recipe.member
-        widths, gates = widths_of(work.state), count_gates(member)
-        return Packing.of(widths, work.recipe.n_members, n_runs, self.kernel.lanes, work.batch_rows, gates)
-
-    def for_one_run(self, work: Work) -> "Native":
-        """A lone run does better on vectors of 8 if it cannot fill wider ones, or if two threads can then share it."""
-        if self.variant or self.obstacle(work) or work.recipe.n_members > self.kernel.lanes or "avx2" not in kernels():
-            return self
-        packing = (narrow := Native("avx2"))._packing(work, 1)
-        return narrow if packing.groups == 1 or packing.most_threads(work.batch_rows) > 1 else self
+        return next((reason for reason, is_met in needs.items() if not is_met), None)
 
     def width(self, work: Work) -> int:
         most = max(1, min(MOST_RUNS, BLOCK_BYTES // work.run_bytes))
-        return min(
-            work.n_runs, round_up(even_part(work.n_runs, most), self._packing(work, min(most, work.n_runs)).runs)
-        )
+        in_a_pack = _packing(work, min(most, work.n_runs), self._kernel(work)).runs
+        return min(work.n_runs, round_up(even_part(work.n_runs, most), in_a_pack))
 
-    def cost(self, work: Work) -> float:
-        if type(work.recipe.member) is TabularMLP:
-            return 0  # only this engine makes use of its ramps' sparseness
-        is_shared = self._packing(work, work.n_runs).most_threads(work.batch_rows) > 1
-        return (
-            NATIVE_DISCOUNT
-            * (TEAM_DISCOUNT if is_shared else 1)
-            * sum(NATIVE[name] * count for name, count in self.counts(work).items())
-        )
+    def memory(self, work: Work) -> float:
+        packing = _packing(work, width := self.width(work), self._kernel(work))
+        copies = PACKED_COPIES + count_bytes(work.state) / count_bytes(work.state.params)
+        return work.run_bytes + copies * 4 * packing.packs * packing.groups * packing.lanes * packing.size / width
 
-    def counts(self, work: Work) -> dict[str, float]:
-        packing = self._packing(work, width := self.width(work))
-        return native_counts(work, packing.packs * packing.groups * work.n_runs / width)
+    def start(self, work: Work, data: TrainingData, starts: Starts) -> Run:
+        # Preprocessing may give each fold its own number of columns.
+        state = starts.state or _new_states(replace(work, rows=data.train), starts.key)
+        loss = Job(self._kernel(work), work.recipe, state, data).measure(data.probe)["member_error"]
+        return new_run(np, work.recipe, state, loss, starts.strength, starts.step_scale)
+
+    def train(self, work: Work, block: Block, data: TrainingData, budget: Any, until: Any) -> tuple[Block, int]:
+        threads = count_workers() if work.is_fit else 1  # a sweep has a block on each core already
+        call = Job(self._kernel(work), work.recipe, block.runs.state, data)
+        return call.train(block, data, int(budget), int(until), threads)
+
+    def finish(
+        self, work: Work, runs: Run, data: TrainingData, epochs: int, scored: dict[str, Scored]
+    ) -> tuple[Model, dict[str, Terms]]:
+        state = runs.state if runs.best is None else with_variables(runs.state, runs.best)
+        call = Job(self._kernel(work), work.recipe, state, data)
+        largest = np.max([np.abs(leaf).reshape(len(leaf), -1).max(1) for leaf in jax.tree.leaves(state.params)], 0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            found = verdict(np, work.recipe, runs, epochs, largest, call.measure(data.probe)["member_error"])
+        terms = {name: call.measure(own.rows, "error_rate" in own.terms) for name, own in scored.items()}
+        return as_model(state, **found), {name: {t: terms[name][t] for t in own.terms} for name, own in scored.items()}
 
     def place(self, tree: T, device: Any = None) -> T:
         return jax.tree.map(np.asarray, tree)
 
-    def _new_states(self, recipe: Recipe, data: TrainingData, keys: np.ndarray) -> State:
-        work, own = Work(recipe, data.train), fold_in(keys, np.arange(recipe.n_members + 1))
-        zeros = jax.tree.map(lambda like: np.zeros((len(keys), *like.shape), like.dtype), work.state)
-        return replace(zeros, params=new_layers(zeros.member, widths_of(zeros), own[:, 1:]), key=own[:, 0])
-
-    def _start(self, recipe: Recipe, state: State, data: TrainingData, strength: Any, step_scale: Any) -> Run:
-        loss = Job(self.kernel, recipe, state, data).measure(data.probe)["member_error"]
-        return new_run(np, recipe, state, loss, strength, step_scale)
-
-    def _finish(self, recipe: Recipe, runs: Run, data: TrainingData, epochs: int) -> tuple[Run, Job]:
-        state = runs.state if runs.best is None else with_variables(runs.state, runs.best)
-        job = Job(self.kernel, recipe, state, data)
-        leaves = jax.tree.leaves(state.params)
-        largest = np.max([np.abs(leaf).reshape(len(leaf), -1).max(1) for leaf in leaves], 0)
-        with np.errstate(over="ignore", invalid="ignore"):
-            found = verdict(np, recipe, runs, epochs, largest, job.measure(data.probe)["member_error"])
-        return replace(found, state=state, best=None), job
-
-    def start_runs(self, recipe: Recipe, data: TrainingData, settings: Settings) -> Run:
-        state = self._new_states(recipe, data, fold_in(np.asarray(data.order_key), settings.trial))
-        return self._start(recipe, state, data, settings.strength, settings.step_scale)
-
-    def finish_runs(
-        self, recipe: Recipe, runs: Run, data: TrainingData, test: Rows | None, epochs: int, classifies: bool
-    ) -> tuple[Scores, Model]:
-        runs, job = self._finish(recipe, runs, data, epochs)
-        validated = {} if data.validation is None else job.measure(data.validation, classifies)
-        return as_scores(np, runs, {} if test is None else job.measure(test, classifies), validated)
-
-    def start_block(self, recipe: Recipe, state: State | None, data: TrainingData, strength: float) -> Block:
-        states = self._new_states(recipe, data, np.asarray(data.order_key)[None]) if state is None else _as_runs(state)
-        run = _only_run(self._start(recipe, states, data, [strength], None))
-        return with_history(np, recipe, run, data)
-
-    def finish_block(self, recipe: Recipe, block: Block, data: TrainingData) -> Model:
-        run = _only_run(self._finish(recipe, _as_runs(block.runs), data, int(block.epoch))[0])
-        return model_of(run, block)
-
-    def train(self, recipe: Recipe, block: Block, data: TrainingData, budget: Any, until: Any) -> tuple[Block, Any]:
-        is_one_run = np.ndim(block.runs.strength) == 0
-        block = replace(block, runs=_as_runs(block.runs)) if is_one_run else block
-        threads = count_workers() if is_one_run else 1  # a sweep has a block on each core already
-        block, done = Job(self.kernel, recipe, block.runs.state, data).train(
-            block, data, int(budget), int(until), threads
-        )
-        return replace(block, runs=_only_run(block.runs)) if is_one_run else block, done
-
-    def hand_over(self, model: Model) -> Model:
+    def hand_over(self, models: Model) -> Model:
+        model = only_run(models)
         return replace(model, params=jax.device_put(model.params))
 
 
 def prediction_call(model: Model) -> Call | None:
     """The call of the kernel that gives this model's outputs; None if JAX must give them, or is faster."""
-    if type(model.member) not in MEMBERS or is_traced(model.params) or not kernels():
+    if type(model.member) not in MEMBERS or _unknown_settings(model.member) or is_traced(model.params) or not kernels():
         return None
     leaves, n_members = jax.tree.leaves(model.params), count_members(model)
     devices = {device for leaf in leaves if isinstance(leaf, jax.Array) for device in leaf.devices()}
@@ -177,4 +155,7 @@ def prediction_call(model: Model) -> Call | None:
     if is_wide or any(leaf.dtype != np.float32 for leaf in leaves):
         return None
     # No loss is computed, so any that the kernel knows will do.
-    return Call(Native().kernel, replace(model, params=_as_runs(model.params), loss=resolve_loss("squared")))
+    return Call(
+        next(iter(kernels().values())),
+        replace(model, params=as_block(jax.tree.map(np.asarray, model.params)), loss=resolve_loss("squared")),
+    )
