@@ -49,4 +49,5 @@ def evaluate(
     choose = functools.partial(saved.choose_classes, threshold=threshold, positive=positive)
     evaluation = on_new_rows(saved.estimator, rows, saved.notes.get("baselines"), interval, choose)
     task = "classification" if saved.classes else "regression"
-    present(evaluation, data, report, json and {"rows": len(rows.y), "targets": saved.targets, "task": task})
+    document = {"rows": len(rows.y), "targets": saved.targets, "task": task}
+    present(evaluation, data, report, document if json else None)

@@ -127,5 +127,5 @@ def fit(
         notes = {"targets": given.targets, "missing": reading.missing, "conventions": vars(found)}
         save_with_notes(model, out, notes | {"baselines": learn_baselines(model, rows)})
     fitted, evaluation = _describe_fit(model, given, found), out_of_fold(model, rows, in_time_order=bool(time))
-    present(evaluation, data, report, json and fitted | {"scores": _overall_scores(evaluation.scores)}, fitted)
+    present(evaluation, data, report, fitted | {"scores": _overall_scores(evaluation.scores)} if json else None, fitted)
     tell(f"saved {out}" if out else "the model was not saved: --out MODEL saves it")

@@ -1,5 +1,6 @@
 """An estimator's evaluation: on new rows, or on its own out-of-fold rows straight after a fit."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,24 +11,50 @@ import pandas as pd
 
 from ncjax.estimators.held_out import held_out, oof_intervals
 from ncjax.evaluation.importance import giveaways, importances
-from ncjax.evaluation.measures import COVERAGE, LOSSES, Predictions, Scores, constant_predictions, learn_baseline
+from ncjax.evaluation.measures import Predictions, Scores, constant_predictions, learn_baseline, training_loss
 from ncjax.evaluation.rows import Labelled, classes_of
 
+COVERAGE = 0.9
 CHUNK_VALUES = 2**15  # of each member's outputs, decomposed at a time
 TERMS = {"loss": "ensemble_error", "member_loss": "average_error", "ambiguity": "ambiguity", "remainder": "remainder"}
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """How good a model is on some rows."""
+    """How good a model's predictions are on rows that it did not train on."""
 
+    model: Any
+    rows: Labelled
     description: str  # of those rows
-    scores: list[Scores]  # for each target
-    coverage: float  # that the intervals aim at
-    loss_name: str  # in words
-    terms: dict[str, float]  # of that loss, which is member_loss − ambiguity + remainder
-    giveaways: dict[str, list[str]]  # for each target, the columns that predict it alone
-    importances: Callable[[], pd.Series | None]  # of the columns, which take a while to find
+    predictions: list[Predictions]  # for each target
+    baselines: list[dict[str, Any]]  # likewise
+    terms: dict[str, float]  # of the loss, which is member_loss − ambiguity + remainder
+    unseen: tuple[Any, Labelled]  # a model and rows that are new to it, to rank the columns by
+    coverage: float = COVERAGE  # that the intervals aim at
+
+    @property
+    def loss_name(self) -> str:
+        """The loss that the model was trained on, in words."""
+        return training_loss(self.model)[0]
+
+    @functools.cached_property
+    def scores(self) -> list[Scores]:
+        """Each target's measures."""
+        rows, headline, classes, scores = self.rows, training_loss(self.model)[1], classes_of(self.model), []
+        for (target, y), own, baseline in zip(rows.y.items(), self.predictions, self.baselines, strict=True):
+            constant = constant_predictions(baseline, headline, self.coverage, len(y))
+            scores.append(
+                Scores(str(target), y.to_numpy(), rows.weights, own, constant, headline, classes, rows.groups)
+            )
+        return scores
+
+    @functools.cached_property
+    def giveaways(self) -> dict[str, list[str]]:
+        """For each target, the columns that predict it alone."""
+        return {scores.target: giveaways(self.rows.x, scores) for scores in self.scores}
+
+    def importances(self) -> pd.Series | None:
+        return importances(*self.unseen, self.scores)
 
     def to_dict(self) -> dict[str, Any]:
         intervals: dict[str, Any] = {"coverage": self.coverage}
@@ -69,28 +96,6 @@ def _by_target(values: np.ndarray, bounds: np.ndarray | None) -> list[Prediction
     return [Predictions(own, bounds=own_ends) for own, own_ends in zip(values.T, ends, strict=True)]
 
 
-def _evaluation(
-    model: Any,
-    rows: Labelled,
-    description: str,
-    predictions: list[Predictions],
-    *,
-    baselines: list[dict[str, Any]],
-    coverage: float,
-    terms: dict[str, float],
-    unseen: tuple[Any, Labelled],
-) -> Evaluation:
-    """The evaluation of some predictions. `unseen` is a model and rows that are new to it, to rank the columns by."""
-    (loss_name, headline), scores = LOSSES[getattr(model, "loss_", "cross_entropy")], []
-    for (target, y), own, baseline in zip(rows.y.items(), predictions, baselines, strict=True):
-        constant = constant_predictions(baseline, headline, coverage, len(y))
-        scores.append(
-            Scores(str(target), y.to_numpy(), rows.weights, own, constant, headline, classes_of(model), rows.groups)
-        )
-    leaks = {each.target: giveaways(rows.x, each) for each in scores}
-    return Evaluation(description, scores, coverage, loss_name, terms, leaks, lambda: importances(*unseen, scores))
-
-
 def _decomposition(model: Any, rows: Labelled) -> dict[str, float]:
     """The terms of the model's loss, as weighted means over the rows."""
     size, totals = max(1, CHUNK_VALUES // (len(classes_of(model)) or rows.y.shape[1])), dict.fromkeys(TERMS, 0.0)
@@ -119,10 +124,8 @@ def on_new_rows(
         else:
             predictions = _by_target(values, _bounds(lambda level: model.predict_interval(rows.x, level), coverage))
     description = f"{len(rows.y):,} labelled rows" + ", which also set the baseline" * (not baselines)
-    baselines, coverage = baselines or learn_baselines(model, rows), coverage or COVERAGE
-    return _evaluation(
-        model, rows, description, predictions, baselines=baselines, coverage=coverage, terms=terms, unseen=(model, rows)
-    )
+    baselines = baselines or learn_baselines(model, rows)
+    return Evaluation(model, rows, description, predictions, baselines, terms, (model, rows), coverage or COVERAGE)
 
 
 def out_of_fold(model: Any, rows: Labelled, in_time_order: bool) -> Evaluation:
@@ -134,13 +137,8 @@ def out_of_fold(model: Any, rows: Labelled, in_time_order: bool) -> Evaluation:
     else:
         predictions = _by_target(values[scored], _bounds(lambda level: oof_intervals(model, level)[scored], None))
     how = "from earlier rows alone" if in_time_order else "by models that did not train on it"
-    return _evaluation(
-        model,
-        rows.at(scored),
-        f"{len(scored):,} rows, each predicted {how}",
-        predictions,
-        baselines=learn_baselines(model, rows),
-        coverage=COVERAGE,
-        terms={name: model.cv_terms_.get(name, 0.0) for name in TERMS},
-        unseen=(last_fold, rows.at(last_rows)),
+    description, baselines = f"{len(scored):,} rows, each predicted {how}", learn_baselines(model, rows)
+    terms = {name: model.cv_terms_.get(name, 0.0) for name in TERMS}
+    return Evaluation(
+        model, rows.at(scored), description, predictions, baselines, terms, (last_fold, rows.at(last_rows))
     )

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 from sklearn import metrics
@@ -14,7 +13,6 @@ from ncjax.theory.losses import ABSOLUTE, CROSS_ENTROPY, POISSON, SQUARED, Loss
 
 EVIDENCE = 2  # standard errors by which a model must beat the baseline
 LEVELS = np.linspace(0, 1, 201)  # of the quantiles that a baseline keeps
-COVERAGE = 0.9
 
 
 def _logarithm(predicted: np.ndarray) -> np.ndarray:
@@ -30,8 +28,7 @@ class Headline(NamedTuple):
     finish: Callable[[float], float] = float  # from the mean loss to the measure
 
     def at_rows(self, truth: Any, predicted: np.ndarray) -> np.ndarray:
-        with jax.enable_x64(True):
-            return np.asarray(self.loss.value(self.link(predicted), truth))
+        return np.asarray(self.loss.value(self.link(predicted), truth))
 
     def value(self, truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
         return float(self.finish(np.average(self.at_rows(truth, predicted), weights=weights)))
@@ -45,6 +42,11 @@ LOSSES = {
     "squared_log": ("squared error of the logarithm", Headline("mean_absolute_error", ABSOLUTE)),
     "cross_entropy": ("log loss", Headline("log_loss", CROSS_ENTROPY, _logarithm)),
 }
+
+
+def training_loss(model: Any) -> tuple[str, Headline]:
+    """An estimator's entry in `LOSSES`. Only a regressor has a choice."""
+    return LOSSES[getattr(model, "loss_", "cross_entropy")]
 
 
 class Predictions(NamedTuple):
