@@ -83,6 +83,8 @@ def _find_header(rows: Numbered, width: int) -> tuple[int, bool]:
         # In a narrow table, a line such as "Rows,150" above the header looks like data.
         below = head[named + 1] if named + 1 < len(head) else []
         if names_only(below) and len(rows) > named + 2:
+            if head[named][0].startswith(("# ", "% ", "! ", "// ")):  # a comment that happens to be as wide
+                return named + 1, True
             above, number = rows[named][0], rows[named + 1][0]
             raise ValueError(
                 f"row {number} has {words(below)[0]!r} in column {head[named][below.index(words(below)[0])]!r}, which "
@@ -123,7 +125,7 @@ def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
         number, above = rows[start - 1]
         if len(above) == width - 1 > 1 and all(map(is_word, above)):  # R gives its row names no heading
             rows[start - 1], has_header = (number, ["", *above]), True
-        elif len(above) == width and _filled(above) > 1 and all(map(is_word, filter(None, above))):
+        elif len(above) == width and any(above[1:]) and all(map(is_word, filter(None, above))):
             has_header = True  # with a name over each group of columns
         elif len(above) != width or any(map(is_word, above)):
             break

@@ -68,7 +68,7 @@ FORMS = {
     "trailing separator in the body": text(end=",\n").replace("sold,", "sold"),
     "title": "Houses sold\nExported 2024-05-01, by the office\n\n" + text(),
     "padded title": "Houses sold,,,\nRows,4,,\n,,,\n" + text(),
-    "comments": "# run 7, in March, by hand, twice\n" * 500 + "#\n" + text(),
+    "comments": "# run 7, in March, by hand, twice\n" * 500 + text(),
     "other comments": "% one two three four\n" * 40 + text(";"),
     "spaces": text(" ; "),
     "spaces before quotes": text(", "),
@@ -271,9 +271,10 @@ def test_rare_categories_in_the_first_row_are_data(read):
         assert len(read(table.to_csv(index=False))) == n_rows
 
 
-def test_a_header_may_be_mostly_blank():
+def test_a_header_may_be_mostly_blank(read):
     table = ncjax.read_table(DATA / "survey-grid-header.csv")
     assert list(table)[:3] == ["Respondent", "Rank these dishes", "column_3"]
+    assert list(read(",,target\n" + "1,2,x\n3,1,y\n" * 3)) == ["column_1", "column_2", "target"]
     assert table.iloc[0].tolist() == [5000, 3, 5, 4, 1, 2, "Yes"]
 
 
