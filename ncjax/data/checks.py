@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ncjax.data.inputs import arrays_of, is_tree, map_arrays, shapes_of
-from ncjax.networks.protocol import Inputs, Network, takes_integers
+from ncjax.networks.protocol import Inputs, Network, code_columns, takes_integers
 from ncjax.theory.arrays import check_finite, is_traced, refuse
 
 
@@ -49,6 +49,10 @@ def check_features(
             raise ValueError(f"{name} must hold arrays with the same number of rows; got shapes {shapes_of(x)}")
     elif (x := check(x)).ndim < 2:
         raise ValueError(f"{name} must have shape (rows, features); got {x.shape}. For one feature use x[:, None]")
+    elif not is_traced(x):
+        for column in (own for own in code_columns(network) if own < x.shape[1]):  # a network refuses too few itself
+            codes = x[:, column]
+            refuse(f"{name}'s column {column}", codes, codes != codes.round(), "whole category codes", row_numbers)
     return x
 
 

@@ -69,17 +69,43 @@ def with_unit_mean_weight(rows: Rows) -> Rows:
     return replace(rows, weight=rows.weight / rows.weight.mean())
 
 
+def _has_weight(rows: Rows) -> Any:
+    """Whether each row counts, for any member."""
+    return rows.weight.reshape(rows.capacity, -1).any(1)
+
+
 def probe_rows(train: Rows) -> Rows:
-    """Evenly spaced rows of an unpadded set, unweighted so that zero weights cannot empty it.
+    """Evenly spaced rows of an unpadded set, among those that have weight, and then unweighted.
 
     The largest target is among them. Without it, learning of rare large targets could look like divergence.
     """
-    n_rows, xp = train.capacity, jnp if is_traced(train.y) else np
+    n_rows, xp = train.capacity, jnp if is_traced(train) else np
+    train, counts = jax.tree.map(xp.asarray, train), _has_weight(train)
     index = np.linspace(0, n_rows - 1, min(PROBE_ROWS, n_rows)).astype(int)
+    # A row without weight gives way to the next that has some, or else to the first.
+    so_far = xp.cumsum(counts, dtype=np.int32)
+    index = xp.searchsorted(so_far, (so_far[index] - counts[index]) % xp.maximum(so_far[-1], 1) + 1)
     if n_rows > PROBE_ROWS:
-        index = xp.append(index[:-1], abs(train.y).reshape(n_rows, -1).max(1).argmax())
-    probe = take_rows(train if xp is np else jax.tree.map(jnp.asarray, train), index)
+        index = xp.append(index[:-1], xp.where(counts, abs(train.y).reshape(n_rows, -1).max(1), -1).argmax())
+    probe = take_rows(train, index)
     return replace(probe, weight=np.ones(probe.capacity, np.float32))
+
+
+def with_stand_ins(rows: Rows, probe: Rows) -> Rows:
+    """The rows, with a probe row's values in place of each that has no weight.
+
+    A weight of 0 cancels no overflow, and does not keep a row out of a network's batch statistics.
+    """
+    xp, is_kept = jnp if is_traced(rows, probe) else np, _has_weight(rows) | (np.arange(rows.capacity) >= rows.count)
+    if not is_traced(is_kept) and is_kept.all():
+        return rows
+
+    def filled(own: Any, spare: Any) -> Any:
+        spare = spare[np.arange(rows.capacity) % probe.count]
+        return xp.where(is_kept.reshape(-1, *[1] * (own.ndim - 1)), own, spare)
+
+    x, y = jax.tree.map(filled, (rows.x, rows.y), (probe.x, probe.y))
+    return replace(rows, x=x, y=y)
 
 
 def padded_data(train: Rows, validation: Rows | None, key: Any, capacities: tuple[int, ...]) -> TrainingData:

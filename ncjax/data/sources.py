@@ -47,7 +47,7 @@ class Streamed:
             self._count += slab.capacity
             total_weight += float(slab.weight.sum(dtype=np.float64))
             largest.append(slab.y.max(0))
-            probes.append(probe_rows(slab))
+            probes += [probe_rows(slab)] if slab.weight.any() else []
             if digest:
                 self._digest = digest(slab, np.frombuffer(self._digest.encode(), np.uint8))
         if total_weight == 0:

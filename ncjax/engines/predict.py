@@ -20,7 +20,7 @@ from ncjax.theory.combiners import Combiner
 from ncjax.theory.pointwise import refuse_unless_shares
 from ncjax.theory.predictions import can_vote, prediction
 from ncjax.training.layout import Layout
-from ncjax.training.model import Ensemble, Model, State, as_model, network_of, shaped, variables_of
+from ncjax.training.model import Ensemble, Model, State, as_model, network_of, require_one, shaped, variables_of
 from ncjax.training.step import for_evaluation
 
 CHUNK_OUTPUTS = 2**17  # rows × members in one call
@@ -31,10 +31,11 @@ Predictor = Callable[[Inputs], Any]  # from checked rows to the members' outputs
 
 def usable_model(ensemble: Ensemble) -> Model:
     """A `Model` or a `State` as a checked model, with only what prediction needs."""
+    if not isinstance(ensemble, Model | State):
+        raise TypeError(f"expected a Model or a State; got {type(ensemble).__name__}")
+    require_one(ensemble)
     if isinstance(ensemble, State):
         return as_model(for_evaluation(Layout(), ensemble))
-    if not isinstance(ensemble, Model):
-        raise TypeError(f"expected a Model or a State; got {type(ensemble).__name__}")
     if not is_traced(ensemble.diverged) and np.any(ensemble.diverged):
         raise ValueError("this model diverged in training, so its outputs mean nothing")
     if ensemble.weights is not None and np.shape(ensemble.weights) != (count_members(ensemble),):
@@ -64,6 +65,7 @@ def combination_weights(model: Ensemble, x: Any) -> Array | None:
     Returns:
         None for equal weights, `(M,)` for fixed ones, and `(M, rows)` for a mixture of experts.
     """
+    require_one(model)
     if not isinstance(model, Model):
         return None
     return model.weights if model.gate is None else gate_weights(model.gate, check_features(network_of(model), x))

@@ -19,7 +19,7 @@ from ncjax.runtime.processes import from_every_process, to_host
 from ncjax.runtime.progress import Pace, Report
 from ncjax.runtime.sizes import ceil_div, count_bytes
 from ncjax.storage import Stored
-from ncjax.training.inputs import with_exact_tail
+from ncjax.training.inputs import for_training
 from ncjax.training.layout import as_block, only_run
 from ncjax.training.loop import Block, history_of, with_history
 from ncjax.training.model import Model, State
@@ -118,11 +118,11 @@ def fit_from(
 ) -> Model:
     """`fit` on checked input, from `state` or else from new weights. `is_trained` says that `state` is."""
     work = Work(recipe, data.train, metrics=data.metrics, is_fit=True)
-    given = state and as_block(to_host(state))
+    given, probe = state and as_block(to_host(state)), data.probe
     starts = Starts(key=np.asarray(data.order_key)[None], strength=np.array([strength], float), state=given)
 
     def placed(rows: Rows) -> Rows:
-        return engine.place(with_exact_tail(recipe, state or work.state, rows, int(rows.count)))
+        return engine.place(for_training(recipe, state or work.state, rows, probe))
 
     def asks_to_stop(block: Block) -> bool:
         if on_epoch is None or block.runs.diverged:

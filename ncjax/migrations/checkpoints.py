@@ -43,11 +43,14 @@ def upgraded_fingerprint(manifest: Stored, given: dict[str, Any], splits: Sequen
 
 def upgraded_arrays(stored: Stored, paths: list[str], mismatch: str) -> dict[str, np.ndarray]:
     """The arrays of a fit, or of a sweep's group in training or finished, under today's `paths`."""
-    if stored.version == 1:
-        return _named(stored, paths, mismatch)
-    if stored.version <= 3 and "scores.test_loss" not in paths:  # they were scored on that one training row
-        return {path: array for path, array in stored.arrays.items() if path not in _TEST_SCORES}
-    return stored.arrays
+    if stored.version > 3:
+        return stored.arrays
+    arrays = _named(stored, paths, mismatch) if stored.version == 1 else stored.arrays
+    if "scores.test_loss" not in paths:  # they were scored on that one training row
+        arrays = {path: array for path, array in arrays.items() if path not in _TEST_SCORES}
+    # A running sum was one number, without what rounding had left out of it.
+    sums = {path: np.stack([own, np.zeros_like(own)]) for path, own in arrays.items() if path.startswith("running.")}
+    return arrays | sums
 
 
 def _named(stored: Stored, paths: list[str], mismatch: str) -> dict[str, np.ndarray]:

@@ -12,6 +12,7 @@ from ncjax.networks.protocol import (
     Member,
     Params,
     Variables,
+    code_columns,
     count_members,
     output_range,
     takes_integers,
@@ -26,6 +27,7 @@ class Independent:
 
     _output_range = property(lambda self: output_range(self.member))
     _takes_integers = property(lambda self: takes_integers(self.member))
+    _code_columns = property(lambda self: code_columns(self.member))
 
     def init(self, key: Array, x: Inputs, n_members: int, n_outputs: int) -> Variables:
         def init(i: Array) -> tuple[Params, Buffers]:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ncjax.networks.protocol import Inputs, Member, Separate, Variables, output_range, takes_integers
+from ncjax.networks.protocol import Inputs, Member, Separate, Variables, code_columns, output_range, takes_integers
 from ncjax.theory.arrays import as_float
 from ncjax.theory.targets import Range
 
@@ -22,6 +22,7 @@ class Mixed:
     members: tuple[Member, ...]
 
     _takes_integers = property(lambda self: any(map(takes_integers, self.members)))
+    _code_columns = property(lambda self: [column for member in self.members for column in code_columns(member)])
 
     @property
     def _output_range(self) -> Range:

@@ -156,6 +156,11 @@ def takes_integers(network: Network | Member) -> bool:
     return getattr(network, "_takes_integers", True)
 
 
+def code_columns(network: Network | Member) -> list[int]:
+    """An optional attribute: the columns of `x` that hold category codes, which must be whole numbers."""
+    return getattr(network, "_code_columns", [])
+
+
 def widened_type(network: Network | Member) -> Any:
     """The type that a batch of uint8 has when it reaches this network."""
     return jnp.int32 if takes_integers(network) else jax.dtypes.canonicalize_dtype(float)

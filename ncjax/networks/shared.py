@@ -7,7 +7,15 @@ from jax import Array
 
 from ncjax.networks.independent import Independent
 from ncjax.networks.mlp import as_trunk
-from ncjax.networks.protocol import Inputs, Member, Variables, check_protocol, output_range, takes_integers
+from ncjax.networks.protocol import (
+    Inputs,
+    Member,
+    Variables,
+    check_protocol,
+    code_columns,
+    output_range,
+    takes_integers,
+)
 from ncjax.theory.arrays import as_float
 
 TRUNK = 2**31 - 1  # sets the trunk's keys apart from every head's
@@ -40,6 +48,7 @@ class Shared:
 
     _output_range = property(lambda self: output_range(self.head))
     _takes_integers = property(lambda self: takes_integers(self.trunk))
+    _code_columns = property(lambda self: code_columns(self.trunk))
 
     def __post_init__(self) -> None:
         check_protocol("trunk", self.trunk, is_network=False)

@@ -81,6 +81,7 @@ class TabularMLP:
     columns: tuple[Column, ...] = ()
 
     _takes_integers = False
+    _code_columns = property(lambda self: [i for i, column in enumerate(self.columns) if isinstance(column, int)])
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hidden", as_mlp(self).hidden)

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import os
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
@@ -30,10 +31,18 @@ def usable_devices() -> list[Any]:
 
 
 def count_workers() -> int:
-    """XLA runs a loop of small steps on one core, so a CPU needs a thread for each that its quota allows."""
+    """How many threads may train: one for each accelerator, or each core, as a loop of small steps uses only one.
+
+    joblib shares the cores among its workers by OMP_NUM_THREADS. That limit holds unless `n_jobs` names a number.
+    """
     devices, n_jobs = usable_devices(), _n_jobs.get()
-    most = max(len(devices), joblib.cpu_count()) if devices[0].platform == "cpu" else len(devices)
-    return min(n_jobs, most) if n_jobs > 0 else max(1, most + 1 + n_jobs)
+    cores = joblib.cpu_count() if devices[0].platform == "cpu" else 0
+    if n_jobs > 0:
+        return min(n_jobs, max(len(devices), cores))
+    limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()  # a list has a number for each level of nesting
+    if limit.isdecimal() and int(limit):
+        cores = min(cores, int(limit))
+    return max(1, max(len(devices), cores) + 1 + n_jobs)
 
 
 def with_callers_settings(function: Callable[..., T]) -> Callable[..., T]:

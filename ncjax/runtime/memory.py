@@ -24,18 +24,28 @@ def _container_limits() -> list[int]:
     return limits
 
 
+def _left_under_process_limits() -> list[int]:
+    """The bytes left under this process's own limits, as `ulimit -d` and `ulimit -v` set, where psutil reads them."""
+    system: Any = psutil  # whose names depend on the platform
+    if not hasattr(process := system.Process(), "rlimit"):
+        return []
+    usage = process.memory_info()
+    used = {system.RLIMIT_DATA: usage.data, system.RLIMIT_AS: usage.vms}
+    return [limit - own for kind, own in used.items() if (limit := process.rlimit(kind)[0]) != system.RLIM_INFINITY]
+
+
 def available_bytes(device: Any = None) -> int:
     stats = device.memory_stats() if device is not None and device.platform != "cpu" else None
     if stats and "bytes_limit" in stats:
         return stats["bytes_limit"]
-    return min([psutil.virtual_memory().available, *_container_limits()])
+    return min([psutil.virtual_memory().available, *_container_limits(), *_left_under_process_limits()])
 
 
 def require_memory(needed: float, reduce: str, device: Any = None) -> None:
     available = available_bytes(device)
     if needed > available:
         raise MemoryError(
-            f"this needs about {needed / 1e9:,.1f} GB and {available / 1e9:,.1f} GB are available: reduce {reduce}"
+            f"this needs about {needed / 1e9:,.2f} GB and {available / 1e9:,.2f} GB are available: reduce {reduce}"
         )
 
 

@@ -22,7 +22,7 @@ from ncjax.runtime.sizes import round_up
 from ncjax.storage import digest_of
 from ncjax.theory.arrays import check_finite
 from ncjax.theory.losses import resolve_loss
-from ncjax.training.inputs import check_rows, check_targets, with_exact_tail, with_outputs
+from ncjax.training.inputs import check_rows, check_targets, for_training, with_outputs
 from ncjax.training.measures import term_names
 from ncjax.training.metrics import Metrics, metric_terms
 from ncjax.training.model import network_of
@@ -65,9 +65,11 @@ class Fold:
     preprocessor: Any
     _on_device: dict[Any, TrainingData] = field(default_factory=dict)
 
-    def data_on(self, engine: Engine, device: Any) -> TrainingData:
+    def data_on(self, engine: Engine, work: Work, device: Any) -> TrainingData:
+        """The data as the engine trains on it, on this device."""
         if device not in self._on_device:
-            self._on_device[device] = engine.place(self.data, device)
+            train = for_training(work.recipe, work.state, self.data.train, self.data.probe)
+            self._on_device[device] = engine.place(replace(self.data, train=train), device)
         return self._on_device[device]
 
 
@@ -111,10 +113,9 @@ class Folds:
         test = pad_rows(rows(split.test), self.capacities[2]) if len(split.test) else None
         order_key = host_seed(self.key, number, 2).integers(2**32, size=2, dtype=np.uint32)
         data = padded_data(train, validation, order_key, self.capacities)
-        padded = with_exact_tail(self.recipe, Work(self.recipe, data.train).state, data.train, train.capacity)
         held_out = {"test": test, "validation": data.validation}
         scored = {name: Scored(rows=own, terms=self.terms[name]) for name, own in held_out.items() if own is not None}
-        return Fold(replace(data, train=padded, metrics=self.metrics), scored, preprocessor)
+        return Fold(replace(data, metrics=self.metrics), scored, preprocessor)
 
     def fingerprint(self) -> Fingerprint:
         x: Any = self.rows.x

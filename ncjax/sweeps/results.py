@@ -202,19 +202,27 @@ class Sweep:
         unlike = {name: own for name, own in (self.settings or {}).items() if (own[baselines] != own).any()}
         return self._table(rows).assign(**{f"baseline_{name}": own[baselines] for name, own in unlike.items()})
 
-    def best_strength(self) -> float:
+    def best_strength(self) -> Any:
         """Choose a strength on the validation rows, so the sweep must have had some.
 
         Returns:
-            The strength with the least mean validation loss, among those at which no run diverged. With a grid or
-            step scales it is the least over those too, and `summary()` shows at which.
+            The strength with the least mean validation loss, among those at which no run diverged. Where the
+            strengths were run at several settings, of a grid or of `step_scale`, a Series with each setting's
+            strength, the best setting first; it is NaN for one that diverged at every strength.
         """
         if self.validation_loss is None:
             raise ValueError("choosing on test rows would flatter the result: run sweep with validation=0.2")
         means = self._values("validation_loss").mean((1, 2))
         if np.isnan(means).all():
             raise ValueError("runs diverged at every strength, so none is best")
-        return float(self.strengths[np.nanargmin(means)])
+        table = pd.DataFrame({"strength": self.strengths} | (self.settings or {}))
+        names = [name for name in table.columns[1:] if table[name].nunique() > 1]
+        if "step_scale" in names and not table.drop_duplicates().drop(columns="step_scale").duplicated().any():
+            names.remove("step_scale")  # it follows the strength, as `as_liu`'s does
+        ranked = table.assign(strength=np.where(np.isnan(means), np.nan, self.strengths)).iloc[
+            means.argsort(kind="stable")
+        ]
+        return ranked.groupby(names, sort=False).strength.first() if names else float(ranked.strength.iloc[0])
 
 
 def paired_half_widths(result: Sweep, metric: str, by_fold: bool) -> list[float]:

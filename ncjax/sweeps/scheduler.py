@@ -22,7 +22,7 @@ def train_groups(waiting: Iterator[Group], checkpoint: Checkpoint | None, report
     @with_callers_settings
     def train_chunk(group: Group, live: LiveBlock) -> Block:
         engine, until = group.engine, np.int32(group.until)
-        block, data = engine.place(live.block, live.device), group.fold.data_on(engine, live.device)
+        block, data = engine.place(live.block, live.device), group.fold.data_on(engine, group.work, live.device)
         return pace.run(lambda budget: engine.train(group.work, block, data, budget, until))
 
     def submit(group: Group, blocks: list[LiveBlock]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ncjax.data.checks import as_numbers, check_features, check_weights
 from ncjax.data.inputs import count_rows, is_tree, row_shape, shapes_of
-from ncjax.data.rows import Rows, with_unit_mean_weight
+from ncjax.data.rows import Rows, with_stand_ins, with_unit_mean_weight
 from ncjax.networks.protocol import output_range
 from ncjax.theory.arrays import is_traced
 from ncjax.theory.losses import resolve_loss
@@ -41,12 +41,14 @@ def check_rows(
     return Rows(x=x, y=y, weight=check_weights(sample_weight, len(y), row_numbers), count=np.int32(len(y)))
 
 
-def with_exact_tail(recipe: Recipe, state: State, rows: Rows, count: int) -> Rows:
-    """Padding must not enter batch statistics. A network with none is spared a second compiled step."""
+def for_training(recipe: Recipe, state: State, rows: Rows, probe: Rows) -> Rows:
+    """The rows, such that neither padding nor a row without weight can affect a network with this state."""
     buffers = jax.tree.leaves((state.member_state, state.shared_state))
-    if not any(jax.numpy.issubdtype(leaf.dtype, np.floating) for leaf in buffers):
-        return rows
-    return dataclasses.replace(rows, tail=count % batch_rows(recipe, rows.capacity))
+    if any(jax.numpy.issubdtype(leaf.dtype, np.floating) for leaf in buffers):  # such as batch statistics
+        tail = int(rows.count) % batch_rows(recipe, rows.capacity)  # which costs a second compiled step
+        return dataclasses.replace(with_stand_ins(rows, probe), tail=tail)
+    # The derivative by a weight of 0 needs that row's own values.
+    return rows if is_traced(rows.weight) else with_stand_ins(rows, probe)
 
 
 def check_validation(recipe: Recipe, validation: Any, train: Rows) -> Rows | None:

@@ -14,7 +14,7 @@ from ncjax.data.shuffle import shuffled
 from ncjax.runtime.sizes import ceil_div, count_bytes
 from ncjax.theory.arrays import record
 from ncjax.training.layout import Layout
-from ncjax.training.measures import Terms, measure, term_names, weighted_sums
+from ncjax.training.measures import Terms, add_to_sum, measure, term_names, weighted_sums
 from ncjax.training.metrics import gather_metrics
 from ncjax.training.model import History, State
 from ncjax.training.recipe import Recipe, batch_rows
@@ -33,7 +33,7 @@ class Block:
     epoch: Any = np.int32(0)
     slab: Any = np.int32(0)
     batch: Any = np.int32(0)
-    running: Terms | None = None  # this epoch's sums for the history
+    running: Terms | None = None  # this epoch's sums for the history, as `add_to_sum` keeps them
     history: Terms | None = None
 
 
@@ -43,7 +43,7 @@ def with_history(recipe: Recipe, run: Run, data: TrainingData) -> Block:
     names = terms + (() if data.validation is None else tuple(f"validation_{name}" for name in terms))
     return Block(
         runs=run,
-        running={name: np.zeros((), dtype) for name in (*terms, "weight")},
+        running={name: np.zeros(2, dtype) for name in (*terms, "weight")},
         history={name: np.zeros(recipe.epochs, dtype) for name in names},
     )
 
@@ -86,7 +86,7 @@ def _train_window(
         if running is not None:
             sums = weighted_sums(names, state, outputs, batch.y, weight[i], data.metrics)
             sums["weight"] = weight[i].mean(1).sum().astype(outputs.dtype)
-            running = jax.tree.map(jnp.add, running, sums)
+            running = jax.tree.map(add_to_sum, running, sums)
         return state, running
 
     state, running = layout.loop(steps, train_batch, (runs.state, block.running))
@@ -109,7 +109,7 @@ def _end_epoch(layout: Layout, recipe: Recipe, block: Block, data: TrainingData)
     runs = judge(layout, recipe, runs, data, epoch, validation.get("ensemble_error"))
     if block.history is None or block.running is None:
         return replace(ended, runs=runs)
-    row = {name: block.running[name] / block.running["weight"] for name in names}
+    row = {name: block.running[name].sum() / block.running["weight"].sum() for name in names}
     row |= {f"validation_{name}": value for name, value in validation.items()}
     history = {name: jnp.asarray(values).at[block.epoch].set(row[name]) for name, values in block.history.items()}
     return replace(ended, runs=runs, history=history, running=jax.tree.map(jnp.zeros_like, block.running))

@@ -1,5 +1,6 @@
 """Losses and error rates over a set of rows, for every run of a block."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,6 +20,14 @@ from ncjax.training.metrics import PREFIX, Metrics, evaluate, metric_terms
 from ncjax.training.model import Ensemble, State, shaped
 
 Terms = dict[str, Any]  # an array under the name of each loss, or other measure
+PLAIN_ADDITIONS = 512  # a float32 sum of so few terms is good to four digits
+
+
+def add_to_sum(pair: Array, value: Array) -> Array:
+    """Kahan's addition. A sum is a pair of its total so far and what rounding has left out of that."""
+    value = value + pair[1]
+    total = pair[0] + value
+    return jnp.stack([total, jnp.where(jnp.isfinite(total), value - (total - pair[0]), 0)])
 
 
 def term_names(loss: Loss, metrics: Metrics) -> tuple[str, ...]:
@@ -73,10 +82,13 @@ def measure(layout: Layout, names: tuple[str, ...], state: State, rows: Rows, me
         outputs = layout.forward(state, jax.tree.map(lambda array: array[i], x), False)[0]
         return layout.each_run(lambda outputs: weighted_sums(names, state, outputs, y[i], weight[i], metrics))(outputs)
 
-    if n_batches == 1:
-        totals = sums(0)
+    def summed(add: Callable[[Array, Array], Array], parts: tuple[int, ...]) -> Terms:
+        zeros = {name: jnp.zeros(parts + like.shape, like.dtype) for name, like in jax.eval_shape(sums, 0).items()}
+        return layout.loop(n_batches, lambda i, totals: jax.tree.map(add, totals, sums(i)), zeros)
+
+    if n_batches > PLAIN_ADDITIONS:
+        totals = {name: pair.sum(0) for name, pair in summed(add_to_sum, (2,)).items()}
     else:
-        zeros = {name: jnp.zeros(like.shape, like.dtype) for name, like in jax.eval_shape(sums, 0).items()}
-        totals = layout.loop(n_batches, lambda i, totals: jax.tree.map(jnp.add, totals, sums(i)), zeros)
+        totals = sums(0) if n_batches == 1 else summed(jnp.add, ())
     total_weight = rows.weight.reshape(rows.capacity, -1).mean(1).sum()
     return {name: (total / total_weight).astype(total.dtype) for name, total in totals.items()}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax import Array
 
 from ncjax.networks.independent import Independent
@@ -116,6 +117,15 @@ def as_model(ensemble: Ensemble, **fields: Any) -> Model:
     """The ensemble as a `Model`, with these further fields."""
     shared = {field.name: getattr(ensemble, field.name) for field in dataclasses.fields(Ensemble)}
     return Model(**shared | fields)
+
+
+def require_one(ensemble: Ensemble) -> None:
+    """Refuse a batch of models or states, as `jax.vmap` of `train` or `init` gives."""
+    if shape := np.shape(ensemble.steps if isinstance(ensemble, State) else getattr(ensemble, "diverged", False)):
+        raise TypeError(
+            f"expected one Model or State, not a batch of them with shape {shape}: call this under jax.vmap, "
+            "or take one with jax.tree.map(lambda leaf: leaf[0], batch)"
+        )
 
 
 def network_of(holder: Any) -> Network:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ncjax.networks.protocol import Separate, count_members
-from ncjax.training.model import Model, State, map_members
+from ncjax.training.model import Model, State, map_members, require_one
 
 T = TypeVar("T", Model, State)
 
@@ -30,8 +30,9 @@ def select_members(model: T, indices: Any) -> T:
         >>> ncjax.member_outputs(select_members(state, [0, 5]), x).shape
         (2, 270)
     """
-    if not isinstance(model, Model | State) or np.ndim(getattr(model, "diverged", False)):
-        raise TypeError(f"select_members takes one Model or State, not a batch of them; got {type(model).__name__}")
+    if not isinstance(model, Model | State):
+        raise TypeError(f"select_members takes a Model or a State; got {type(model).__name__}")
+    require_one(model)
     n_members, index = count_members(model), np.asarray(indices)
     if index.dtype == bool and index.shape == (n_members,):
         index = np.flatnonzero(index)

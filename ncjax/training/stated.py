@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import optax
 
+LEAST_EPS = 1e-19  # float32 cannot hold the square of a smaller gradient, so a step could be of any size
+
 
 class OptimiserSettings(NamedTuple):
     """AdamW's settings or, where `epsilon` is 0, those of SGD."""
@@ -85,7 +87,7 @@ def adamw(
         learning_rate: a number, or an optax schedule.
         b1: the decay of the gradient's mean.
         b2: the decay of its square's mean.
-        eps: keeps the division finite; above 0.
+        eps: keeps the division finite; above 0. Below 1e-19, where float32 loses a gradient's square, it is that.
         weight_decay: applies to biases too.
 
     Returns:
@@ -94,4 +96,4 @@ def adamw(
     if not _checked("eps", eps):
         raise ValueError("eps must be above 0")
     rate, decays = _checked("learning_rate", learning_rate), (_checked("b1", b1, 1), _checked("b2", b2, 1))
-    return _make(OptimiserSettings(rate, *decays, float(eps), _checked("weight_decay", weight_decay)))
+    return _make(OptimiserSettings(rate, *decays, max(float(eps), LEAST_EPS), _checked("weight_decay", weight_decay)))

@@ -9,17 +9,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from ncjax.data.inputs import TreeShape, row_shape, shapes_of
-from ncjax.data.rows import Rows, take_rows
+from ncjax.data.rows import Rows, probe_rows, take_rows, with_stand_ins
 from ncjax.networks.protocol import Inputs, Params, Variables, count_members, for_each_member, init_network, widened
 from ncjax.runtime.keys import Key, derive_key, root_key, typed_key
 from ncjax.runtime.xla import with_fast_convolutions
-from ncjax.theory.arrays import record
+from ncjax.theory.arrays import is_traced, record
 from ncjax.theory.losses import differentiable, resolve_loss
 from ncjax.theory.named_rules import rule_gradient
 from ncjax.theory.targets import in_type_of
 from ncjax.training.inputs import check_one_strength, check_rows, with_outputs
 from ncjax.training.layout import Layout
-from ncjax.training.model import State, network_of, shaped
+from ncjax.training.model import State, network_of, require_one, shaped
 from ncjax.training.optimizers import OptimizerState, evaluation_params, init_optimizer, is_schedule_free
 from ncjax.training.recipe import Recipe, check_recipe
 
@@ -93,7 +93,9 @@ def update(
         at_outputs = gradient(f, in_type_of(f, batch.y, state.loss), _scheduled(recipe, strength, steps))
         if at_outputs.shape != f.shape:
             raise ValueError(f"the rule's gradient must have the outputs' shape {f.shape}; got {at_outputs.shape}")
-        return (at_outputs.reshape(outputs.shape) * batch.share.T[..., None]).astype(outputs.dtype)
+        at_outputs, share = at_outputs.reshape(outputs.shape), batch.share.T[..., None]
+        is_ignored = (share == 0) & ~jnp.isfinite(at_outputs)  # 0 × ∞ would be NaN
+        return (jnp.where(is_ignored, 0, at_outputs) * share).astype(outputs.dtype)
 
     outputs, pull_back, after = layout.forward(state, batch.x, True)
     own, shared = with_fast_convolutions(pull_back)(layout.each_run(signal)(outputs, strength, state.steps))
@@ -172,6 +174,7 @@ def step(recipe: Recipe, state: State, x: Any, y: Any, strength: Any, *, sample_
         >>> int(ncjax.step(recipe, state, x[:32], y[:32], 0.5).steps)
         1
     """
+    require_one(state)
     n_outputs = math.prod(state.output_shape)
     member = state.member or check_recipe(recipe).member  # the state's own, as some may have been selected
     recipe = replace(check_recipe(recipe), member=member, n_members=count_members(state), n_outputs=n_outputs)
@@ -181,4 +184,6 @@ def step(recipe: Recipe, state: State, x: Any, y: Any, strength: Any, *, sample_
             f"the state was made for rows of x {state.input_shape} and outputs {state.output_shape}; "
             f"got x {shapes_of(rows.x)} and y {rows.y.shape}"
         )
+    if sample_weight is not None and not is_traced(rows.weight) and rows.weight.any():
+        rows = with_stand_ins(rows, probe_rows(rows))
     return _step(recipe, state, rows, check_one_strength(strength))

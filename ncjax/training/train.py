@@ -11,7 +11,7 @@ from ncjax.data.rows import TrainingData, probe_rows, with_unit_mean_weight
 from ncjax.networks.protocol import Params
 from ncjax.runtime.keys import root_key
 from ncjax.runtime.sizes import MAX_COUNT, count_bytes
-from ncjax.training.inputs import check_one_strength, check_rows, check_validation, with_exact_tail, with_outputs
+from ncjax.training.inputs import check_one_strength, check_rows, check_validation, for_training, with_outputs
 from ncjax.training.layout import Layout
 from ncjax.training.loop import advance, history_of, whole_epoch, with_history
 from ncjax.training.model import Model, State
@@ -51,7 +51,6 @@ class _Differentiable(Layout):
 @jax.jit
 def _train(recipe: Recipe, data: TrainingData, strength: Any) -> Model:
     layout, state = _Differentiable(), initial_state(data.order_key, recipe, data.probe)
-    data = replace(data, train=with_exact_tail(recipe, state, data.train, data.train.capacity))
     block = with_history(recipe, start_run(layout, recipe, state, data, strength, None), data)
     if recipe.patience is None:
         # The backward pass runs each epoch again, so that it holds the activations of one at a time.
@@ -86,5 +85,7 @@ def train(
     key, rows = root_key(key), with_unit_mean_weight(check_rows(check_recipe(recipe), x, y, sample_weight))
     held_out = check_validation(recipe, validation, rows)
     recipe = with_outputs(recipe, rows.y, *([] if held_out is None else [held_out.y]))
-    data = TrainingData(train=rows, probe=probe_rows(rows), validation=held_out, order_key=key)
+    probe = probe_rows(rows)
+    rows = for_training(recipe, jax.eval_shape(initial_state, key, recipe, probe), rows, probe)
+    data = TrainingData(train=rows, probe=probe, validation=held_out, order_key=key)
     return _train(recipe, data, check_one_strength(strength))

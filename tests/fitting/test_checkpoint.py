@@ -59,7 +59,6 @@ def test_ten_epochs_and_ten_more_are_twenty(tmp_path):
         (fit, {"recipe": replace(RECIPE, augment=lambda key, x: -x)}, "augment"),
         (fit, {"recipe": replace(RECIPE, divergence_factor=None)}, "divergence_factor"),
         (fit, {"init": ncjax.init(KEY, RECIPE, X, Y)}, "init"),
-        (fit, {"on_epoch": print}, "on_epoch"),
         (functools.partial(fit, validation=(X, Y)), {"recipe": replace(RECIPE, keep_best=True)}, "keep_best"),
         (functools.partial(fit, metrics={"m": lambda f, y: f[0]}), {"metrics": {"m": lambda f, y: f[1]}}, "metrics"),
         (sweep, {"trials": 2}, "trials"),
@@ -72,6 +71,13 @@ def test_other_work_is_refused_by_name_and_left_untouched(call, changes, name, t
     with pytest.raises(ValueError, match=rf"differs in {name}\."):
         call(checkpoint=tmp_path, **changes)
     assert contents(tmp_path) == before
+
+
+def test_a_run_resumes_with_another_callback(tmp_path):
+    seen = []
+    fit(checkpoint=tmp_path, on_epoch=lambda epoch, model: epoch == 8)
+    assert_trees_close(fit(checkpoint=tmp_path, on_epoch=lambda epoch, model: seen.append(epoch)), fit(), atol=0)
+    assert seen == [8, 9, 10]
 
 
 def test_a_users_network_and_loss_are_known_by_what_they_do():

@@ -1,8 +1,10 @@
+import tracemalloc
 from dataclasses import replace
 
 import jax
 import joblib
 import numpy as np
+import psutil
 import pytest
 
 import ncjax
@@ -37,6 +39,7 @@ def test_healthy_work_passes_jaxs_checks_for_nan_and_infinity(tmp_path):
 
 def test_many_cores_need_no_more_copies_of_the_data_than_there_are_folds(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 96)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(memory, "available_bytes", lambda device=None: 150e6)
     x = np.zeros((25_000, 100), np.float32)  # 10 MB
     assert machine.count_workers() == 96
@@ -57,3 +60,43 @@ def test_the_limit_of_a_group_above_ours_holds(line, file, tmp_path, monkeypatch
     monkeypatch.setattr(memory, "OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "GROUPS", tmp_path)
     assert memory.available_bytes() == 12345
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="psutil reads no limits on this system")
+@pytest.mark.parametrize(("kind", "usage"), [("RLIMIT_DATA", "data"), ("RLIMIT_AS", "vms")])
+def test_what_is_left_under_the_processs_own_limit_holds(kind, usage, monkeypatch):
+    limit = getattr(psutil.Process().memory_info(), usage) + 10**8
+    limits = {getattr(psutil, kind): (limit, limit)}
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda self, asked: limits.get(asked, (psutil.RLIM_INFINITY,) * 2))
+    assert memory.available_bytes() == pytest.approx(10**8, rel=0.2)
+
+
+@pytest.mark.parametrize("call", [ncjax.fit, ncjax.sweep])
+def test_the_estimate_bounds_the_memory_of_a_lone_member_in_the_kernels_vectors(call, monkeypatch):
+    def train():
+        options = {"strength": 0.0} if call is ncjax.fit else {"strengths": [0.0], "folds": 2}
+        return call(KEY, recipe, np.arange(40.0)[:, None], Y, engine="native", **options)
+
+    recipe = ncjax.Recipe(member=ncjax.TabularMLP(columns=(10_000,)), n_members=1, epochs=1)
+    train()
+    tracemalloc.start()  # which sees NumPy's arrays
+    train()
+    used = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    monkeypatch.setattr(memory, "available_bytes", lambda device=None: used)
+    with pytest.raises(MemoryError):
+        train()
+
+
+@pytest.mark.parametrize(("limit", "n_jobs", "threads"), [("2", None, 2), ("3,1", -2, 2), ("2", 4, 4), ("", -1, 8)])
+def test_openmps_limit_on_threads_holds_unless_a_number_is_asked_for(limit, n_jobs, threads, monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", limit)
+    with machine.limited_threads(n_jobs):
+        assert machine.count_workers() == threads
+
+
+@pytest.mark.slow
+def test_a_worker_of_joblib_keeps_to_its_share_of_the_cores():
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        assert joblib.Parallel(2)([joblib.delayed(machine.count_workers)()]) == [1]

@@ -259,3 +259,24 @@ def test_a_grid_is_paired_and_survives_a_file(tmp_path):
     assert {"n_members", "member", "size", "validation_size"} < set(result.summary())
     with pytest.raises(ValueError, match="preprocessors=None"):
         ncjax.save(replace(result, preprocessors=(StandardScaler(),)), tmp_path / "s")
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"n_members": [2, 2, 4, 4, 8, 8]}, {4: 0.5, 2: 0.0, 8: np.nan}),
+        ({"step_scale": [1, 1, 2, 2, 3, 3]}, {2: 0.5, 1: 0.0, 3: np.nan}),
+        ({"n_members": [2, 2, 4, 4, 8, 8], "step_scale": [1, 2] * 3}, {4: 0.5, 2: 0.0, 8: np.nan}),
+        ({"n_members": [2] * 6}, 0.5),
+    ],
+)
+def test_each_setting_has_its_own_best_strength(settings, expected):
+    losses = np.reshape([2.0, 9, 3, 1, 0, 0], (6, 1, 1))
+    scores = dict.fromkeys(("test_loss", "member_loss", "validation_loss", "best_epoch"), losses)
+    settings = {name: np.array(values) for name, values in settings.items()}
+    about = {"rule": "liu", "engine": "native", "splits": (), "settings": settings, "diverged": losses == 0}
+    best = ncjax.Sweep(strengths=np.array([0, 0.5] * 3), **about, **scores).best_strength()
+    if isinstance(expected, dict):
+        assert_array_equal(list(best.items()), list(expected.items()))
+    else:
+        assert best == expected
