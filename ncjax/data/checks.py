@@ -56,6 +56,24 @@ def check_features(
     return x
 
 
+def column_names(x: Any) -> tuple[str, ...] | None:
+    """The names of a pandas, polars or Arrow table's columns, if they are text."""
+    names = tuple(getattr(x, "column_names" if hasattr(x, "num_columns") else "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def check_column_order(known: tuple[str, ...] | None, given: tuple[str, ...] | None, name: str = "x") -> None:
+    """Refuse a table in which a column of the training rows has moved, since a network reads them by position."""
+    if not known or not given or given == known:
+        return
+    for position, column in enumerate(given):
+        if column in known and known[position : position + 1] != (column,):
+            raise ValueError(
+                f"{name} has {column!r} as its column {position}, and in training that was column "
+                f"{known.index(column)}: put the columns in the order {list(known)}"
+            )
+
+
 def check_weights(sample_weight: Any, n_rows: int, row_numbers: Any = None) -> Any:
     if sample_weight is None:
         return np.ones(n_rows, np.float32)

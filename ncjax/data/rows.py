@@ -23,6 +23,7 @@ class Rows:
     weight: Any  # (rows,), or (rows, members) where members see different samples
     count: Any
     tail: int = static(default=0)  # if not 0, the rows of the short last batch, which is then not padded
+    columns: tuple[str, ...] | None = static(default=None)  # the names of x's, if it was a table
 
     @property
     def capacity(self) -> int:
@@ -44,7 +45,7 @@ class TrainingData:
 def map_rows(function: Any, *sets: Rows) -> Rows:
     """`function` on every array that has the rows first. All rows of the result count."""
     x, y, weight = jax.tree.map(function, *[(rows.x, rows.y, rows.weight) for rows in sets])
-    return Rows(x=x, y=y, weight=weight, count=np.int32(len(y)))
+    return Rows(x=x, y=y, weight=weight, count=np.int32(len(y)), columns=sets[0].columns)
 
 
 def take_rows(rows: Rows, index: Any) -> Rows:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ncjax.data.checks import check_column_order
 from ncjax.data.inputs import row_shape, row_values, shapes_of
 from ncjax.data.rows import Rows, join_rows, pad_rows, probe_rows, take_rows, with_unit_mean_weight
 from ncjax.runtime.keys import Key, host_seed
@@ -103,11 +104,13 @@ def _read_mapped(check: Check, arrays: list[Any], order_key: Key | None, epoch: 
 
 
 def _read_batches(check: Check, batches: Iterable[Any]) -> Iterator[Rows]:
-    start = 0
+    """A source's batches, each checked."""
+    start, columns = 0, None
     for batch in batches:
         if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
             raise TypeError("with y=None, x must yield batches (x, y) or (x, y, sample_weight)")
         rows = check(*batch, row_numbers=range(start, 2**62))
+        check_column_order(columns := columns or rows.columns, rows.columns, "a batch")
         start += rows.capacity
         yield jax.tree.map(np.array, rows)  # a loader may reuse its buffers
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ncjax.data.checks import check_features
+from ncjax.data.checks import check_column_order, check_features, column_names
 from ncjax.data.inputs import TreeShape, arrays_of, is_tree, map_arrays, row_shape, rows_to_score, shapes_of
 from ncjax.engines.native import prediction_call
 from ncjax.networks.protocol import Inputs, apply_network, count_members, output_range
@@ -68,6 +68,7 @@ def combination_weights(model: Ensemble, x: Any) -> Array | None:
     require_one(model)
     if not isinstance(model, Model):
         return None
+    check_column_order(model.columns, column_names(x))
     return model.weights if model.gate is None else gate_weights(model.gate, check_features(network_of(model), x))
 
 
@@ -102,6 +103,7 @@ _prediction = jax.jit(prediction, static_argnums=(2, 3))
 
 def _in_chunks(model: Model, x: Any, reduce: Callable[[Any, Inputs], Any], axis: int) -> Array:
     """`reduce` of the members' outputs and the checked rows, a chunk of `x` at a time, joined on `axis`."""
+    check_column_order(model.columns, column_names(x))
     shape, outputs = model.input_shape, predictor(model)
     as_tree = is_tree(x) or (isinstance(shape, TreeShape) and type(x) is tuple)
     arrays = arrays_of(x) if as_tree else [x]

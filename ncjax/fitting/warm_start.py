@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 
+from ncjax.data.checks import check_column_order
 from ncjax.data.rows import TrainingData
 from ncjax.engines.predict import usable_model
 from ncjax.engines.protocol import Work
@@ -17,6 +18,7 @@ def warm_state(init: Any, work: Work, data: TrainingData) -> State:
     model, like = usable_model(init), work.state
     if model.weights is not None or model.gate is not None:
         raise ValueError("init has combination weights, which training ignores: clear its weights and gate first")
+    check_column_order(model.columns, work.rows.columns)
     mismatch = "init does not match the recipe's network, n_members and optimizer, and these rows"
     given = jax.device_get(init if isinstance(init, State) else variables_of(model))
     like = like if isinstance(init, State) else variables_of(like)

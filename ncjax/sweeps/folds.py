@@ -106,7 +106,7 @@ class Folds:
                 x = preprocessor.fit_transform(x, y) if is_training else preprocessor.transform(x)
                 x = x.toarray() if sparse.issparse(x) else x
                 x = check_features(network_of(self.recipe), x, positions, "x after preprocessing")
-            return with_unit_mean_weight(Rows(x=x, y=y, weight=weight, count=np.int32(len(positions))))
+            return with_unit_mean_weight(replace(self.rows, x=x, y=y, weight=weight, count=np.int32(len(y))))
 
         train = rows(split.train, is_training=True)
         validation = rows(split.validation) if len(split.validation) else None

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ncjax.data.checks import as_numbers, check_features, check_weights
+from ncjax.data.checks import as_numbers, check_column_order, check_features, check_weights, column_names
 from ncjax.data.inputs import count_rows, is_tree, row_shape, shapes_of
 from ncjax.data.rows import Rows, with_stand_ins, with_unit_mean_weight
 from ncjax.networks.protocol import output_range
@@ -33,12 +33,14 @@ def check_rows(
     prefix: str = "",
     as_tree: bool | None = None,
 ) -> Rows:
-    y = check_targets(recipe, y, row_numbers, f"{prefix}y")
+    """A user's arrays as rows that suit the recipe. `prefix` and `row_numbers` say in an error which they are."""
+    y, columns = check_targets(recipe, y, row_numbers, f"{prefix}y"), column_names(x)
     as_tree = is_tree(x, len(y)) if as_tree is None else as_tree
     x = check_features(network_of(recipe), x, row_numbers, f"{prefix}x", as_tree=as_tree)
     if count_rows(x) != len(y):
         raise ValueError(f"{prefix}x and y must have the same number of rows; got shapes {shapes_of(x)} and {y.shape}")
-    return Rows(x=x, y=y, weight=check_weights(sample_weight, len(y), row_numbers), count=np.int32(len(y)))
+    weight = check_weights(sample_weight, len(y), row_numbers)
+    return Rows(x=x, y=y, weight=weight, count=np.int32(len(y)), columns=columns)
 
 
 def for_training(recipe: Recipe, state: State, rows: Rows, probe: Rows) -> Rows:
@@ -64,6 +66,7 @@ def check_validation(recipe: Recipe, validation: Any, train: Rows) -> Rows | Non
             f"validation rows must be shaped like the training rows, x {shapes_of(train.x)} and y {train.y.shape}; "
             f"got {shapes_of(rows.x)} and {rows.y.shape}"
         )
+    check_column_order(train.columns, rows.columns, "validation x")
     return with_unit_mean_weight(rows)
 
 

@@ -34,6 +34,7 @@ class Ensemble:
     combiner: str | Combiner = static(default="centroid")
     shared_params: Params = None
     shared_state: Buffers = None
+    columns: tuple[str, ...] | None = static(default=None)
 
 
 @record
@@ -48,6 +49,7 @@ class State(Ensemble):
         shared_params: with `shared_state`, what the members of a `network` have in common; otherwise None.
         optimizer_state: each member's own optax state, with the members first.
         shared_optimizer_state: the optax state of the shared weights, or None.
+        columns: the names of the features, if they came as a table.
         key: the key from which each step draws its dropout masks and augmentation.
         steps: how many updates have been made.
     """
@@ -93,6 +95,7 @@ class Model(Ensemble):
             members it is a tuple instead, with each member's own pytree.
         member_state: their own mutable state, such as batch statistics, likewise.
         shared_params: with `shared_state`, what the members of a `network` have in common; otherwise None.
+        columns: the names of the features, if they came as a table. One that has them in another order is refused.
         combiner: how `predict` combines the members, as in the recipe.
         weights: the members' combination weights `(M,)`, or None for equal ones.
         gate: a mixture of experts' `{"kernel": (M, features), "bias": (M,)}`, whose softmax replaces `weights`

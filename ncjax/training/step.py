@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ncjax.data.checks import check_column_order
 from ncjax.data.inputs import TreeShape, row_shape, shapes_of
 from ncjax.data.rows import Rows, probe_rows, take_rows, with_stand_ins
 from ncjax.networks.protocol import Inputs, Params, Variables, count_members, for_each_member, init_network, widened
@@ -51,6 +52,7 @@ def _initial_state(key: Key, recipe: Recipe, row: Rows, variables: Variables | N
         loss=loss,
         combiner=recipe.combiner,
         input_shape=row_shape(row.x),
+        columns=row.columns,
         output_shape=loss.output_shape(row.y, n_outputs)[1:],
         **vars(variables),
         optimizer_state=None if own is None else for_each_member(optimizer_state, own, numbers)[0],
@@ -184,6 +186,7 @@ def step(recipe: Recipe, state: State, x: Any, y: Any, strength: Any, *, sample_
             f"the state was made for rows of x {state.input_shape} and outputs {state.output_shape}; "
             f"got x {shapes_of(rows.x)} and y {rows.y.shape}"
         )
+    check_column_order(state.columns, rows.columns)
     if sample_weight is not None and not is_traced(rows.weight) and rows.weight.any():
         rows = with_stand_ins(rows, probe_rows(rows))
     return _step(recipe, state, rows, check_one_strength(strength))

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+import pandas as pd
+import pyarrow
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import ncjax
 from ncjax.engines.predict import predictor
@@ -39,3 +41,21 @@ def test_a_gradient_goes_through_the_rows_and_the_combination_weights():
     assert_allclose(jax.grad(total, 1)(X[:1], weights), ncjax.member_outputs(MODEL, X[:1])[:, 0], atol=1e-6)
     slope = (total(X[:1] + nudge, weights) - total(X[:1] - nudge, weights)) / 0.02
     assert jax.grad(total)(X[:1], weights)[0, 0] == pytest.approx(float(slope), abs=1e-5)
+
+
+def test_a_table_whose_columns_have_moved_is_refused():
+    table, recipe = pd.DataFrame(X, columns=["a", "b", "c"]), ncjax.Recipe(member=SIGMOID_MLP, n_members=3, epochs=1)
+    moved, model = table[["a", "c", "b"]], ncjax.fit(KEY, recipe, table, Y, 0.5)
+    swept = ncjax.sweep(KEY, recipe, table, Y, [0.5], folds=2, keep_models=True).models[0, 0, 0]
+    for call in (
+        lambda: ncjax.predict(model, moved),
+        lambda: ncjax.member_outputs(swept, pyarrow.table(moved)),
+        lambda: ncjax.step(recipe, ncjax.init(KEY, recipe, table, Y), moved, Y, 0.5),
+        lambda: ncjax.fit(KEY, recipe, moved, Y, 0.5, init=model),
+        lambda: ncjax.fit(KEY, recipe, table, Y, 0.5, validation=(moved, Y)),
+        lambda: ncjax.fit(KEY, recipe, [(table, Y), (moved, Y)], None, 0.5),
+    ):
+        with pytest.raises(ValueError, match=r"'c' as its column 1.*column 2.*\['a', 'b', 'c'\]"):
+            call()
+    for by_position in (X, table, table.add_prefix("new ")):
+        assert_array_equal(ncjax.predict(model, by_position), ncjax.predict(MODEL, X))
