@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BUILT_FROM := pyproject.toml hatch_build.py $(wildcard ncjax/engines/native/*.[ch])
+C_FILES := $(wildcard ncjax/engines/native/*.[ch])
+BUILT_FROM := pyproject.toml hatch_build.py $(C_FILES)
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-all lint docs benchmark
+.PHONY: demo test test-all lint docs notebooks benchmark
 
 demo: $(VENV)/.base
 	$(BIN)/ncjax reproduce table1 --out results
@@ -20,9 +21,17 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/ty check --python $(VENV)
 	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run -Werror $(C_FILES)
+	@# Each file must compile alone.
+	for file in $(C_FILES); do \
+	    $(CC) -std=gnu11 -Wall -Wextra -Wno-unused-function -Werror -fsyntax-only -include $$file -x c /dev/null || exit; \
+	done
 
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build
+
+notebooks: $(VENV)/.test $(VENV)/.docs
+	$(BIN)/python -m nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False notebooks/*.ipynb
 
 benchmark: $(VENV)/.base
 	$(BIN)/python -m benchmarks

@@ -81,7 +81,7 @@ def test_a_row_without_weight_stays_out_of_batch_statistics():
     assert_trees_close(wild, tame, atol=0)
 
 
-@pytest.mark.parametrize("name", ["single"])
+@pytest.mark.parametrize("name", ["single", "native"])
 def test_the_last_rows_of_a_very_long_epoch_still_count(name):
     """The sums begin as 2²⁴ rows with a loss of 1 would leave them, when float32 can add no 1 to them."""
     recipe = replace(RECIPE, loss="squared", optimizer=ncjax.sgd(0), epochs=1, batch_size=1)

@@ -3,6 +3,7 @@
 import itertools
 import pickle
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -29,32 +30,53 @@ OPTIMIZERS = [
 ]
 
 
+N_CASES = 12
+OPTIONS = {
+    "loss": ["squared", "cross_entropy", "squared", "logistic", "squared", "poisson"],
+    "other_targets": [False, True],  # real numbers in place of 0 and 1, or probabilities in place of labels
+    "n_hidden": [0, 1, 2, 3],
+    "activation": ["tanh", "relu", "sigmoid", "silu", "gelu", "linear"],
+    "output": ["tanh", "linear", "sigmoid"],
+    "init_range": [None, 0.3],
+    "rule": ["liu", "full", "target", "midpoint"],
+    "optimizer": [OPTIMIZERS[0], *OPTIMIZERS],  # plain SGD twice, as on single rows it has a step of its own
+    "batch_size": [1, 1, 1, 1, 1, 1, 4, 5, 7, 33, 64, None],
+    "shuffle": [True, True, False],
+    "patience": [None, 1],
+    "keep_best": [None, True, False],
+    "strength_schedule": [None, None, optax.linear_schedule(0, 1, 20)],
+}
+
+
+def dealt(seed):
+    """A value of each option. Each has a shuffled deck of its own, so all values turn up and no two are tied."""
+    rng = np.random.default_rng(seed // N_CASES)
+    decks = {name: rng.permutation(N_CASES) for name in OPTIONS}
+    is_squared = np.take(OPTIONS["loss"], decks["loss"], mode="wrap") == "squared"
+    for name in ("rule", "output"):  # only squared loss has a choice of these, so its cases must meet them all
+        decks[name][is_squared] = rng.permutation(is_squared.sum())
+    drawn = {name: values[decks[name][seed % N_CASES] % len(values)] for name, values in OPTIONS.items()}
+    return SimpleNamespace(**drawn)
+
+
 def random_case(seed):
-    """Twelve seeds meet every activation, loss, rule and optimiser; the shapes are drawn."""
-    rng = np.random.default_rng(seed)
-    loss = ["squared", "cross_entropy", "squared", "logistic", "squared", "poisson"][seed % 6]
+    rng, case = np.random.default_rng(seed), dealt(seed)
     x, n_outputs = rng.normal(size=(rng.integers(60, 130), rng.integers(1, 12))), int(rng.integers(1, 4))
     scores = x @ rng.normal(size=(x.shape[1], n_outputs + 1)) / 3
     y = {
-        "squared": 1.0 * (scores[:, 1:] > 0) if seed % 4 else np.tanh(scores[:, 1:]),
-        "cross_entropy": scores.argmax(1) if seed < 6 else np.asarray(jax.nn.softmax(scores)),
+        "squared": (1 + np.tanh(scores[:, 1:])) / 2 if case.other_targets else 1.0 * (scores[:, 1:] > 0),
+        "cross_entropy": np.asarray(jax.nn.softmax(scores)) if case.other_targets else scores.argmax(1),
         "logistic": scores[:, 0] > 0,
         "poisson": rng.poisson(np.exp(np.tanh(scores[:, 1:]))),
-    }[loss]
-    activation = ["tanh", "relu", "sigmoid", "silu", "gelu", "linear"][(seed + seed // 6) % 6]
-    output = ["tanh", "linear", "sigmoid"][seed // 2 % 3 if seed % 4 else 0] if loss == "squared" else "linear"
+    }[case.loss]
+    output, rule = (case.output, case.rule) if case.loss == "squared" else ("linear", "liu")
     recipe = ncjax.Recipe(
-        member=ncjax.MLP(tuple(rng.integers(1, 20, seed % 4).tolist()), activation, output, [None, 0.3][seed % 2]),
+        member=ncjax.MLP(tuple(rng.integers(1, 20, case.n_hidden).tolist()), case.activation, output, case.init_range),
         n_members=int(rng.integers(1, 20)),
-        rule=["liu", "full", "target", "midpoint"][seed // 2 % 4] if loss == "squared" else "liu",
-        loss=loss,
-        optimizer=OPTIMIZERS[[0, 0, 1, 0, 2, 1, 1, 2, 0, 1, 2, 0][seed % 12]],
-        batch_size=[1, 1, 7, 1, None, 33, 1, 5, 4, 64, 1, 1][seed % 12],
+        rule=rule,
         epochs=4,
-        shuffle=seed != 5,
-        patience=[None, 1][seed % 2],
-        keep_best=[None, None, True, False][seed % 4],
-        strength_schedule=optax.linear_schedule(0, 1, 20) if seed % 3 == 0 else None,
+        **{name: getattr(case, name) for name in ("loss", "optimizer", "batch_size", "shuffle", "patience")},
+        **{name: getattr(case, name) for name in ("keep_best", "strength_schedule")},
     )
     options = {
         "trials": int(rng.integers(1, 12)),
@@ -78,7 +100,7 @@ def test_a_kernel_was_built():
     assert "baseline" in library.kernels(), "the tests need a C compiler"
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(N_CASES))
 def test_it_agrees_with_vmap(seed):
     arguments, options = random_case(seed)
     expected = ncjax.sweep(*arguments, engine="vmap", **options)
@@ -181,6 +203,34 @@ def test_overflow_and_nan_get_the_same_flags_and_spare_the_other_runs(changes):
         assert_array_equal((found := sweep(engine)).diverged, expected.diverged)
         assert found.diverged.any((1, 2)).tolist() == [False, True, True, False]
         assert_allclose(found.test_loss[[0, 3]], expected.test_loss[[0, 3]], rtol=1e-4)
+
+
+@pytest.mark.parametrize("batch_size", [1, 8])
+@pytest.mark.parametrize("value", [999, 3e38])
+def test_the_kernel_ignores_a_row_of_weight_0_whatever_it_holds(batch_size, value):
+    class Spoilt(Native):
+        def train(self, work, block, data, budget, until):
+            x = np.where(data.train.weight[:, None] > 0, data.train.x, np.float32(value))
+            return super().train(work, block, replace(data, train=replace(data.train, x=x)), budget, until)
+
+    def fit(engine):
+        recipe = replace(RECIPE, member=ncjax.MLP((9, 4)), loss="poisson", optimizer=ncjax.sgd(0.01))
+        return ncjax.fit(
+            KEY, replace(recipe, batch_size=batch_size), X, Y > 0, 0.5, sample_weight=weights, engine=engine
+        )
+
+    weights = np.arange(70) % 3
+    for engine in VARIANTS:
+        assert_trees_close(fit(Spoilt(engine.variant)), fit(engine), atol=0)
+
+
+def test_an_eps_too_small_for_float32_trains_as_a_small_one_does():
+    for engine in VARIANTS:
+        tiny, small = (
+            ncjax.fit(KEY, replace(RECIPE, optimizer=ncjax.adamw(0.02, eps=eps)), X, Y, 0.5, engine=engine)
+            for eps in (1e-40, 1e-12)
+        )
+        assert_trees_close(tiny, small)
 
 
 def test_the_floating_point_mode_is_left_as_it_was():

@@ -7,11 +7,12 @@ import jax
 import numpy as np
 
 from ncjax.data.rows import TrainingData
-from ncjax.engines.native.call import LOSSES, Call
+from ncjax.engines.native.call import Call
 from ncjax.engines.native.draws import fold_in, new_layers
-from ncjax.engines.native.job import Job
 from ncjax.engines.native.library import Kernel, kernels
 from ncjax.engines.native.packs import Packing, count_gates, widths_of
+from ncjax.engines.native.structures import LOSSES
+from ncjax.engines.native.training import train_block
 from ncjax.engines.protocol import Engine, Scored, Starts, Work
 from ncjax.networks.mlp import MLP
 from ncjax.networks.protocol import count_members
@@ -116,19 +117,18 @@ class Native(Engine):
     def start(self, work: Work, data: TrainingData, starts: Starts) -> Run:
         # Preprocessing may give each fold its own number of columns.
         state = starts.state or _new_states(replace(work, rows=data.train), starts.key)
-        loss = Job(self._kernel(work), work.recipe, state, data).measure(data.probe)["member_error"]
+        loss = Call(self._kernel(work), state, work.batch_rows).measure(data.probe)["member_error"]
         return new_run(np, work.recipe, state, loss, starts.strength, starts.step_scale)
 
     def train(self, work: Work, block: Block, data: TrainingData, budget: Any, until: Any) -> tuple[Block, int]:
         threads = count_workers() if work.is_fit else 1  # a sweep has a block on each core already
-        call = Job(self._kernel(work), work.recipe, block.runs.state, data)
-        return call.train(block, data, int(budget), int(until), threads)
+        return train_block(self._kernel(work), work.recipe, block, data, int(budget), int(until), threads)
 
     def finish(
         self, work: Work, runs: Run, data: TrainingData, epochs: int, scored: dict[str, Scored]
     ) -> tuple[Model, dict[str, Terms]]:
         state = runs.state if runs.best is None else with_variables(runs.state, runs.best)
-        call = Job(self._kernel(work), work.recipe, state, data)
+        call = Call(self._kernel(work), state, work.batch_rows)
         largest = np.max([np.abs(leaf).reshape(len(leaf), -1).max(1) for leaf in jax.tree.leaves(state.params)], 0)
         with np.errstate(over="ignore", invalid="ignore"):
             found = verdict(np, work.recipe, runs, epochs, largest, call.measure(data.probe)["member_error"])

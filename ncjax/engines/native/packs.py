@@ -14,7 +14,7 @@ from ncjax.training.model import Ensemble
 
 ALIGNMENT = 64  # bytes, as the widest vectors need
 CACHE_BYTES = 24_000  # of weights that a step on one row can keep in the nearest cache
-SLICE_ROWS = 33  # kernel.c's SLICE: the most rows between two meetings of a team
+SLICE_ROWS = 33  # pack.h's SLICE: the most rows between two meetings of a team
 THREAD_WORK = 50_000  # weights × rows, in vectors: about 40 µs
 PACK_OVERHEAD = 1.5  # in vectors: what a step on one row waits for, whatever the pack's size
 
@@ -32,6 +32,8 @@ def widths_of(ensemble: Ensemble) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Packing:
+    """How some runs' members are dealt into packs, and into the lanes of each pack's vectors."""
+
     widths: tuple[int, ...]  # of the inputs, and then of each layer
     n_members: int
     n_runs: int
@@ -43,7 +45,7 @@ class Packing:
     def of(
         cls, widths: tuple[int, ...], n_members: int, n_runs: int, lanes: int, batch_rows: int, n_gates: int = 0
     ) -> "Packing":
-        """The one that leaves fewest lanes idle, among those that suit the cache."""
+        """The packing that leaves fewest lanes idle, among those that suit the cache."""
 
         def cost(packing: Packing) -> float:
             if batch_rows > 1:
@@ -63,23 +65,23 @@ class Packing:
 
     @property
     def size(self) -> int:
-        """A member's weights."""
+        """How many weights a member has."""
         return sum((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(self.widths)) + self.n_gates
 
     def most_threads(self, batch_rows: int) -> int:
-        """How many can share one run's step: each needs a group, and work enough to be worth a meeting."""
+        """How many threads can share one run's step: each needs a group, and work enough to be worth a meeting."""
         if self.n_runs > 1 or self.n_gates or batch_rows == 1:
             return 1
         return max(1, min(self.groups, self.groups * self.size * min(batch_rows, SLICE_ROWS) // THREAD_WORK))
 
-    def each_run(self, values: np.ndarray, dtype: type) -> np.ndarray:
+    def each_run(self, values: Any, dtype: type) -> np.ndarray:
         """A new array with an entry for every run of every pack. Spare ones repeat the first runs."""
         if len(values) != self.n_runs:
             raise ValueError(f"the block has {self.n_runs} runs, but one of its arrays has shape {values.shape}")
         return np.asarray(values)[np.arange(self.packs * self.runs) % self.n_runs].astype(dtype)
 
     def pack(self, layers: Layers) -> np.ndarray:
-        """From `(runs, members, ...)` to a new `(packs, groups, weights, lanes)`."""
+        """Layers of `(runs, members, ...)` as a new `(packs, groups, weights, lanes)`."""
         first, parts = (self.n_runs, self.n_members), []
         for layer, n_in, n_out in zip(layers, self.widths[:-1], self.widths[1:], strict=True):
             if (layer["kernel"].shape, layer["bias"].shape) != ((*first, n_in, n_out), (*first, n_out)):
@@ -102,7 +104,7 @@ class Packing:
 
 
 def as_layers(weights: np.ndarray, widths: tuple[int, ...]) -> Layers:
-    """From a member's weights in one row: each layer's kernel and its bias, and then any gates."""
+    """Layers, from a member's weights in one row: each layer's kernel and its bias, and then any gates."""
     layers: list[Any] = []
     for n_in, n_out in itertools.pairwise(widths):
         own, weights = np.split(weights, [(n_in + 1) * n_out], -1)

@@ -1,146 +1,297 @@
-/* The first layer of networks/tabular.py, whose matrix has a row for each category and for each knot of a number.
+/* The first layer of networks/tabular.py, which has a row of weights for each category and each knot of a number.
 
-   A category's row is gathered. A number's ramps would make a dense product, but their sum is linear between knots:
-   so each step first works out that sum, the *level*, at every knot, and then a value touches only two levels.
-   The gradient goes back the same way. Each member's gates, one a column, follow its last layer's weights. */
+   A category's row is looked up. A number's ramps would make a dense product, but their sum is linear between knots.
+   So each step first works out that sum, the *level*, at every knot, and then a value looks up only two levels.
+   The gradient goes back the same way. Each column's term is multiplied by its gate. */
+#pragma once
 
-enum { COLUMNS_AT_ONCE = 4, UNITS_A_PASS = 8 }; /* so few columns' levels stay in the nearest cache */
+#include <string.h>
 
-INLINE vec *gates_in(const Pack *p, vec *values, int64_t g) { return values + (g + 1) * p->size - p->job->n_columns; }
+#include "call.h"
+#include "pack.h"
+#include "vectors.h"
 
-/* The rows that a column's values are looked up in, for one group. */
-INLINE vec *looked_up(const Pack *p, const Column *column, int64_t g) {
-    int64_t units = p->layers->units;
-    if (column->is_number) return p->levels + (g * p->job->n_knots + column->first_knot) * units;
-    return p->weights + g * p->size + column->first_row * units;
+enum {
+    COLUMNS_AT_ONCE = 4, // so few columns' levels stay in the nearest cache
+    UNITS_A_PASS = 8,    // so many sums stay in registers
+};
+
+/* A group's (columns) gates, in the pack's weights or in their gradient. */
+INLINE vec *gates_in(const Pack *pack, vec *values, int64_t g) {
+    return values + (g + 1) * pack->size - pack->call->table.n_columns;
 }
 
-/* The first ramp spans all the knots. This is its value at knot k. */
+/* A group's (column->size, units) for a column, in the pack's weights or in their gradient. */
+INLINE vec *rows_in(const Pack *pack, vec *values, const Column *column, int64_t g) {
+    return values + g * pack->size + column->first_row * pack->first->units;
+}
+
+/* The (column->size, units) in which a group looks up a column's values: a number's levels, or a category's weights. */
+INLINE vec *looked_up(const Pack *pack, const Column *column, int64_t g) {
+    if (column->is_number) {
+        return pack->levels + (g * pack->call->table.n_knots + column->first_knot) * pack->first->units;
+    }
+    return rows_in(pack, pack->weights, column, g);
+}
+
+/* The value at knot k of a number's first ramp, which spans all its knots, from 0 to `last`. */
 INLINE float linear_at(const Knot *knots, int64_t last, int64_t k) {
     return knots->height * ((knots[k].at - knots->at) / (knots[last].at - knots->at) - knots->centre);
 }
 
-static void find_levels(const Pack *p) {
-    int64_t units = p->layers->units;
-    EACH(g, p->groups) EACH(c, p->job->n_columns) {
-        const Column *column = p->job->columns + c;
-        if (!column->is_number) continue;
-        const Knot *knots = p->job->knots + column->first_knot;
-        const vec *restrict w = p->weights + g * p->size + column->first_row * units;
-        vec *restrict level = looked_up(p, column, g);
-        int64_t last = column->size - 1;
-        EACH(u, units) level[u] = linear_at(knots, last, 0) * w[u];
-        for (int64_t k = 1; k <= last; k++) EACH(u, units) level[u] -= knots[k].height * knots[k].centre * w[k * units + u];
-        for (int64_t k = 1; k <= last; k++) {
-            float height = knots[k].height, linear = linear_at(knots, last, k) - linear_at(knots, last, k - 1);
-            EACH(u, units) level[k * units + u] = level[(k - 1) * units + u] + (height * w[k * units + u] + linear * w[u]);
+/* ---- Forward ---- */
+
+/* A number's levels, from its ramps' weights.
+   level, w: (last + 1, units) */
+INLINE void ramps_to_levels(vec *restrict level, const vec *restrict w, const Knot *knots, int64_t last,
+                            int64_t units) {
+    EACH (u, units) {
+        level[u] = linear_at(knots, last, 0) * w[u];
+    }
+    for (int64_t k = 1; k <= last; k++) { // at the first knot, every other ramp is at its foot
+        EACH (u, units) {
+            level[u] -= knots[k].height * knots[k].centre * w[k * units + u];
+        }
+    }
+    for (int64_t k = 1; k <= last; k++) { // from each knot to the next, only ramp k and the linear one rise
+        float height = knots[k].height;
+        float linear = linear_at(knots, last, k) - linear_at(knots, last, k - 1);
+        EACH (u, units) {
+            level[k * units + u] = level[(k - 1) * units + u] + (height * w[k * units + u] + linear * w[u]);
         }
     }
 }
 
-/* Where each value falls among its column's rows. Any value gives a place within them. */
-static void find_places(const Pack *p, const Rows *data, const int32_t *order, int64_t rows) {
-    EACH(c, p->job->n_columns) {
-        const Column *column = p->job->columns + c;
-        Place *restrict places = p->places + c * SLICE;
+/* Fills pack->levels, as must be done whenever the weights have changed. */
+static void find_levels(const Pack *pack) {
+    const Table *table = &pack->call->table;
+    EACH (g, pack->groups) {
+        EACH (c, table->n_columns) {
+            const Column *column = table->columns + c;
+            if (column->is_number) {
+                const vec *w = rows_in(pack, pack->weights, column, g);
+                const Knot *knots = table->knots + column->first_knot;
+                ramps_to_levels(looked_up(pack, column, g), w, knots, column->size - 1, pack->first->units);
+            }
+        }
+    }
+}
+
+/* The places of some codes. One that is out of range has no share of any row.
+   places, x: (rows) */
+INLINE void place_codes(Place *restrict places, const float *x, int64_t rows, int64_t n_categories) {
+    EACH (r, rows) {
+        places[r] = x[r] >= 0 && x[r] < n_categories ? (Place){.row = x[r], .own = 1} : (Place){0};
+    }
+}
+
+/* The places of some numbers. One beyond the knots is placed at the nearest.
+   places, x: (rows) */
+INLINE void place_numbers(Place *restrict places, const float *x, int64_t rows, const Knot *knots, int64_t n_knots) {
+    EACH (r, rows) {
+        places[r].row = 0;
+    }
+    for (int32_t n = n_knots - 1; n > 1; n -= n / 2) { // a bisection without branches
+        EACH (r, rows) {
+            places[r].row += -(knots[places[r].row + n / 2].at <= x[r]) & n / 2;
+        }
+    }
+    EACH (r, rows) {
+        const Knot *low = knots + places[r].row;
+        float rise = (x[r] - low->at) / (low[1].at - low->at);
+        rise = rise < 0 ? 0 : rise;
+        rise = rise > 1 ? 1 : rise;
+        places[r].own = 1 - rise;
+        places[r].next = rise;
+    }
+}
+
+/* Finds where each value falls among its column's rows. Any value gets a place within them.
+   order: (rows), positions in data    pack->places: (columns, SLICE) */
+static void find_places(const Pack *pack, const Rows *data, const int32_t *order, int64_t rows) {
+    const Table *table = &pack->call->table;
+    EACH (c, table->n_columns) {
+        const Column *column = table->columns + c;
         float x[SLICE];
-        EACH(r, rows) x[r] = data->x[order[r] * p->job->n_columns + c], places[r].row = 0;
-        if (!column->is_number) {
-            EACH(r, rows) places[r] = x[r] >= 0 && x[r] < column->size ? (Place){x[r], 1, 0} : (Place){0, 0, 0};
-            continue;
+        EACH (r, rows) {
+            x[r] = data->x[order[r] * table->n_columns + c];
         }
-        const Knot *knots = p->job->knots + column->first_knot;
-        for (int32_t n = column->size - 1; n > 1; n -= n / 2) /* a bisection without branches */
-            EACH(r, rows) places[r].row += -(knots[places[r].row + n / 2].at <= x[r]) & n / 2;
-        EACH(r, rows) {
-            const Knot *low = knots + places[r].row;
-            float rise = (x[r] - low->at) / (low[1].at - low->at);
-            rise = rise < 0 ? 0 : rise, rise = rise > 1 ? 1 : rise;
-            places[r].own = 1 - rise, places[r].next = rise;
+        if (column->is_number) {
+            place_numbers(pack->places + c * SLICE, x, rows, table->knots + column->first_knot, column->size);
+        } else {
+            place_codes(pack->places + c * SLICE, x, rows, column->size);
         }
     }
 }
 
-INLINE void gather(int units, const Pack *p, int64_t g, int64_t j, int64_t first, int64_t end, int64_t rows) {
-    int64_t stride = p->layers->units;
-    vec *output = by_row(p->layers->output, p->layers, g, rows).at;
-    const vec *gates = gates_in(p, p->weights, g), *bias = p->weights + g * p->size + p->layers->inputs * stride + j;
+/* Adds the columns from `first` to before `end` to a few units' outputs, from unit j on. */
+INLINE void gather(int units, const Pack *pack, int64_t g, int64_t j, int64_t first, int64_t end, int64_t rows) {
+    const Layer *layer = pack->first;
+    const Column *columns = pack->call->table.columns;
+    int64_t stride = layer->units;
+    vec *output = by_row(layer->output, layer, g, rows).start;
+    const vec *gates = gates_in(pack, pack->weights, g);
+    const vec *bias = pack->weights + g * pack->size + layer->inputs * stride + j;
     const vec *tables[COLUMNS_AT_ONCE];
-    EACH(c, end - first) tables[c] = looked_up(p, p->job->columns + first + c, g) + j;
-    EACH(r, rows) {
+    EACH (c, end - first) {
+        tables[c] = looked_up(pack, columns + first + c, g) + j;
+    }
+    EACH (r, rows) {
         vec sum[UNITS_A_PASS];
-        UNROLLED(u, units) sum[u] = first ? output[(j + u) * rows + r] : bias[u];
-        for (int64_t c = first; c < end; c++) {
-            Place place = p->places[c * SLICE + r];
-            const vec *row = tables[c - first] + place.row * stride, own = gates[c] * place.own, next = gates[c] * place.next;
-            UNROLLED(u, units) sum[u] += own * row[u];
-            if (p->job->columns[c].is_number) UNROLLED(u, units) sum[u] += next * row[stride + u];
+        UNROLLED (u, units) {
+            sum[u] = first == 0 ? bias[u] : output[(j + u) * rows + r];
         }
-        UNROLLED(u, units) output[(j + u) * rows + r] = sum[u];
+        for (int64_t c = first; c < end; c++) {
+            Place place = pack->places[c * SLICE + r];
+            const vec *row = tables[c - first] + place.row * stride;
+            vec own = gates[c] * place.own;
+            vec next = gates[c] * place.next;
+            UNROLLED (u, units) {
+                sum[u] += own * row[u];
+            }
+            if (columns[c].is_number) {
+                UNROLLED (u, units) {
+                    sum[u] += next * row[stride + u];
+                }
+            }
+        }
+        UNROLLED (u, units) {
+            output[(j + u) * rows + r] = sum[u];
+        }
     }
 }
 
-/* Adds to the gradient by each row that was looked up, before its gate. */
-INLINE void scatter(int units, const Pack *p, int64_t g, int64_t j, int64_t first, int64_t end, int64_t rows) {
-    int64_t stride = p->layers->units;
-    const vec *slope = by_row(p->layers->slope, p->layers, g, rows).at;
-    vec *gradient = p->gradient + g * p->size + j;
-    EACH(r, rows) {
+/* A group's outputs, before the activation.
+   output (rows, units) = bias + the sum over the columns of gate * (own * looked-up row + next * the row after) */
+static void table_forward(const Pack *pack, int64_t g, int64_t rows) {
+    int64_t n_columns = pack->call->table.n_columns;
+    int64_t units = pack->first->units;
+    for (int64_t first = 0; first < n_columns; first += COLUMNS_AT_ONCE) {
+        int64_t end = LEAST(first + COLUMNS_AT_ONCE, n_columns);
+        int64_t j = 0;
+        for (; j + UNITS_A_PASS <= units; j += UNITS_A_PASS) {
+            gather(UNITS_A_PASS, pack, g, j, first, end, rows);
+        }
+        for (; j + 4 <= units; j += 4) {
+            gather(4, pack, g, j, first, end, rows);
+        }
+        for (; j < units; j++) {
+            gather(1, pack, g, j, first, end, rows);
+        }
+    }
+}
+
+/* ---- Backward ---- */
+
+/* The reverse of `gather`: adds those units' deltas to the gradient by each row that was looked up. */
+INLINE void scatter(int units, const Pack *pack, int64_t g, int64_t j, int64_t first, int64_t end, int64_t rows) {
+    const Layer *layer = pack->first;
+    const Column *columns = pack->call->table.columns;
+    int64_t stride = layer->units;
+    const vec *deltas = deltas_of(layer, g, rows).start;
+    vec *gradient = pack->gradient + g * pack->size + j;
+    EACH (r, rows) {
         vec delta[UNITS_A_PASS];
-        UNROLLED(u, units) delta[u] = slope[(j + u) * rows + r];
-        if (!first) UNROLLED(u, units) gradient[p->layers->inputs * stride + u] += delta[u];
+        UNROLLED (u, units) {
+            delta[u] = deltas[(j + u) * rows + r];
+        }
+        if (first == 0) { // the biases
+            UNROLLED (u, units) {
+                gradient[layer->inputs * stride + u] += delta[u];
+            }
+        }
         for (int64_t c = first; c < end; c++) {
-            Place place = p->places[c * SLICE + r];
-            vec *row = gradient + (p->job->columns[c].first_row + place.row) * stride;
-            UNROLLED(u, units) row[u] += place.own * delta[u];
-            if (p->job->columns[c].is_number) UNROLLED(u, units) row[stride + u] += place.next * delta[u];
+            Place place = pack->places[c * SLICE + r];
+            vec *row = gradient + (columns[c].first_row + place.row) * stride;
+            UNROLLED (u, units) {
+                row[u] += place.own * delta[u];
+            }
+            if (columns[c].is_number) {
+                UNROLLED (u, units) {
+                    row[stride + u] += place.next * delta[u];
+                }
+            }
         }
     }
 }
 
-#define IN_PASSES(p, call)                                                                  \
-    for (int64_t first = 0, end; first < p->job->n_columns; first = end) {                  \
-        end = LEAST(first + COLUMNS_AT_ONCE, p->job->n_columns);                            \
-        int64_t j = 0;                                                                      \
-        for (; j + UNITS_A_PASS <= p->layers->units; j += UNITS_A_PASS) call(UNITS_A_PASS, p, g, j, first, end, rows); \
-        for (; j + 4 <= p->layers->units; j += 4) call(4, p, g, j, first, end, rows);      \
-        for (; j < p->layers->units; j++) call(1, p, g, j, first, end, rows);              \
+/* The gradient by a group's biases and looked-up rows, before their gates. With `add`, it is added to that of the
+   batch's earlier slices. `finish_table_gradient` makes it the gradient by the weights.
+   delta: (rows, units)    gradient: (inputs + 1, units) */
+static void table_gradient(const Pack *pack, int64_t g, int64_t rows, int add) {
+    int64_t n_columns = pack->call->table.n_columns;
+    int64_t units = pack->first->units;
+    if (!add) {
+        memset(pack->gradient + g * pack->size, 0, (pack->first->inputs + 1) * units * sizeof(vec));
     }
-
-static void table_forward(const Pack *p, int64_t g, int64_t rows) { IN_PASSES(p, gather) }
-
-static void table_backward(const Pack *p, int64_t g, int64_t rows, int add) {
-    if (!add) memset(p->gradient + g * p->size, 0, (p->layers->inputs + 1) * p->layers->units * sizeof(vec));
-    IN_PASSES(p, scatter)
+    for (int64_t first = 0; first < n_columns; first += COLUMNS_AT_ONCE) {
+        int64_t end = LEAST(first + COLUMNS_AT_ONCE, n_columns);
+        int64_t j = 0;
+        for (; j + UNITS_A_PASS <= units; j += UNITS_A_PASS) {
+            scatter(UNITS_A_PASS, pack, g, j, first, end, rows);
+        }
+        for (; j + 4 <= units; j += 4) {
+            scatter(4, pack, g, j, first, end, rows);
+        }
+        for (; j < units; j++) {
+            scatter(1, pack, g, j, first, end, rows);
+        }
+    }
 }
 
-/* Turns the gradient by a number's levels into that by its ramps, in place. */
-INLINE void levels_to_ramps(vec *restrict gradient, const Knot *knots, int64_t last, int64_t units, vec *restrict linear) {
-    EACH(u, units) linear[u] = linear_at(knots, last, last) * gradient[last * units + u];
-    for (int64_t k = last - 1; k >= 0; k--) { /* a ramp lifts every level from its own on */
+/* The reverse of `ramps_to_levels`: turns the gradient by a number's levels into that by its ramps, in place.
+   gradient: (last + 1, units)    linear: (units), in which that by the first ramp is summed */
+INLINE void levels_to_ramps(vec *restrict gradient, vec *restrict linear, const Knot *knots, int64_t last,
+                            int64_t units) {
+    EACH (u, units) {
+        linear[u] = linear_at(knots, last, last) * gradient[last * units + u];
+    }
+    for (int64_t k = last - 1; k >= 0; k--) { // a ramp lifts every level from its own on
         float value = linear_at(knots, last, k);
-        EACH(u, units) linear[u] += value * gradient[k * units + u], gradient[k * units + u] += gradient[(k + 1) * units + u];
+        EACH (u, units) {
+            linear[u] += value * gradient[k * units + u];
+            gradient[k * units + u] += gradient[(k + 1) * units + u];
+        }
     }
-    for (int64_t k = 1; k <= last; k++)
-        EACH(u, units) gradient[k * units + u] = knots[k].height * (gradient[k * units + u] - knots[k].centre * gradient[u]);
-    EACH(u, units) gradient[u] = linear[u];
+    for (int64_t k = 1; k <= last; k++) {
+        EACH (u, units) {
+            gradient[k * units + u] = knots[k].height * (gradient[k * units + u] - knots[k].centre * gradient[u]);
+        }
+    }
+    EACH (u, units) {
+        gradient[u] = linear[u];
+    }
 }
 
-/* After a batch's last slice: the gradient by the weights and the gates, with their penalties. */
-static void finish_table_gradient(const Pack *p) {
-    int64_t units = p->layers->units;
-    EACH(g, p->groups) EACH(c, p->job->n_columns) {
-        const Column *column = p->job->columns + c;
-        const vec *restrict w = p->weights + g * p->size + column->first_row * units;
-        vec *restrict gradient = p->gradient + g * p->size + column->first_row * units, gate = gates_in(p, p->weights, g)[c];
-        vec by_gate = (float)p->job->gate_penalty * sign(gate);
-        if (column->is_number) levels_to_ramps(gradient, p->job->knots + column->first_knot, column->size - 1, units, p->back);
-        EACH(k, column->size) {
-            float penalty = p->job->penalties[column->first_row + k];
-            vec sum = all(0);
-            for (int64_t i = k * units; i < (k + 1) * units; i++) sum += gradient[i] * w[i], gradient[i] = gate * gradient[i] + penalty * w[i];
-            by_gate += sum;
+/* The gradient by a group's weights and gate for column c, with their penalties. */
+INLINE void finish_column_gradient(const Pack *pack, int64_t g, int64_t c) {
+    const Table *table = &pack->call->table;
+    const Column *column = table->columns + c;
+    int64_t units = pack->first->units;
+    const vec *restrict w = rows_in(pack, pack->weights, column, g);
+    vec *restrict gradient = rows_in(pack, pack->gradient, column, g);
+    vec gate = gates_in(pack, pack->weights, g)[c];
+    vec by_gate = table->gate_penalty * sign(gate);
+    if (column->is_number) {
+        levels_to_ramps(gradient, pack->linear_gradient, table->knots + column->first_knot, column->size - 1, units);
+    }
+    EACH (k, column->size) {
+        float penalty = table->penalties[column->first_row + k];
+        vec sum = all(0);
+        for (int64_t i = k * units; i < (k + 1) * units; i++) {
+            sum += gradient[i] * w[i];
+            gradient[i] = gate * gradient[i] + penalty * w[i];
         }
-        gates_in(p, p->gradient, g)[c] = by_gate;
+        by_gate += sum;
+    }
+    gates_in(pack, pack->gradient, g)[c] = by_gate;
+}
+
+/* Completes the first layer's gradient, after a batch's last slice. */
+static void finish_table_gradient(const Pack *pack) {
+    EACH (g, pack->groups) {
+        EACH (c, pack->call->table.n_columns) {
+            finish_column_gradient(pack, g, c);
+        }
     }
 }

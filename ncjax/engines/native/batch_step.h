@@ -1,0 +1,63 @@
+/* Steps on batches: `update` in training/step.py. */
+#pragma once
+
+#include "network.h"
+#include "optimizer.h"
+#include "pack.h"
+#include "rule.h"
+#include "scores.h"
+#include "table.h"
+#include "team.h"
+#include "vectors.h"
+
+/* One step, a slice of the batch at a time. `step` counts from the start of this call.
+   order: (count), positions in the training rows */
+static void train_batch(const Pack *pack, const int32_t *order, int64_t count, int64_t step) {
+    int64_t slices = (count + SLICE - 1) / SLICE;
+    int64_t slice_rows = (count + slices - 1) / slices; // as even as may be
+    find_levels(pack);
+    for (int64_t start = 0; start < count; start += slice_rows) {
+        int64_t rows = LEAST(slice_rows, count - start);
+        forward(pack, &pack->call->train, order + start, rows);
+        meet(pack->team); // until every member's outputs are there
+        add_to_history(pack, order + start, rows);
+        apply_rule(pack, order + start, rows, step, 1.f / count);
+        meet(pack->team); // until they have been read
+        backward(pack, rows, start > 0);
+    }
+    finish_table_gradient(pack);
+    optimise(pack, step);
+}
+
+/* A step on each batch of a window.
+   order: (rows), positions in the training rows */
+static void train_batches(const Pack *pack, const int32_t *order, int64_t rows, int64_t first_step) {
+    int64_t size = pack->call->loop.batch_size;
+    for (int64_t start = 0; start < rows; start += size) {
+        train_batch(pack, order + start, LEAST(size, rows - start), first_step + start / size);
+    }
+}
+
+/* ---- The same on several threads, with the same bits ---- */
+
+typedef struct {
+    const Pack *packs; // one for each thread
+    const int32_t *order;
+    int64_t rows;
+    int64_t first_step;
+} Window;
+
+/* A thread's share of a window: all its batches, for some of the groups. */
+static void train_share(Team *team, int64_t number, const void *work) {
+    const Window *window = work;
+    Pack pack = window->packs[number];
+    pack.team = team;
+    pack.first_group = pack.groups * number / team->size;
+    pack.end_group = pack.groups * (number + 1) / team->size;
+    train_batches(&pack, window->order, window->rows, window->first_step);
+}
+
+static void train_batches_as_team(const Pack *packs, const int32_t *order, int64_t rows, int64_t first_step) {
+    Window window = {.packs = packs, .order = order, .rows = rows, .first_step = first_step};
+    work_as_team(packs->call->loop.threads, train_share, &window);
+}

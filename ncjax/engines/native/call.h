@@ -1,0 +1,153 @@
+/* What Python passes to the kernel. library.py mirrors each structure and enumeration, in the same order.
+
+   A *pack* is the runs that train together: member m of its run r is in lane m * runs + r. Those lanes fill some
+   vectors, the pack's *groups*. So a group is one network whose every weight is a vector, and all its lanes get the
+   same inputs. A network's weights are each layer's (inputs + 1, units), with the biases last, and then any gates. */
+#pragma once
+
+#include <stdint.h>
+
+#include "vectors.h"
+
+enum { LINEAR, SIGMOID, TANH, RELU, SILU, GELU, ACTIVATIONS };
+enum { SQUARED, CROSS_ENTROPY, LOGISTIC, POISSON, ABSOLUTE, LOSSES };
+enum { SGD, MOMENTUM, ADAMW };
+enum { KEEP_NONE, KEEP_BEST, KEEP_LAST }; // which epoch's weights go into Runs.best
+
+typedef struct {
+    int64_t count;
+    const float *x;         // (count, features)
+    const float *y;         // (count, outputs); or NULL, if the targets are the classes
+    const int32_t *classes; // (count), or NULL
+    const float *weight;    // (count); NULL for rows that are only predicted
+} Rows;
+
+/* The runs' networks, which all have one shape. */
+typedef struct {
+    int64_t members; // in a run
+    int64_t runs;    // in a pack: a power of two
+    int64_t packs;
+    int64_t loss;
+    int64_t n_layers;
+    const int64_t *widths;      // (n_layers + 1): the first layer's inputs, and then each layer's units
+    const int64_t *activations; // (n_layers)
+    vec *weights;               // (packs, groups, a network's weights)
+} Network;
+
+/* A feature of a TabularMLP: a number, or a category's code. */
+typedef struct {
+    int64_t is_number;
+    int64_t size;       // how many knots or categories it has; each has a row of the first layer's weights
+    int64_t first_row;  // where those rows start
+    int64_t first_knot; // where a number's knots start in Table.knots
+} Column;
+
+/* A knot of a number, and the ramp that has its row of weights, as `Table` in networks/tabular.py describes. */
+typedef struct {
+    float at;
+    float height;
+    float centre;
+} Knot;
+
+/* A TabularMLP's first layer. An MLP has no columns. */
+typedef struct {
+    int64_t n_columns;
+    int64_t n_knots;
+    const Column *columns;  // (n_columns)
+    const Knot *knots;      // (n_knots)
+    const float *penalties; // (the first layer's inputs): on the squares of each row of weights
+    float gate_penalty;
+} Table;
+
+/* At strength s, a member's gradient is (1 - own s)(f - d) + pull s (mean f - d) + shift s (d - 1/2). */
+typedef struct {
+    float own;
+    float pull;
+    float shift;
+    const float *strength_factors; // (Loop.budget): the strength's schedule for this call's steps, or NULL
+} Rule;
+
+typedef struct {
+    int64_t kind;
+    int64_t steps;      // taken before this call
+    float rate;         // the learning rate, if it has no schedule
+    const float *rates; // (Loop.budget): its schedule for this call's steps, or NULL
+    double decay1;      // of the first moment, or the momentum
+    double decay2;
+    float epsilon;
+    float weight_decay;
+    vec *moment1; // shaped like Network.weights; NULL for SGD
+    vec *moment2; // likewise, for ADAMW only
+} Optimizer;
+
+/* Where training stands, and how far this call may take it. */
+typedef struct {
+    int64_t epoch;
+    int64_t slab;       // which part of the epoch's rows Call.train is
+    int64_t batch;      // the next one of this slab
+    int64_t ends_epoch; // whether this is the last slab
+    int64_t budget;     // the most batches to train on
+    int64_t until;      // the epoch at which to stop
+    int64_t batch_size;
+    int64_t shuffle;
+    uint32_t key[2]; // of the rows' order
+    int64_t keep;
+    int64_t patience; // or 0, for none
+    double divergence_factor;
+    int64_t threads; // more than one only for a single run
+} Loop;
+
+/* `Run` in training/run.py. Each array is (packs, runs), except for `best`. */
+typedef struct {
+    const float *strength;
+    const float *step_scale;
+    const float *initial_loss;
+    float *best_loss;
+    int32_t *best_epoch;
+    int32_t *stopped;
+    int32_t *diverged;
+    vec *best; // shaped like Network.weights; NULL with KEEP_NONE
+} Runs;
+
+/* A sum in two floats, whose total has nearly a double's precision. */
+typedef struct {
+    float rounded;
+    float rest;
+} Sum;
+
+/* One term of a run's history. */
+typedef struct {
+    Sum running;       // over this epoch's batches so far
+    float *train;      // (epochs)
+    float *validation; // (epochs), or NULL
+} Curve;
+
+/* What a single run measures in each epoch. */
+typedef struct {
+    Sum weight; // of this epoch's rows so far
+    Curve ensemble_error;
+    Curve member_error;
+    Curve ambiguity;
+} History;
+
+/* To score or predict, the kernel needs only the network and the table. */
+typedef struct {
+    Network network;
+    Table table;
+    Rule rule;
+    Optimizer optimizer;
+    Loop loop;
+    Runs runs;
+    History *history; // or NULL
+    Rows train;
+    Rows probe;      // a few training rows, on which divergence is judged
+    Rows validation; // its count is 0 if there are none
+} Call;
+
+/* A run's losses, summed or averaged over some rows. */
+typedef struct {
+    double ensemble_error;
+    double member_error;
+    double ambiguity;
+    double error_rate; // 0 for rows without classes
+} Terms;

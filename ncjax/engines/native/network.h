@@ -1,0 +1,80 @@
+/* A slice of rows through all the layers, forward and back. */
+#pragma once
+
+#include "call.h"
+#include "dense.h"
+#include "matrix.h"
+#include "pack.h"
+#include "table.h"
+#include "vectors.h"
+
+/* Fills every layer's outputs and slopes. A TabularMLP needs `find_levels` first.
+   order: (rows), positions in data */
+static void forward(const Pack *pack, const Rows *data, const int32_t *order, int64_t rows) {
+    if (has_table(pack)) {
+        find_places(pack, data, order, rows);
+    } else {
+        gather_features(pack, data, order, rows);
+    }
+    OWN_GROUPS (g, pack) {
+        for (const Layer *layer = pack->first; layer <= pack->last; layer++) {
+            if (layer == pack->first && has_table(pack)) {
+                table_forward(pack, g, rows);
+            } else {
+                dense_forward(pack, layer, g, rows);
+            }
+            Matrix output = by_row(layer->output, layer, g, rows);
+            activate(layer, cell(output, 0, 0) - layer->output, layer->units * rows);
+            if (layer->is_hidden) {
+                EACH (r, rows) {
+                    *cell(output, r, layer->units) = all(1);
+                }
+            }
+        }
+    }
+}
+
+/* From the last layer's deltas, fills the others' and pack->gradient. With `add`, it adds to that gradient. */
+static void backward(const Pack *pack, int64_t rows, int add) {
+    OWN_GROUPS (g, pack) {
+        for (const Layer *layer = pack->last; layer > pack->first; layer--) {
+            dense_gradient(pack, layer, g, rows, add);
+            dense_backward(pack, layer, g, rows);
+        }
+        if (has_table(pack)) {
+            table_gradient(pack, g, rows, add);
+        } else {
+            dense_gradient(pack, pack->first, g, rows, add);
+        }
+    }
+}
+
+/* Takes the slice of data that starts at this row forward. Returns how many rows it has.
+   order: (SLICE), which gets their positions */
+INLINE int64_t forward_from(const Pack *pack, const Rows *data, int64_t start, int32_t *order) {
+    int64_t rows = LEAST(SLICE, data->count - start);
+    EACH (r, rows) {
+        order[r] = start + r;
+    }
+    forward(pack, data, order, rows);
+    return rows;
+}
+
+/* The outputs of a pack that has one run.
+   outputs: (members, data->count, outputs) */
+static void member_outputs(const Pack *pack, const Rows *data, float *outputs) {
+    int64_t n = pack->last->units;
+    find_levels(pack);
+    for (int64_t start = 0; start < data->count; start += SLICE) {
+        int32_t order[SLICE];
+        int64_t rows = forward_from(pack, data, start, order);
+        EACH (member, pack->call->network.members) {
+            Matrix output = by_row(pack->last->output, pack->last, member / LANES, rows);
+            EACH (r, rows) {
+                EACH (k, n) {
+                    outputs[(member * data->count + start + r) * n + k] = (*cell(output, r, k))[member % LANES];
+                }
+            }
+        }
+    }
+}

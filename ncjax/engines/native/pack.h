@@ -1,0 +1,236 @@
+/* The pack of runs that a thread is working on, and the scratch space that it works in. */
+#pragma once
+
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
+#include "call.h"
+#include "matrix.h"
+#include "team.h"
+#include "vectors.h"
+
+enum {
+    SLICE = 33,         // the most rows that go through the network at a time, so that they stay in the cache
+    WINDOW_ROWS = 2048, // about how many rows one pack trains on before the next has its turn
+};
+
+/* A layer, and its values for a slice of rows. Each array is (groups, units, rows). In a step on a batch, a hidden
+   layer's have one more unit, whose output is 1, for the next layer's biases. */
+typedef struct {
+    int64_t inputs;
+    int64_t units;
+    int64_t activation;
+    int64_t offset; // where its weights start among a network's
+    int64_t is_hidden;
+    vec *output;
+    vec *slope; // of the activation: the derivative of each output by its unit's sum
+    vec *delta; // the derivative of the loss by each unit's sum
+} Layer;
+
+/* Where a value falls among its column's rows of weights: between `row` and the next. */
+typedef struct {
+    int32_t row;
+    float own;  // its share of that row
+    float next; // and of the next
+} Place;
+
+/* The lanes of a pack's runs, one member of each, fill `spans` vectors. So group g has the runs of span g % spans. */
+typedef struct {
+    const Call *call;
+    int64_t groups;
+    int64_t spans;
+    int64_t size; // how many weights a network has
+    vec *is_real; // (groups): 1 in a lane that has a member, and 0 in a spare one
+
+    // The pack that `turn_to` chose
+    int64_t first_run;
+    int64_t first_weight; // where it starts in Network.weights, and in every array of that shape
+    vec *weights;         // (groups, size)
+    vec *strength;        // (spans)
+    vec *step_scale;      // (spans)
+
+    // This thread's part of it: all the groups, unless it is in a team
+    Team *team;
+    int64_t first_group;
+    int64_t end_group;
+
+    // For a slice of rows
+    Layer *first;
+    Layer *last;
+    float *x;      // (rows, features + 1): an MLP's inputs, and a 1 for the biases
+    Place *places; // (columns, SLICE): a TabularMLP's inputs
+
+    // For one row and one span; each is (outputs)
+    vec *target;
+    vec *mean;                // of the members' outputs
+    vec *ensemble_prediction; // from that mean
+    vec *member_prediction;   // from the outputs of one group
+    vec *coupling;            // the part of the rule's gradient that is the same for all members
+
+    // For a step
+    vec *gradient;        // (groups, size)
+    vec *levels;          // (groups, knots, the first layer's units): see table.h
+    vec *linear_gradient; // (the first layer's units): see table.h
+    float *blank_row;     // (features) zeros
+
+    // For the loop
+    int32_t *order;           // the rows of a window
+    Terms *probe_scores;      // (runs)
+    Terms *validation_scores; // (runs)
+
+    vec *memory; // the one allocation that holds all these arrays
+} Pack;
+
+#define OWN_GROUPS(g, pack) for (int64_t g = pack->first_group; g < pack->end_group; g++)
+#define GROUPS_OF_SPAN(g, pack, span) for (int64_t g = span; g < pack->groups; g += pack->spans)
+
+INLINE int has_table(const Pack *pack) {
+    return pack->call->table.n_columns > 0;
+}
+
+/* A group's (rows, units) in one of a layer's arrays. */
+INLINE Matrix by_row(vec *values, const Layer *layer, int64_t g, int64_t rows) {
+    return (Matrix){.start = values + g * (layer->units + layer->is_hidden) * rows, .down = 1, .across = rows};
+}
+
+/* A group's (rows, units) deltas. Groups go back one at a time, so in a hidden layer all use the first's room. */
+INLINE Matrix deltas_of(const Layer *layer, int64_t g, int64_t rows) {
+    return by_row(layer->delta, layer, layer->is_hidden ? 0 : g, rows);
+}
+
+/* A group's (inputs + 1, units) of a layer, in the pack's weights or in their gradient. */
+INLINE Matrix by_input(const Pack *pack, vec *values, const Layer *layer, int64_t g) {
+    return (Matrix){.start = values + g * pack->size + layer->offset, .down = layer->units, .across = 1};
+}
+
+/* A row's features. One of weight 0 reads as zeros, as its own could overflow, and 0 times infinity is NaN. */
+INLINE const float *features_of(const Pack *pack, const Rows *data, int64_t row) {
+    return data->weight && data->weight[row] == 0 ? pack->blank_row : data->x + row * pack->first->inputs;
+}
+
+/* Turns to the pack with this number. */
+static void turn_to(Pack *pack, int64_t number) {
+    const Network *network = &pack->call->network;
+    const Runs *runs = &pack->call->runs;
+    pack->first_run = number * network->runs;
+    pack->first_weight = number * pack->groups * pack->size;
+    pack->weights = network->weights + pack->first_weight;
+    if (!runs->strength) {
+        return; // this call does not train
+    }
+    EACH (span, pack->spans) {
+        EACH (lane, LANES) {
+            int64_t run = pack->first_run + (span * LANES + lane) % network->runs;
+            pack->strength[span][lane] = runs->strength[run];
+            pack->step_scale[span][lane] = runs->step_scale[run];
+        }
+    }
+}
+
+/* ---- The scratch space ---- */
+
+/* Memory that is handed out piece by piece. With no `start`, the pieces are only counted. */
+typedef struct {
+    vec *start;
+    int64_t used; // in vectors
+} Arena;
+
+/* Room for `count` things of this size. A gap follows, in which the address sanitizer catches an overrun. */
+static void *take(Arena *arena, int64_t count, size_t size) {
+    int64_t first = arena->used;
+    arena->used += (count * size + sizeof(vec) - 1) / sizeof(vec) + 1;
+    if (!arena->start) {
+        return NULL;
+    }
+#ifdef __SANITIZE_ADDRESS__
+    ASAN_POISON_MEMORY_REGION(arena->start + arena->used - 1, sizeof(vec));
+#endif
+    return arena->start + first;
+}
+
+/* A pack for this call, with its arrays in the arena. */
+static Pack lay_out(const Call *call, Arena *arena) {
+    const Network *network = &call->network;
+    const Table *table = &call->table;
+    int64_t n_features = table->n_columns ? 0 : network->widths[0];
+    int64_t n_outputs = network->widths[network->n_layers];
+    Pack pack = {.call = call, .memory = arena->start};
+    pack.groups = (network->members * network->runs + LANES - 1) / LANES;
+    pack.spans = (network->runs + LANES - 1) / LANES;
+    pack.end_group = pack.groups;
+    pack.first = take(arena, network->n_layers, sizeof(Layer));
+    EACH (i, network->n_layers) {
+        Layer layer = {
+            .inputs = network->widths[i],
+            .units = network->widths[i + 1],
+            .activation = network->activations[i],
+            .offset = pack.size,
+            .is_hidden = i + 1 < network->n_layers,
+        };
+        int64_t values = pack.groups * (layer.units + 1) * SLICE;
+        layer.output = take(arena, values, sizeof(vec));
+        layer.slope = take(arena, values, sizeof(vec));
+        layer.delta = take(arena, layer.is_hidden ? layer.units * (SLICE + pack.groups) : values, sizeof(vec));
+        pack.size += (layer.inputs + 1) * layer.units;
+        if (pack.first) {
+            pack.last = pack.first + i;
+            *pack.last = layer;
+        }
+    }
+    pack.size += table->n_columns; // the gates
+    pack.levels = take(arena, pack.groups * table->n_knots * network->widths[1], sizeof(vec));
+    pack.linear_gradient = take(arena, network->widths[1], sizeof(vec));
+    pack.places = take(arena, table->n_columns * SLICE, sizeof(Place));
+    pack.gradient = take(arena, pack.groups * pack.size, sizeof(vec));
+    pack.is_real = take(arena, pack.groups, sizeof(vec));
+    pack.strength = take(arena, pack.spans, sizeof(vec));
+    pack.step_scale = take(arena, pack.spans, sizeof(vec));
+    pack.target = take(arena, n_outputs, sizeof(vec));
+    pack.mean = take(arena, n_outputs, sizeof(vec));
+    pack.ensemble_prediction = take(arena, n_outputs, sizeof(vec));
+    pack.member_prediction = take(arena, n_outputs, sizeof(vec));
+    pack.coupling = take(arena, n_outputs, sizeof(vec));
+    pack.probe_scores = take(arena, network->runs, sizeof(Terms));
+    pack.validation_scores = take(arena, network->runs, sizeof(Terms));
+    pack.x = take(arena, SLICE * (n_features + 1), sizeof(float));
+    pack.blank_row = take(arena, n_features, sizeof(float));
+    pack.order = take(arena, WINDOW_ROWS + call->loop.batch_size, sizeof(int32_t));
+    if (arena->start) {
+        memset(pack.blank_row, 0, n_features * sizeof(float));
+    }
+    return pack;
+}
+
+/* A Pack for each thread, turned to the call's first pack; or NULL, if there is no memory. */
+static Pack *new_packs(const Call *call, int64_t threads) {
+    Arena counted = {0};
+    lay_out(call, &counted);
+    Arena arena = {.start = aligned_alloc(sizeof(vec), threads * counted.used * sizeof(vec))};
+    Pack *packs = malloc(threads * sizeof(Pack));
+    if (!arena.start || !packs) {
+        free(arena.start);
+        free(packs);
+        return NULL;
+    }
+    EACH (thread, threads) {
+        Pack *pack = packs + thread;
+        *pack = lay_out(call, &arena);
+        pack->last->output = packs->last->output; // members need only each other's outputs, so threads share these
+        EACH (g, pack->groups) {
+            EACH (lane, LANES) {
+                pack->is_real[g][lane] = g * LANES + lane < call->network.members * call->network.runs;
+            }
+        }
+        turn_to(pack, 0);
+    }
+    return packs;
+}
+
+static void free_packs(Pack *packs) {
+    free(packs->memory);
+    free(packs);
+}

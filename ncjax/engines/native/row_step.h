@@ -1,0 +1,147 @@
+/* Steps of plain SGD on one row each, for an MLP. They need no gradient: each weight moves as it is met.
+
+   A layer's arrays are (groups, units) here. Each function works on a *tile* of a layer: `units` units from j on,
+   where `units` is a constant, so that their sums stay in registers. */
+#pragma once
+
+#include "call.h"
+#include "dense.h"
+#include "optimizer.h"
+#include "pack.h"
+#include "rule.h"
+#include "scores.h"
+#include "vectors.h"
+
+enum { TILE_UNITS = 6 };
+
+#define EACH_TILE(j, size, width)                                                                                      \
+    for (int64_t j = 0; j < (width); j += TILE_UNITS)                                                                  \
+        UNROLLED (size, TILE_UNITS + 1)                                                                                \
+            if (size > 0 && size == LEAST((width) - j, TILE_UNITS))
+
+/* A group's learning rate, in each lane. `spans` is a power of two. */
+INLINE vec group_rate(const Pack *pack, int64_t g, float rate) {
+    return rate * pack->step_scale[g & (pack->spans - 1)];
+}
+
+/* A later layer's outputs, before the activation.
+   output (units) = input (inputs) x weights (inputs, units) + bias */
+INLINE void row_forward(int units, const Pack *pack, const Layer *layer, int64_t j) {
+    int64_t n = layer->inputs;
+    int64_t stride = layer->units;
+    EACH (g, pack->groups) {
+        const vec *w = pack->weights + g * pack->size + layer->offset + j;
+        const vec *input = layer[-1].output + g * n;
+        vec sum[TILE_UNITS];
+        UNROLLED (u, units) {
+            sum[u] = w[n * stride + u];
+        }
+        EACH (i, n) {
+            UNROLLED (u, units) {
+                sum[u] += w[i * stride + u] * input[i];
+            }
+        }
+        UNROLLED (u, units) {
+            layer->output[g * stride + j + u] = sum[u];
+        }
+    }
+}
+
+/* Takes a later layer's deltas back to the layer before, summing over its tiles, and moves its weights.
+   delta before (inputs) = weights (inputs, units) x delta (units), times the slope before
+   weights (inputs, units) -= rate * input (inputs) x delta (units) */
+INLINE void row_backward(int units, const Pack *pack, const Layer *layer, int64_t j, float rate) {
+    int64_t n = layer->inputs;
+    int64_t stride = layer->units;
+    int is_last_tile = j + units == stride;
+    EACH (g, pack->groups) {
+        vec *w = pack->weights + g * pack->size + layer->offset + j;
+        const vec *input = layer[-1].output + g * n;
+        const vec *slope_before = layer[-1].slope + g * n;
+        vec *delta_before = layer[-1].delta + g * n;
+        vec step = group_rate(pack, g, rate);
+        vec delta[TILE_UNITS];
+        UNROLLED (u, units) {
+            delta[u] = layer->delta[g * stride + j + u];
+            w[n * stride + u] -= step * delta[u];
+        }
+        EACH (i, n) {
+            vec scaled = step * input[i];
+            vec sum = j == 0 ? all(0) : delta_before[i];
+            UNROLLED (u, units) {
+                sum += w[i * stride + u] * delta[u];
+                w[i * stride + u] -= scaled * delta[u];
+            }
+            delta_before[i] = is_last_tile ? slope_before[i] * sum : sum;
+        }
+    }
+}
+
+/* The first layer has most of the weights, so one pass both moves them for row x and applies them to the next row.
+   weights (features, units) -= rate * x (features) x delta (units)
+   output (units) = next (features) x weights (features, units) + bias */
+INLINE void first_layer(int units, const Pack *pack, int64_t j, const float *x, const float *next, float rate) {
+    const Layer *layer = pack->first;
+    int64_t n = layer->inputs;
+    int64_t stride = layer->units;
+    EACH (g, pack->groups) {
+        vec *w = pack->weights + g * pack->size + j;
+        vec step = group_rate(pack, g, rate);
+        vec move[TILE_UNITS];
+        vec sum[TILE_UNITS];
+        UNROLLED (u, units) {
+            move[u] = step * layer->delta[g * stride + j + u];
+            w[n * stride + u] -= move[u];
+            sum[u] = w[n * stride + u];
+        }
+        EACH (i, n) {
+            vec old_input = all(x[i]);
+            vec new_input = all(next[i]);
+            UNROLLED (u, units) {
+                w[u] -= old_input * move[u];
+                sum[u] += w[u] * new_input;
+            }
+            w += stride;
+        }
+        UNROLLED (u, units) {
+            layer->output[g * stride + j + u] = sum[u];
+        }
+    }
+}
+
+/* A step on each row of a window. The first layer moves for a row as the next goes forward, so it has one pass more.
+   order: (count), positions in the training rows */
+static void train_rows(const Pack *restrict pack, const int32_t *order, int64_t count, int64_t first_step) {
+    const Call *call = pack->call;
+    const float *x = pack->blank_row; // the first pass moves nothing
+    float rate = 0;
+    EACH (i, pack->groups * pack->first->units) {
+        pack->first->delta[i] = all(0);
+    }
+    EACH (t, count + 1) {
+        const float *next = t < count ? features_of(pack, &call->train, order[t]) : pack->blank_row;
+        EACH_TILE (j, units, pack->first->units) {
+            first_layer(units, pack, j, x, next, rate);
+        }
+        if (t == count) {
+            break;
+        }
+        x = next;
+        rate = rate_at(&call->optimizer, first_step + t);
+        for (const Layer *layer = pack->first; layer <= pack->last; layer++) {
+            if (layer > pack->first) {
+                EACH_TILE (j, units, layer->units) {
+                    row_forward(units, pack, layer, j);
+                }
+            }
+            activate(layer, 0, pack->groups * layer->units);
+        }
+        add_to_history(pack, order + t, 1);
+        apply_rule(pack, order + t, 1, first_step + t, 1);
+        for (const Layer *layer = pack->last; layer > pack->first; layer--) {
+            EACH_TILE (j, units, layer->units) {
+                row_backward(units, pack, layer, j, rate);
+            }
+        }
+    }
+}

@@ -1,0 +1,184 @@
+/* The ensemble's error, the members' error and their ambiguity, as in training/measures.py; and the history. */
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "call.h"
+#include "losses.h"
+#include "network.h"
+#include "pack.h"
+#include "table.h"
+#include "vectors.h"
+
+/* The `Terms` of one span's runs, summed over a slice. */
+typedef struct {
+    vec ensemble_error;
+    vec member_error; // still to be averaged over the lanes of each run's members
+    vec ambiguity;    // likewise
+    vec error_rate;
+} SpanTerms;
+
+/* 1 where the ensemble's outputs choose another class than this, and otherwise 0.
+   mean: (n) */
+INLINE vec mistakes(int loss, const vec *mean, int64_t n, int32_t label) {
+    if (n == 1) {
+        vec chosen = choose((bits)(mean[0] > (is_distance(loss) ? 0.5f : 0)), all(1), all(0));
+        return choose((bits)(chosen != (float)label), all(1), all(0));
+    }
+    vec chosen = all(0);
+    vec highest = mean[0];
+    for (int64_t k = 1; k < n; k++) {
+        chosen = choose((bits)(mean[k] > highest), all(k), chosen);
+        highest = at_least(mean[k], highest);
+    }
+    return choose((bits)(chosen != (float)label), all(1), all(0));
+}
+
+/* The part of a loss that depends on the targets alone, and makes its least value 0.
+   d: (n) */
+INLINE float loss_constant(int loss, const vec *d, int64_t n) {
+    float constant = 0;
+    if (loss == POISSON) {
+        EACH (k, n) {
+            constant += d[k][0] > 0 ? d[k][0] * (logf(d[k][0]) - 1) : 0;
+        }
+    }
+    return constant;
+}
+
+/* Adds one row's terms, for the runs of one span, to `sums`. */
+INLINE void add_row(int loss, const Pack *pack, const Rows *data, Row row, int64_t span, SpanTerms *sums) {
+    int64_t n = pack->last->units;
+    float weight = data->weight[row.in_data] / (loss == CROSS_ENTROPY ? 1 : n); // other losses are means over outputs
+    const vec *mean = pack->mean;
+    const vec *d = pack->target;
+    take_row(pack, data, row, span, n);
+    float constant = loss_constant(loss, d, n);
+
+    vec at_mean = predict(loss, mean, 1, n, pack->ensemble_prediction);
+    vec error = is_distance(loss) ? all(0) : at_mean + constant;
+    EACH (k, n) {
+        error += is_distance(loss) ? distance(loss, mean[k] - d[k]) : -d[k] * mean[k];
+    }
+    sums->ensemble_error += weight * error;
+    if (data->classes) {
+        sums->error_rate += data->weight[row.in_data] * mistakes(loss, mean, n, data->classes[row.in_data]);
+    }
+
+    GROUPS_OF_SPAN (g, pack, span) {
+        const vec *outputs = pack->last->output + first_output(row, g, n);
+        vec at_own = predict(loss, outputs, row.slice_rows, n, pack->member_prediction);
+        vec own = is_distance(loss) ? all(0) : at_own + constant;
+        vec divergence = is_distance(loss) ? all(0) : at_own - at_mean; // Bregman's, from the ensemble
+        EACH (k, n) {
+            vec f = outputs[k * row.slice_rows];
+            vec apart = f - mean[k];
+            own += is_distance(loss) ? distance(loss, f - d[k]) : -d[k] * f;
+            divergence += is_distance(loss) ? distance(loss, apart) : -pack->ensemble_prediction[k] * apart;
+        }
+        sums->member_error += weight * own * pack->is_real[g];
+        sums->ambiguity += weight * at_least(divergence, all(0)) * pack->is_real[g];
+    }
+}
+
+INLINE SpanTerms sum_slice(int loss, const Pack *pack, const Rows *data, const int32_t *order, int64_t rows,
+                           int64_t span) {
+    SpanTerms sums = {0};
+    EACH (r, rows) {
+        if (data->weight[order[r]] > 0) {
+            add_row(loss, pack, data, (Row){.in_data = order[r], .in_slice = r, .slice_rows = rows}, span, &sums);
+        }
+    }
+    return sums;
+}
+
+/* Adds the weighted terms of the rows that have just gone forward to `totals`. Returns those rows' weight.
+   order: (rows), positions in data    totals: (runs) */
+static double add_slice(const Pack *pack, const Rows *data, const int32_t *order, int64_t rows, Terms *totals) {
+    const Network *network = &pack->call->network;
+    EACH (span, pack->spans) {
+        SpanTerms sums = {0};
+        UNROLLED (loss, LOSSES) {
+            if (loss == network->loss) {
+                sums = sum_slice(loss, pack, data, order, rows, span);
+            }
+        }
+        vec member_error = across_members(pack, sums.member_error) / (float)network->members;
+        vec ambiguity = across_members(pack, sums.ambiguity) / (float)network->members;
+        EACH (lane, LEAST(LANES, network->runs)) {
+            Terms *total = totals + span * LANES + lane;
+            total->ensemble_error += sums.ensemble_error[lane];
+            total->member_error += member_error[lane];
+            total->ambiguity += ambiguity[lane];
+            total->error_rate += sums.error_rate[lane];
+        }
+    }
+    double weight = 0;
+    EACH (r, rows) {
+        weight += data->weight[order[r]];
+    }
+    return weight;
+}
+
+/* Each term's weighted mean over all the rows of data.
+   means: (runs) */
+static void measure(const Pack *pack, const Rows *data, Terms *means) {
+    int64_t runs = pack->call->network.runs;
+    double weight = 0;
+    memset(means, 0, runs * sizeof(Terms));
+    find_levels(pack);
+    for (int64_t start = 0; start < data->count; start += SLICE) {
+        int32_t order[SLICE];
+        int64_t rows = forward_from(pack, data, start, order);
+        weight += add_slice(pack, data, order, rows, means);
+    }
+    EACH (run, runs) {
+        means[run].ensemble_error /= weight;
+        means[run].member_error /= weight;
+        means[run].ambiguity /= weight;
+        means[run].error_rate /= weight;
+    }
+}
+
+/* ---- The history ---- */
+
+INLINE double total_of(Sum sum) {
+    return (double)sum.rounded + sum.rest;
+}
+
+/* Adds to a sum. In one float, an epoch's would stop growing after some millions of batches. */
+INLINE void add_to(Sum *sum, double value) {
+    double total = total_of(*sum) + value;
+    sum->rounded = total;
+    sum->rest = isfinite(sum->rounded) ? total - sum->rounded : 0;
+}
+
+/* Adds the training rows that have just gone forward to this epoch's sums, if the call keeps a history. */
+static void add_to_history(const Pack *pack, const int32_t *order, int64_t rows) {
+    History *history = pack->call->history;
+    if (!history || pack->first_group > 0) { // in a team, the first thread does it
+        return;
+    }
+    Terms terms = {0};
+    add_to(&history->weight, add_slice(pack, &pack->call->train, order, rows, &terms));
+    add_to(&history->ensemble_error.running, terms.ensemble_error);
+    add_to(&history->member_error.running, terms.member_error);
+    add_to(&history->ambiguity.running, terms.ambiguity);
+}
+
+INLINE void end_curve(Curve *curve, int64_t epoch, Sum weight, double validation) {
+    curve->train[epoch] = total_of(curve->running) / total_of(weight);
+    if (curve->validation) {
+        curve->validation[epoch] = validation;
+    }
+    curve->running = (Sum){0};
+}
+
+/* Writes an epoch's means into the history, and clears the sums for the next. */
+static void end_history_epoch(History *history, int64_t epoch, const Terms *validation) {
+    end_curve(&history->ensemble_error, epoch, history->weight, validation->ensemble_error);
+    end_curve(&history->member_error, epoch, history->weight, validation->member_error);
+    end_curve(&history->ambiguity, epoch, history->weight, validation->ambiguity);
+    history->weight = (Sum){0};
+}

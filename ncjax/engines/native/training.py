@@ -1,0 +1,169 @@
+"""Training by the kernel: a block in, and the block's next state out."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from ncjax.data.rows import TrainingData
+from ncjax.engines.native import structures
+from ncjax.engines.native.call import Call, succeeded
+from ncjax.engines.native.library import Kernel
+from ncjax.engines.native.structures import CURVES, KEEP_BEST, KEEP_LAST, KEEP_NONE
+from ncjax.theory.named_rules import linear_form
+from ncjax.training.loop import Block
+from ncjax.training.model import State
+from ncjax.training.recipe import Recipe, batch_rows
+from ncjax.training.run import Run
+from ncjax.training.stated import settings_of
+
+SCHEDULED_STEPS = 2**14  # a schedule is evaluated for this many at a time
+VERDICT = {"best_loss": np.float32, "best_epoch": np.int32, "stopped": np.int32, "diverged": np.int32}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _compiled_schedule(schedule: Callable[[Any], Any], first: Any) -> Any:
+    return jax.vmap(lambda step: jax.numpy.float32(schedule(step)))(first + jax.numpy.arange(SCHEDULED_STEPS))
+
+
+def _scheduled(call: Call, schedule: Any, first: int) -> int | None:
+    """The address of a schedule's values from this step on, or None for what is no schedule."""
+    if not callable(schedule):
+        return None
+    if getattr(schedule, "takes_numpy", False):
+        values = schedule(first + np.arange(SCHEDULED_STEPS))
+    else:
+        values = _compiled_schedule(schedule, np.int32(first))
+    return call.point(values, np.float32, (SCHEDULED_STEPS,))
+
+
+def _is_moment(part: Any) -> bool:
+    return isinstance(part, optax.TraceState | optax.ScaleByAdamState)
+
+
+def _moments(optimizer_state: Any) -> list[Any]:
+    """The moments in an optimiser's state: none for SGD, one with momentum, and two for AdamW."""
+    parts = [part for part in jax.tree.leaves(optimizer_state, _is_moment) if _is_moment(part)]
+    return [own for part in parts for own in (part if isinstance(part, optax.TraceState) else (part.mu, part.nu))]
+
+
+def _after(optimizer_state: Any, moments: list[Any], steps: int) -> Any:
+    """The optimiser's state with these moments, some steps later. All else in that of `sgd` or `adamw` is a count."""
+
+    def updated(part: Any) -> Any:
+        if isinstance(part, optax.ScaleByAdamState):
+            return optax.ScaleByAdamState(updated(part.count), *moments)
+        if isinstance(part, optax.TraceState):
+            return optax.TraceState(*moments)
+        return np.minimum(part + np.int64(steps), 2**31 - 1).astype(np.int32)
+
+    return jax.tree.map(updated, optimizer_state, is_leaf=_is_moment)
+
+
+def _set_step(call: Call, recipe: Recipe, state: State) -> list[np.ndarray]:
+    """Give the call its rule and its optimiser. Returns the packed moments, which the kernel will change."""
+    settings, moments = settings_of(recipe.optimizer), list(map(call.packing.pack, _moments(state.optimizer_state)))
+    assert settings is not None
+    counts = [leaf for leaf in jax.tree.leaves(state.optimizer_state) if leaf.dtype == np.int32]
+    steps = int(counts[0].flat[0]) if counts else 0
+    factors = _scheduled(call, recipe.strength_schedule, int(state.steps[0]))
+    call.c.rule = structures.Rule(*linear_form(str(recipe.rule), recipe.n_members), strength_factors=factors)
+    call.c.optimizer = structures.Optimizer(
+        kind=len(moments),
+        steps=steps,
+        rate=0 if callable(settings.learning_rate) else settings.learning_rate,
+        rates=_scheduled(call, settings.learning_rate, steps),
+        decay1=settings.decay1,
+        decay2=settings.decay2,
+        epsilon=settings.epsilon,
+        weight_decay=settings.weight_decay,
+        **{f"moment{i}": own.ctypes.data for i, own in enumerate(moments, 1)},
+    )
+    return moments
+
+
+def _set_loop(call: Call, recipe: Recipe, block: Block, data: TrainingData, budget: int, until: int) -> None:
+    """Give the call its rows, its place among them, and its limits."""
+    c, size = call.c, batch_rows(recipe, data.train.capacity)
+    epoch, slab, batch = int(block.epoch), int(block.slab), int(block.batch)
+    if min(epoch, slab, batch) < 0 or batch * size >= data.train.count:
+        raise ValueError(f"a run cannot be at epoch {epoch}, slab {slab}, batch {batch} of these rows")
+    c.train, c.probe = call.rows(data.train), call.rows(data.probe)
+    if data.validation is not None:
+        c.validation = call.rows(data.validation)
+    c.loop = structures.Loop(
+        epoch=epoch,
+        slab=slab,
+        batch=batch,
+        ends_epoch=bool(data.ends_epoch),
+        budget=min(budget, SCHEDULED_STEPS) if c.optimizer.rates or c.rule.strength_factors else budget,
+        until=until if block.history is None else min(until, *map(len, block.history.values())),
+        batch_size=size,
+        shuffle=recipe.shuffle and data.train.capacity > size,
+        key=tuple(np.asarray(data.order_key).tolist()),
+        keep=KEEP_NONE if block.runs.best is None else KEEP_LAST if recipe.keep_best is False else KEEP_BEST,
+        patience=recipe.patience or 0,
+        divergence_factor=recipe.divergence_factor or np.inf,
+    )
+
+
+def _set_runs(call: Call, runs: Run) -> dict[str, np.ndarray]:
+    """Give the call what it needs of each run. Returns those arrays, some of which the kernel will change."""
+    scale = np.ones_like(runs.strength) if runs.step_scale is None else runs.step_scale
+    given = {"strength": runs.strength, "step_scale": scale, "initial_loss": runs.initial_loss}
+    arrays = {name: call.packing.each_run(values, np.float32) for name, values in given.items()}
+    arrays |= {name: call.packing.each_run(getattr(runs, name), dtype) for name, dtype in VERDICT.items()}
+    if runs.best is not None:
+        arrays["best"] = call.packing.pack(runs.best.params)
+    call.c.runs = structures.Runs(**{name: array.ctypes.data for name, array in arrays.items()})
+    return arrays
+
+
+def _set_history(call: Call, block: Block) -> Block:
+    """Give the call a copy of the block's history. Returns the block with that copy, which the kernel will change."""
+    if block.history is None or block.running is None:
+        return block
+    if call.packing.n_runs != 1:
+        raise ValueError(f"the native engine cannot keep a history for {call.packing.n_runs} runs at once")
+    arrays, history = (
+        {name: np.array(values, np.float32) for name, values in block.history.items()},
+        structures.History(),
+    )
+    for name in CURVES:
+        getattr(history, name).train = arrays[name].ctypes.data
+        if f"validation_{name}" in arrays:
+            getattr(history, name).validation = arrays[f"validation_{name}"].ctypes.data
+    running = {name: np.asarray(getattr(history, name).running) for name in CURVES} | {
+        "weight": np.asarray(history.weight)
+    }
+    for name, view in running.items():
+        view[:] = np.reshape(block.running[name], 2)
+    call.c.history = ctypes.pointer(history)
+    return replace(block, history=arrays, running=running)
+
+
+def train_block(
+    kernel: Kernel, recipe: Recipe, block: Block, data: TrainingData, budget: int, until: int, threads: int
+) -> tuple[Block, int]:
+    """`advance` of training/loop.py, for a block whose runs are on the first axis."""
+    runs, state = block.runs, block.runs.state
+    call = Call(kernel, state, batch_rows(recipe, data.train.capacity))
+    moments, arrays, block = _set_step(call, recipe, state), _set_runs(call, runs), _set_history(call, block)
+    _set_loop(call, recipe, block, data, budget, until)
+    loop, unpack = call.c.loop, call.packing.unpack
+    loop.threads = min(threads, call.packing.most_threads(loop.batch_size))
+
+    done = succeeded(kernel.train(call.c))
+
+    optimizer_state = _after(state.optimizer_state, list(map(unpack, moments)), done)
+    steps = state.steps + np.uint32(done)
+    state = replace(state, params=unpack(call.weights), optimizer_state=optimizer_state, steps=steps)
+    verdict = {name: arrays[name][: call.packing.n_runs].astype(getattr(runs, name).dtype) for name in VERDICT}
+    runs = replace(runs, state=state, best=runs.best and replace(runs.best, params=unpack(arrays["best"])), **verdict)
+    place = {name: np.int32(getattr(loop, name)) for name in ("epoch", "slab", "batch")}
+    return replace(block, runs=runs, **place), done
