@@ -2,11 +2,11 @@
 
 import lazy_loader
 
-from ncjax._moved import forward_old_modules
+from ncjax.migrations import names as _pickled_names
 
 __version__ = "0.1.0"
 
-forward_old_modules()
+_pickled_names.install()
 
 # Names load on first use, from the list in __init__.pyi.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -2,7 +2,10 @@ import json
 import math
 import os
 import pickle
+import pickletools
+import re
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ncjax
 from ncjax import storage
+from tests import stored_table as stored
 from tests.helpers import FIXTURES, KEY, TANH_MLP, regression
 
 X, Y = regression()
@@ -53,7 +57,8 @@ def test_an_old_estimator_saved_again_keeps_its_encoder_and_its_one_width(tmp_pa
     table = pd.DataFrame({"size": [0.5, 2.0], "kind": ["a", "b"], "when": pd.to_datetime(["2024-02-01"] * 2)})
     ncjax.save(old := ncjax.load(FIXTURES / "regressor-1.ncjax"), tmp_path / "m")
     bounds = ncjax.load(tmp_path / "m").predict_interval(table, 0.8)
-    half_width = old.residuals_[math.ceil(0.8 * (len(old.residuals_) + 1)) - 1]
+    sizes = storage.read(FIXTURES / "regressor-1.ncjax", "model").arrays["/estimator/fitted/residuals_"]
+    half_width = sizes[math.ceil(0.8 * (len(sizes) + 1)) - 1]
     assert_allclose(bounds, old.predict(table)[:, None] + [-half_width, half_width], rtol=1e-12)
 
 
@@ -116,3 +121,49 @@ def test_the_first_releases_pickles_still_open(tmp_path):
     assert_allclose(old["estimator"].predict(X[:3]), old["estimates"], rtol=1e-5)
     assert old["sweep"].paired_test().difference[0] == 0 != old["sweep"].paired_test().difference[1]
     assert (old["path"].weights.shape, old["diagnosis"].to_frame().shape) == ((2, 2, 3), (3, 3))
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    table, arguments = stored.TABLE.drop(columns=["day", "wait"]), stored.ARGUMENTS | {"strength": 0.5}
+    recipe, amount = ncjax.Recipe(member=TANH_MLP, epochs=2), stored.AMOUNT * (stored.SOURCE % 3 > 0)
+    return {
+        "regressor": ncjax.NCRegressor(**arguments).fit(table, amount, sample_weight=1 + stored.ROWS % 2),
+        "classifier": ncjax.NCClassifier(**arguments).fit(table, stored.LABEL),
+        "model": ncjax.fit(KEY, recipe, X, Y, 0.5),
+        "sweep": ncjax.sweep(KEY, recipe, X, Y, [0, 0.5], folds=2, keep_models=True),
+    }
+
+
+@pytest.mark.parametrize("name", ["regressor", "classifier", "model", "sweep"])
+def test_a_file_whose_parts_do_not_fit_is_refused_as_damaged(fitted, name, tmp_path):
+    ncjax.save(fitted[name], tmp_path / "m")
+    metadata, arrays, _ = storage.read(tmp_path / "m", "model")
+    unchecked = re.compile("oof_predictions_|splits|/[1-9]/")  # which predict nothing, or repeat the first
+    for path in (path for path in arrays if arrays[path].ndim and not unchecked.search(path)):
+        for changed in ({path: arrays[path][1:]}, {path: np.concatenate([arrays[path]] * 2)}):
+            storage.write(tmp_path / "bad", "model", metadata, arrays | changed)
+            with pytest.raises(ValueError, match="damaged"):
+                ncjax.load(tmp_path / "bad")
+    if folds := metadata["dict"].get("estimator", {}).get("dict", {}).get("folds"):
+        folds.pop()
+        storage.write(tmp_path / "bad", "model", metadata, arrays)
+        with pytest.raises(ValueError, match=r"damaged: .* folds"):
+            ncjax.load(tmp_path / "bad")
+
+
+def test_a_pickle_names_only_public_classes_and_predicts_the_same(fitted):
+    data = pickle.dumps(fitted, protocol=2)
+    named = {name.split()[1] for code, name, _ in pickletools.genops(data) if code.name == "GLOBAL" and "ncjax" in name}
+    assert named == {"unpickle", "NCRegressor", "NCClassifier", "Model", "Sweep"}
+    again = pickle.loads(data)
+    new = stored.TABLE[:5]
+    assert_array_equal(again["regressor"].predict_interval(new), fitted["regressor"].predict_interval(new))
+    assert_array_equal(
+        ncjax.predict(again["sweep"].models[1, 1, 0], X), ncjax.predict(fitted["sweep"].models[1, 1, 0], X)
+    )
+
+
+def test_a_batch_of_models_pickles_too(fitted):
+    batch = jax.tree.map(lambda leaf: np.stack([leaf] * 3), fitted["model"])
+    assert_array_equal(pickle.loads(pickle.dumps(batch)).params[0]["kernel"], batch.params[0]["kernel"])

@@ -1,6 +1,7 @@
 """`ncjax fit`."""
 
 import math
+import warnings
 from pathlib import Path
 from typing import Any, Literal
 
@@ -104,7 +105,7 @@ def fit(
     from ncjax.cli.supervised import folds_in_time, read_supervised
 
     task = "regression" if loss else task
-    given, found = read_supervised(data, reading, target, task, drop, keep, time, sample_weight=weight, groups=group)
+    given, found = read_supervised(data, reading, target, task, drop, time, sample_weight=weight, groups=group)
     from ncjax import NCClassifier, NCRegressor
     from ncjax.cli.printout import present
     from ncjax.evaluation.evaluate import learn_baselines, out_of_fold
@@ -112,6 +113,7 @@ def fit(
     from ncjax.saving import save_with_notes
 
     model = NCClassifier() if given.task == "classification" else NCRegressor(loss=loss or "squared")
+    warnings.filterwarnings("ignore", "left out .* keep")  # the table of columns says so
     model.set_params(
         n_members=members,
         strength=strength,

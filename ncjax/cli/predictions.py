@@ -7,7 +7,7 @@ import pandas as pd
 
 from ncjax.diagnosis.diagnose import diagnose
 from ncjax.diagnosis.result import named
-from ncjax.estimators.schema import describe_columns
+from ncjax.estimators.schema import describe_typed
 from ncjax.tables.names import find_column
 from ncjax.theory.losses import resolve_loss
 from ncjax.theory.predictions import takes_labels
@@ -38,7 +38,7 @@ def diagnose_table(
         raise ValueError("the table has no column of predictions")
     loss = loss or ("squared" if table[target].dtype.kind in "iuf" else "zero_one")
     scoring = resolve_loss(loss)
-    for feature, (name, column) in zip(describe_columns(table), table.items(), strict=True):
+    for name, column in table.items():
         if column.isna().any():
             raise ValueError(f"column {name!r} has no value in data row {column.isna().argmax() + 1}")
         if name != trial and (column.dtype.kind in "iuf") != (
@@ -48,7 +48,7 @@ def diagnose_table(
                 f"column {name!r} holds {column.tolist()[0]!r}, which {loss} loss cannot score here: see --drop"
             )
         counts_rows = name == "column_1" and len(column) > 1 and column.tolist() == list(range(len(column)))
-        if name in members and (feature.kind == "id" or counts_rows):
+        if name in members and (describe_typed(str(name), column, keep=False).kind == "id" or counts_rows):
             raise ValueError(f"column {name!r} looks like an id, not a member: pass --drop {name!r}")
     parts = _by_trial(table, trial, target) if trial else [table]
     f, y = np.stack([part[members].to_numpy().T for part in parts]), parts[0][target].to_numpy()

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import TimeSeriesSplit
 
-from ncjax.estimators.schema import describe_columns
-from ncjax.tables.names import as_label, find_column, loose
+from ncjax.tables.names import as_label, find_column
 from ncjax.tables.options import Conventions, Options
 from ncjax.tables.read import read_with_conventions
 from ncjax.tables.text import read_text
@@ -122,7 +121,6 @@ def read_supervised(
     targets: tuple[str, ...],
     task: str,
     drop: tuple[str, ...],
-    keep: tuple[str, ...],
     time: str | None = None,
     **extras: str | None,
 ) -> tuple[Supervised, Conventions]:
@@ -130,17 +128,9 @@ def read_supervised(
     table, found = read_with_conventions(path, reading)
     times = None if time is None else _sorted_times(table.iloc[:, find_column(time, table)])
     given = as_supervised(table if times is None else table.loc[times.index], targets, task, drop, **extras)
-    name, x, truth = given.targets[0], given.x, given.truth
+    name, truth = given.targets[0], given.truth
     spelling, fractional = found.columns.get(name, {}), table[name].dtype.kind == "f" and (table[name] % 1).any()
     if given.task == "classification" and (fractional or spelling.get("unit") or spelling.get("padded")):
         with warnings.catch_warnings(action="ignore"):  # they were given a moment ago
             truth = read_with_conventions(path, replace(reading, text=(name,)), columns=[name])[0].loc[truth.index]
-    for name, column in x.items():  # or an estimator would read their text again, and take codes for numbers
-        is_text = found.columns.get(str(name), {}).get("kind") == "text"
-        if (is_text and column.nunique() <= len(x) / 2) or loose(name) in map(loose, reading.text):
-            x[name] = column.astype("category")
-    features = describe_columns(x, keep)
-    if not any(feature.used for feature in features):
-        kinds = ", ".join(f"{feature.name!r} ({feature.kind})" for feature in features[:10])
-        raise ValueError(f"every column would be left out: {kinds}. --keep uses an id or free text")
-    return replace(given, x=x, truth=truth, times=None if times is None else times[x.index]), found
+    return replace(given, truth=truth, times=None if times is None else times[truth.index]), found

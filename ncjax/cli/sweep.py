@@ -97,7 +97,7 @@ def sweep(
     from ncjax.cli.supervised import as_supervised, read_supervised
 
     if Path(data).exists():
-        given, _ = read_supervised(Path(data), reading, target, task, drop, keep=keep)
+        given, _ = read_supervised(Path(data), reading, target, task, drop)
     else:
         given = as_supervised(_bundled(data), target or ("target",), task, drop)
     if folds > len(given.x):
@@ -108,13 +108,14 @@ def sweep(
     import ncjax
     from ncjax.estimators.classifier import encode_labels
     from ncjax.estimators.encoder import Encoder
-    from ncjax.estimators.schema import describe_columns
+    from ncjax.estimators.objectives import REGRESSION
+    from ncjax.estimators.schema import describe_columns, report_left_out
     from ncjax.estimators.targets import number_targets
     from ncjax.estimators.values import as_floats
 
     loss, output, spread = "squared", "linear", np.ones(1)
     if given.task == "regression":
-        targets = number_targets(given.truth.to_numpy(float), loss)
+        targets = number_targets(given.truth.to_numpy(float), REGRESSION[loss])
         assert targets.scale is not None
         y, spread = targets.scaled(), targets.scale[1]
     else:
@@ -133,9 +134,8 @@ def sweep(
         batch_size=batch_size,
         patience=patience,
     )
-    features = describe_columns(given.x, keep)
-    left_out = "".join(f"; left out {feature.name!r} ({feature.kind})" for feature in features if not feature.used)
-    tell(f"{given.task} ({given.reason}), {loss} loss{left_out}")
+    report_left_out(features := describe_columns(given.x, keep))
+    tell(f"{given.task} ({given.reason}), {loss} loss")
     result = ncjax.sweep(
         jax.random.key(seed),
         recipe,

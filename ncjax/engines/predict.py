@@ -46,7 +46,7 @@ def usable_model(ensemble: Ensemble) -> Model:
 
 
 def combiner_of(model: Model) -> str | Combiner:
-    """A mixture of experts is trained as a mixture of their predictions, which older ones do not state."""
+    """How a model's members are combined. A gate mixes their predictions, unless the model names another way."""
     return "probabilities" if model.gate is not None and model.combiner == "centroid" else model.combiner
 
 

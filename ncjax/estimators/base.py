@@ -5,32 +5,29 @@ import math
 import time
 import warnings
 from numbers import Integral, Real
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from ncjax.data.checks import check_weights
 from ncjax.diagnosis.result import Diagnosis
-from ncjax.estimators import blend, tuning
-from ncjax.estimators.encoder import Encoder
+from ncjax.estimators.blend import Blend, decomposition, fit_blend, strength_path
 from ncjax.estimators.fold_model import FoldModel, fold_outputs, mean_output
-from ncjax.estimators.folds import find_copies, is_time_ordered, make_folds
-from ncjax.estimators.old_checkpoint import finish_old_fit, holds_old_fit
-from ncjax.estimators.schedule import checkpoint_folder, train_settings
-from ncjax.estimators.schema import describe_columns
+from ncjax.estimators.folds import check_folds
+from ncjax.estimators.objectives import Objective
+from ncjax.estimators.plan import Problem, open_plan
+from ncjax.estimators.schedule import train_settings
 from ncjax.estimators.surprises import warn_of_surprises
 from ncjax.estimators.targets import Targets
 from ncjax.estimators.trainer import Trained, Trainer
+from ncjax.estimators.tuning import Setting
 from ncjax.estimators.values import as_floats, as_table
 from ncjax.networks.protocol import Member
 from ncjax.networks.tabular import TabularMLP
 from ncjax.runtime.machine import limited_threads
-from ncjax.runtime.memory import require_memory
 from ncjax.runtime.progress import part_of, progress_bar
 from ncjax.runtime.sizes import check_count
 from ncjax.storage import PathLike
@@ -41,8 +38,7 @@ SETTINGS_TIME = 0.8  # their share of a time limit; the rest is for the blend an
 class NCEstimator(BaseEstimator):
     """Subclasses turn `y` into `Targets`, and outputs back into predictions."""
 
-    folds_: list[FoldModel]  # the first release's pickles look for that class in this module
-    time_limit = n_jobs = refit = None  # for the first release's pickles
+    folds_: list[FoldModel]
 
     def __init__(
         self,
@@ -75,11 +71,38 @@ class NCEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "folds_")
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        from ncjax.saving.pickles import reduce
+
+        return reduce(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from ncjax.migrations.pickles import restore_estimator
+
+        restore_estimator(self, state)
+
+    def _member_settings(self) -> tuple[Any, list[str]]:
+        """The member, or the default one, and the names of its settings."""
+        member = TabularMLP() if self.member is None else self.member
+        return member, [field.name for field in dataclasses.fields(member)] if dataclasses.is_dataclass(member) else []
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Give the arguments, as in scikit-learn.
+
+        Args:
+            deep: whether to add the settings of the member, also the default one, such as `member__hidden`.
+
+        Returns:
+            The values by name.
+        """
+        member, names = self._member_settings()
+        return super().get_params(deep) | {f"member__{name}": getattr(member, name) for name in names if deep}
 
     def set_params(self, **params: Any) -> Self:
         """Set arguments, as in scikit-learn. `member__hidden` and its like reach the member, also the default one.
@@ -92,31 +115,34 @@ class NCEstimator(BaseEstimator):
         """
         own = {name.removeprefix("member__"): params.pop(name) for name in list(params) if name.startswith("member__")}
         super().set_params(**params)
-        if own:
-            member: Any = self.member or TabularMLP()
-            known = [field.name for field in dataclasses.fields(member)] if dataclasses.is_dataclass(member) else []
-            if unknown := own.keys() - known:
-                raise ValueError(f"the member has no setting {min(unknown)!r}; it has {known}")
+        member, names = self._member_settings()
+        if unknown := own.keys() - names:
+            raise ValueError(f"the member has no setting {min(unknown)!r}; it has {names}")
+        if "member" in params and params["member"] is None:  # as from `get_params`, whose defaults choose nothing
+            own = {name: value for name, value in own.items() if value != getattr(member, name)}
+        if any(value is not getattr(member, name) for name, value in own.items()) or (own and self.member is None):
             self.member = dataclasses.replace(member, **own)
         return self
 
     # What a subclass says.
 
-    def _learn_targets(self, y: Any, is_counted: np.ndarray) -> Targets:
-        raise NotImplementedError
-
     @property
-    def _blend_total(self) -> tuple[float, float]:
-        """The range of the sum of the blend's coefficients."""
+    def _objective(self) -> Objective:
+        """The loss that it was trained on."""
         raise NotImplementedError
 
-    def _calibrate(self, fitting: "Fitting") -> np.ndarray:
+    def _learn_targets(self, y: Any, weight: np.ndarray) -> Targets:
+        raise NotImplementedError
+
+    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend, leading: Setting) -> np.ndarray:
         """Learn what remains from the held-out rows, and return their predictions."""
         raise NotImplementedError
 
-    def _in_units(self, outputs: np.ndarray) -> np.ndarray:
-        """The networks' `(..., rows, outputs)` as `member_outputs` has them."""
-        raise NotImplementedError
+    def _outputs(self, values: np.ndarray, *, of_members: bool = False) -> np.ndarray:
+        """The ensemble's `(rows, outputs)`, or every member's, with the members first."""
+        if not of_members:
+            return mean_output(self.folds_, values)
+        return np.concatenate([np.concatenate(parts, dtype=float) for parts in fold_outputs(self.folds_, values)], 1)
 
     def _decompose(self, outputs: np.ndarray, y: Any) -> Diagnosis:
         raise NotImplementedError
@@ -143,21 +169,6 @@ class NCEstimator(BaseEstimator):
                 "a checkpoint resumes the same call, so it needs an integer random_state, and no time_limit"
             )
 
-    def _trainer(
-        self, table: pd.DataFrame, values: np.ndarray, targets: Targets, weight: np.ndarray, groups: Any
-    ) -> Trainer:
-        one_hot = not tuning.is_tabular(self.member)
-        encoder = Encoder(self.features_, one_hot * tuning.count_one_hot_ramps(*values.shape), one_hot)
-        require_memory(24 * len(values) * encoder.width(), "the rows, or the columns and their categories")
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        labels = targets.values if targets.scale is None else None
-        copies = find_copies(values, targets.values)
-        splits = make_folds(
-            self.cv, table, targets.values, labels, copies=copies, groups=groups, weight=weight, seed=seed
-        )
-        x = encoder.fit(values if weight.all() else values[weight > 0]).transform(values)
-        return Trainer(self.member, self.n_members, self.learning_rate, seed, encoder, x, targets, weight, splits)
-
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, checkpoint: PathLike | None = None
     ) -> Self:
@@ -181,75 +192,56 @@ class NCEstimator(BaseEstimator):
         weight = check_weights(sample_weight, len(table)).astype(float)
         if not weight.any():
             raise ValueError("sample_weight is zero for every row")
-        is_old = checkpoint is not None and holds_old_fit(checkpoint)
-        targets = self._learn_targets(y, is_counted=(weight > 0) | is_old)
-        self.features_ = describe_columns(table, self.keep)
-        values = as_floats(self.features_, table, by_name=False)
-        trainer = self._trainer(table, values, targets, weight, groups)
-        self._n_folds = len(trainer.splits)
-        if checkpoint is not None and is_old:
-            finish_old_fit(self, trainer, table, values, groups, checkpoint)
-            return self
-
-        settings = [
-            each if self.strength == "auto" else each._replace(strength=float(self.strength))
-            for each in tuning.settings_for(trainer.n_train)
-        ]
-        refit = is_time_ordered(trainer.splits) if self.refit is None else self.refit
-        seconds = SETTINGS_TIME * ((self.time_limit or math.inf) - (time.monotonic() - started)) / (1 + 0.5 * refit)
-        steps = self.steps or tuning.default_steps(trainer.n_train)
+        targets = self._learn_targets(y, weight)
+        cv, seed = check_folds(self.cv, table, targets.values, groups), check_random_state(self.random_state)
+        problem = Problem(self, table, targets, weight, groups, cv, int(seed.randint(2**31)))
         with (
             limited_threads(self.n_jobs),
-            checkpoint_folder(checkpoint) as folder,
+            open_plan(problem, checkpoint) as (plan, values),
             progress_bar("fit", self.progress) as report,
         ):
-            trained = train_settings(trainer, settings, steps, seconds, folder, part_of(report, 0, 1 + refit))
-            shares = self._blend(trainer, trained, values, folder)
-            folds = trainer.fold_models(trained, shares)
-            self._last_fold = trainer.splits[-1][1], folds[-1]
-            self.folds_ = [trainer.refit(trained, shares, folder, part_of(report, 1, 2))] if refit else folds
+            self.features_, self._n_folds = plan.encoder.features, len(plan.splits)
+            trainer, left = plan.trainer(problem, values, checkpoint), self.time_limit or math.inf
+            seconds = SETTINGS_TIME * (left - (time.monotonic() - started)) / (1 + 0.5 * plan.refit)
+            trained = train_settings(trainer, plan.settings, plan.steps, seconds, part_of(report, 0, 1 + plan.refit))
+            blend = self._blend(trainer, trained, values)
+            folds = trainer.fold_models(trained, blend)
+            self._last_fold = plan.splits[-1][1], folds[-1]
+            self.folds_ = trainer.refit(trained, blend, part_of(report, 1, 2)) if plan.refit else folds
         return self
 
-    def _blend(self, trainer: Trainer, trained: list[Trained], values: np.ndarray, folder: Path | None) -> np.ndarray:
-        """Learn all that the held-out rows can teach. Returns each setting's factor in the folds' models."""
-        objective, held = trainer.targets.objective, trainer.out_of_fold(trained)
-        coefficients = blend.choose(objective, held, self._blend_total)
-        shares, strengths = coefficients / coefficients.sum(), np.array([each.setting.strength for each in trained])
-        self.path_ = blend.strength_path(objective, held, strengths, shares, self._blend_total)
+    def _blend(self, trainer: Trainer, trained: list[Trained], values: np.ndarray) -> Blend:
+        """Learn all that the held-out rows can teach."""
+        blend = fit_blend(held := trainer.out_of_fold(trained))
+        shares = blend.coefficients / blend.coefficients.sum()
+        self.path_ = strength_path(held, np.array([each.setting.strength for each in trained]), shares)
         self.strength_ = float(self.path_.strength[self.path_.share.idxmax()])
-        final = blend.cross_fitted(objective, held, self._blend_total)
-        self.cv_terms_ = blend.decomposition(objective, final)[1]
+        self.cv_terms_ = decomposition(blend.held)[1]
         self.cv_loss_ = self.cv_terms_["loss"]
-        predictions = self._calibrate(Fitting(trainer, values, final, float(coefficients.sum()), folder))
+        predictions = self._calibrate(trainer, values, blend, trained[shares.argmax()].setting)
         self.oof_predictions_ = np.full((len(values), *predictions.shape[1:]), np.nan, predictions.dtype)
         self.oof_predictions_[trainer.held_rows] = predictions
-        return shares if trainer.targets.scale is None else coefficients  # a classifier's sum is its temperature
+        return blend
 
     # Predicting.
 
     def _values(self, x: Any) -> np.ndarray:
-        """A frame's columns are found by name, if the training frame had names."""
+        """New rows as floats. A frame's columns are found by name, if the training frame had names."""
         check_is_fitted(self)
-        table = as_table(x, self)
-        by_name = hasattr(self, "feature_names_in_") and any(isinstance(name, str) for name in table.columns)
+        table, name = as_table(x, self), type(self).__name__
+        had_names, has_names = hasattr(self, "feature_names_in_"), any(isinstance(own, str) for own in table.columns)
+        is_reordered = sorted(map(str, table.columns)) == sorted(feature.name for feature in self.features_)
+        by_name = (had_names and has_names) or (is_reordered and hasattr(x, "columns"))
         if not by_name and table.shape[1] != len(self.features_):
             raise ValueError(
-                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{len(self.features_)} features as input"
+                f"X has {table.shape[1]} features, but {name} is expecting {len(self.features_)} features as input"
             )
-        given, known = list(map(str, table.columns)), [feature.name for feature in self.features_]
-        if not by_name and isinstance(x, pd.DataFrame) and given != known and sorted(given) == sorted(known):
-            warnings.warn(
-                "the columns are numbered in another order than in training, and are read by position: only names "
-                "that are text are matched",
-                stacklevel=3,
-            )
+        if had_names != has_names:  # scikit-learn's own words, which users filter by
+            has, fitted = ("has", "without") if has_names else ("does not have valid", "with")
+            warnings.warn(f"X {has} feature names, but {name} was fitted {fitted} feature names", stacklevel=3)
         values = as_floats(self.features_, table, by_name=by_name)
         warn_of_surprises(self.features_, values)
         return values
-
-    def _ensemble_output(self, values: np.ndarray) -> np.ndarray:
-        return self._in_units(mean_output(self.folds_, values))
 
     def member_outputs(self, X: Any) -> np.ndarray:
         """Run every fold's members. A fold's member i is the blend of member i from each setting.
@@ -261,9 +253,7 @@ class NCEstimator(BaseEstimator):
             `(folds × n_members, rows, ...)`, whose mean over the members is the ensemble's output: values,
             calibrated logits, or for the losses "poisson" and "squared_log" logarithms. A refit is one fold.
         """
-        values = self._values(X)
-        chunks = [np.concatenate(parts, dtype=float) for parts in fold_outputs(self.folds_, values)]
-        return self._in_units(np.concatenate(chunks, axis=1))
+        return self._outputs(self._values(X), of_members=True)
 
     def decompose(self, X: Any, y: Any) -> Diagnosis:
         """Split the loss on these rows into the members' mean loss, less their ambiguity.
@@ -276,13 +266,3 @@ class NCEstimator(BaseEstimator):
             A `Diagnosis` of `member_outputs(X)`, under the loss that the members were trained on.
         """
         return self._decompose(self.member_outputs(X), y)
-
-
-class Fitting(NamedTuple):
-    """What a subclass calibrates on."""
-
-    trainer: Trainer
-    values: np.ndarray  # of every row
-    held: blend.OutOfFold  # the cross-fitted blend
-    total: float  # of the blend's coefficients
-    folder: Path | None

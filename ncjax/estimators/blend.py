@@ -4,47 +4,84 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import optimize
+from scipy import linalg, optimize
 
-from ncjax.estimators.objectives import CROSS_ENTROPY, Objective
+from ncjax.estimators.objectives import CONVEX
+from ncjax.estimators.targets import Targets
 from ncjax.runtime.sizes import ceil_div
+from ncjax.theory.losses.base import disagreements
 
 LEAST_SHARE = 0.03  # a setting with less is not worth its time in prediction
 SAMPLE_ROWS, SAMPLE_CELLS = 2000, 100_000  # so many rows, or rows × outputs, are plenty for choosing a few numbers
-CONVEX = (1.0, 1.0)
+BALANCING_ROUNDS = 4
 
 
 class OutOfFold(NamedTuple):
     """What the settings' ensembles made of rows that they did not train on. Each row is here once."""
 
-    outputs: np.ndarray  # (settings, rows, outputs)
-    targets: np.ndarray
+    outputs: np.ndarray  # (settings, rows, outputs), as the networks give them
+    targets: Targets
     weight: np.ndarray
     part: np.ndarray  # each row's number among a few parts, which keep a fold's rows together
     sample: np.ndarray  # the rows at which the members' own outputs are kept: all, unless those are too many
     members: np.ndarray  # (settings, sample, members, outputs)
-    centre: np.ndarray | float = 0.0  # toward which coefficients that sum to less than 1 shrink the outputs
 
     def of(self, settings: np.ndarray) -> "OutOfFold":
         return self._replace(outputs=self.outputs[settings], members=self.members[settings])
 
+    def shifted(self, offsets: np.ndarray) -> "OutOfFold":
+        """With `(settings, outputs)` added to every output."""
+        offsets = offsets.astype(self.outputs.dtype)[:, None]
+        return self._replace(outputs=self.outputs + offsets, members=self.members + offsets[:, None])
 
-def combined(coefficients: np.ndarray, outputs: np.ndarray, centre: np.ndarray | float) -> np.ndarray:
+
+class Blend(NamedTuple):
+    """The blend's output is its `offset`, plus each setting's output times its coefficient."""
+
+    coefficients: np.ndarray
+    offset: np.ndarray
+    held: OutOfFold  # as one setting, with each part's coefficients from the other parts
+
+
+def _totals(held: OutOfFold) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' weights at a mean of 1, and the weighted count of each class or sum of each target."""
+    weight, targets = held.weight / held.weight[held.weight > 0].mean(), held.targets.scaled()
+    return weight, np.bincount(targets, weight, held.targets.n_outputs) if targets.ndim == 1 else weight @ targets
+
+
+def _balancing_offsets(held: OutOfFold) -> np.ndarray:
+    """What to add to each setting's logits or log-rates, so that it predicts each class's share or target's total."""
+    offsets, objective = np.zeros((len(held.outputs), held.targets.n_outputs)), held.targets.objective
+    if objective.has_link:
+        weight, totals = _totals(held)
+        for _ in range(BALANCING_ROUNDS):
+            for offset, outputs in zip(offsets, held.outputs, strict=True):
+                predicted = weight @ objective.loss.inverse_link(outputs + offset.astype(outputs.dtype))
+                offset += np.log((totals + 0.5) / (predicted + 0.5))  # half a row keeps an absent class finite
+    return offsets
+
+
+def _no_signal(held: OutOfFold) -> np.ndarray:
+    """The output of a model that knows nothing of a row. A sum of coefficients below 1 shrinks toward it."""
+    weight, totals = _totals(held)
+    return np.log((totals + 0.5) / weight.sum()) if held.targets.objective.has_link else np.zeros_like(totals)
+
+
+def _combined(coefficients: np.ndarray, outputs: np.ndarray, centre: np.ndarray) -> np.ndarray:
     rest = np.asarray((1 - coefficients.sum()) * centre, outputs.dtype)
     return np.einsum("s,s...->...", coefficients.astype(outputs.dtype), outputs) + rest
 
 
-def choose(objective: Objective, held: OutOfFold, total: tuple[float, float] = CONVEX) -> np.ndarray:
-    """The settings' coefficients with the least loss: none negative, and their sum within the range `total`."""
-    n_settings, n_rows, n_outputs = held.outputs.shape
-    equal = np.full(n_settings, 1 / n_settings)
+def choose(held: OutOfFold, centre: np.ndarray) -> np.ndarray:
+    """The settings' coefficients with the least loss: none negative, and their sum within the objective's `total`."""
+    (n_settings, n_rows, n_outputs), objective = held.outputs.shape, held.targets.objective
+    equal, total = np.full(n_settings, 1 / n_settings), objective.total
     if (n_settings == 1 and total == CONVEX) or not held.weight.any():
         return equal
     rows = np.flatnonzero(held.weight)[:: ceil_div(n_rows, max(SAMPLE_ROWS, SAMPLE_CELLS // n_outputs))]
-    outputs, targets = held.outputs[:, rows].astype(float), held.targets[rows]
+    outputs, targets = held.outputs[:, rows].astype(float), held.targets.at(rows).scaled()
     share = held.weight[rows] / held.weight[rows].sum()
-    centre = held.centre
-    if objective is not CROSS_ENTROPY and n_outputs > 1:  # each target counts alike, whatever its unit
+    if targets.ndim > 1 and n_outputs > 1:  # each target counts alike, however well it is predicted
         centre = np.broadcast_to(centre, targets.shape).reshape(-1, 1)
         outputs, targets = outputs.reshape(n_settings, -1, 1), targets.reshape(-1, 1)
         own = share @ objective.value(outputs.mean(0), targets).reshape(-1, n_outputs)
@@ -53,7 +90,7 @@ def choose(objective: Objective, held: OutOfFold, total: tuple[float, float] = C
     share /= max(at_equal, np.finfo(np.float32).tiny)  # so that the tolerance is relative
 
     def loss_and_gradient(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
-        f = combined(coefficients, outputs, centre)
+        f = _combined(coefficients, outputs, centre)
         by_output = share[:, None] * objective.gradient(f, targets)
         # The mean's part is the same for every setting. It is left out where it cannot matter, as it may be huge.
         apart = outputs - (f if total == CONVEX else centre)
@@ -65,44 +102,52 @@ def choose(objective: Objective, held: OutOfFold, total: tuple[float, float] = C
     return kept / kept.sum() * np.clip(found.sum(), *total) if kept.sum() > 0 else equal * total[0]
 
 
-def cross_fitted(objective: Objective, held: OutOfFold, total: tuple[float, float] = CONVEX) -> OutOfFold:
-    """The blend as one setting. Each part's coefficients come from the other parts, so no row judges its own choice."""
+def fit_blend(held: OutOfFold) -> Blend:
+    """The best blend of the settings, with out-of-fold outputs for which no row has chosen its own coefficients."""
+    own_offsets, centre = _balancing_offsets(held), _no_signal(held)
+    held = held.shifted(own_offsets)
     outputs, members = np.empty_like(held.outputs[:1]), np.empty_like(held.members[:1])
     for part in np.unique(held.part):
         rows = held.part == part
-        coefficients = choose(objective, held._replace(weight=held.weight * ~rows), total)
-        outputs[0, rows] = combined(coefficients, held.outputs[:, rows], held.centre)
-        members[0, rows[held.sample]] = combined(coefficients, held.members[:, rows[held.sample]], held.centre)
-    return held._replace(outputs=outputs, members=members)
+        coefficients = choose(held._replace(weight=held.weight * ~rows), centre)
+        outputs[0, rows] = _combined(coefficients, held.outputs[:, rows], centre)
+        members[0, rows[held.sample]] = _combined(coefficients, held.members[:, rows[held.sample]], centre)
+    coefficients, blended = choose(held, centre), held._replace(outputs=outputs, members=members)
+    (offset,) = _balancing_offsets(held._replace(outputs=_combined(coefficients, held.outputs, centre)[None]))
+    offset += _combined(coefficients, own_offsets, centre)
+    return Blend(coefficients, offset, blended.shifted(_balancing_offsets(blended)))
 
 
-def decomposition(objective: Objective, blend: OutOfFold) -> tuple[np.ndarray, dict[str, float]]:
-    """A `cross_fitted` blend's loss at each row, and the means of its terms."""
-    (outputs,), (members,), sample = blend.outputs, blend.members, blend.sample
-    losses = objective.value(outputs, blend.targets)
-    member_losses = objective.value(members.swapaxes(0, 1), blend.targets[sample]).mean(0)
-    loss = float(np.average(losses, weights=blend.weight))
-    ambiguity = float(np.average(member_losses - losses[sample], weights=blend.weight[sample]))
-    terms = {"loss": loss, "member_loss": loss + ambiguity, "ambiguity": ambiguity}
-    if objective is CROSS_ENTROPY:
-        terms["error_rate"] = float(np.average(outputs.argmax(1) != blend.targets, weights=blend.weight))
+@np.errstate(over="ignore", invalid="ignore")  # the squares of huge targets are beyond a float
+def decomposition(held: OutOfFold) -> tuple[np.ndarray, dict[str, float]]:
+    """One setting's loss at each row, and the means of the terms of its ambiguity decomposition."""
+    targets, objective, sample = held.targets, held.targets.objective, held.sample
+    outputs, members = targets.in_units(held.outputs[0]), targets.in_units(held.members[0]).swapaxes(0, 1)
+    losses = objective.value(outputs, targets.values)
+    member_losses = objective.value(members, targets.values[sample]).mean(0)
+    spreads = objective.mean_over_targets(disagreements(objective.loss, outputs[sample], members).mean(0))
+    loss = float(np.average(losses, weights=held.weight))
+    gain, ambiguity = np.average([member_losses - losses[sample], spreads], 1, held.weight[sample]).tolist()
+    terms = {"loss": loss, "member_loss": loss + gain, "ambiguity": ambiguity, "remainder": ambiguity - gain}
+    if objective.loss.labels:
+        terms["error_rate"] = float(np.average(objective.loss.decide(outputs) != targets.values, weights=held.weight))
     return losses, terms
 
 
-def strength_path(
-    objective: Objective,
-    held: OutOfFold,
-    strengths: np.ndarray,
-    shares: np.ndarray,
-    total: tuple[float, float] = CONVEX,
-) -> pd.DataFrame:
+@np.errstate(over="ignore", invalid="ignore")
+def gain_over(first_losses: np.ndarray, losses: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    """By how much the mean of `losses` is the lower, and the standard error of that."""
+    gains, share = first_losses - losses, weight / weight.sum()
+    return (gain := np.sum(share * gains)), linalg.norm(share * (gains - gain), check_finite=False)
+
+
+def strength_path(held: OutOfFold, strengths: np.ndarray, shares: np.ndarray) -> pd.DataFrame:
     """A row for each strength, from the blend of the settings that have it, with its gain over the least strength."""
-    rows, first_losses, row_share = [], None, held.weight / held.weight.sum()
+    rows, first_losses = [], None
     for strength in np.unique(strengths):
-        losses, terms = decomposition(objective, cross_fitted(objective, held.of(strengths == strength), total))
+        losses, terms = decomposition(fit_blend(held.of(strengths == strength)).held)
         first_losses = losses if first_losses is None else first_losses
-        gain = np.sum(row_share * (gains := first_losses - losses))
-        error = np.sqrt(np.sum((row_share * (gains - gain)) ** 2))
+        gain, error = gain_over(first_losses, losses, held.weight)
         verdict = {"gain": gain, "gain_standard_error": error, "share": shares[strengths == strength].sum()}
         rows.append({"strength": strength} | terms | verdict)
     return pd.DataFrame(rows)

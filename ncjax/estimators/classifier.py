@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from ncjax.diagnosis.others import class_positions
 from ncjax.diagnosis.result import Diagnosis, diagnose_outputs
-from ncjax.estimators.base import Fitting, NCEstimator
+from ncjax.estimators.base import NCEstimator
+from ncjax.estimators.blend import Blend
+from ncjax.estimators.objectives import CLASSES, Objective
 from ncjax.estimators.targets import Targets, class_targets
+from ncjax.estimators.trainer import Trainer
+from ncjax.estimators.tuning import Setting
 from ncjax.theory.arrays import check_finite
 
 MAX_CLASSES = 1000
@@ -63,11 +66,13 @@ class NCClassifier(ClassifierMixin, NCEstimator):
 
     Attributes:
         classes_: the labels, in the order of `predict_proba`'s columns.
-        temperature_: what the logits are divided by, fitted to the out-of-fold predictions.
+        temperature_: what the logits are divided by, fitted to the out-of-fold predictions. They are also shifted, so
+            that each class keeps its share.
         oof_predictions_: `(rows, classes)`: each training row's probabilities from models that never saw it, or NaN
             if no fold held it out.
         cv_loss_: their log loss.
-        cv_terms_: that `loss`, the `member_loss`, the `ambiguity` by which they differ, and the `error_rate`.
+        cv_terms_: that `loss`, the `member_loss`, the `ambiguity` by which they differ, a `remainder` of 0, and the
+            `error_rate`.
         path_: those terms for each `strength`, with its `gain` in loss over the first row, the
             `gain_standard_error`, and its `share` of the blend.
         strength_: the λ with the largest share.
@@ -84,23 +89,20 @@ class NCClassifier(ClassifierMixin, NCEstimator):
     """
 
     @property
-    def _blend_total(self) -> tuple[float, float]:
-        """1/temperature: bounded, as rows that are all classified rightly would drive it up."""
-        return 0.25, 2.0
+    def _objective(self) -> Objective:
+        """The loss that it is trained on."""
+        return CLASSES
 
-    def _learn_targets(self, y: Any, is_counted: np.ndarray) -> Targets:
+    def _learn_targets(self, y: Any, weight: np.ndarray) -> Targets:
         self.classes_, labels = encode_labels(y)
         return class_targets(labels)
 
-    def _calibrate(self, fitting: Fitting) -> np.ndarray:
-        self.temperature_ = 1 / fitting.total
-        return special.softmax(fitting.held.outputs[0].astype(float), axis=1)
-
-    def _in_units(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs / self.temperature_
+    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend, leading: Setting) -> np.ndarray:
+        self.temperature_ = float(1 / blend.coefficients.sum())
+        return CLASSES.loss.inverse_link(blend.held.outputs[0].astype(float))
 
     def _decompose(self, outputs: np.ndarray, y: Any) -> Diagnosis:
-        return diagnose_outputs(outputs, class_positions(self.classes_, column_or_1d(y)), "cross_entropy")
+        return diagnose_outputs(outputs, class_positions(self.classes_, column_or_1d(y)), CLASSES.loss)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give each class's probability, from the mean logits of all the members.
@@ -111,7 +113,7 @@ class NCClassifier(ClassifierMixin, NCEstimator):
         Returns:
             `(rows, classes)`, in the order of `classes_`.
         """
-        return special.softmax(self._ensemble_output(self._values(X)), axis=1)
+        return CLASSES.loss.inverse_link(self._outputs(self._values(X)))
 
     def predict(self, X: Any) -> np.ndarray:
         """Give the likeliest label.

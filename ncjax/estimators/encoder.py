@@ -11,12 +11,14 @@ from sklearn.base import BaseEstimator, TransformerMixin
 
 from ncjax.estimators.schema import Feature, slots
 from ncjax.runtime.sizes import ceil_div, round_up
+from ncjax.storage.trees import require_shapes
 
 SAMPLE_ROWS = 50_000
 CHUNK_ROWS = 16_384
 SOFT_LIMIT = 5.0  # in standard deviations
 ONE_HOT_CATEGORIES = 64  # the commonest; the others get no input
 WIDTH_STEP = 8  # one-hot inputs are padded to a multiple, so that similar tables share their compilations
+LEARNT = ("statistics_", "normal_scores_", "commonest_")
 
 
 def robust_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -27,7 +29,9 @@ def robust_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             tail = min(max(1, len(column) // 100), (len(column) - 1) // 2)
             low, high = np.partition(column, [tail, -1 - tail])[[tail, -1 - tail]]
             clipped = np.clip(column, low, high) if low < high else column
-            centres[i], spreads[i] = clipped.mean(), clipped.std() if clipped.min() < clipped.max() else 1
+            unit = np.ldexp(1.0, np.frexp(np.abs(clipped).max())[1] - 1)  # so that no square overflows or vanishes
+            centres[i] = (clipped / unit).mean() * unit
+            spreads[i] = (clipped / unit).std() * unit if clipped.min() < clipped.max() else 1
     return centres, spreads
 
 
@@ -51,10 +55,10 @@ class Encoder(TransformerMixin, BaseEstimator):
 
     long_tail = 0.8  # a column whose correlation with its normal scores is below this is replaced by them
 
-    # What format 1's encoders, which are all one-hot, did not store.
-    one_hot = True
-    normal_scores_: tuple[tuple[int, np.ndarray], ...] = ()  # a number's position, and its `_normal_scores`
-    commonest_: tuple[tuple[int, np.ndarray], ...] = ()  # a slot's position, and the codes that are one-hot
+    # What a fit learns.
+    statistics_: np.ndarray  # a column for each number: its centre, its spread, and the knots of its ramps
+    normal_scores_: tuple[tuple[int, np.ndarray], ...]  # a number's position, and its `_normal_scores`
+    commonest_: tuple[tuple[int, np.ndarray], ...]  # a slot's position, and the codes that are one-hot
 
     def __init__(self, features: tuple[Feature, ...], n_ramps: int = 0, one_hot: bool = True) -> None:
         self.features, self.n_ramps, self.one_hot = features, n_ramps, one_hot
@@ -62,11 +66,12 @@ class Encoder(TransformerMixin, BaseEstimator):
     @functools.cached_property
     def _slots(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each slot's count of categories, the positions of the numbers, and those of the numbers with blanks."""
-        sizes = np.array([len(slot.categories) for slot in slots(self.features)], int)
+        sizes = np.array([slot.n_categories for slot in slots(self.features)], int)
         has_missing = np.array([slot.has_missing for slot in slots(self.features)], bool)
         return sizes, np.flatnonzero(sizes == 0), np.flatnonzero((sizes == 0) & has_missing)
 
     def width(self) -> int:
+        """How many inputs a network gets."""
         sizes, _, flagged = self._slots
         if not self.one_hot:
             return max(1, len(sizes) + len(flagged))
@@ -74,7 +79,7 @@ class Encoder(TransformerMixin, BaseEstimator):
         return round_up(max(1, int(widths.sum()) + sum(slot.has_missing for slot in slots(self.features))), WIDTH_STEP)
 
     def categories(self) -> range:
-        """Which inputs are codes, unless they are `one_hot`."""
+        """The positions of the inputs that are category codes, unless those are `one_hot`."""
         sizes, numeric, flagged = self._slots
         return range(len(numeric), len(sizes) + len(flagged))
 
@@ -85,7 +90,7 @@ class Encoder(TransformerMixin, BaseEstimator):
         return numbers
 
     def fit(self, x: np.ndarray, y: Any = None) -> "Encoder":
-        """It learns from the values alone, and never from `y`."""
+        """Learn the scales from the values alone, and never from `y`."""
         (sizes, numeric, _), sample = self._slots, x[:: ceil_div(len(x), SAMPLE_ROWS)]
         found = enumerate(_normal_scores(sample[:, i], self.long_tail) for i in numeric)
         self.normal_scores_ = tuple((i, scores) for i, scores in found if scores is not None)
@@ -97,6 +102,22 @@ class Encoder(TransformerMixin, BaseEstimator):
         counts = {i: np.bincount(x[x[:, i] >= 0, i].astype(int), minlength=sizes[i]) for i in crowded}
         self.commonest_ = tuple((i, np.argsort(-own, kind="stable")[:ONE_HOT_CATEGORIES]) for i, own in counts.items())
         return self
+
+    def to_data(self) -> dict[str, Any]:
+        """The fitted encoder as plain data, less its features."""
+        return {name: getattr(self, name) for name in ("n_ramps", "one_hot", *LEARNT)}
+
+    @classmethod
+    def from_data(cls, features: tuple[Feature, ...], data: dict[str, Any]) -> "Encoder":
+        """The encoder that `to_data` described."""
+        encoder = cls(features, data["n_ramps"], data["one_hot"])
+        vars(encoder).update({name: data[name] for name in LEARNT})
+        require_shapes(scales=(encoder.statistics_, (3 + encoder.n_ramps, len(encoder._slots[1]))))
+        for _, scores in encoder.normal_scores_:
+            require_shapes(normal_scores=(scores, (2, max(3, scores.shape[-1]))))
+        for _, codes in encoder.commonest_:
+            require_shapes(categories=(codes, (ONE_HOT_CATEGORIES,)))
+        return encoder
 
     def _parts(self, x: np.ndarray) -> Iterator[np.ndarray]:
         (sizes, _, flagged), (centres, spreads, *knots) = self._slots, self.statistics_
@@ -113,7 +134,7 @@ class Encoder(TransformerMixin, BaseEstimator):
             yield (ramp - 0.5) * (high > low)
         commonest = dict(self.commonest_)
         for i, slot in enumerate(slots(self.features)):
-            if slot.categories:
+            if slot.n_categories:
                 yield x[:, i, None] == commonest.get(i, np.arange(sizes[i]))
             if slot.has_missing:
                 yield np.isnan(x[:, i, None])
@@ -124,6 +145,3 @@ class Encoder(TransformerMixin, BaseEstimator):
             chunk = np.hstack(list(self._parts(x[start : start + CHUNK_ROWS])), dtype=np.float32)
             inputs[start : start + CHUNK_ROWS, : chunk.shape[1]] = chunk
         return inputs
-
-
-Scaler = Encoder  # its name in the first release's pickles

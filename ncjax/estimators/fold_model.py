@@ -3,8 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,33 +16,28 @@ CHUNK_ROWS, CHUNK_OUTPUTS = 4096, 2**22
 
 
 def chunks(model: Model, n_rows: int) -> Iterator[slice]:
+    """Runs of rows whose members' outputs fit easily in memory."""
     size = max(1, min(CHUNK_ROWS, CHUNK_OUTPUTS // (count_members(model) * math.prod(model.output_shape))))
     return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
 @dataclass(frozen=True)
 class FoldModel:
-    """Its member i is the sum of each model's member i, by the `shares`. So the members' mean is the blend."""
+    """One fold's blend. Its member i is the `offset` plus each model's member i, by its share."""
 
     encoder: Encoder
     models: tuple[Model, ...]
-    shares: tuple[float, ...] = (1.0,)
+    shares: tuple[float, ...]
+    offset: np.ndarray  # (outputs,)
 
     @functools.cached_property
     def _predictors(self) -> list[Predictor]:
         return [predictor(model, steady=True) for model in self.models]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        is_first_release = "scaler" in state
-        vars(self).update({"encoder": state["scaler"], "models": (state["model"],)} if is_first_release else state)
-
     def outputs(self, x: np.ndarray) -> np.ndarray:
         """`(members, rows, outputs)` for a chunk of encoded rows."""
         first, *others = (share * predict(x) for share, predict in zip(self.shares, self._predictors, strict=True))
-        return sum(others, first)
+        return sum(others, first) + self.offset.astype(first.dtype)
 
 
 def fold_outputs(folds: Sequence[FoldModel], values: np.ndarray) -> Iterator[list[np.ndarray]]:
@@ -54,5 +48,5 @@ def fold_outputs(folds: Sequence[FoldModel], values: np.ndarray) -> Iterator[lis
 
 
 def mean_output(folds: Sequence[FoldModel], values: np.ndarray) -> np.ndarray:
-    """`(rows, outputs)`."""
+    """The mean of all the folds' members, `(rows, outputs)`."""
     return np.concatenate([np.concatenate(parts).mean(0, dtype=float) for parts in fold_outputs(folds, values)])

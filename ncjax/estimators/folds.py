@@ -9,46 +9,16 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold, check_cv
 
 from ncjax.data.splits import k_fold, make_splits
-from ncjax.estimators.encoder import robust_scale
+from ncjax.estimators.copies import linked
 from ncjax.runtime.sizes import check_count
 
 Splits = list[tuple[np.ndarray, np.ndarray]]  # each fold's training rows and held-out rows
 
 DEFAULT_FOLDS = 5
-NEAR = 0.1  # of a target's spread: copies may differ by so much, as after rounding
-BY_CHANCE = 0.2  # the largest share of repeats that may look like coincidence, if they are to count as copies
-
-
-def _distinct(columns: list[np.ndarray]) -> np.ndarray:
-    """A number for each row, which equal rows share."""
-    hashes = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        hashes = hashes * np.uint64(1_000_003) + pd.util.hash_array(column + 0.0, categorize=False)  # ty: ignore[not-callable]
-    return pd.factorize(hashes)[0]
-
-
-def find_copies(values: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
-    """A number for each row, which its copies share; or None if no row looks like a copy of another.
-
-    Where columns have few values, rows are equal by coincidence. New rows will be too, so a fold must not hide them.
-    Two things give coincidence away: equal rows have different targets, or shuffled columns make equal rows too.
-    """
-    if not values.size or (numbers := _distinct(list(values.T))).max() + 1 == len(values):
-        return None
-    targets = targets.reshape(len(targets), -1)
-    firsts = targets[np.unique(numbers, return_index=True)[1][numbers]]
-    is_near = abs(targets - firsts) <= (NEAR * robust_scale(targets)[1] if targets.dtype.kind == "f" else 0)
-    columns = [*values.T, *np.where(is_near, firsts, targets).T]
-    rng, whole = np.random.default_rng(0), _distinct(columns)
-    if not (repeats := len(whole) - whole.max() - 1):
-        return None
-    shuffled = _distinct([rng.permutation(column) for column in columns])
-    conflicts, repeated = whole.max() - numbers.max(), (np.bincount(numbers) > 1).sum()
-    by_chance = conflicts > BY_CHANCE * repeated or len(shuffled) - shuffled.max() - 1 > BY_CHANCE * repeats
-    return None if by_chance else numbers
 
 
 def _shuffled_folds(n_folds: int, copies: np.ndarray, labels: np.ndarray | None, seed: int) -> Splits:
+    """Stratified folds, in which the rows that share a number in `copies` stay together."""
     _, first, copies = np.unique(copies, return_index=True, return_inverse=True)
     if len(first) < 2:
         raise ValueError(f"too few rows to hold any out: got n_samples={len(first)}")
@@ -71,31 +41,46 @@ def _warn_of_split_copies(splits: Splits, copies: np.ndarray) -> None:
         )
 
 
-def make_folds(
-    cv: Any, table: pd.DataFrame, y: np.ndarray, labels: Any, *, copies: Any, groups: Any, weight: np.ndarray, seed: int
-) -> Splits:
-    """`cv` as scikit-learn reads it, but a number of folds shuffles, and keeps `copies` of a row together."""
-    cv = DEFAULT_FOLDS if cv is None else cv
-    if isinstance(cv, Integral):
-        check_count("cv", cv, least=2)
+def _checked_splits(splitter: Any, table: Any, y: np.ndarray, groups: Any) -> Splits:
+    splits = make_splits(list(splitter.split(table, y, groups)), None, table, y, None, np.zeros(2))
+    return [(split.train, split.test) for split in splits]
+
+
+def check_folds(cv: Any, table: pd.DataFrame, y: np.ndarray, groups: Any) -> int | Splits:
+    """The user's `cv` as a number of folds, or as the splits that it gives."""
     if groups is not None and (missing := np.ravel(pd.isna(groups))).any():
         raise ValueError(f"row {np.argmax(missing)} (counting from 0) has no group")
-    if isinstance(cv, Integral) and groups is None:
+    if not isinstance(cv := DEFAULT_FOLDS if cv is None else cv, Integral):
+        return _checked_splits(check_cv(cv), table, y, groups)
+    check_count("cv", cv, least=2)
+    if groups is not None and (n_groups := len(set(np.ravel(groups)))) < cv:
+        raise ValueError(f"{cv} folds need as many groups, and there are {n_groups}: use fewer folds")
+    return int(cv)
+
+
+def _joined(groups: Any, copies: np.ndarray, n_folds: int) -> Any:
+    """The groups, with those that share a copy as one; unless that leaves one too large for a fold."""
+    numbers = pd.factorize(np.ravel(groups))[0]
+    _, first, copies = np.unique(copies, return_index=True, return_inverse=True)
+    joined = linked(numbers.max() + 1, numbers, numbers[first[copies]])[numbers]
+    is_usable = n_folds <= joined.max() + 1 <= numbers.max() and np.bincount(joined).max() <= 2 * len(joined) / n_folds
+    return joined if is_usable else groups
+
+
+def make_folds(cv: int | Splits, y: np.ndarray, *, copies: Any, groups: Any, weight: np.ndarray, seed: int) -> Splits:
+    """The splits. A number of folds shuffles the rows, and keeps together any `groups` and the `copies` of a row."""
+    if isinstance(cv, int) and groups is None:
         counted = np.flatnonzero(weight)
         own = counted if copies is None else copies[counted]
-        folds = _shuffled_folds(int(cv), own, None if labels is None else labels[counted], seed)
+        folds = _shuffled_folds(cv, own, y[counted] if y.ndim == 1 else None, seed)
         return [(counted[train], counted[held]) for train, held in folds]
-    if isinstance(cv, Integral) and (n_groups := len(set(np.ravel(groups)))) < cv:
-        raise ValueError(f"{cv} folds need as many groups, and there are {n_groups}: use fewer folds")
-    splitter = GroupKFold(cv) if isinstance(cv, Integral) else check_cv(cv)
-    splits = [
-        (split.train, split.test)
-        for split in make_splits(list(splitter.split(table, y, groups)), None, table, y, None, np.zeros(2))
-    ]
+    if isinstance(cv, int):
+        cv = _checked_splits(GroupKFold(cv), y, y, groups if copies is None else _joined(groups, copies, cv))
     if copies is not None:
-        _warn_of_split_copies(splits, copies)
-    return splits
+        _warn_of_split_copies(cv, copies)
+    return cv
 
 
 def is_time_ordered(splits: Splits) -> bool:
+    """Whether every fold holds out only rows that come after its training rows."""
     return all(train.max() < held.min() for train, held in splits)

@@ -1,87 +1,145 @@
-"""Conformal bounds from out-of-fold residuals, each divided by the width that a small ensemble predicts for its row."""
+"""Bounds from out-of-fold errors, each divided by the width that a small ensemble predicts for its row.
 
+A target that often has one exact value, as amounts are often 0, is taken in two parts: the chance that a row has that
+*spike*, and the errors of the rows that do not.
+"""
+
+import functools
 import math
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ncjax.estimators import tuning
-from ncjax.estimators.blend import choose
-from ncjax.estimators.encoder import Encoder
 from ncjax.estimators.fold_model import FoldModel, mean_output
+from ncjax.estimators.objectives import CLASSES, REGRESSION
 from ncjax.estimators.schema import Feature
-from ncjax.estimators.targets import number_targets
-from ncjax.estimators.trainer import Trainer
+from ncjax.estimators.targets import Targets, class_targets, number_targets
+from ncjax.estimators.trainer import small_ensemble
 
-LEAST_ROWS = 100  # with fewer residuals, every row gets the same width
-WIDTH_MEMBERS, WIDTH_FOLDS, WIDTH_RATE = 8, 3, 0.03
+LEAST_ROWS = 100  # with fewer errors, every row gets the same width, and the same chance of the spike
+LEAST_SPIKE = 0.15  # the share of the rows' weight that makes a value a spike
+N_FOLDS = 3
+# The best output under Poisson loss is the log of the mean, also for sizes of 0. A total near 0 is one width for all.
+WIDTHS = replace(REGRESSION["poisson"], total=(0.01, 1.5))
+
+
+class Spread(NamedTuple):
+    """What the small ensembles say of each row. Both are `(rows, targets)`."""
+
+    width: np.ndarray
+    off_spike: np.ndarray  # the chance that the target is not the spike
 
 
 @dataclass(frozen=True)
 class Intervals:
-    """A row's bound is its prediction plus its width times a quantile of the `scores`."""
+    """The bounds of some of the targets. A bound is a prediction plus its width times a quantile of the `scores`."""
 
-    scores: np.ndarray  # (rows, targets), sorted: each residual over its row's width
+    targets: np.ndarray  # their positions
+    scores: np.ndarray  # (rows, targets), sorted: each error over its row's width
+    weights: np.ndarray | None  # of the scores, summing to the effective number of rows; None if all are 1
     widths: tuple[FoldModel, ...] = ()  # they give the log of the width; with none it is 1
-    is_signed: bool = True  # format 1 kept only the residuals' sizes
-    least: np.ndarray | float = -np.inf  # 0 for a target that was never negative
+    spike: float | None = None  # of the one target, if it has one
+    off_spike: float = 1.0  # the share of the rows that do not have it
+    chances: tuple[FoldModel, ...] = ()  # they give each row's own, as logits
 
-    def width(self, values: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        return np.exp(mean_output(self.widths, np.hstack([values, centre]))) if self.widths else np.ones_like(centre)
+    def spread(self, inputs: np.ndarray) -> Spread:
+        """The spread of rows whose values and predictions are side by side in `inputs`."""
+        ones = np.ones((len(inputs), len(self.targets)))
+        width = WIDTHS.loss.inverse_link(mean_output(self.widths, inputs)) if self.widths else ones
+        if not self.chances:
+            return Spread(width, self.off_spike * ones)
+        return Spread(width, CLASSES.loss.inverse_link(mean_output(self.chances, inputs))[:, 1:])
 
-    def _symmetric(self, coverage: float) -> np.ndarray:
-        n_rows = len(self.scores)
-        if (rank := math.ceil(round((n_rows + 1) * coverage, 9))) > n_rows:
+    @functools.cached_property
+    def _counts(self) -> np.ndarray:
+        """`(targets, rows)`: the weight of the scores up to and with each."""
+        weights = np.ones_like(self.scores) if self.weights is None else self.weights
+        return np.ascontiguousarray(np.round(weights.cumsum(0), 9).T)
+
+    def _quantile(self, target: int, levels: np.ndarray) -> np.ndarray:
+        """The scores at these levels, rounded away from the median as if one more row were still to come."""
+        counts = self._counts[target]
+        upper = np.searchsorted(counts, np.round((counts[-1] + 1) * levels, 9))
+        lower = np.searchsorted(counts, np.round((counts[-1] + 1) * levels - 1, 9), "right")
+        return self.scores[np.minimum(np.where(levels >= 0.5, upper, lower), len(counts) - 1), target]
+
+    def _bound(self, target: int, centre: np.ndarray, width: np.ndarray, off: np.ndarray, level: float) -> np.ndarray:
+        n_rows, coverage = self._counts[target, -1] / self.off_spike, abs(2 * level - 1)
+        if round((n_rows + 1) * coverage, 9) > n_rows:
             needed = math.ceil(round(coverage / (1 - coverage), 9))
-            raise ValueError(f"a {coverage:.4g} interval needs at least {needed} training rows; there were {n_rows}")
-        return np.sort(np.abs(self.scores), axis=0)[max(rank, 1) - 1]
+            raise ValueError(
+                f"a {coverage:.4g} interval needs at least {needed} training rows; there were {n_rows:.0f} in effect"
+            )
+        if self.spike is None:
+            return centre + width * self._quantile(target, np.array(level))
+        # Of the rows off the spike, the share that lies below the bound: if that is under the spike, and if over it.
+        under, over = level / (off := np.maximum(off, 1e-9)), 1 - (1 - level) / off
+        low = np.where(under < 1, centre + width * self._quantile(target, under), np.inf)
+        high = np.where(over > 0, centre + width * self._quantile(target, over), -np.inf)
+        return np.where(low < self.spike, low, np.maximum(high, self.spike))
 
-    def quantile(self, level: float) -> np.ndarray:
-        """The score at this level, rounded away from the median. With too few rows for one tail, both are pooled."""
-        n_rows = len(self.scores)
-        rank = math.ceil(round((n_rows + 1) * max(level, 1 - level), 9))
-        if self.is_signed and rank <= n_rows:
-            return self.scores[rank - 1 if level >= 0.5 else n_rows - rank]
-        return np.sign(level - 0.5) * self._symmetric(abs(2 * level - 1))
-
-    def bounds(self, centre: np.ndarray, width: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """`(rows, targets, levels)`."""
-        return np.stack([np.maximum(centre + width * self.quantile(level), self.least) for level in levels], -1)
+    def bounds(self, centre: np.ndarray, spread: Spread, levels: np.ndarray) -> np.ndarray:
+        """`(rows, targets, levels)`, around the predictions `centre` of these targets."""
+        columns = enumerate(zip(centre.T, spread.width.T, spread.off_spike.T, strict=True))
+        return np.array([[self._bound(i, *own, level) for level in levels] for i, own in columns]).transpose(2, 0, 1)
 
 
-def fit_intervals(
-    features: tuple[Feature, ...],
-    values: np.ndarray,
-    rows: np.ndarray,
-    centre: np.ndarray,
-    y: np.ndarray,
-    part: np.ndarray,
-    *,
-    seed: int,
-    folder: Path | None,
-) -> tuple[Intervals, np.ndarray]:
-    """From the held-out `rows` of `values`, with their out-of-fold predictions, `centre`. Also returns their widths.
+class HeldRows(NamedTuple):
+    """The held-out rows that have weight, as the small ensembles learn from them."""
 
-    The width's ensemble sees a row and its prediction, and is cross-validated too: it never saw the residual that
-    it divides.
+    features: tuple[Feature, ...]  # the table's, and then one for each prediction
+    inputs: np.ndarray
+    weight: np.ndarray
+    part: np.ndarray
+    seed: int
+
+    def learn(self, targets: Targets, counts: np.ndarray) -> tuple[tuple[FoldModel, ...], np.ndarray] | None:
+        """A small ensemble of the rows that `counts` marks, and each row's outputs from a fold that never saw it."""
+        fold = self.part % N_FOLDS
+        if counts.sum() < LEAST_ROWS or len(np.unique(fold[counts])) < 2:
+            return None
+        splits = [(np.flatnonzero(fold != number), np.flatnonzero(fold == number)) for number in np.unique(fold)]
+        return small_ensemble(self.features, self.inputs, targets, self.weight * counts, splits, self.seed)
+
+
+def _spike(y: np.ndarray, weight: np.ndarray) -> float | None:
+    """The commonest of 0 and the two ends of a target's range, if many rows have it, and several do not."""
+    shares = {value: np.average(y == value, weights=weight) for value in (0.0, float(y.min()), float(y.max()))}
+    value = max(shares, key=shares.__getitem__)
+    return value if shares[value] >= LEAST_SPIKE and 10 <= (y == value).sum() < len(y) else None
+
+
+def _fit(rows: HeldRows, targets: np.ndarray, errors: np.ndarray, is_off: np.ndarray) -> tuple[Intervals, Spread]:
+    """The intervals of these targets from the errors of the rows that are off any spike, and each row's spread."""
+    sizes = np.minimum(np.abs(errors), 2 * np.quantile(np.abs(errors[is_off]), 0.99, axis=0))
+    widths, width = (), np.ones_like(errors)
+    if sizes[is_off].any(0).all():
+        widths, logs = rows.learn(number_targets(sizes, WIDTHS, rows.weight * is_off), is_off) or ((), 0 * width)
+        width = WIDTHS.loss.inverse_link(logs)
+    share = float(np.average(is_off, weights=rows.weight))
+    chances, off_spike = (), np.full_like(errors, share)
+    if not is_off.all() and (found := rows.learn(class_targets(is_off.astype(int)), np.ones_like(is_off))):
+        chances, off_spike = found[0], CLASSES.loss.inverse_link(found[1])[:, 1:]
+    scores, weight = (errors / width)[is_off], rows.weight[is_off] / rows.weight.max()
+    order = np.argsort(scores, axis=0)
+    weights = (weight * weight.sum() / np.square(weight).sum())[order] if np.ptp(weight) else None
+    own = Intervals(targets, np.take_along_axis(scores, order, 0), weights, widths, None, share, chances)
+    return own, Spread(width, off_spike)
+
+
+def fit_intervals(rows: HeldRows, centre: np.ndarray, y: np.ndarray) -> list[tuple[Intervals, Spread]]:
+    """Intervals for each target with a spike, and for the others together, with the held-out rows' spreads.
+
+    The small ensembles see a row and its out-of-fold prediction, `centre`. They are cross-validated too, so a width
+    never saw the error that it divides.
     """
-    residuals, least = y - centre, np.where(y.min(0) >= 0, 0, -np.inf)
-    plain = Intervals(np.sort(residuals, 0), least=least), np.ones_like(centre)
-    sizes = np.minimum(np.abs(residuals), 2 * np.quantile(np.abs(residuals), 0.99, axis=0))
-    folds = [part % WIDTH_FOLDS == number for number in np.unique(part % WIDTH_FOLDS)]
-    if len(y) < LEAST_ROWS or len(folds) < 2 or not sizes.any(0).all():
-        return plain
-    inputs, sizes = np.hstack([values[rows], centre]), sizes / sizes.mean(0)
-    encoder = Encoder((*features, *[Feature("prediction", "number")] * y.shape[1]), one_hot=False).fit(inputs)
-    inputs = encoder.transform(inputs)
-    splits = [(np.flatnonzero(~is_held), np.flatnonzero(is_held)) for is_held in folds]
-    targets = number_targets(sizes, "poisson")  # whose best output is the log of the mean, also for sizes of 0
-    trainer = Trainer(None, WIDTH_MEMBERS, WIDTH_RATE, seed, encoder, inputs, targets, np.ones(len(y)), splits)
-    steps = tuning.steps_of(tuning.CAUTIOUS, tuning.default_steps(trainer.n_train), trainer.n_train)
-    if (trained := trainer.cross_validate(tuning.CAUTIOUS, steps, folder, lambda done: None)) is None:
-        return plain
-    (power,) = choose(targets.objective, trainer.out_of_fold([trained]), (0.0, 1.5))  # near 0 if widths do not help
-    own = np.exp(power * trained.outputs)
-    widths = tuple(FoldModel(encoder, (model,), (float(power),)) for model in trained.models)
-    return Intervals(np.sort(residuals / own, 0), widths, least=least), own
+    spikes = [_spike(own, rows.weight) for own in y.T]
+    plain = [i for i, spike in enumerate(spikes) if spike is None]
+    groups = [([i], spike) for i, spike in enumerate(spikes) if spike is not None] + [(plain, None)] * bool(plain)
+    found = []
+    for own, spike in groups:
+        is_off = np.ones(len(y), bool) if spike is None else y[:, own[0]] != spike
+        intervals, spread = _fit(rows, np.array(own), (y - centre)[:, own], is_off)
+        found.append((replace(intervals, spike=spike), spread))
+    return found

@@ -1,44 +1,72 @@
-"""The estimators' losses, in NumPy. They score a few arrays of new shapes, for which JAX would compile each time."""
+"""What each of the estimators' `loss=` means: which of the library's losses it is, and what that is applied to."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy import special
 
-Elementwise = Callable[[np.ndarray, np.ndarray], np.ndarray]
+from ncjax.theory.combiners import MEAN
+from ncjax.theory.losses import ABSOLUTE, CROSS_ENTROPY, POISSON, SQUARED, identity
+
+CONVEX = (1.0, 1.0)
 
 
-class Objective(NamedTuple):
-    """Both functions take outputs `(..., rows, outputs)` and the targets, which for classes are `(rows,)` labels."""
+@dataclass(frozen=True)
+class Objective:
+    """A loss as an estimator uses it. Outputs are `(..., rows, outputs)`, and targets `(rows, outputs)` or labels."""
 
-    name: str  # of the loss that the members train on
-    value: Elementwise  # `(..., rows)`
-    gradient: Elementwise  # of `value`, by the outputs
+    loss: Any  # a `Loss`, here on NumPy's arrays
+    on_logs: bool = False  # whether the loss takes the logarithms of the user's targets
+    total: tuple[float, float] = CONVEX  # the range of the sum of a blend's coefficients
+    follows_outliers: bool = False
+
+    @property
+    def has_link(self) -> bool:
+        """Whether the outputs are logits or log-rates, and not values like the targets."""
+        return self.loss.inverse_link is not identity
+
+    @property
+    def needs_positive(self) -> bool:
+        """Whether a negative target is refused."""
+        return self.on_logs or self.loss.invalid_targets(np.zeros(0), None) is not None
 
     @property
     def combiner(self) -> str:
-        """The name under which the library takes the mean of the outputs. Absolute loss's centroid is the median."""
-        return "probabilities" if self.name == "absolute" else "centroid"
+        """The name under which the library takes the mean of the outputs, as the estimators always do."""
+        return "centroid" if self.loss.centroid == MEAN else "probabilities"
+
+    def mean_over_targets(self, points: np.ndarray) -> np.ndarray:
+        """One number a row, from a term of the loss."""
+        return points if self.loss.labels else points.mean(-1)
+
+    def value(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """The loss at each row."""
+        return self.mean_over_targets(self.loss.value(outputs, targets))
+
+    def gradient(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """The derivative of `value` by the outputs."""
+        n_targets = 1 if self.loss.labels else outputs.shape[-1]
+        return self.loss.gradient(outputs, targets) / (self.loss.gradient_scale * n_targets)
+
+    def scored(self, y: np.ndarray) -> np.ndarray:
+        """The user's numbers, checked, as the loss takes them."""
+        logs = y <= 0, "numbers above 0 for loss='squared_log' (loss='poisson' allows 0)"
+        if (invalid := logs if self.on_logs else self.loss.invalid_targets(y, None)) and invalid[0].any():
+            bad, needs = invalid
+            raise ValueError(f"y must hold {needs}; row {np.argwhere(bad)[0, 0]} (counting from 0) has {y[bad][0]:g}")
+        return np.log(y) if self.on_logs else y
+
+    def unscored(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `scored`."""
+        return np.exp(values) if self.on_logs else values
 
 
-def _log_loss(f: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    shifted = f - f.max(-1, keepdims=True)
-    own = shifted[..., np.arange(len(labels)), labels]
-    return np.log(np.exp(shifted, out=shifted).sum(-1)) - own
-
-
-def _log_loss_gradient(f: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    gradient = special.softmax(f, axis=-1)
-    gradient[np.arange(len(labels)), labels] -= 1
-    return gradient
-
-
-def _per_target(name: str, value: Elementwise, gradient: Elementwise) -> Objective:
-    return Objective(name, lambda f, d: value(f, d).mean(-1), lambda f, d: gradient(f, d) / f.shape[-1])
-
-
-CROSS_ENTROPY = Objective("cross_entropy", _log_loss, _log_loss_gradient)
-SQUARED = _per_target("squared", lambda f, d: (f - d) ** 2, lambda f, d: 2 * (f - d))
-ABSOLUTE = _per_target("absolute", lambda f, d: np.abs(f - d), lambda f, d: np.sign(f - d))
-POISSON = _per_target("poisson", lambda f, d: np.exp(f) - d * f + special.xlogy(d, d) - d, lambda f, d: np.exp(f) - d)
+# A classifier's total is 1/temperature. It is bounded, as rows that are all classified rightly would drive it up.
+CLASSES = Objective(CROSS_ENTROPY, total=(0.25, 2.0))
+REGRESSION = {
+    "squared": Objective(SQUARED, follows_outliers=True),
+    "absolute": Objective(ABSOLUTE),
+    # Members that overfit a few rare counts predict nearly 0 elsewhere, so this blend may shrink to the mean.
+    "poisson": Objective(POISSON, total=(0.01, 1.0)),
+    "squared_log": Objective(SQUARED, on_logs=True),
+}

@@ -1,7 +1,6 @@
-"""The regressor, with conformal intervals."""
+"""The regressor, with prediction intervals."""
 
-import functools
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,16 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_array
 
 from ncjax.diagnosis.result import Diagnosis, diagnose_outputs
-from ncjax.estimators.base import Fitting, NCEstimator
-from ncjax.estimators.blend import CONVEX
-from ncjax.estimators.intervals import Intervals, fit_intervals
+from ncjax.estimators import drift
+from ncjax.estimators.base import NCEstimator
+from ncjax.estimators.blend import Blend
+from ncjax.estimators.intervals import HeldRows, Spread, fit_intervals
+from ncjax.estimators.objectives import REGRESSION, Objective
+from ncjax.estimators.schema import Feature
 from ncjax.estimators.surprises import warn_of_wild_targets
-from ncjax.estimators.targets import REGRESSION_LOSSES, Targets, number_targets, scored_values
+from ncjax.estimators.targets import Targets, number_targets
+from ncjax.estimators.trainer import Trainer
+from ncjax.estimators.tuning import Setting
 from ncjax.networks.protocol import Member
 from ncjax.theory.arrays import check_finite
 
@@ -36,7 +40,7 @@ def interval_levels(coverage: float) -> np.ndarray:
 
 
 class NCRegressor(RegressorMixin, NCEstimator):
-    """An NC ensemble that tunes itself to a table, and gives one or more targets with conformal intervals.
+    """An NC ensemble that tunes itself to a table, and gives one or more targets with prediction intervals.
 
     It takes numbers, text, categories, dates and missing values.
 
@@ -61,7 +65,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
     Attributes:
         oof_predictions_: each training row's prediction from models that never saw it, or NaN if no fold held it out.
         cv_loss_: their mean loss.
-        cv_terms_: that `loss`, the `member_loss`, and the `ambiguity` by which they differ.
+        cv_terms_: that `loss`, which is the `member_loss` less the `ambiguity` plus a `remainder`, as in `decompose`.
         path_: those terms for each `strength`, with its `gain` in loss over the first row, the
             `gain_standard_error`, and its `share` of the blend.
         strength_: the λ with the largest share.
@@ -77,8 +81,6 @@ class NCRegressor(RegressorMixin, NCEstimator):
         >>> model.predict_quantiles(x[200:], [0.1, 0.5, 0.9]).shape
         (100, 3)
     """
-
-    loss = loss_ = "squared"  # for the first release's pickles
 
     def __init__(
         self,
@@ -116,70 +118,65 @@ class NCRegressor(RegressorMixin, NCEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        tags.target_tags.positive_only = self.loss in ("poisson", "squared_log")
+        tags.target_tags.positive_only = any(
+            self.loss == name for name, own in REGRESSION.items() if own.needs_positive
+        )
         return tags
 
-    @functools.cached_property
-    def intervals_(self) -> Intervals:
-        """A fit sets this. An estimator from format 1 has only its residuals' sizes, so one width for every row."""
-        return Intervals(self.residuals_.reshape(len(self.residuals_), -1), is_signed=False)
+    @property
+    def _objective(self) -> Objective:
+        """The loss that it was trained on."""
+        return REGRESSION[self.loss_]
 
-    def _learn_targets(self, y: Any, is_counted: np.ndarray) -> Targets:
-        y = _as_numbers(y)
-        targets = number_targets(y.reshape(len(y), -1), self.loss, is_counted)
-        if self.loss == "squared":
-            warn_of_wild_targets(targets.values, is_counted)
-        self.loss_, self.target_scale_ = self.loss, np.reshape(targets.scale, (2, *y.shape[1:]))
+    def _learn_targets(self, y: Any, weight: np.ndarray) -> Targets:
+        if self.loss not in list(REGRESSION):
+            raise ValueError(f"loss must be one of {list(REGRESSION)}; got {self.loss!r}")
+        self.loss_, y = self.loss, _as_numbers(y)
+        targets = number_targets(y.reshape(len(y), -1), self._objective, weight)
+        if self._objective.follows_outliers:
+            warn_of_wild_targets(targets.values, weight > 0)
         return targets
 
-    @property
-    def _blend_total(self) -> tuple[float, float]:
-        """Members that overfit a few rare counts predict nearly 0 elsewhere, so that blend may shrink to the mean."""
-        return (0.01, 1.0) if self.loss_ == "poisson" else CONVEX
-
     def _shaped(self, outputs: np.ndarray) -> np.ndarray:
-        """Without the last axis if `y` had none."""
-        return outputs.reshape(*outputs.shape[:-1], *self.target_scale_.shape[1:])
+        """Outputs as the user gets them: with no axis for a single target."""
+        return outputs[..., 0] if outputs.shape[-1] == 1 else outputs
 
-    def _in_units(self, outputs: np.ndarray) -> np.ndarray:
-        return self.target_scale_[0] + self.target_scale_[1] * self._shaped(outputs)
+    def _outputs(self, values: np.ndarray, *, of_members: bool = False) -> np.ndarray:
+        outputs = super()._outputs(drift.levelled(self.drifts_, values), of_members=of_members)
+        outputs = self.target_scale_[0] + self.target_scale_[1] * (outputs + drift.trend(self.drifts_, values))
+        return self._shaped(outputs) if of_members else outputs
 
-    def _as_predictions(self, outputs: np.ndarray) -> np.ndarray:
-        return np.exp(outputs) if REGRESSION_LOSSES[self.loss_][1] else outputs
+    def _centre(self, values: np.ndarray) -> np.ndarray:
+        """The predictions `(rows, targets)`, on the scale on which the loss takes the targets."""
+        return self._objective.loss.inverse_link(self._outputs(values))
 
-    def _calibrate(self, fitting: Fitting) -> np.ndarray:
-        held, rows, counted = fitting.held, fitting.trainer.held_rows, fitting.held.weight > 0
-        predictions = self._as_predictions(held.outputs[0])
-        centre, y = scored_values(predictions[counted], self.loss_), held.targets[counted]
-        folder = fitting.folder and fitting.folder / "widths"
-        self.intervals_, widths = fit_intervals(
-            self.features_,
-            fitting.values,
-            rows[counted],
-            centre,
-            y,
-            held.part[counted],
-            seed=fitting.trainer.seed,
-            folder=folder,
-        )
-        if self.loss_ == "squared_log":  # a logarithm may be negative, whatever the training rows' were
-            self.intervals_ = replace(self.intervals_, least=-np.inf)
-        self.residuals_ = self._shaped(np.sort(np.abs(centre - y), axis=0))
-        self._oof_widths = np.full((len(fitting.values), y.shape[1]), np.nan)
-        self._oof_widths[rows[counted]] = widths
-        return self._shaped(predictions)
+    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend, leading: Setting) -> np.ndarray:
+        held, counted, scale = blend.held, blend.held.weight > 0, trainer.targets.scale
+        assert scale is not None
+        centre, y = self._objective.loss.inverse_link(held.targets.in_units(held.outputs[0])), held.targets.values
+        features = (*self.features_, *[Feature("prediction", "number")] * y.shape[1])
+        inputs = np.hstack([values[trainer.held_rows[counted]], centre[counted]])
+        rows = HeldRows(features, inputs, held.weight[counted], held.part[counted], trainer.seed)
+        self.intervals_, spreads = zip(*fit_intervals(rows, centre[counted], y[counted]), strict=True)
+        self._oof_spreads = trainer.held_rows[counted], centre[counted], spreads
+        never_negative = (trainer.targets.values[trainer.weight > 0].min(0) >= 0) & (not self._objective.on_logs)
+        self.target_scale_, self.least_ = scale, np.where(never_negative, 0, -np.inf)
+        self.drifts_ = drift.fit_drifts(self.features_, values, trainer.targets, trainer.weight, leading, trainer.seed)
+        return self._shaped(self._objective.unscored(centre))
 
     def _decompose(self, outputs: np.ndarray, y: Any) -> Diagnosis:
-        objective, d = REGRESSION_LOSSES[self.loss_][0], scored_values(_as_numbers(y), self.loss_)
-        return diagnose_outputs(outputs, d, objective.name, combiner=objective.combiner)
+        objective = self._objective
+        return diagnose_outputs(outputs, objective.scored(_as_numbers(y)), objective.loss, combiner=objective.combiner)
 
-    def _centre(self, predictions: np.ndarray) -> np.ndarray:
-        """`(rows, targets)`, on the scale of the residuals."""
-        return scored_values(predictions.reshape(len(predictions), -1), self.loss_)
-
-    def _quantiles(self, predictions: np.ndarray, widths: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        bounds = self.intervals_.bounds(self._centre(predictions), widths, levels)
-        return (np.exp(bounds) if self.loss_ == "squared_log" else bounds).reshape(*predictions.shape, len(levels))
+    def _quantiles(
+        self, centre: np.ndarray, spreads: Sequence[Spread], levels: np.ndarray, widening: np.ndarray | float = 0.0
+    ) -> np.ndarray:
+        """The bounds as the user gets them, from a spread for each of the `intervals_`."""
+        bounds = np.empty((*centre.shape, len(levels)))
+        for own, spread in zip(self.intervals_, spreads, strict=True):
+            bounds[:, own.targets] = own.bounds(centre[:, own.targets], spread, levels)
+        bounds = self._objective.unscored(np.maximum(bounds + widening, self.least_[:, None]))
+        return bounds[:, 0] if centre.shape[1] == 1 else bounds
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict from the mean output of all the members.
@@ -190,7 +187,8 @@ class NCRegressor(RegressorMixin, NCEstimator):
         Returns:
             `(rows,)`, or `(rows, targets)` for several.
         """
-        return self._as_predictions(self._ensemble_output(self._values(X)))
+        centre = self._centre(self._values(X))
+        return self._shaped(self._objective.unscored(centre))
 
     def predict_quantiles(self, X: Any, quantiles: Any = (0.1, 0.5, 0.9)) -> np.ndarray:
         r"""Give the values below which these shares of new rows' targets should fall.
@@ -198,8 +196,9 @@ class NCRegressor(RegressorMixin, NCEstimator):
         $$q_\alpha(x) = f(x) + w(x)\, s_\alpha$$
 
         Here $f$ is the prediction, $w$ is the width that a small ensemble predicts for the row, and $s_\alpha$ is the
-        conformal $\alpha$ quantile of the out-of-fold residuals over their own widths (Lei et al. 2018). If no
-        training target was negative, no quantile is.
+        weighted $\alpha$ quantile of the out-of-fold errors over their own widths (after Lei et al. 2018). That carries
+        no guarantee of coverage. Past the last training date the quantiles spread, by errors that were measured
+        forward in time. If no training target was negative, no quantile is.
 
         Args:
             X: `(rows, columns)`. A frame's columns are found by name.
@@ -212,8 +211,9 @@ class NCRegressor(RegressorMixin, NCEstimator):
         if levels.ndim != 1 or not len(levels) or not ((levels > 0) & (levels < 1)).all():
             raise ValueError(f"quantiles must be a list of numbers between 0 and 1; got {quantiles!r}")
         values = self._values(X)
-        predictions = self._as_predictions(self._ensemble_output(values))
-        return self._quantiles(predictions, self.intervals_.width(values, self._centre(predictions)), levels)
+        centre = self._centre(values)
+        spreads = [own.spread(np.hstack([values, centre])) for own in self.intervals_]
+        return self._quantiles(centre, spreads, levels, drift.widening(self.drifts_, values, levels))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Give bounds that hold about `coverage` of new rows: the `predict_quantiles` that leave equal tails.

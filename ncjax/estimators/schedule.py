@@ -1,43 +1,28 @@
-"""The order of an estimator's work: its settings one after another, within a time limit, with a checkpoint."""
+"""The order of an estimator's work: its settings one after another, within a time limit."""
 
-import contextlib
 import math
 import time
-from collections.abc import Generator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from ncjax.estimators.trainer import Trained, Trainer
 from ncjax.estimators.tuning import Setting, steps_of
-from ncjax.fitting.checkpoint import open_checkpoint
 from ncjax.fitting.driver import DivergenceError
 from ncjax.runtime.progress import Report, part_of
-from ncjax.storage import PathLike
 
 PILOT_STEPS = 30  # which show how fast this machine trains this table
 
 
-@contextlib.contextmanager
-def checkpoint_folder(path: PathLike | None) -> Generator[Path | None]:
-    """A locked folder, in which each setting has a checkpoint of its own."""
-    with contextlib.nullcontext() if path is None else open_checkpoint(path, {"call": "estimator"}, {}, shared=True):
-        yield None if path is None else Path(path)
-
-
 def train_settings(
-    trainer: Trainer, settings: Sequence[Setting], steps: int, seconds: float, folder: Path | None, report: Report
+    trainer: Trainer, settings: Sequence[Setting], steps: int, seconds: float, report: Report
 ) -> list[Trained]:
-    """Those that did not diverge. To end within `seconds`, a setting gets fewer steps, or is left out."""
+    """The settings that did not diverge. To end within `seconds`, one gets fewer steps, or is left out."""
     deadline, seconds_a_step, trained, pilot = time.monotonic() + seconds, 0.0, [], None
 
     def timed(number: int, own_steps: int) -> Trained | None:
         nonlocal seconds_a_step
-        started, own_folder = time.monotonic(), folder and folder / f"setting-{number}"
-        found = trainer.cross_validate(settings[number], own_steps, own_folder, part_of(report, number, len(settings)))
-        seconds_a_step = (
-            (time.monotonic() - started)
-            / trainer.count_steps(settings[number], own_steps)
-            / settings[number].batch_size
-        )
+        started, setting = time.monotonic(), settings[number]
+        found = trainer.cross_validate(setting, own_steps, f"setting-{number}", part_of(report, number, len(settings)))
+        seconds_a_step = (time.monotonic() - started) / trainer.count_steps(setting, own_steps) / setting.batch_size
         return found
 
     if seconds < math.inf:

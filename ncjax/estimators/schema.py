@@ -4,40 +4,66 @@ import functools
 import re
 import warnings
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ncjax.tables.cells import is_value
+from ncjax.estimators.dates import AS_WRITTEN, PARTS, find_parts, find_zone, local_clocks
 from ncjax.tables.grid import check_size
 from ncjax.tables.names import as_label, find_column
-from ncjax.tables.options import listed
+from ncjax.tables.options import Spelling, listed
+from ncjax.tables.text import read_text
 
 MAX_CATEGORIES = 100_000
 LEAST_FOR_PERCENTILES = 20
-DATE_PARTS = 5  # besides the time itself: its place in the year (two), the week, and the day (two)
 
 _ID_NAME = re.compile(r"(?i:^(index|row|key|no|nr|uuid|unnamed.*)$|(^|[\W_])id($|[\W_]))|[a-z](Id|ID)$")
-_ISO_DATE = r"\s*\d{4}-\d\d-\d\d([T ]\d.*)?\s*"
-_CLOCK = r"\s*(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*"
+_TIME_NAME = re.compile(r"(?i)(^|[\W_])(year|yr|date|time|timestamp|week|day|period)($|[\W_])")
+
+
+class Slot(NamedTuple):
+    """One column of the floats that a table is read into."""
+
+    n_categories: int  # 0 for a number
+    has_missing: bool
 
 
 @dataclass(frozen=True)
 class Feature:
-    """`kind` is "number", "date" or "category", or for a column left out, "id", "free text", "constant" or "empty"."""
+    """How one of the user's columns is read.
+
+    `kind` is "number", "date" or "category"; or for a column that is left out, "id", "free text", "constant" or
+    "empty".
+    """
 
     name: str
     kind: str
     has_missing: bool = False
     categories: tuple[str, ...] = ()
-    # What new rows are compared with. Older files have none of these, and the defaults are lenient.
-    blank_share: float = field(default=1.0, repr=False, compare=False)
-    rare_share: float = field(default=0.3, repr=False, compare=False)  # of rows whose category no other row has
+    zone: str = field(default=AS_WRITTEN, repr=False, compare=False)  # of a date's clock
+    parts: tuple[str, ...] = field(default=(), repr=False)  # of a date's calendar
+    spelling: Spelling = field(default_factory=Spelling, repr=False, compare=False)  # how its text is read
+    # What new rows are compared with.
+    blank_share: float = field(default=0.0, repr=False, compare=False)
+    rare_share: float = field(default=0.0, repr=False, compare=False)  # of rows whose category no other row has
     percentiles: tuple[float, ...] = field(default=(), repr=False, compare=False)  # a number's 0th, 1st, 99th, 100th
 
     @property
     def used(self) -> bool:
+        """Whether the networks get this column."""
         return self.kind in ("number", "date", "category")
+
+    @functools.cached_property
+    def is_time(self) -> bool:
+        """Whether new rows may well lie past its training values: a date, or a number with a name such as "year"."""
+        return self.kind == "date" or (self.kind == "number" and bool(_TIME_NAME.search(self.name)))
+
+    @functools.cached_property
+    def slots(self) -> list[Slot]:
+        """The floats that it becomes: one, and for a date one more for each of its `parts`."""
+        own = Slot(len(self.categories), self.has_missing)
+        return [own, *(Slot(PARTS[part].n_categories, False) for part in self.parts)] if self.used else []
 
     @functools.cached_property
     def codes(self) -> dict[str, int]:
@@ -47,30 +73,40 @@ class Feature:
         return codes | {label: i for i, label in enumerate(self.categories)}
 
 
-def holds(column: pd.Series) -> str:
-    """What the column's type says that it holds: "numbers", "dates", "durations", "text" or "other"."""
-    if column.dtype.kind in "iuf":
+def slots(features: tuple[Feature, ...]) -> list[Slot]:
+    """What each column of `as_floats` holds."""
+    return [slot for feature in features for slot in feature.slots]
+
+
+def first_slots(features: tuple[Feature, ...]) -> list[tuple[Feature, int]]:
+    """Each feature that is used, with the column of `as_floats` at which it starts."""
+    starts = np.cumsum([0, *(len(feature.slots) for feature in features)]).tolist()
+    return [(feature, start) for feature, start in zip(features, starts, strict=False) if feature.used]
+
+
+def holds(values: pd.Series) -> str:
+    """What the type of these values, none of them missing, says: "numbers", "dates", "durations", "text" or "other"."""
+    if values.dtype.kind in "iuf":
         return "numbers"
-    inferred = pd.api.types.infer_dtype(column if column.dtype == object else column.iloc[:1].to_numpy(object))
+    inferred = pd.api.types.infer_dtype(values if values.dtype == object else values.iloc[:1].to_numpy(object))
     if inferred in ("floating", "integer", "mixed-integer-float", "decimal"):
         return "numbers"
     if inferred in ("datetime64", "datetime", "date", "period"):
         return "dates"
-    return (
-        "durations" if inferred in ("timedelta64", "timedelta", "time") else "text" if inferred == "string" else "other"
-    )
+    if inferred in ("timedelta64", "timedelta", "time"):
+        return "durations"
+    has_text = inferred.startswith("mixed") and any(isinstance(value, str) for value in values)
+    return "text" if inferred == "string" or has_text else "other"
 
 
 def as_seconds(values: pd.Series) -> pd.Series:
-    """Durations, and times of day, also as text such as 08:30. Other text gives NaN."""
-    if values.dtype.kind == "m" or pd.api.types.infer_dtype(values).startswith("timedelta"):
-        return pd.to_timedelta(values.astype(object)).dt.total_seconds()
-    hours, minutes, seconds = values.astype(str).str.extract(f"^{_CLOCK}$").to_numpy(float).T
-    return pd.Series(3600 * hours + 60 * minutes + np.nan_to_num(seconds))
+    """Durations in seconds. A time of day is the time since midnight."""
+    is_time = values.dtype.kind != "m" and pd.api.types.infer_dtype(values.astype(object)) == "time"
+    return pd.to_timedelta(values.astype(str) if is_time else values.astype(object)).dt.total_seconds()
 
 
 def _is_id(name: str, values: np.ndarray) -> bool:
-    """Nearly every row has its own whole number, and the name says so, or there is none and they are long."""
+    """Whether nearly every row has its own whole number, and the name says id, or there is none and they are long."""
     unnamed = re.fullmatch(r"column_\d+", name)
     if len(values) < 10 or not (_ID_NAME.search(name) or unnamed) or (values % 1).any():
         return False
@@ -84,71 +120,71 @@ def _describe_number(name: str, values: pd.Series, keep: bool) -> Feature:
     if len(values) < LEAST_FOR_PERCENTILES:
         return Feature(name, "number")
     with np.errstate(invalid="ignore"):  # an infinity is refused when the values are read
-        return Feature(
-            name, "number", percentiles=tuple(np.percentile(values.to_numpy(float), [0, 1, 99, 100]).tolist())
-        )
+        percentiles = np.percentile(values.to_numpy(float), [0, 1, 99, 100])
+    return Feature(name, "number", percentiles=tuple(percentiles.tolist()))
 
 
 def _describe_labels(name: str, values: pd.Series, keep: bool) -> Feature:
-    try:
-        counts = values.value_counts()
-    except TypeError:
-        counts = None
-    if counts is None or not all(map(pd.api.types.is_scalar, counts.index[:1000])):
-        raise TypeError(f"column {name!r}: each argument must be a string, a number or a date; got {values.iloc[0]!r}")
+    counts = values.value_counts()
     counts = counts[counts > 0]
-    declared = keep or isinstance(values.dtype, pd.CategoricalDtype)
-    if len(counts) > 20 and not declared and np.mean([is_value(str(value)) for value in counts.index[:1000]]) > 0.9:
-        warnings.warn(
-            f"column {name!r} is text that looks like numbers or dates: convert it to use it so", stacklevel=2
-        )
-    if len(counts) > max(20, 0.5 * len(values)) and not declared:
+    if len(counts) > max(20, 0.5 * len(values)) and not (keep or isinstance(values.dtype, pd.CategoricalDtype)):
         return Feature(name, "id" if _ID_NAME.search(name) else "free text")
     if len(counts) > MAX_CATEGORIES:
         raise ValueError(f"column {name!r} has {len(counts):,} categories, and the limit is {MAX_CATEGORIES:,}")
     counts = counts.groupby(np.array([as_label(value) for value in counts.index], object)).sum()
-    return Feature(
-        name, "category", categories=tuple(counts.index), rare_share=float((counts == 1).sum() / len(values))
-    )
+    rare_share = float((counts == 1).sum() / len(values))
+    return Feature(name, "category", categories=tuple(counts.index), rare_share=rare_share)
 
 
 def _describe_values(name: str, values: pd.Series, keep: bool) -> Feature:
-    held = "other" if isinstance(values.dtype, pd.CategoricalDtype) else holds(values)
+    match "other" if isinstance(values.dtype, pd.CategoricalDtype) else holds(values):
+        case "numbers":
+            return _describe_number(name, values, keep)
+        case "durations":
+            return _describe_number(name, as_seconds(values), keep=True)
+        case "dates":
+            zone = find_zone(values)
+            return Feature(name, "date", zone=zone, parts=find_parts(local_clocks(name, values, zone)))
+    return _describe_labels(name, values, keep)
 
-    def all_match(pattern: str) -> bool:
-        return held == "text" and all(re.fullmatch(pattern, text) for text in values)
 
-    if held == "numbers":
-        return _describe_number(name, values, keep)
-    if held == "durations" or all_match(_CLOCK):
-        return _describe_number(name, as_seconds(values), keep=True)
-    return Feature(name, "date") if held == "dates" or all_match(_ISO_DATE) else _describe_labels(name, values, keep)
-
-
-def _describe(name: str, column: pd.Series, keep: bool) -> Feature:
+def describe_typed(name: str, column: pd.Series, keep: bool) -> Feature:
+    """A column by its type alone: text is categories, whatever it spells."""
     if (values := column.dropna()).empty:
         return Feature(name, "empty")
-    if column.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: column {name!r}")
     feature, blank_share = _describe_values(name, values, keep), 1 - len(values) / len(column)
     if not blank_share and (values == values.iloc[0]).all():
         return Feature(name, "constant")
     return replace(feature, has_missing=blank_share > 0, blank_share=blank_share) if feature.used else feature
 
 
+def _describe(name: str, column: pd.Series, keep: bool) -> Feature:
+    if column.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: column {name!r}")
+    if column.dtype.kind not in "OU" or isinstance(column.dtype, pd.CategoricalDtype):
+        return describe_typed(name, column, keep)
+    held = holds(values := column.dropna())
+    if held == "other" and (is_nested := ~values.map(pd.api.types.is_scalar).to_numpy(bool)).any():
+        nested = values.iloc[is_nested.argmax()]
+        raise TypeError(f"column {name!r}: each argument must be a string, a number or a date; got {nested!r}")
+    column, spelling = read_text(name, column) if held == "text" else (column, Spelling())
+    return replace(describe_typed(name, column, keep), spelling=spelling)
+
+
 def describe_columns(table: pd.DataFrame, keep: tuple[str, ...] = ()) -> tuple[Feature, ...]:
-    """`keep` names columns to use even if they look like ids or free text."""
+    """How to read each column. `keep` names those to use even if they look like ids or free text."""
     check_size(*table.shape)
-    if table.columns.has_duplicates:
-        raise ValueError(f"two columns are called {table.columns[table.columns.duplicated()][0]!r}")
+    if (names := pd.Index(map(str, table.columns))).has_duplicates:
+        raise ValueError(f"two columns are called {names[names.duplicated()][0]!r}")
     kept = {find_column(name, table) for name in listed(keep)}
     return tuple(_describe(str(name), column, i in kept) for i, (name, column) in enumerate(table.items()))
 
 
-def slots(features: tuple[Feature, ...]) -> list[Feature]:
-    """What each column of `as_floats` holds: a date becomes several numbers."""
-    expanded = []
-    for feature in features:
-        if feature.used:
-            expanded += [feature] + [Feature(feature.name, "date")] * (DATE_PARTS if feature.kind == "date" else 0)
-    return expanded
+def report_left_out(features: tuple[Feature, ...]) -> None:
+    """Warn of the columns that vary and are left out, or refuse a table that has no others."""
+    if not (left := [feature for feature in features if feature.kind in ("id", "free text")]):
+        return
+    named = ", ".join(f"{feature.name!r} ({feature.kind})" for feature in left[:20]) + ", …" * (len(left) > 20)
+    if not any(feature.used for feature in features):
+        raise ValueError(f"every column would be left out: {named}. To use one, name it in keep= or --keep")
+    warnings.warn(f"left out {named}. To use a column, name it in keep= or --keep", stacklevel=3)

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from scipy import special
 
-from ncjax.estimators.schema import Feature, slots
+from ncjax.estimators.schema import Feature, first_slots
 from ncjax.estimators.values import UNSEEN
 
 IMPROBABLE = 1e-4  # the chance, for rows like the training rows, below which a count is a surprise
@@ -21,18 +21,24 @@ def _surprising(count: np.ndarray, n_rows: int, usual_share: np.ndarray) -> np.n
 
 
 def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray) -> None:
-    """One warning, for all the columns whose new `values` are unlike their training values."""
-    columns, n_rows = slots(features), len(values)
-    if not columns:
+    """Give one warning, for all the columns whose new `values` are unlike their training values."""
+    if not (used := first_slots(features)):
         return
+    columns, n_rows = [feature for feature, _ in used], len(values)
+    values = values if len(used) == values.shape[1] else values[:, [start for _, start in used]]
     blank_share, rare_share = np.array([(each.blank_share, each.rare_share) for each in columns]).T
     least, low, high, most = np.array([each.percentiles or (np.nan,) * 4 for each in columns]).T
     blank = np.isnan(values).sum(0)
     unseen = (values == UNSEEN).sum(0) * np.array([bool(each.categories) for each in columns])
-    unusual = ((values < low) | (values > high)).sum(0)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        reach = FAR * (most - least) ** 2 / (high - low)
-    far = ((values < least - reach) | (values > most + reach)).sum(0)
+    later = np.array([each.is_time for each in columns]) & (values <= most + FAR * (most - least))  # is no surprise
+    unusual = ((values < low) | ((values > high) & ~later)).sum(0)
+    with np.errstate(all="ignore"):
+        reach = FAR * (most - least) * ((most - least) / (high - low))
+        # A percentage that comes as a fraction is near in range, and far in proportion. How far, the closeness of
+        # the least value to the 1st percentile tells: it is taken for the 0.1st, with a power law below it.
+        power = np.maximum(1, np.log(10) / np.log(low / least))
+        too_small = least * np.minimum(0.5, (0.3 / n_rows) ** (1 / power))
+    far = ((values < least - reach) | (values > most + reach) | ((values > 0) & (values < too_small))).sum(0)
     kinds = (
         (blank * _surprising(blank, n_rows, blank_share), "no value"),
         (unseen * _surprising(unseen, n_rows, rare_share), "a category that training did not have"),
@@ -52,7 +58,7 @@ def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray) -> None
 
 
 def warn_of_wild_targets(y: np.ndarray, is_counted: np.ndarray) -> None:
-    """`y` is `(rows, targets)`. A mean follows one wild value, at every other row's cost."""
+    """Warn of a target, in `(rows, targets)`, that is far from all others: a mean follows it, at every row's cost."""
     distance = np.abs(y - np.median(y[is_counted], 0)) * is_counted[:, None]
     usual = np.quantile(distance[is_counted], 0.95, axis=0, method="lower")
     if is_counted.sum() >= 20 and (wild := (distance > WILD * usual) & (usual > 0)).any():

@@ -12,13 +12,14 @@ import numpy as np
 from ncjax.data.splits import NO_ROWS, Split
 from ncjax.engines.predict import predictor
 from ncjax.estimators import tuning
-from ncjax.estimators.blend import OutOfFold
+from ncjax.estimators.blend import Blend, OutOfFold, fit_blend
 from ncjax.estimators.encoder import Encoder
 from ncjax.estimators.fold_model import FoldModel, chunks
 from ncjax.estimators.folds import Splits
+from ncjax.estimators.schema import Feature
 from ncjax.estimators.targets import Targets
 from ncjax.fitting.driver import DivergenceError
-from ncjax.runtime.progress import Report, part_of
+from ncjax.runtime.progress import Report, part_of, silent
 from ncjax.runtime.sizes import ceil_div
 from ncjax.sweeps.runs import train_runs
 from ncjax.training.inputs import check_rows
@@ -27,19 +28,22 @@ from ncjax.training.recipe import Recipe
 
 MOST_PARTS = 10
 MEMBER_OUTPUTS = 2**21  # kept of a setting, for the ambiguity
+SMALL_MEMBERS, SMALL_RATE = 8, 0.03  # of an ensemble that serves the intervals
 
 
 class Trained(NamedTuple):
+    """One setting's ensembles, and what they made of the rows that they held out."""
+
     setting: tuning.Setting
     steps: int
     models: list[Model]  # one a fold
-    outputs: np.ndarray  # (held-out rows, outputs): the ensemble's, in the targets' units
+    outputs: np.ndarray  # (held-out rows, outputs): the ensemble's
     members: np.ndarray  # (sample, members, outputs)
 
 
 @dataclass(frozen=True)
 class Trainer:
-    """All settings get the same folds, row order and keys, so that their member i starts alike."""
+    """An encoded table with its folds. All settings get the same row order and keys, so their member i starts alike."""
 
     member: Any
     n_members: int
@@ -50,6 +54,7 @@ class Trainer:
     targets: Targets
     weight: np.ndarray
     splits: Splits
+    folder: Path | None  # in which each piece of training has a checkpoint under its own name
 
     @functools.cached_property
     def times_held(self) -> np.ndarray:
@@ -71,11 +76,11 @@ class Trainer:
         return max(len(train) for train, _ in self.splits)
 
     def count_steps(self, setting: tuning.Setting, steps: int) -> int:
-        """How many it takes when asked for `steps`."""
+        """How many steps a setting takes when it is asked for `steps`."""
         return math.prod(tuning.batches_and_epochs(setting, steps, self.n_train))
 
     def fit(
-        self, setting: tuning.Setting, steps: int, training: list[np.ndarray], folder: Path | None, report: Report
+        self, setting: tuning.Setting, steps: int, training: list[np.ndarray], name: str, report: Report
     ) -> list[Model] | None:
         """An ensemble on each of the sets of `training` rows; None if any diverged."""
         training = [rows[self.weight[rows] > 0] for rows in training]
@@ -85,28 +90,28 @@ class Trainer:
         recipe = Recipe(
             member=tuning.make_member(self.member, setting, self.x, self.encoder.categories(), n_rows),
             n_members=self.n_members,
-            loss=objective.name,
+            loss=objective.loss,
             combiner=objective.combiner,
             n_outputs=self.targets.n_outputs,
         )
         recipe = tuning.with_training(recipe, setting, self.learning_rate, steps, n_rows)
         key, rows = np.array([0, self.seed], np.uint32), check_rows(recipe, self.x, self.targets.scaled(), self.weight)
-        splits = [Split(own, NO_ROWS, NO_ROWS) for own in training]
+        splits, folder = [Split(own, NO_ROWS, NO_ROWS) for own in training], self.folder and self.folder / name
         runs = train_runs(key, recipe, rows, splits, [setting.strength], checkpoint=folder, report=report)
         return None if runs.scores["diverged"].any() else list(runs.models.flat)
 
-    def cross_validate(
-        self, setting: tuning.Setting, steps: int, folder: Path | None, report: Report
-    ) -> Trained | None:
-        models = self.fit(setting, steps, [train for train, _ in self.splits], folder, report)
+    def cross_validate(self, setting: tuning.Setting, steps: int, name: str, report: Report) -> Trained | None:
+        """A setting trained and scored on every fold; None if it diverged."""
+        models = self.fit(setting, steps, [train for train, _ in self.splits], name, report)
         return None if models is None else self.score(setting, steps, models, [self.x] * len(models))
 
     def score(
         self, setting: tuning.Setting, steps: int, models: list[Model], inputs: Iterable[np.ndarray]
     ) -> Trained | None:
-        """`inputs` are all the rows, as each fold's model takes them.
+        """The folds' models with their outputs for the held-out rows; None unless all are finite.
 
-        A row that several folds hold out gets the mean of their members, so that it counts once.
+        `inputs` are all the rows, as each fold's model takes them. A row that several folds hold out gets the mean
+        of their members, so that it counts once.
         """
         targets, place = self.targets, np.full(len(self.x), -1)
         place[self.held_rows[self.sample]] = np.arange(len(self.sample))
@@ -115,7 +120,7 @@ class Trainer:
         for model, x, (_, held) in zip(models, inputs, self.splits, strict=True):
             predict = predictor(model, steady=True)
             for rows in (held[chunk] for chunk in chunks(model, len(held))):
-                f = targets.in_units(predict(x[rows])).swapaxes(0, 1)
+                f = predict(x[rows]).astype(targets.dtype, copy=False).swapaxes(0, 1)
                 shrink, kept = (1 / self.times_held[rows, None]).astype(targets.dtype), place[rows] >= 0
                 np.add.at(outputs, rows, f.mean(1) * shrink)
                 np.add.at(members, place[rows[kept]], f[kept] * shrink[kept, None])
@@ -126,23 +131,46 @@ class Trainer:
         for number, (_, held) in enumerate(self.splits if len(self.splits) > 1 else ()):
             part[held] = number % MOST_PARTS
         return OutOfFold(
-            np.stack([each.outputs for each in trained]),
-            *(own[self.held_rows] for own in (self.targets.values, self.weight, part)),
+            outputs=np.stack([each.outputs for each in trained]),
+            targets=self.targets.at(self.held_rows),
+            weight=self.weight[self.held_rows],
+            part=part[self.held_rows],
             sample=self.sample,
             members=np.stack([each.members for each in trained]),
-            centre=self.targets.in_units(np.zeros(self.targets.n_outputs)),
         )
 
-    def fold_models(self, trained: list[Trained], shares: np.ndarray) -> list[FoldModel]:
-        by_fold = zip(*(each.models for each, share in zip(trained, shares, strict=True) if share), strict=True)
-        return [FoldModel(self.encoder, models, tuple(shares[shares > 0].tolist())) for models in by_fold]
+    def fold_models(self, trained: list[Trained], blend: Blend) -> list[FoldModel]:
+        """Each fold's models of the settings that have a part in the blend."""
+        kept = np.flatnonzero(blend.coefficients)
+        shares, by_fold = tuple(blend.coefficients[kept].tolist()), zip(*(trained[i].models for i in kept), strict=True)
+        return [FoldModel(self.encoder, models, shares, blend.offset) for models in by_fold]
 
-    def refit(self, trained: list[Trained], shares: np.ndarray, folder: Path | None, report: Report) -> FoldModel:
-        """The blend's settings again, on every row."""
-        again = list(trained)
-        for i in np.flatnonzero(shares).tolist():
-            where = folder and folder / f"refit-{i}", part_of(report, i, len(shares))
-            if (models := self.fit(trained[i].setting, trained[i].steps, [np.arange(len(self.x))], *where)) is None:
+    def refit(self, trained: list[Trained], blend: Blend, report: Report) -> list[FoldModel]:
+        """The blend's settings trained again on every row, as one fold."""
+        again, every_row = list(trained), [np.arange(len(self.x))]
+        for i in np.flatnonzero(blend.coefficients).tolist():
+            own_report = part_of(report, i, len(trained))
+            if (models := self.fit(trained[i].setting, trained[i].steps, every_row, f"refit-{i}", own_report)) is None:
                 raise DivergenceError("the refit on every row diverged: lower learning_rate, or set refit=False")
             again[i] = trained[i]._replace(models=models)
-        return self.fold_models(again, shares)[0]
+        return self.fold_models(again, blend)
+
+
+def small_ensemble(
+    features: tuple[Feature, ...],
+    values: np.ndarray,
+    targets: Targets,
+    weight: np.ndarray,
+    splits: Splits,
+    seed: int,
+    setting: tuning.Setting = tuning.CAUTIOUS,
+) -> tuple[tuple[FoldModel, ...], np.ndarray] | None:
+    """A quick ensemble on each fold, and the held-out rows' outputs; None if it diverged."""
+    encoder = Encoder(features, one_hot=False).fit(values)
+    x = encoder.transform(values)
+    trainer = Trainer(None, SMALL_MEMBERS, SMALL_RATE, seed, encoder, x, targets, weight, splits, None)
+    steps = tuning.steps_of(setting, tuning.default_steps(trainer.n_train), trainer.n_train)
+    if (trained := trainer.cross_validate(setting, steps, "", silent)) is None:
+        return None
+    blend = fit_blend(trainer.out_of_fold([trained]))
+    return tuple(trainer.fold_models([trained], blend)), blend.held.outputs[0].astype(float)

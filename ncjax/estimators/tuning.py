@@ -44,8 +44,13 @@ SMALL_TABLE = 3200  # training rows
 ONE_HOT_RAMP_INPUTS, ONE_HOT_RAMP_CELLS = 72, 5_000_000  # each such input costs time, and on a large table memory
 
 
-def settings_for(n_rows: int) -> tuple[Setting, ...]:
-    return (CAUTIOUS, *SETTINGS) if n_rows <= SMALL_TABLE else SETTINGS
+def settings_for(n_rows: int, repeats: float) -> tuple[Setting, ...]:
+    """The settings for so many training rows, among which each different row stands `repeats` times on average."""
+    settings = (CAUTIOUS, *SETTINGS) if n_rows / repeats <= SMALL_TABLE else SETTINGS
+    return tuple(
+        each._replace(penalty=each.penalty * repeats, gate_penalty=each.gate_penalty * math.sqrt(repeats))
+        for each in settings
+    )
 
 
 def count_one_hot_ramps(n_rows: int, n_columns: int) -> int:
@@ -54,7 +59,7 @@ def count_one_hot_ramps(n_rows: int, n_columns: int) -> int:
 
 
 def _growth(n_rows: int) -> float:
-    """Steps and batches each grow by this, so that the work grows a little slower than the rows."""
+    """The factor by which steps and batches each grow on a large table, so that work grows more slowly than rows."""
     return max(1, n_rows / SMALL_TABLE) ** 0.37
 
 
@@ -63,7 +68,7 @@ def default_steps(n_rows: int) -> int:
 
 
 def steps_of(setting: Setting, longest: int, n_rows: int) -> int:
-    """A short setting is there not to overfit, so on a tiny table it is shorter still."""
+    """A setting's steps. A short one is there not to overfit, so on a tiny table it is shorter still."""
     return longest if setting.length == 1 else min(math.ceil(longest * setting.length), max(n_rows, longest // 20))
 
 
@@ -82,7 +87,7 @@ class Triangle:
 
 
 def make_member(given: Any, setting: Setting, x: np.ndarray, categories: range, n_rows: int) -> Any:
-    """What the user chose stands. What they left at its default in a `TabularMLP`, the setting chooses."""
+    """The member to train: the user's, with the setting's choices for what a `TabularMLP` has at its defaults."""
     if not is_tabular(given):
         return given
     ours = {
@@ -103,7 +108,7 @@ def is_tabular(member: Any) -> bool:
 
 
 def batches_and_epochs(setting: Setting, steps: int, n_rows: int) -> tuple[int, int]:
-    """Whole epochs of even batches, which come to about `steps`."""
+    """The batches an epoch and the whole epochs that come to about `steps`."""
     n_batches = ceil_div(n_rows, round(setting.batch_size * _growth(n_rows)))
     return n_batches, max(1, round(steps / n_batches))
 

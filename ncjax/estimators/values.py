@@ -6,27 +6,42 @@ from typing import Any
 import narwhals
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from sklearn.utils import check_array
 
-from ncjax.estimators.schema import Feature, as_seconds, holds, slots
+from ncjax.estimators.dates import date_values, local_clocks
+from ncjax.estimators.schema import Feature, as_seconds, first_slots, holds, slots
+from ncjax.tables.cells import MISSING
 from ncjax.tables.names import as_label, find_column
+from ncjax.tables.text import read_text
 
 UNSEEN = -1  # the code of a category that training did not have
 
 
+def _as_pandas(x: Any) -> Any:
+    """Another library's frame as pandas'. Anything else is left as it is."""
+    frame = narwhals.from_native(x, pass_through=True)
+    if isinstance(frame, narwhals.LazyFrame):
+        frame = frame.collect()
+    if isinstance(frame, narwhals.DataFrame):
+        too_wide = [name for name, dtype in frame.schema.items() if dtype in (narwhals.Int128, narwhals.UInt128)]
+        return frame.with_columns(narwhals.col(name).cast(narwhals.Float64) for name in too_wide).to_pandas()
+    if isinstance(x, pa.RecordBatch | pa.RecordBatchReader):
+        return pa.table(x).to_pandas()
+    return pd.DataFrame(x) if isinstance(x, np.ndarray) and x.dtype.names else x
+
+
 def as_table(x: Any, estimator: Any = None) -> pd.DataFrame:
-    """Any library's frame keeps its names. An array's columns are numbered."""
-    if not isinstance(x, pd.DataFrame):
-        frame = narwhals.from_native(x, pass_through=True)
-        frame = frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
-        x = frame.to_pandas() if isinstance(frame, narwhals.DataFrame) else x
+    """`x` as a DataFrame. Any library's frame keeps its names, and an array's columns are numbered."""
+    x = x if isinstance(x, pd.DataFrame) else _as_pandas(x)
     if isinstance(x, pd.DataFrame):
         if not x.size:
             raise ValueError(f"X must have at least one row and one column; got shape {x.shape}")
         return x
     if isinstance(x, list | tuple) and np.asarray(x).dtype.kind == "U":
         x = np.array(x, object)  # or NumPy would turn the numbers beside the text into text
-    return pd.DataFrame(check_array(x, dtype=None, ensure_all_finite=False, estimator=estimator), copy=False)
+    x = check_array(x, dtype=None, ensure_all_finite=False, estimator=estimator)
+    return pd.DataFrame(x.astype(str) if x.dtype.kind == "S" else x, copy=False)
 
 
 def _refuse(name: str, column: pd.Series, bad: np.ndarray, needs: str) -> None:
@@ -35,48 +50,39 @@ def _refuse(name: str, column: pd.Series, bad: np.ndarray, needs: str) -> None:
         raise ValueError(f"column {name!r} needs {needs}; row {row} (counting from 0) has {column.iloc[row]!r}")
 
 
-def _numbers(name: str, column: pd.Series) -> np.ndarray:
+def _numbers(feature: Feature, column: pd.Series) -> np.ndarray:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         numbers = column.to_numpy()
-        _refuse(name, column, np.isinf(numbers), "finite numbers")
+        _refuse(feature.name, column, np.isinf(numbers), "finite numbers")
         return numbers
     present, numbers = column.notna().to_numpy(), np.full(len(column), np.nan)
-    values = column[present]
-    if (held := holds(values)) == "dates":
-        raise ValueError(f"column {name!r} held numbers in training, and now holds dates")
-    is_time = held == "durations" or (held == "text" and len(values) and ":" in values.iloc[0])
-    found = (
-        as_seconds(values)
-        if is_time
-        else pd.to_numeric(values.astype(object) if held == "text" else values, errors="coerce")
-    )
+    if (held := holds(values := column[present])) == "dates":
+        raise ValueError(f"column {feature.name!r} held numbers in training, and now holds dates")
+    if held == "text":
+        kind = "durations" if any(":" in str(value) for value in values.iloc[:100]) else "numbers"
+        return _numbers(feature, read_text(feature.name, column, {"kind": kind, **feature.spelling})[0])
+    found = as_seconds(values) if held == "durations" else pd.to_numeric(values, errors="coerce")
     numbers[present] = found.to_numpy(float, na_value=np.nan)
-    _refuse(name, column, present & ~np.isfinite(numbers), "finite numbers")
+    _refuse(feature.name, column, present & ~np.isfinite(numbers), "finite numbers")
     return numbers
 
 
-def _days(name: str, column: pd.Series) -> np.ndarray:
-    """Since the start of 1970, in UTC."""
-    if not (isinstance(column.dtype, np.dtype) and column.dtype.kind == "M"):
+def _dates(feature: Feature, column: pd.Series) -> np.ndarray:
+    if column.dtype.kind != "M":
         present = column.notna().to_numpy()
-        held, given = holds(column[present]), column
-        if pd.api.types.infer_dtype(column[present]) == "period":
-            given = pd.Series(pd.PeriodIndex(column).to_timestamp())
-        dates = pd.to_datetime(given, utc=True, errors="coerce", format=None if held == "dates" else "ISO8601")
-        _refuse(name, column, present & (dates.isna().to_numpy() | (held == "numbers")), "dates")
-        column = dates.dt.tz_localize(None)
-    return (column.to_numpy("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s") / 86400
+        if (held := holds(column[present])) == "text":
+            column = read_text(feature.name, column, {**feature.spelling, "kind": "dates"})[0]
+        elif held != "dates":
+            _refuse(feature.name, column, present, "dates")
+            column = pd.Series(np.full(len(column), "NaT", "M8[us]"))
+    return date_values(local_clocks(feature.name, column, feature.zone), feature.parts)
 
 
-def _date_parts(days: np.ndarray) -> np.ndarray:
-    year, day = 2 * np.pi * days / 365.2425, 2 * np.pi * (days % 1)
-    return np.column_stack([days, np.sin(year), np.cos(year), (np.floor(days) + 3) % 7, np.sin(day), np.cos(day)])
-
-
-def _code(feature: Feature, value: Any) -> int:
+def _code(feature: Feature, value: Any) -> float:
     if isinstance(value, str) and value in feature.codes:
         return feature.codes[value]
-    label = as_label(value)
+    if (label := as_label(value)) in MISSING and feature.spelling and label not in feature.categories:
+        return np.nan  # as it was when the training text was read
     whole = re.sub(r"^(-?\d+)\.0+$", r"\1", label)  # a blank in a column turns its 1s into 1.0s, also in text
     spellings = (label, label.casefold(), whole, f"{whole}.0")
     return next((feature.codes[spelling] for spelling in spellings if spelling in feature.codes), UNSEEN)
@@ -91,20 +97,12 @@ def _codes(feature: Feature, column: pd.Series) -> np.ndarray:
 
 def as_floats(features: tuple[Feature, ...], table: pd.DataFrame, *, by_name: bool) -> np.ndarray:
     """Numbers, date parts and category codes, with NaN where a value is missing."""
-    values, start = np.empty((len(table), len(slots(features))), order="F"), 0
+    values = np.empty((len(table), len(slots(features))), order="F")
     names, columns = zip(*((str(name), column) for name, column in table.items()), strict=True)
-    positions = {name: i for i, name in enumerate(names)} if len(set(names)) == len(names) else {}
-    for position, feature in enumerate(features):
-        if not feature.used:
-            continue
-        if by_name:
-            position = positions[feature.name] if feature.name in positions else find_column(feature.name, names)
-        if feature.kind == "date":
-            part = _date_parts(_days(feature.name, columns[position]))
-        elif feature.kind == "number":
-            part = _numbers(feature.name, columns[position])[:, None]
-        else:
-            part = _codes(feature, columns[position])[:, None]
-        values[:, start : start + part.shape[1]] = part
-        start += part.shape[1]
+    order = names if by_name else [feature.name for feature in features]
+    positions = {name: i for i, name in enumerate(order)} if len(set(order)) == len(order) else {}
+    for feature, start in first_slots(features):
+        column = columns[positions[feature.name] if feature.name in positions else find_column(feature.name, names)]
+        read = {"date": _dates, "number": _numbers, "category": _codes}[feature.kind]
+        values[:, start : start + len(feature.slots)] = read(feature, column).reshape(len(table), -1)
     return values

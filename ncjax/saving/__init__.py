@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from ncjax import storage
 from ncjax.estimators.base import NCEstimator
-from ncjax.migrations.conventions import upgrade_conventions
+from ncjax.migrations.files import upgrade
 from ncjax.networks.protocol import Member, Network
-from ncjax.saving import format_1
 from ncjax.saving.estimators import describe_estimator, make_estimator
 from ncjax.saving.models import Own, describe_model, make_model
 from ncjax.saving.sweeps import describe_sweep, make_sweep
@@ -28,7 +28,9 @@ FORMS = {  # a file's content: its class, and its way there and back
 
 
 def save_with_notes(model: Any, path: storage.PathLike, notes: dict[str, Any]) -> None:
-    """`notes` are what the command line remembers of the table."""
+    """`save`, with the `notes` that the command line keeps of the table."""
+    if isinstance(model, NCEstimator):
+        check_is_fitted(model)
     content = {name: describe(model) for name, (kind, describe, _) in FORMS.items() if isinstance(model, kind)}
     if not content:
         raise TypeError(f"save takes a Model, a Sweep or a fitted estimator, then a path; got {type(model).__name__}")
@@ -36,16 +38,21 @@ def save_with_notes(model: Any, path: storage.PathLike, notes: dict[str, Any]) -
     storage.write(path, KIND, flatten(content | {"notes": notes}, "", arrays), arrays)
 
 
+def make_content(content: dict[str, Any], own: Own) -> Any:
+    """The model, sweep or estimator that a file's content describes."""
+    (made,) = (make(content[name], own) for name, (_, _, make) in FORMS.items() if name in content)
+    return made
+
+
 def load_with_notes(path: storage.PathLike, own: Own | None = None) -> tuple[Any, Any]:
     """What was saved, and the notes that were saved with it."""
     metadata, arrays, version = storage.read(path, KIND)
-    content = restore(metadata, arrays)
-    if version == 1:
-        format_1.upgrade(content)
-    (made,) = (make(content[name], own or Own()) for name, (_, _, make) in FORMS.items() if name in content)
-    if version < 4:
-        upgrade_conventions(content["notes"], getattr(made, "feature_names_in_", ()))
-    return made, content["notes"]
+    try:
+        content = upgrade(restore(metadata, arrays), version)
+        return make_content(content, own or Own()), content["notes"]
+    except LookupError as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is damaged: {cause}") from None
 
 
 def save(model: Any, path: storage.PathLike) -> None:

@@ -1,15 +1,17 @@
-"""A fitted estimator as plain data, and back."""
+"""An estimator as plain data, and back."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from ncjax.estimators.base import NCEstimator
 from ncjax.estimators.classifier import NCClassifier
+from ncjax.estimators.drift import Drift
 from ncjax.estimators.encoder import Encoder
 from ncjax.estimators.fold_model import FoldModel
 from ncjax.estimators.intervals import Intervals
@@ -17,25 +19,32 @@ from ncjax.estimators.regressor import NCRegressor
 from ncjax.estimators.schema import Feature
 from ncjax.networks.catalogue import describe, rebuild
 from ncjax.saving.models import Own, describe_model, make_model
+from ncjax.storage.trees import require_shapes
 
 ESTIMATORS = {"NCRegressor": NCRegressor, "NCClassifier": NCClassifier}
-FITTED = (
-    *("n_features_in_", "feature_names_in_", "strength_", "oof_predictions_", "cv_loss_", "cv_terms_"),
-    *("classes_", "temperature_", "loss_", "target_scale_", "residuals_"),
+FITTED = (  # the attributes that are plain data already
+    *("n_features_in_", "feature_names_in_", "strength_", "oof_predictions_", "cv_loss_", "cv_terms_", "_n_folds"),
+    *("classes_", "temperature_", "loss_", "target_scale_", "least_"),
 )
-ENCODER = ("n_ramps", "one_hot", "statistics_", "normal_scores_", "commonest_")
+LEARNT = (*FITTED, "features_", "folds_", "path_", "intervals_", "drifts_", "_last_fold", "_oof_spreads")
+
+
+def class_name(estimator: NCEstimator) -> str:
+    return next(name for name, kind in ESTIMATORS.items() if isinstance(estimator, kind))
 
 
 def _describe_folds(folds: Sequence[FoldModel]) -> dict[str, Any]:
-    """An encoder that folds share is stored once."""
+    """The folds' models, and their encoders. One that folds share is stored once."""
     encoders = list(dict.fromkeys(fold.encoder for fold in folds))
     return {
         "features": [dataclasses.asdict(feature) for encoder in encoders[:1] for feature in encoder.features],
-        "encoders": [{name: getattr(encoder, name) for name in ENCODER} for encoder in encoders],
+        "encoders": [encoder.to_data() for encoder in encoders],
+        "n_folds": len(folds),
         "folds": [
             {
                 "encoder": encoders.index(fold.encoder),
                 "shares": fold.shares,
+                "offset": fold.offset,
                 "models": list(map(describe_model, fold.models)),
             }
             for fold in folds
@@ -43,53 +52,82 @@ def _describe_folds(folds: Sequence[FoldModel]) -> dict[str, Any]:
     }
 
 
-def _make_folds(described: dict[str, Any], own: Own) -> list[FoldModel]:
-    features, encoders = tuple(Feature(**feature) for feature in described["features"]), []
-    for stored in described["encoders"]:
-        encoders.append(Encoder(features))
-        vars(encoders[-1]).update({name: value for name, value in stored.items() if name in ENCODER})
-    return [
-        FoldModel(encoders[fold["encoder"]], tuple(make_model(model, own) for model in fold["models"]), fold["shares"])
-        for fold in described["folds"]
-    ]
+def _make_folds(described: dict[str, Any], own: Own, n_outputs: int) -> list[FoldModel]:
+    features = tuple(Feature(**feature) for feature in described["features"])
+    encoders, folds = [Encoder.from_data(features, stored) for stored in described["encoders"]], []
+    require_shapes(folds=([None] * len(described["folds"]), (described["n_folds"],)))
+    for fold in described["folds"]:
+        encoder, models = encoders[fold["encoder"]], tuple(make_model(model, own) for model in fold["models"])
+        sizes = [(*model.input_shape, math.prod(model.output_shape)) for model in models]
+        if set(sizes) != {(encoder.width(), n_outputs)}:
+            raise LookupError(f"a fold's networks have the inputs and outputs {sizes}")
+        require_shapes(shares=(fold["shares"], (len(models),)), offset=(fold["offset"], (n_outputs,)))
+        folds.append(FoldModel(encoder, models, tuple(fold["shares"]), fold["offset"]))
+    return folds
+
+
+def _describe_intervals(intervals: Intervals) -> dict[str, Any]:
+    plain = {field.name: getattr(intervals, field.name) for field in dataclasses.fields(intervals)}
+    folds = {"widths": _describe_folds(intervals.widths), "chances": _describe_folds(intervals.chances)}
+    return plain | folds | {"n_scores": len(intervals.scores)}
+
+
+def _make_intervals(described: dict[str, Any]) -> Intervals:
+    shape = described["n_scores"], len(described["targets"])
+    require_shapes(**{name: (described[name], shape) for name in ("scores", "weights") if described[name] is not None})
+    widths, chances = _make_folds(described["widths"], Own(), shape[1]), _make_folds(described["chances"], Own(), 2)
+    plain = {name: described[name] for name in ("targets", "scores", "weights", "spike", "off_spike")}
+    return Intervals(**plain, widths=tuple(widths), chances=tuple(chances))
 
 
 def describe_estimator(estimator: NCEstimator) -> dict[str, Any]:
-    check_is_fitted(estimator)
-    params = estimator.get_params(deep=False)
+    """Its arguments, and if it is fitted all that it learnt."""
+    name = class_name(estimator)
+    params = {key: getattr(estimator, key) for key in ESTIMATORS[name]._get_param_names()}
     params["member"] = describe(estimator.member)
+    if not hasattr(estimator, "folds_"):
+        return {"class": name, "params": params, "fitted": None}
     # A splitter or a random generator would need code to rebuild, and prediction needs neither.
     n_folds = getattr(estimator, "_n_folds", len(estimator.folds_))
     params["cv"] = estimator.cv if isinstance(estimator.cv, Integral | None) else max(2, n_folds)
     params["refit"] = len(estimator.folds_) < n_folds or estimator.refit  # which a splitter may have turned on
     params["random_state"] = estimator.random_state if isinstance(estimator.random_state, Integral) else None
-    intervals = getattr(estimator, "intervals_", None)
     return _describe_folds(estimator.folds_) | {
-        "class": next(name for name, kind in ESTIMATORS.items() if isinstance(estimator, kind)),
+        "class": name,
         "params": params,
-        "fitted": {name: getattr(estimator, name) for name in FITTED if hasattr(estimator, name)},
-        "path": {name: column.to_numpy() for name, column in estimator.path_.items()},
-        "intervals": intervals and vars(intervals) | {"widths": _describe_folds(intervals.widths)},
+        "fitted": {key: getattr(estimator, key) for key in FITTED if hasattr(estimator, key)},
+        "path": {key: column.to_numpy() for key, column in estimator.path_.items()},
+        "intervals": list(map(_describe_intervals, getattr(estimator, "intervals_", ()))),
+        "drifts": list(map(vars, getattr(estimator, "drifts_", ()))),
     }
 
 
-def _with_one_model_a_fold(described: dict[str, Any]) -> dict[str, Any]:
-    """Formats 1 and 2 had no blend, and an encoder for each fold."""
-    folds = described["folds"]
-    return described | {
-        "encoders": [{"n_ramps": fold["n_ramps"], "statistics_": fold["statistics"]} for fold in folds],
-        "folds": [{"encoder": i, "shares": (1.0,), "models": [fold["model"]]} for i, fold in enumerate(folds)],
-        "intervals": None,
-    }
+def _add_intervals(regressor: NCRegressor, described: dict[str, Any], n_targets: int) -> None:
+    regressor.intervals_ = tuple(map(_make_intervals, described["intervals"]))
+    regressor.drifts_ = tuple(Drift(**drift) for drift in described["drifts"])
+    require_shapes(scale=(regressor.target_scale_, (2, n_targets)), least=(regressor.least_, (n_targets,)))
+    if sorted(target for own in regressor.intervals_ for target in own.targets) != list(range(n_targets)):
+        raise LookupError("its intervals are not those of its targets")
+    for drift in regressor.drifts_:
+        require_shapes(slope=(drift.slope, (n_targets,)), widening=(drift.widening, (n_targets,)))
 
 
 def make_estimator(described: dict[str, Any], own: Own) -> NCEstimator:
-    described = described if "encoders" in described else _with_one_model_a_fold(described)
+    """The estimator that was described. Parts that do not fit each other raise `LookupError`."""
     member = rebuild(described["params"]["member"], own.member)
     estimator: Any = ESTIMATORS[described["class"]](**described["params"] | {"member": member})
-    vars(estimator).update({name: value for name, value in described["fitted"].items() if name in FITTED})
-    estimator.path_, estimator.folds_ = pd.DataFrame(described["path"]), _make_folds(described, own)
+    if (fitted := described["fitted"]) is None:
+        return estimator
+    vars(estimator).update({name: value for name, value in fitted.items() if name in FITTED})
+    is_regressor = isinstance(estimator, NCRegressor)
+    n_outputs = np.shape(fitted["target_scale_"] if is_regressor else fitted["classes_"])[-1]
+    estimator.folds_ = _make_folds(described, own, n_outputs)
     estimator.features_ = estimator.folds_[0].encoder.features
-    if intervals := described["intervals"]:
-        estimator.intervals_ = Intervals(**intervals | {"widths": tuple(_make_folds(intervals["widths"], own))})
+    require_shapes(
+        **{key: (column, np.shape(described["path"]["strength"])) for key, column in described["path"].items()}
+    )
+    require_shapes(columns=(estimator.features_, (estimator.n_features_in_,)))
+    estimator.path_ = pd.DataFrame(described["path"])
+    if is_regressor:
+        _add_intervals(estimator, described, n_outputs)
     return estimator

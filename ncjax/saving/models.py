@@ -14,8 +14,7 @@ from ncjax.data.inputs import TreeShape, row_shape
 from ncjax.engines.predict import usable_model
 from ncjax.networks.catalogue import count_own, describe, rebuild
 from ncjax.networks.protocol import Member, Network, Positions, Variables, count_members, init_network
-from ncjax.saving.format_1 import build_keys
-from ncjax.storage.trees import by_path, fill, flatten, restore
+from ncjax.storage.trees import by_path, fill, flatten, require_shapes, restore
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, loss_name, resolve_loss
 from ncjax.training.model import History, Model, network_of, variables_of
@@ -31,6 +30,16 @@ class Own(NamedTuple):
     network: Network | None = None
     loss: Loss | None = None
     combiner: Combiner | None = None
+
+
+def own_code(model: Model) -> Own:
+    """The parts of a model that are the user's code."""
+    network: Any = model.network or model.member
+    return Own(
+        network=network if count_own(describe(network)) else None,
+        loss=None if loss_name(model.loss) else model.loss,
+        combiner=None if isinstance(model.combiner, str) else model.combiner,
+    )
 
 
 def _as_stored(variables: Variables) -> dict[str, Any]:
@@ -74,7 +83,7 @@ def _like_variables(network: Any, input_shape: Any, n_members: int, n_outputs: i
 
 
 def _describe_inputs(shape: Any) -> Any:
-    """A pytree's is that pytree with no rows."""
+    """The shape of a row as plain data. For features in a pytree, that is the pytree with no rows."""
     if not isinstance(shape, TreeShape):
         return shape
     types = [np.int32 if whole else np.float32 for whole in shape.integers]
@@ -92,9 +101,20 @@ def _describe_inputs(shape: Any) -> Any:
 
 
 def _make_network(described: Any, own: Own) -> Any:
-    """The user may give their one member, or all that the recipe had."""
+    """The member or network that was described. The user may give their one member, or all that the recipe had."""
     whole = own.network or (tuple(own.member) if isinstance(own.member, list | tuple) else None)
     return whole if whole and count_own(described) else rebuild(described, own.member)
+
+
+def _check_sizes(model: Model, n_members: int) -> None:
+    """Raise `LookupError` unless the arrays beside the network's own fit it."""
+    if model.weights is not None:
+        require_shapes(weights=(model.weights, (n_members,)))
+    if model.gate is not None:
+        kernel = model.gate["kernel"], (n_members, *model.input_shape)
+        require_shapes(gate_kernel=kernel, gate_bias=(model.gate["bias"], (n_members,)))
+    if len({np.shape(measure) for measure in jax.tree.leaves(model.history)}) > 1:
+        raise LookupError("the measures in its history differ in length")
 
 
 def make_model(described: dict[str, Any], own: Own) -> Model:
@@ -119,6 +139,9 @@ def make_model(described: dict[str, Any], own: Own) -> Model:
     if emitted:  # the members may be a selection
         like = replace(like, member_state=Positions(index=jax.numpy.arange(n_members), emitted=emitted))
     like = _as_stored(like)
-    added = build_keys(list(by_path(like)), n_members) if "format_1" in described else {}
-    arrays = fill(like, described["arrays"] | added, "the network does not match the saved weights")
+    spare = described.get("if_needed", {})  # arrays by the end of their path, for a network that turns out to have one
+    added = {path: array for path in by_path(like) for ending, array in spare.items() if path.endswith(ending)}
+    mismatch = "your network does not match the saved weights" if own_code(model).network else "the model is damaged"
+    arrays = fill(like, added | described["arrays"], mismatch)
+    _check_sizes(model, n_members)
     return replace(model, **{name: arrays[stored] for name, stored in STORED_AS.items()})

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from ncjax.migrations.checksums import checked_text
 from ncjax.storage.atomic import PathLike, write_atomically
 
 FORMAT_VERSION = 4
@@ -23,7 +24,7 @@ class Stored(NamedTuple):
 
 
 def digest(arrays: Mapping[str, np.ndarray], text: str = "", uint8_as: Any = np.uint8) -> str:
-    """Features, which have rows and at least one more axis, are known by the type in which a network gets them."""
+    """A SHA-256 of the text and the arrays. Features in bytes count as `uint8_as`, the type that a network gets."""
     checksum = hashlib.sha256(text.encode())
     for name, array in sorted(arrays.items()):
         dtype = np.dtype(uint8_as if array.dtype == np.uint8 and array.ndim > 1 else array.dtype)
@@ -40,11 +41,6 @@ def digest_of(*trees: Any, uint8_as: Any = np.uint8) -> str:
     return digest({str(i): np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(trees))}, uint8_as=uint8_as)
 
 
-def _checked_text(metadata: str, version: int) -> str:
-    """The version says how to read the rest, so the checksum covers it. Format 1's did not."""
-    return metadata if version == 1 else f"{version}{metadata}"
-
-
 def write(path: PathLike, kind: str, metadata: Any, arrays: Mapping[str, Any]) -> None:
     # safetensors writes wrong values for an array that is not in C order.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -53,7 +49,7 @@ def write(path: PathLike, kind: str, metadata: Any, arrays: Mapping[str, Any]) -
         "format": f"ncjax {kind}",
         "format_version": str(FORMAT_VERSION),
         "metadata": text,
-        "checksum": digest(arrays, _checked_text(text, FORMAT_VERSION)),
+        "checksum": digest(arrays, checked_text(text, FORMAT_VERSION)),
     }
     write_atomically(path, safetensors.numpy.save(arrays, header))
 
@@ -69,7 +65,7 @@ def read(path: PathLike, kind: str) -> Stored:
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is truncated, damaged or not an ncjax {kind} file ({error})") from None
     text, version = header.get("metadata", ""), int(header["format_version"])
-    if digest(arrays, _checked_text(text, version)) != header.get("checksum"):
+    if digest(arrays, checked_text(text, version)) != header.get("checksum"):
         raise ValueError(f"{path} has changed since it was written: its checksum does not match")
     return Stored(json.loads(text), arrays, version)
 

@@ -24,6 +24,13 @@ def fill(like: Any, arrays: Mapping[str, np.ndarray], mismatch: str) -> Any:
     return jax.tree.unflatten(jax.tree.structure(like), [arrays[path] for path in wanted])
 
 
+def require_shapes(**parts: tuple[Any, tuple[int, ...]]) -> None:
+    """Raise `LookupError` unless each stored part, given with the shape that it needs, has that shape."""
+    for name, (part, shape) in parts.items():
+        if np.shape(part) != shape:
+            raise LookupError(f"the shape of its {name} is {np.shape(part)} where {shape} is needed")
+
+
 def flatten(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
     """`value` as JSON, with its numeric arrays moved to `arrays`."""
     if isinstance(value, dict):
@@ -40,6 +47,7 @@ def flatten(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def restore(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """What `flatten` was given, with tuples for its lists."""
     if isinstance(value, list):
         return tuple(restore(item, arrays) for item in value)
     if not isinstance(value, dict):

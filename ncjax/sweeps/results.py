@@ -89,6 +89,11 @@ class Sweep:
     settings: dict[str, np.ndarray] | None = None
     metrics: dict[str, np.ndarray] | None = None
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        from ncjax.saving.pickles import reduce
+
+        return reduce(self)
+
     def __repr__(self) -> str:
         _, folds, trials = self.test_loss.shape
         table = self.summary().to_string(index=False, float_format="{:.4g}".format)

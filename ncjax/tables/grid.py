@@ -22,7 +22,7 @@ class Grid:
     rows: np.ndarray
     separator: str | None = None  # with a comma, or in a format that has none, 1.234 is a decimal by default
     stored_as_numbers: frozenset[str] = frozenset()  # a workbook's own numbers, which no decimal mark affects
-    stored_as_text: frozenset[str] = frozenset()  # what an ARFF file declares nominal or text
+    nominal: frozenset[str] = frozenset()  # the columns that an ARFF file declares to be categories
     stored_as_fractions: frozenset[str] = frozenset()  # what a workbook shows as percentages
     unsaved: frozenset[str] = frozenset()  # a workbook's columns with formulas that have no saved value
 

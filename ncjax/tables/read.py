@@ -90,6 +90,8 @@ def read_with_conventions(
             numbers = pd.to_numeric(pd.Series(options.missing), errors="coerce").dropna()
             may_be_missing = [categories.get(name) is not AS_WRITTEN for name in table]
             table = table.mask(table.isin([*options.missing, *numbers]) & may_be_missing)
+        declared = set(map(loose, options.text))  # as categories, whose text no estimator reads again
+        table = table.astype({name: "category" for name in table if loose(name) in declared})
         if training and training.columns:
             to_training_units(table, found, training)
     except ValueError as error:
@@ -134,7 +136,7 @@ def read_table(
         header_row: The row of column names, counting from 1; 0 for none, which gives `column_1` and so on.
         skip_rows: Rows to leave out, counting from 1.
         missing: Words or numbers that mean no value, besides the usual ones.
-        text: Columns to keep as text.
+        text: Columns to read as categories, whatever they spell.
         columns: The only columns to return, under these names; the others are not checked.
 
     Returns:

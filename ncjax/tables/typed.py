@@ -89,7 +89,7 @@ def typed_table(
     spellings: dict[str, Spelling] = {}
     for column, found in zip(columns, readings, strict=True):
         name = column.name
-        if loose(name) not in wanted or name in declared or name in grid.stored_as_text or name in labels:
+        if loose(name) not in wanted or name in declared or name in grid.nominal or name in labels:
             spellings[name] = {"kind": "text", "words": list(filter(None, labels.get(name, ())))}
         else:
             spellings[name] = _spelling(column, found, missing, before.get(loose(name), {}), grid)
@@ -109,6 +109,6 @@ def typed_table(
         name = column.name
         spellings[name].update(decimal=decimal if name in written_names else None, date_order=order)
         table[name], spellings[name] = convert(column, found, missing, spellings[name])
-    frame = pd.DataFrame(table, copy=False)
+    frame = pd.DataFrame(table, copy=False).astype(dict.fromkeys(grid.nominal, "category"))
     frame.index = pd.Index(columns[0].rows)
     return frame, Conventions(grid.separator, decimal, order, spellings)

@@ -115,6 +115,16 @@ class Model(Ensemble):
     found: dict[str, Any] = dataclasses.field(default_factory=dict)
     engine: str | None = static(default=None)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        from ncjax.saving.pickles import reduce
+
+        return reduce(self) or super().__reduce_ex__(protocol)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from ncjax.migrations.pickles import restore_model
+
+        restore_model(self, state)
+
 
 def as_model(ensemble: Ensemble, **fields: Any) -> Model:
     """The ensemble as a `Model`, with these further fields."""

@@ -143,7 +143,7 @@ def test_last_rows_that_have_only_an_id_get_their_predictions(churn):
 )
 def test_rows_of_one_time_stay_on_one_side_of_a_fold(times, write):
     write(OLD[:10].assign(day=np.repeat(times, [3, 4, 3])[::-1]), "times", index=False)
-    given, _ = read_supervised(Path("times"), Options(), ("price",), "auto", (), (), "day")
+    given, _ = read_supervised(Path("times"), Options(), ("price",), "auto", (), "day")
     assert given.x.index.tolist() == [7, 8, 9, 3, 4, 5, 6, 0, 1, 2]
     assert [(len(train), len(held)) for train, held in folds_in_time(given.times, 4)] == [(3, 4), (7, 3)]
 

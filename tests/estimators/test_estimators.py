@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import check_estimator
 
 import ncjax
@@ -162,13 +163,15 @@ def test_n_jobs_limits_the_threads_and_changes_no_result(monkeypatch):
 
 
 def test_a_checkpoint_is_resumed_and_refuses_other_work(tmp_path, monkeypatch):
-    model = ncjax.NCRegressor(**SMALL, refit=True)
-    expected = model.fit(X, Y, checkpoint=tmp_path).predict_interval(X)
+    model, x, y = ncjax.NCRegressor(**SMALL, refit=True), X[:99], Y[:99]  # too few rows for the widths' ensemble
+    expected = model.fit(x, y, checkpoint=tmp_path).predict_interval(X)
     monkeypatch.delattr("ncjax.engines.native.Native.train")
     monkeypatch.delattr("ncjax.engines.compiled.Compiled.train")
-    assert_array_equal(model.fit(X, Y, checkpoint=tmp_path).predict_interval(X), expected)
-    with pytest.raises(ValueError, match="other work"):
-        model.fit(X, -Y, checkpoint=tmp_path)
+    monkeypatch.delattr("ncjax.estimators.plan.make_plan")
+    assert_array_equal(model.fit(x, y, checkpoint=tmp_path).predict_interval(X), expected)
+    for changes, data in [({}, (x, -y)), ({}, (-x, y)), ({"cv": 3}, (x, y)), ({"strength": 0}, (x, y))]:
+        with pytest.raises(ValueError, match="other work"):
+            clone(model).set_params(**changes).fit(*data, checkpoint=tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -198,3 +201,12 @@ def test_few_rows():
         assert ncjax.NCClassifier(**SMALL).fit(X, ["a", "b"] * 49 + ["a", "c"]).predict_proba(X).shape == (100, 3)
     with pytest.raises(ValueError, match="limit is 1,000"):
         ncjax.NCClassifier().fit(np.ones((1001, 1)), np.arange(1001))
+
+
+def test_parameters_and_tags_follow_scikit_learns_conventions():
+    model = ncjax.NCClassifier()
+    assert (model.get_params()["member__hidden"], "member__hidden" in model.get_params(deep=False)) == ((8, 16), False)
+    assert model.set_params(**model.get_params()).member is None
+    assert model.set_params(member__hidden=(3,)).get_params()["member__hidden"] == (3,)
+    assert ncjax.NCRegressor(member=ncjax.MLP((5,))).get_params()["member__hidden"] == (5,)
+    assert (get_tags(model).input_tags.string, get_tags(model).input_tags.categorical) == (True, True)

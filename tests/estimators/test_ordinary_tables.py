@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 from sklearn.datasets import load_iris
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import KFold, RepeatedKFold, TimeSeriesSplit
@@ -13,24 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import ncjax
 from ncjax.estimators import values
-from ncjax.estimators.folds import find_copies
-
-RNG = np.random.default_rng(0)
-Z, NOISE = RNG.normal(size=(4000, 10)), RNG.normal(size=4000)
-T = 2 * Z[:, 0] + np.sin(2 * Z[:, 1]) + Z[:, 2] * Z[:, 3]
-
-
-def regressor(**changes):
-    return ncjax.NCRegressor(**{"n_members": 4, "steps": 400, "cv": 3, "random_state": 0} | changes)
-
-
-def error(model, x, y):
-    return np.mean((model.predict(x) - y) ** 2)
-
-
-def covered(model, x, y):
-    low, high = model.predict_interval(x).T
-    return (low <= y) & (y <= high)
+from tests.estimators.helpers import NOISE, T, Z, covered, error, regressor
 
 
 def test_copies_of_a_row_share_a_fold():
@@ -41,17 +25,6 @@ def test_copies_of_a_row_share_a_fold():
     assert 0.87 < covered(model, x[300:], y[300:]).mean() < 0.96
     with pytest.warns(UserWarning, match="have a copy"):
         regressor(cv=KFold(2, shuffle=True, random_state=0), steps=1).fit(*repeated)
-
-
-def test_copies_may_differ_a_little_in_their_targets():
-    rows = np.arange(300) // 3
-    assert_array_equal(find_copies(Z[rows], T[rows] + 0.01 * NOISE[:300]), rows)
-
-
-def test_rows_that_are_equal_by_coincidence_are_not_copies():
-    few_values, shop = 1.0 * (Z[:500, :3] > 0), Z[np.arange(500) % 25]
-    assert find_copies(few_values, few_values[:, 0]) is None
-    assert find_copies(shop, 1.0 * (NOISE[:500] > 0)) is None
 
 
 def test_a_time_ordered_cv_refits_on_the_newest_rows(tmp_path):
@@ -80,7 +53,16 @@ def test_each_of_many_categories_is_learnt(shops):
     assert error(*shops) < 0.15  # the noise alone is 0.09
 
 
-@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas, lambda table: pl.from_pandas(table).lazy()])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pl.from_pandas,
+        pa.Table.from_pandas,
+        pa.RecordBatch.from_pandas,
+        lambda table: pl.from_pandas(table).lazy(),
+        lambda table: table.to_records(index=False),
+    ],
+)
 def test_any_frames_columns_are_found_by_name(shops, convert):
     model, table, y = shops
     assert_array_equal(model.predict(convert(table[["size", "price", "shop"]])), model.predict(table))
@@ -94,6 +76,9 @@ def test_any_frames_columns_are_found_by_name(shops, convert):
         (lambda table: table.assign(price=table.price * 100), "'price' has a number outside .* in 1,000 of"),
         (lambda table: table.assign(price=table.price * 100)[:1], "'price' has a number outside .* in 1 of 1 rows$"),
         (lambda table: table.assign(price=table.price / 100), "'price' has a number outside"),
+        (lambda table: table.assign(price=table.price / 100)[:1], "'price' has a number outside .* in 1 of 1 rows$"),
+        (lambda table: table.assign(price=np.r_[0.2, table.price[1:]]), "'price' has a number .* in 1 of 1,000 rows$"),
+        (lambda table: table.to_numpy(), "X does not have valid feature names, but NCRegressor was fitted with"),
         (lambda table: table.replace({"s7": "shop 7"}), "'shop' has a category .* in 5 of 1,000 rows$"),
     ],
 )
@@ -147,14 +132,14 @@ def test_the_reported_loss_of_a_tiny_table_is_not_too_good():
 
 def test_a_row_counts_once_however_often_it_is_held_out():
     model = regressor(cv=RepeatedKFold(n_splits=2, n_repeats=3, random_state=0), steps=50).fit(Z[:60], T[:60])
-    assert len(model.intervals_.scores) == 60
+    assert len(model.intervals_[0].scores) == 60
     assert model.cv_loss_ == pytest.approx(np.mean((model.oof_predictions_ - T[:60]) ** 2))
 
 
 def test_cv_none_is_five_stratified_folds():
     x, y = load_iris(return_X_y=True)
     model = ncjax.NCClassifier(cv=None, steps=100, random_state=0).fit(x, y)
-    assert_allclose(np.bincount(y[model._last_fold[0]]), 10, atol=1)  # one row has a copy
+    assert_allclose(np.bincount(y[model._last_fold[0]]), 10, atol=1)
     assert (model.oof_predictions_.argmax(1) == y).mean() > 0.9
 
 
@@ -192,10 +177,9 @@ def test_a_targets_unit_does_not_change_the_blend():
     assert_allclose(scaled, plain, atol=1e-3)
 
 
-def test_numbered_columns_in_another_order_get_a_warning():
+def test_numbered_columns_are_found_by_their_numbers():
     model = regressor(steps=1).fit(table := pd.DataFrame(Z[:100, :3]), T[:100])
-    with pytest.warns(UserWarning, match="read by position"):
-        model.predict(table[[1, 0, 2]])
+    assert_array_equal(model.predict(table[[1, 0, 2]]), model.predict(table))
 
 
 def test_nullable_booleans_are_labels():
@@ -203,3 +187,95 @@ def test_nullable_booleans_are_labels():
     model = ncjax.NCClassifier(n_members=2, steps=20, cv=2, random_state=0).fit(Z[:100], y)
     found = model.decompose(Z[:100], y).decomposition.ensemble_error
     assert_allclose(found, -np.log(model.predict_proba(Z[:100])[np.arange(100), y.to_numpy(int)]), atol=1e-5)
+
+
+DATES = pd.Series(pd.Timestamp("2023") + pd.to_timedelta(np.arange(300) * 7 % 400, "D")).where(np.arange(300) != 5)
+NUMBERS = pd.Series(np.round(1500 + 400 * Z[:300, 0], 2)).where(np.arange(300) != 5)
+
+
+@pytest.mark.parametrize(
+    ("typed", "text"),
+    [
+        (DATES, DATES.dt.strftime("%Y-%m-%d").fillna("")),
+        (DATES, DATES.dt.strftime("%d/%m/%Y").fillna("N/A")),
+        (DATES, DATES.astype(object).where(DATES.notna(), "")),
+        (NUMBERS, NUMBERS.map("{:.2f}".format)),
+        (NUMBERS, NUMBERS.map("${:,.2f}".format, na_action="ignore")),
+        (NUMBERS, NUMBERS.astype(object).where(NUMBERS.notna(), "?")),
+        (pd.Series(["a", None, "b"] * 100), pd.Series([" a", "", "b"] * 100)),
+    ],
+)
+def test_a_frames_text_is_read_as_a_files_is(typed, text):
+    typed, text = typed.to_frame("x"), text.to_frame("x")
+    expected, model = (regressor(steps=20).fit(table, T[:300]) for table in (typed, text))
+    assert_array_equal(model.predict(text), expected.predict(typed))
+    assert_array_equal(model.predict(text[1:2]), expected.predict(typed[1:2]))  # 08/01/2023, which alone is unclear
+
+
+def test_an_array_of_strings_holds_numbers():
+    plain, text = (regressor(steps=20).fit(x, T[:100]).predict(x) for x in (Z[:100], Z[:100].astype(str)))
+    assert_array_equal(text, plain)
+
+
+def test_integers_too_wide_for_arrow_are_read():
+    table = pl.DataFrame({"n": np.arange(100) % 37})
+    model = regressor(steps=20).fit(table.cast(pl.Int128), T[:100])
+    assert_array_equal(model.predict(table), regressor(steps=20).fit(table, T[:100]).predict(table))
+
+
+def test_columns_that_vary_are_never_left_out_in_silence():
+    table = pd.DataFrame({"note": [f"remark {i}" for i in range(100)], "row_id": range(100), "same": 1})
+    with pytest.raises(ValueError, match=r"every column would be left out: 'note' \(free text\), 'row_id' \(id\)"):
+        regressor(steps=1).fit(table, T[:100])
+    with pytest.warns(UserWarning, match=r"left out 'note' \(free text\), 'row_id' \(id\)\.") as warned:
+        regressor(steps=1).fit(table.assign(z=Z[:100, 0]), T[:100])
+    assert len(warned) == 1
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute", "poisson", "squared_log"])
+def test_intervals_follow_the_weights(loss):
+    x, y = Z[:, :3], np.exp(0.4 * Z[:, 0] + 0.4 * NOISE)
+    chance = np.where(y > 1.1, 0.1, 1)
+    kept = np.flatnonzero((special.ndtr(Z[:, 9]) < chance)[:2500])
+    model = regressor(loss=loss).fit(x[kept], y[kept], sample_weight=1 / chance[kept])
+    assert covered(model, x[2500:], y[2500:]).mean() == pytest.approx(0.9, abs=0.04)
+
+
+@pytest.mark.filterwarnings("ignore:y is .* far from the other values")
+@pytest.mark.parametrize("loss", ["squared", "absolute", "poisson", "squared_log"])
+def test_intervals_hold_an_amount_that_is_mostly_zero_at_every_risk(loss):
+    risk, least = special.expit(Z[:, 0] - 1.7), float(loss == "squared_log")
+    amount = least + (special.ndtr(Z[:, 9]) < risk) * np.exp(6 + 0.5 * Z[:, 1] + NOISE)
+    x, y = Z[:, :3], np.column_stack([amount, 9 + np.tanh(T)])
+    low, high = regressor(loss=loss).fit(x[:2000], y[:2000]).predict_interval(x[2000:]).transpose(2, 0, 1)
+    is_covered = (low <= y[2000:]) & (y[2000:] <= high)
+    assert is_covered[np.argsort(risk[2000:]), 0].reshape(10, -1).mean(1).min() >= 0.85
+    assert is_covered[:, 1].mean() == pytest.approx(0.9, abs=0.04)
+    assert (low[:, 0] == least).all()
+    assert np.median(high[risk[2000:] < 0.02, 0]) == least
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_calibration_keeps_each_classs_share(seed):
+    logits = np.column_stack([0 * NOISE, 1.5 * Z[:, 0] - 5.3, Z[:, 1] - 2.5])
+    y = (logits + np.random.default_rng(seed).gumbel(size=logits.shape)).argmax(1)[:1000]
+    model = ncjax.NCClassifier(n_members=4, steps=300, random_state=0).fit(Z[:1000, :4], y)
+    assert_allclose(model.oof_predictions_.mean(0), np.bincount(y) / 1000, rtol=0.02)
+    assert_allclose(model.predict_proba(Z[:1000, :4]).mean(0), np.bincount(y) / 1000, rtol=0.1)
+
+
+@pytest.mark.parametrize("unit", [1e160, 1e-170])
+def test_any_unit_gives_the_same_fit(unit):
+    x, y = Z[:300, :4], T[:300] + NOISE[:300]
+    expected = regressor(steps=50).fit(x, y).predict_interval(x)
+    assert_allclose(regressor(steps=50).fit(x * unit, y * unit).predict_interval(x * unit) / unit, expected, atol=1e-3)
+
+
+def test_absolute_loss_has_the_terms_that_decompose_gives():
+    x, y = Z[:600, :4], T[:600] + NOISE[:600]
+    model = regressor(loss="absolute", cv=[(np.arange(300), np.arange(300, 600))], refit=False, steps=50).fit(x, y)
+    f = model.member_outputs(x[300:])
+    expected = [np.mean(abs(own)) for own in (f.mean(0) - y[300:], f - y[300:], f - f.mean(0))]
+    loss, member_loss, ambiguity, remainder = model.cv_terms_.values()
+    assert_allclose([loss, member_loss, ambiguity], expected, rtol=0.05)
+    assert remainder == pytest.approx(model.decompose(x[300:], y[300:]).decomposition.remainder.mean(), rel=0.1)

@@ -38,7 +38,7 @@ def test_categories_are_matched_whatever_their_type_or_case():
 
 
 def test_a_word_among_numbers_is_named():
-    with pytest.raises(ValueError, match=r"'humid' needs finite numbers; row 1 .*'wet'"):
+    with pytest.raises(ValueError, match=r"row 1 .*'humid' has 'wet', which is no number"):
         as_floats(describe_columns(TABLE[["humid"]]), pd.DataFrame({"humid": [1, "wet"]}), by_name=True)
 
 
@@ -52,7 +52,11 @@ def test_an_outlier_hardly_moves_the_scaling_and_is_tamed():
 
 
 def test_whole_numbers_are_one_category_however_they_are_written():
-    features = describe_columns(pd.DataFrame({"flag": [True, False], "grade": ["1", "2"], "size": ["1.0", "x"]}))
+    features = describe_columns(
+        pd.DataFrame({"flag": [True, False], "grade": ["1", "2"], "size": ["1.0", "x"]}).astype(
+            {"grade": "category", "size": "category"}
+        )
+    )
     new = pd.DataFrame({"flag": [1, 0], "grade": ["2.0", 1.0], "size": [1, "1"]})
     assert_array_equal(as_floats(features, new, by_name=True), [[1, 1, 0], [0, 0, 0]])
 

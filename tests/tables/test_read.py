@@ -111,7 +111,7 @@ def test_xlsx_parquet_and_arff(read, tmp_path):
         "@attribute sold date\n@data\n1234.5,'São Paulo',3,2024-03-14\n% a comment\n-0.25, \"New York\",?,2024-04-03\n"
         "98765.125,Köln,2,2023-12-01\n7,?,5,2024-01-31\n"
     )
-    assert_frame_equal(read(arff), CLEAN)
+    assert_frame_equal(read(arff), CLEAN.astype({"city": "category"}))
     assert read("@relation r\n@attribute k {1,2}\n@data\n1\n2\n").k.tolist() == ["1", "2"]
 
 
@@ -214,7 +214,8 @@ def test_a_workbooks_own_numbers_ignore_the_decimal_mark_of_its_text(read, tmp_p
     ],
 )
 def test_odd_but_clear_files(content, options, expected, read):
-    assert_frame_equal(read(content, **options), pd.DataFrame(expected))
+    categories = dict.fromkeys(options.get("text", ()), "category")
+    assert_frame_equal(read(content, **options), pd.DataFrame(expected).astype(categories))
 
 
 def test_leading_zeros_and_a_missing_header_are_pointed_out(tmp_path):

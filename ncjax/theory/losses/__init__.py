@@ -1,5 +1,8 @@
 """The losses, a file each, and the names by which they and the combiners are known."""
 
+import functools
+
+from ncjax.migrations.names import pickled_name
 from ncjax.theory.combiners import COMBINERS, MEAN, VOTE, Combiner
 from ncjax.theory.losses.absolute import ABSOLUTE
 from ncjax.theory.losses.base import Loss, identity
@@ -22,11 +25,7 @@ LOSSES: dict[str, Loss] = {
     "zero_one": ZERO_ONE,
 }
 
-# Pickles from the first release look for these functions here.
-_squared, _residual, _softmax, _exp = SQUARED.value, SQUARED.gradient, CROSS_ENTROPY.inverse_link, POISSON.inverse_link
-_cross_entropy, _cross_entropy_gradient = CROSS_ENTROPY.value, CROSS_ENTROPY.gradient
-_poisson, _poisson_gradient = POISSON.value, POISSON.gradient
-_kullback_leibler, _poisson_divergence = CROSS_ENTROPY.divergence, POISSON.divergence
+__getattr__ = functools.partial(pickled_name, __name__)
 
 
 def resolve_loss(loss: str | Loss) -> Loss:

@@ -64,14 +64,6 @@ class Loss:
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_static(cls)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        from ncjax.theory.losses import LOSSES  # the first release pickled its own losses as plain `Loss`es
-
-        vars(self).update(state)
-        for known in LOSSES.values():
-            if type(self) is Loss and state.items() <= vars(known).items():
-                object.__setattr__(self, "__class__", type(known))
-
     def output_shape(self, d: Any, n_classes: int) -> Shape:
         """Say what shape one member's outputs have.
 
@@ -183,8 +175,8 @@ def require_ambiguity(loss: Loss) -> Loss:
     return loss
 
 
-def disagreements(loss: Loss, centre: Array, f: Array, d: Array | None = None) -> Array:
+def disagreements(loss: Loss, centre: Any, f: Any, d: Array | None = None) -> Any:
     """Each member's term in the ambiguity about `centre`."""
     if isinstance(f, np.ndarray):
-        return np.stack([loss._disagreement(centre, own, d) for own in f])  # ty: ignore[invalid-return-type]
+        return np.stack([loss._disagreement(centre, own, d) for own in f])
     return jax.vmap(lambda own: loss._disagreement(centre, own, d))(f)

@@ -1,0 +1,109 @@
+"""Dates as a network takes them: the time on the local clock, and its parts in the calendar."""
+
+import datetime
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+AS_WRITTEN = ""  # in place of a zone: each time is on its own clock
+OWN_OFFSETS = "own offsets"  # likewise, for times that had several offsets from UTC, none of them 0
+HOUR = np.timedelta64(1, "h")
+
+
+class Part(NamedTuple):
+    """One input that a date gives."""
+
+    of: Callable[[np.ndarray, np.ndarray], np.ndarray]  # from the clock times, and the same as days since 1970
+    n_categories: int = 0  # 0 for a number
+
+
+def _since(start: str, clocks: np.ndarray, unit: Any) -> np.ndarray:
+    """Whole units since the start of the year, month, day or hour."""
+    whole = clocks.astype(f"M8[{unit}]")
+    return (whole - whole.astype(f"M8[{start}]")) / np.timedelta64(1, unit)
+
+
+def _days_left_in_month(clocks: np.ndarray) -> np.ndarray:
+    return ((clocks.astype("M8[M]") + np.timedelta64(1, "M")) - clocks.astype("M8[D]")) / np.timedelta64(1, "D")
+
+
+# Saved estimators name their parts, so a part's meaning must never change.
+PARTS = {
+    "year_sine": Part(lambda clocks, days: np.sin(2 * np.pi * days / 365.2425)),
+    "year_cosine": Part(lambda clocks, days: np.cos(2 * np.pi * days / 365.2425)),
+    "weekday": Part(lambda clocks, days: (np.floor(days) + 3) % 7),
+    "day_sine": Part(lambda clocks, days: np.sin(2 * np.pi * (days % 1))),
+    "day_cosine": Part(lambda clocks, days: np.cos(2 * np.pi * (days % 1))),
+    "month": Part(lambda clocks, days: _since("Y", clocks, "M"), 12),
+    "day_of_month": Part(lambda clocks, days: _since("M", clocks, "D"), 31),
+    "end_of_month": Part(lambda clocks, days: np.minimum(_days_left_in_month(clocks), 4)),
+    "hour": Part(lambda clocks, days: _since("D", clocks, "h"), 24),
+    "minute": Part(lambda clocks, days: _since("h", clocks, "m")),
+}
+
+
+def _as_times(dates: pd.Series) -> pd.Series:
+    """Any type of dates as pandas' own, or as objects if their offsets from UTC differ."""
+    if pd.api.types.infer_dtype(dates.dropna()) == "period":
+        return pd.Series(pd.PeriodIndex(dates).to_timestamp())
+    if isinstance(dates.dtype, pd.ArrowDtype | pd.CategoricalDtype):
+        dates = dates.astype(object).where(dates.notna())
+    if dates.dtype == object and len({str(getattr(date, "tzinfo", None)) for date in dates.dropna()}) > 1:
+        return dates
+    return pd.to_datetime(dates)
+
+
+def _clocks_and_offsets(times: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Each time as its own clock shows it, and that clock's offset from UTC, which is NaT for a time with no zone."""
+    if times.dtype == object:
+        stamps = [pd.Timestamp(time) for time in times]
+        clocks = pd.DatetimeIndex([stamp.tz_localize(None) for stamp in stamps]).to_numpy("M8[us]")
+        return clocks, pd.TimedeltaIndex([stamp.tzinfo and stamp.utcoffset() for stamp in stamps]).to_numpy("m8[us]")
+    clocks = times.dt.tz_localize(None).to_numpy("M8[us]")
+    return clocks, clocks - (times.to_numpy("M8[us]") if times.dt.tz else np.datetime64("NaT", "us"))
+
+
+def find_zone(dates: pd.Series) -> str:
+    """The zone of the clock that a training column is read by: a name, an offset, `AS_WRITTEN` or `OWN_OFFSETS`."""
+    if (times := _as_times(dates)).dtype == object:
+        return AS_WRITTEN if (_clocks_and_offsets(times)[1] == 0 * HOUR).any() else OWN_OFFSETS
+    return pa.array(times[:1]).type.tz or AS_WRITTEN  # Arrow has a name for every library's zones
+
+
+def local_clocks(name: str, dates: pd.Series, zone: str) -> np.ndarray:
+    """The times on the clock of the training `zone`. A time without a zone is taken to be on that clock already."""
+    if isinstance(dates.dtype, np.dtype) and dates.dtype.kind == "M":
+        return dates.to_numpy("M8[us]")
+    clocks, offsets = _clocks_and_offsets(_as_times(dates))
+    if zone == OWN_OFFSETS and (is_utc := offsets == 0 * HOUR).any():
+        raise ValueError(
+            f"column {name!r} is in UTC at row {is_utc.argmax()} (counting from 0), and training had local times with "
+            "offsets, which name no zone: convert it to local time"
+        )
+    if zone in (AS_WRITTEN, OWN_OFFSETS):
+        return clocks
+    in_zone = pd.DatetimeIndex(clocks - offsets, tz=datetime.UTC).tz_convert(zone).tz_localize(None).to_numpy("M8[us]")
+    # Where training had one offset, another that is an hour from it is that clock's summer or winter time.
+    is_seasonal = zone.startswith(("+", "-")) & (np.abs(in_zone - clocks) == HOUR) & (offsets != 0 * HOUR)
+    return np.where(np.isnat(offsets) | is_seasonal, clocks, in_zone)
+
+
+def date_values(clocks: np.ndarray, parts: tuple[str, ...]) -> np.ndarray:
+    """`(rows, 1 + parts)`: the days since the start of 1970, and then the named `PARTS`."""
+    days = (clocks - np.datetime64(0, "us")) / np.timedelta64(1, "s") / 86400
+    return np.column_stack([days, *(PARTS[part].of(clocks, days) for part in parts)])
+
+
+def find_parts(clocks: np.ndarray) -> tuple[str, ...]:
+    """The parts of the calendar that training on these times can teach.
+
+    A part must vary. One with a value for each month, day or hour needs its cycle to have come round again, or it
+    would only repeat the time.
+    """
+    times = np.unique(clocks)
+    span, varies = times[-1] - times[0], np.ptp(date_values(times, tuple(PARTS)), axis=0)[1:] > 0
+    cycles = {"month": 24 * 400, "day_of_month": 24 * 45, "end_of_month": 24 * 45, "hour": 36}
+    return tuple(part for part, own in zip(PARTS, varies, strict=True) if own and span >= cycles.get(part, 0) * HOUR)

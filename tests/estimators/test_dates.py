@@ -1,0 +1,93 @@
+"""Times by the local clock, the calendar's parts, and what lies past the last training date."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ncjax
+from ncjax.estimators.dates import PARTS, date_values
+from ncjax.estimators.schema import describe_columns
+from ncjax.estimators.values import as_floats
+from tests.estimators.helpers import NOISE, Z, covered, error, regressor
+
+CLOCK = pd.Series(pd.date_range("2024-01-01 08:00", periods=200, freq="2D")).where(np.arange(200) != 3)
+OSLO = CLOCK.dt.tz_localize("Europe/Oslo")
+OFFSETS = OSLO.dt.strftime("%Y-%m-%dT%H:%M:%S%z")
+
+
+def days(training, new):
+    return as_floats(describe_columns(training.to_frame("t")), new.to_frame("t"), by_name=True)[:, 0]
+
+
+@pytest.mark.parametrize(
+    ("training", "new"),
+    [
+        *((OSLO, new) for new in (OSLO, CLOCK, OFFSETS, OSLO.dt.tz_convert("Asia/Tokyo"), OSLO.astype(object))),
+        (OSLO.astype("timestamp[us, Europe/Oslo][pyarrow]"), OSLO.dt.tz_convert("UTC")),
+        (OSLO.dt.tz_convert("dateutil/Europe/Oslo"), OSLO.dt.tz_convert("UTC")),
+        *((OFFSETS, new) for new in (OFFSETS, CLOCK, OSLO)),
+        (OFFSETS[:30], OFFSETS),  # winter alone, and then summer too
+        (CLOCK, OSLO),
+    ],
+)
+def test_times_are_read_by_the_local_clock(training, new):
+    assert_allclose(days(training, new), (CLOCK - pd.Timestamp(0)) / pd.Timedelta(days=1), rtol=1e-12)
+
+
+def test_utc_is_refused_where_training_named_no_zone():
+    with pytest.raises(ValueError, match="'t' is in UTC at row 0"):
+        days(OFFSETS, OSLO.dt.tz_convert("UTC"))
+
+
+def test_the_calendar_is_pandas():
+    times = pd.date_range("1967-02-27 22:41", periods=900, freq="2001min")
+    found = pd.DataFrame(date_values(times.to_numpy("M8[us]"), tuple(PARTS))[:, 1:], columns=list(PARTS))
+    left = np.minimum(times.days_in_month - times.day + 1, 4)
+    expected = [times.day_of_week, times.month - 1, times.day - 1, left, times.hour, times.minute]
+    assert_array_equal(found[["weekday", "month", "day_of_month", "end_of_month", "hour", "minute"]].T, expected)
+
+
+def test_pay_days_are_learnt():
+    date = pd.Timestamp("2021") + pd.to_timedelta(np.arange(2000) * 337 % 1000, "D")
+    x, y = pd.DataFrame({"date": date}), 10 * date.day.isin([1, 15]) + 5 * date.is_month_end + NOISE[:2000]
+    assert error(regressor().fit(x[:1500], y[:1500]), x[1500:], y[1500:]) < 1.3
+
+
+T = np.arange(1200)
+DAILY = pd.DataFrame({"date": pd.date_range("2020", periods=1200), "z": Z[:1200, 0]})
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "loss", "most_error"),
+    [
+        (DAILY, T / 50 + NOISE[:1200], "squared", 2),  # levelling off would give 6
+        (DAILY.assign(date=2000 + T / 50).rename(columns={"date": "year"}), T / 50 + NOISE[:1200], "absolute", 2),
+        (DAILY, np.random.default_rng(0).poisson(np.exp(T / 350)), "poisson", 40),  # and here 70
+    ],
+)
+def test_a_trend_continues_and_the_bounds_tell_the_truth(x, y, loss, most_error, tmp_path):
+    model = regressor(loss=loss).fit(x[:1000], y[:1000])
+    assert error(model, x[1000:], y[1000:]) < most_error
+    assert covered(model, x[1000:], y[1000:]).mean() > 0.8
+    outputs = model.member_outputs(x[1000:]).mean(0)
+    assert_allclose(np.exp(outputs) if loss == "poisson" else outputs, model.predict(x[1000:]), rtol=1e-6)
+    ncjax.save(model, tmp_path / "m")
+    assert_array_equal(ncjax.load(tmp_path / "m").predict_interval(x[1000:]), model.predict_interval(x[1000:]))
+
+
+def test_bounds_widen_with_distance_after_a_random_walk():
+    walks, shares = Z[:1200, 1:7].cumsum(0).T / 2 + NOISE[:1200], []
+    for y in walks:
+        model = regressor(steps=200).fit(DAILY[:1000], y[:1000])
+        shares.append(covered(model, DAILY[1000:], y[1000:]).mean())
+        widths = np.diff(model.predict_interval(DAILY[999:].assign(z=0.0)))[:, 0]
+        assert widths[0] < widths[30] < widths[-1]
+    assert np.mean(shares) > 0.75
+
+
+def test_without_drift_the_future_is_like_the_past():
+    y = Z[:1200, 0] + NOISE[:1200]
+    model = regressor().fit(DAILY[:1000], y[:1000])
+    assert error(model, DAILY[1000:], y[1000:]) < 1.2
+    assert np.diff(model.predict_interval(DAILY[1000:])).mean() == pytest.approx(3.29, rel=0.2)

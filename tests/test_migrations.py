@@ -1,0 +1,72 @@
+"""Earlier releases' estimators, pickles and checkpoints predict as they did."""
+
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import ncjax
+from tests import stored_table as stored
+from tests.helpers import FIXTURES
+
+ROWS = np.arange(210)
+X = pd.DataFrame(
+    {"size": np.exp(ROWS % 17 / 2), "shop": [f"shop {i}" for i in ROWS % 70]}
+)  # a long tail; over 64 shops
+Y = np.log(X["size"]) + ROWS % 7 / 4
+ARGUMENTS = {"n_members": 2, "member": ncjax.MLP((2,), "tanh"), "steps": 60, "cv": 2, "random_state": 0}
+
+
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_it_resumes_to_the_first_releases_predictions(tmp_path, is_finished):
+    expected = json.loads((FIXTURES / "checkpoint-1-estimator.json").read_text())
+    folder = shutil.copytree(FIXTURES / "checkpoint-1-estimator", tmp_path / "work")
+    if not is_finished:
+        (folder / "runs-1-0.safetensors").unlink()
+    model = ncjax.NCRegressor(**ARGUMENTS).fit(X, Y, checkpoint=folder)
+    assert model.strength_ == expected["strength"]
+    assert_allclose(model.predict(X[:4]), expected["predictions"], rtol=1e-4)
+    ncjax.save(model, tmp_path / "model")
+    assert_allclose(ncjax.load(tmp_path / "model").predict_interval(X), model.predict_interval(X))
+    with pytest.raises(ValueError, match="other work"):
+        model.fit(X, -Y, checkpoint=folder)
+
+
+NEW = stored.TABLE[::60]
+FORMAT_3 = json.loads((FIXTURES / "format-3-estimators.json").read_text())
+
+
+@pytest.mark.parametrize("lost", [(), ("setting-3", "refit-3", "refit-2", "widths")])
+def test_a_format_3_fit_resumes_with_its_own_folds_and_dates(tmp_path, lost):
+    folder = shutil.copytree(FIXTURES / "checkpoint-3-estimator", tmp_path / "work")
+    for name in lost:
+        shutil.rmtree(folder / name, ignore_errors=True)
+    model = ncjax.NCRegressor(**stored.ARGUMENTS, member=ncjax.TabularMLP((2,)), refit=True)
+    model.fit(stored.TABLE, stored.AMOUNT, checkpoint=folder)
+    assert_allclose(model.predict(NEW), FORMAT_3["checkpoint"], rtol=1e-3)
+    with pytest.raises(ValueError, match="other work"):
+        model.fit(stored.TABLE, 2 - stored.AMOUNT, checkpoint=folder)
+
+
+def test_format_3_still_reads_dates_in_utc_and_two_fields_as_hours():
+    assert_allclose(ncjax.load(FIXTURES / "dates-3.ncjax").predict_interval(NEW), FORMAT_3["dates"], rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("version", [2, 3])
+def test_pickles_open_and_are_pickled_anew(version):
+    first = pickle.loads((FIXTURES / f"pickles-{version}.pickle").read_bytes())
+    x = np.sin(np.arange(9.0).reshape(3, 3))
+    for old in first, pickle.loads(pickle.dumps(first)):
+        expected = old["expected"]
+        assert_allclose(old["regressor"].predict_interval(NEW), expected["regressor"], rtol=1e-5, atol=1e-6)
+        assert_allclose(old["classifier"].predict_proba(NEW), expected["classifier"], rtol=1e-5)
+        for name, model in old["models"].items():
+            assert_allclose(ncjax.predict(model, x), expected["models"][name], rtol=1e-5, atol=1e-6)
+        assert_allclose(old["sweep"].test_loss, expected["sweep"])
+        assert_allclose(old["diagnosis"].to_frame().value, expected["diagnosis"])
+        assert (old["recipe"].epochs, old["unfitted"].get_params()["time_limit"]) == (2, None)
