@@ -1,5 +1,6 @@
 """The content of saved models, sweeps and estimators, brought from each format to the next. Nothing here may change."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -75,8 +76,19 @@ def _folds_from_3(described: Content, factor: float = 1.0) -> Content:
     }
 
 
+def _models_in(part: Any) -> Iterator[Content]:
+    """Every model within a file's content."""
+    if isinstance(part, dict) and {"arrays", "n_members", "best_epoch"} <= part.keys():
+        yield part
+    elif isinstance(part, dict | list | tuple):
+        for inner in part.values() if isinstance(part, dict) else part:
+            yield from _models_in(inner)
+
+
 def _from_3(content: Content) -> None:
     """A classifier divided by its temperature last. A regressor had one set of intervals, unweighted, and no drift."""
+    for model in _models_in(content):
+        model["columns"] = None  # a frame's were read by position
     if not (estimator := content.get("estimator")):
         return
     fitted, old = estimator["fitted"], estimator["intervals"]

@@ -19,7 +19,7 @@ from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, loss_name, resolve_loss
 from ncjax.training.model import History, Model, network_of, variables_of
 
-PLAIN = ("output_shape", "weights", "gate", "found", "engine")
+PLAIN = ("output_shape", "weights", "gate", "found", "engine", "columns")
 STORED_AS = {"params": "params", "member_state": "state", "shared_params": "shared", "shared_state": "shared_state"}
 
 
@@ -141,7 +141,8 @@ def make_model(described: dict[str, Any], own: Own) -> Model:
     like = _as_stored(like)
     spare = described.get("if_needed", {})  # arrays by the end of their path, for a network that turns out to have one
     added = {path: array for path in by_path(like) for ending, array in spare.items() if path.endswith(ending)}
-    mismatch = "your network does not match the saved weights" if own_code(model).network else "the model is damaged"
+    is_own = count_own((described["member"], described["network"]))
+    mismatch = "your network does not match the saved weights" if is_own else "the model is damaged"
     arrays = fill(like, added | described["arrays"], mismatch)
     _check_sizes(model, n_members)
     return replace(model, **{name: arrays[stored] for name, stored in STORED_AS.items()})
