@@ -37,7 +37,10 @@ def map_arrays(function: Any, x: Any) -> Any:
 
 
 def is_tree(x: Any, n_rows: int | None = None) -> bool:
-    """A plain tuple may be a tuple of rows. It is a pytree only if each part has all `n_rows` and it has not."""
+    """Whether `x` is a pytree of arrays, and not one array.
+
+    A plain tuple may be a tuple of rows. It is a pytree only if each part has all `n_rows` and it has not.
+    """
     if type(x) is not tuple:
         return x is not None and not _is_array(x) and not jax.tree_util.all_leaves([x])
     shapes = [np.shape(array) for array in arrays_of(x)]
@@ -56,7 +59,7 @@ def row_shape(x: Inputs) -> tuple[int, ...] | TreeShape:
 
 
 def shapes_of(x: Inputs) -> Any:
-    """For messages."""
+    """The shape of each array in `x`, for a message."""
     return map_arrays(np.shape, x)
 
 
@@ -65,4 +68,5 @@ def row_values(x: Inputs) -> int:
 
 
 def rows_to_score(values_a_row: int, most: int) -> int:
+    """How many rows to score or predict at a time."""
     return min(most, max(8, SCORED_VALUES // values_a_row))

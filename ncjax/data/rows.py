@@ -64,7 +64,7 @@ def pad_rows(rows: Rows, capacity: int) -> Rows:
 
 
 def with_unit_mean_weight(rows: Rows) -> Rows:
-    """Weights say how much rows matter to one another; they do not change the learning rate."""
+    """The rows with their weights scaled to a mean of 1, so that weights do not change the learning rate."""
     if not is_traced(rows.weight) and not rows.weight.any():
         raise ValueError("sample_weight is zero for every row of a training, validation or test set")
     return replace(rows, weight=rows.weight / rows.weight.mean())
@@ -76,7 +76,7 @@ def _has_weight(rows: Rows) -> Any:
 
 
 def probe_rows(train: Rows) -> Rows:
-    """Evenly spaced rows of an unpadded set, among those that have weight, and then unweighted.
+    """The rows on which divergence is judged: evenly spaced ones of an unpadded set that have weight, unweighted.
 
     The largest target is among them. Without it, learning of rare large targets could look like divergence.
     """
@@ -110,6 +110,7 @@ def with_stand_ins(rows: Rows, probe: Rows) -> Rows:
 
 
 def padded_data(train: Rows, validation: Rows | None, key: Any, capacities: tuple[int, ...]) -> TrainingData:
+    """The data of a run, with its training and validation rows padded to these capacities."""
     return TrainingData(
         train=pad_rows(train, capacities[0]),
         probe=pad_rows(probe_rows(train), min(PROBE_ROWS, capacities[0])),

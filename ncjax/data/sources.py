@@ -24,11 +24,8 @@ class InMemory:
     """All rows as the first slab, and the only one."""
 
     def __init__(self, rows: Rows, digest: Digest) -> None:
-        self._digest, self.first = digest, with_unit_mean_weight(rows)
-        self.targets, self.probe = self.first.y, probe_rows(rows)
-
-    def digest(self) -> str:
-        return self._digest(self.first) if self._digest else ""
+        self.first, self.probe = with_unit_mean_weight(rows), probe_rows(rows)
+        self.targets, self.digest = rows.y, digest(self.first) if digest else ""
 
 
 class Streamed:
@@ -40,7 +37,7 @@ class Streamed:
         self._read, self._batch_size = read, batch_size
         self._position, self._slabs = (-1, -1), iter(())
         # One pass before training finds bad cells, and counts the rows, the classes and the weight.
-        self._count, total_weight, self._digest, largest, probes = 0, 0.0, "", [], []
+        self._count, total_weight, self.digest, largest, probes = 0, 0.0, "", [], []
         for index, slab in enumerate(self._regroup(None)):
             if index == 0:
                 self.first = slab
@@ -50,13 +47,14 @@ class Streamed:
             largest.append(slab.y.max(0))
             probes += [probe_rows(slab)] if slab.weight.any() else []
             if digest:
-                self._digest = digest(slab, np.frombuffer(self._digest.encode(), np.uint8))
+                self.digest = digest(slab, np.frombuffer(self.digest.encode(), np.uint8))
         if total_weight == 0:
             raise ValueError("the source gave no rows, or none with a weight above zero")
         self._mean_weight = total_weight / self._count
         self.targets, self.probe = np.stack(largest), probe_rows(join_rows(probes))
 
     def _regroup(self, epoch: int | None) -> Iterator[Rows]:
+        """An epoch's pieces, joined and cut into slabs of whole batches."""
         held: list[Rows] = []
         n_held, shapes = 0, None
         for piece in self._read(epoch):
@@ -75,6 +73,7 @@ class Streamed:
             yield join_rows(held)
 
     def slab(self, epoch: int, index: int) -> Rows:
+        """An epoch's slab, padded to the size of the first. They are asked for in order."""
         if self._position[0] != epoch:
             self._position, self._slabs = (epoch, -1), self._regroup(epoch)
         while self._position[1] < index:
@@ -87,11 +86,9 @@ class Streamed:
             self._current = pad_rows(replace(rows, weight=rows.weight / self._mean_weight), size)
         return self._current
 
-    def digest(self) -> str:
-        return self._digest
-
 
 def _read_mapped(check: Check, arrays: list[Any], order_key: Key | None, epoch: int | None) -> Iterator[Rows]:
+    """The rows of a memory-mapped file in checked stripes, which come in a new order each epoch."""
     size = max(1, SLAB_VALUES // arrays[0][0].size // STRIPES)
     starts = np.arange(0, len(arrays[0]), size)
     if epoch is not None and order_key is not None:
@@ -125,7 +122,7 @@ def open_source(
     order_key: Key | None,
     digest: Digest,
 ) -> InMemory | Streamed:
-    """Without an `order_key`, a file is read in its own order."""
+    """The source of a fit's rows that suits `x`. Without an `order_key`, a file is read in its own order."""
     if y is None:
         if not isinstance(x, Iterable) or isinstance(x, Iterator):
             raise TypeError("with y=None, x must be a source of batches that restarts each epoch: not a generator")

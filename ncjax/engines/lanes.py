@@ -36,7 +36,10 @@ BLOCK_OVERHEAD = 24  # in lanes
 
 
 def _ragged_overhead(width: int, lanes: int) -> float:
-    """The cost, in lanes, of ragged ends. A part-filled vector of 8 or 16 runs a lane at a time, as does their mean."""
+    """The lanes' worth of time that a block loses by not filling its vectors.
+
+    A part-filled vector of 8 or 16 runs one lane at a time, and so does the mean over members.
+    """
     return 4 * (lanes % 8) + lanes % 16 + (0.15 * lanes if width % 8 else 0)
 
 

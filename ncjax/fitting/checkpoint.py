@@ -24,14 +24,14 @@ KIND = "checkpoint"
 
 
 class Checkpoint:
-    """`plan` is how the first call divided the work; later calls follow it, whatever their machine."""
+    """An open checkpoint. Its `plan` is how the first call divided the work, which later calls follow."""
 
     def __init__(self, folder: Path, plan: Any) -> None:
         self.folder, self.plan = folder, plan
         self._saved_at = time.monotonic()
 
     def due(self) -> bool:
-        """True once every `SAVE_SECONDS`."""
+        """Whether it is time to save, which is so once every `SAVE_SECONDS`."""
         if time.monotonic() - self._saved_at < SAVE_SECONDS:
             return False
         self._saved_at = time.monotonic()

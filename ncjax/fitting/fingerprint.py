@@ -30,20 +30,22 @@ STEP_COUNTS = 129
 
 
 def _pattern(like: Any, phase: Any = 0) -> Array:
+    """Fixed, irregular values from −1 to 1, in an array like `like`."""
     return jnp.sin(1 + phase + jnp.arange(like.size)).reshape(like.shape).astype(like.dtype)
 
 
 def summarise(tree: Any) -> Array:
-    """A number that moves with any entry, and has no cancellation for rounding to upset."""
+    """One number for a pytree, which moves with any entry and has no cancellation for rounding to upset."""
     return jnp.stack([(jnp.abs(leaf) * (2 + _pattern(leaf))).sum() for leaf in jax.tree.leaves(tree)]).sum()
 
 
 def _nudged(params: Params) -> Params:
-    """A layer of zeros would hide the rest."""
+    """The weights moved a little, since a layer of zeros would hide the others from a probe."""
     return jax.tree.map(lambda leaf: leaf + _pattern(leaf) / 10, params)
 
 
 def _probe_network(recipe: Recipe, x: Inputs, n_outputs: int) -> tuple[Params, Array]:
+    """New weights for the network, and a summary of what it does with them."""
     key = jax.random.key(0)
     if isinstance(network := network_of(recipe), Independent):  # one member stands for all
         params, state = network.member.init(key, x, n_outputs)
@@ -57,16 +59,18 @@ def _probe_network(recipe: Recipe, x: Inputs, n_outputs: int) -> tuple[Params, A
 
 
 def _step_count(i: Array) -> Array:
-    """Every count at first, and then further and further apart, up to 10⁸."""
+    """The `i`th count of steps at which a schedule is probed: each at first, then ever further apart, up to 10⁸."""
     return jnp.maximum(i, 10 ** (i / 16)).astype(jnp.int32) * (i > 0)
 
 
 def _probe_optimizer(recipe: Recipe, params: Params) -> Array:
+    """A summary of the optimiser's update at each of many counts of steps."""
+
     def patterned(phase: Any, power: Array) -> Params:
         return jax.tree.map(lambda leaf: (_pattern(leaf, phase) * 100.0**power).astype(leaf.dtype), params)
 
     def update(state: Any, i: Array) -> tuple[Any, Array]:
-        """Small and large gradients and weights, at many step counts: clipping, decay and schedules show."""
+        """One update. Its gradients and weights are small or large by turns, so that clipping and decay show."""
         count = _step_count(i)
         state = jax.tree.map(lambda leaf: jnp.full_like(leaf, count) if leaf.dtype == jnp.int32 else leaf, state)
         updates, state = updates_for(recipe.optimizer, patterned(0, i % 3 - 1), state, patterned(i, i % 4 - 2))
@@ -76,6 +80,7 @@ def _probe_optimizer(recipe: Recipe, params: Params) -> Array:
 
 
 def _probe_objective(recipe: Recipe, y: Array, n_outputs: int) -> dict[str, Array]:
+    """Summaries of what the loss, the rule and the combiner give on fixed outputs."""
     loss, combiner = differentiable(recipe.loss, recipe.combiner)
     like = jnp.zeros((5, *(y.shape[1:] or (1,))))
     has_labels = jnp.issubdtype(y.dtype, jnp.integer)
@@ -83,7 +88,7 @@ def _probe_objective(recipe: Recipe, y: Array, n_outputs: int) -> dict[str, Arra
     f = 3 * _pattern(jnp.zeros((recipe.n_members, *shape)))
 
     def at_scale(scale: Array) -> dict[str, Array]:
-        """A loss such as Huber's changes its form with the size of the residual."""
+        """The summaries for outputs of one size, since a loss such as Huber's changes its form with that."""
         d = jnp.arange(5) % n_outputs if has_labels else scale * jnp.abs(3 * _pattern(like)[::-1])
         return {
             "loss": summarise((loss.value(scale * f[0], d), output_gradient(loss, scale * f[0], d))),
@@ -95,6 +100,7 @@ def _probe_objective(recipe: Recipe, y: Array, n_outputs: int) -> dict[str, Arra
 
 
 def _probe_options(recipe: Recipe, rows: Rows, metrics: Metrics) -> dict[str, Array]:
+    """Summaries of the strength's schedule, `augment` and the metrics, for those that there are."""
     found, counts = {}, _step_count(jnp.arange(STEP_COUNTS))
     if (schedule := recipe.strength_schedule) is not None:
         found["strength_schedule"] = jax.vmap(lambda count: jnp.asarray(schedule(count), float))(counts)
@@ -125,6 +131,7 @@ def _probe(recipe: Recipe, rows: Rows, metrics: Metrics) -> dict[str, Array]:
 
 
 def recipe_fingerprint(recipe: Recipe, rows: Rows, metrics: Metrics = ()) -> Fingerprint:
+    """Each setting of a recipe by name, as its value or, for code, as what it computes on fixed inputs."""
     with jax.debug_nans(False), jax.debug_infs(False):  # a probe may overflow
         probed = {name: found.tolist() for name, found in _probe(recipe, take_rows(rows, slice(8)), metrics).items()}
     return {
@@ -146,7 +153,7 @@ def recipe_fingerprint(recipe: Recipe, rows: Rows, metrics: Metrics = ()) -> Fin
 
 
 def differences(stored: Fingerprint, given: Fingerprint) -> list[str]:
-    """The names that differ. Lists are probes, and agree if they do to rounding."""
+    """The names of the settings that differ. One that was not stored is None, and probes need agree to rounding only."""
 
     def same(a: Any, b: Any) -> bool:
         if isinstance(a, list) and isinstance(b, list):
@@ -157,7 +164,7 @@ def differences(stored: Fingerprint, given: Fingerprint) -> list[str]:
 
 
 def require_the_same_call(fingerprint: Fingerprint) -> None:
-    """Processes that share work would otherwise mix results from different data, folds or models."""
+    """Refuse a call that differs between processes, which would mix results from different data, folds or models."""
     first, *others = from_every_process(fingerprint)
     for index, other in enumerate(others, 1):
         if names := differences(first, other):

@@ -124,7 +124,7 @@ def fit(
         if fingerprinted:
             fingerprint = recipe_fingerprint(recipe, data.train, data.metrics) | {
                 "call": "fit",
-                "data": source.digest(),
+                "data": source.digest,
                 "validation": digest(held_out),
                 "key": digest_of(words),
                 "strength": strength,

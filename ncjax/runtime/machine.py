@@ -16,7 +16,7 @@ _n_jobs: contextvars.ContextVar[int] = contextvars.ContextVar("n_jobs", default=
 
 @contextlib.contextmanager
 def limited_threads(n_jobs: int | None) -> Generator[None]:
-    """Within it training uses at most `n_jobs` threads. As in joblib, −1 is every core and −2 all but one."""
+    """A context in which training uses at most `n_jobs` threads. As in joblib, −1 is every core and −2 all but one."""
     token = _n_jobs.set(-1 if n_jobs is None else n_jobs)
     try:
         yield
@@ -46,7 +46,7 @@ def count_workers() -> int:
 
 
 def with_callers_settings(function: Callable[..., T]) -> Callable[..., T]:
-    """`function`, for another thread, which a `with jax.default_matmul_precision(...)` or its like does not reach."""
+    """`function` under this thread's JAX settings, such as `default_matmul_precision`, for another thread to call."""
     settings = [(option, option.value) for option in vars(jax).values() if isinstance(option, type(jax.enable_x64))]
 
     def run(*arguments: Any) -> T:
@@ -61,7 +61,7 @@ def with_callers_settings(function: Callable[..., T]) -> Callable[..., T]:
 
 @contextlib.contextmanager
 def outside_mesh() -> Generator[jax.sharding.Mesh]:
-    """Leaves the mesh of `jax.set_mesh`, under which no array may be placed elsewhere, and yields it."""
+    """A context outside the mesh of `jax.set_mesh`, under which no array may be placed elsewhere. It yields the mesh."""
     mesh = jax.sharding.get_mesh()
     with contextlib.nullcontext() if mesh.empty else jax.set_mesh(None):
         yield mesh

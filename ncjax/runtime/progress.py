@@ -23,7 +23,7 @@ class Pace:
         self.budget = 2
 
     def run(self, chunk: Callable[[np.int32], tuple[Any, Any]]) -> Any:
-        """`chunk(budget)` gives a result and the number of batches that it did."""
+        """The result of `chunk(budget)`, which also gives the number of batches that it did."""
         budget, started = self.budget, time.perf_counter()
         result, done = jax.block_until_ready(chunk(np.int32(budget)))
         seconds = time.perf_counter() - started
@@ -38,7 +38,7 @@ def silent(fraction: float) -> None:
 
 @contextlib.contextmanager
 def progress_bar(label: str, show: bool) -> Generator[Report]:
-    """It draws on stderr, and only if that is a terminal."""
+    """A `Report` that draws a bar on stderr, if that is a terminal."""
     if not (show and sys.stderr is not None and sys.stderr.isatty()):
         yield silent
         return
@@ -49,5 +49,5 @@ def progress_bar(label: str, show: bool) -> Generator[Report]:
 
 
 def part_of(report: Report, i: int, n: int) -> Report:
-    """Progress within the `i`th of `n` equal parts."""
+    """The `Report` for the `i`th of `n` equal parts of the work."""
     return lambda fraction: report((i + fraction) / n)

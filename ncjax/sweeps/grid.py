@@ -29,7 +29,7 @@ def _labelled(name: str, values: Any) -> list[tuple[Any, Any]]:
 
 
 def expand_grid(recipe: Recipe, grid: Mapping[str, Any] | None) -> list[tuple[Labels, Recipe]]:
-    """Every combination, the last field changing fastest. All are checked before any is trained."""
+    """The labels and recipe of every combination, the last field changing fastest. All are checked at once."""
     fields = [field.name for field in dataclasses.fields(Recipe)]
     if grid is not None and (not isinstance(grid, Mapping) or not set(grid) <= set(fields)):
         raise ValueError(f"grid must map some of a Recipe's fields, {fields}, to their values; got {grid!r}")
@@ -42,5 +42,5 @@ def expand_grid(recipe: Recipe, grid: Mapping[str, Any] | None) -> list[tuple[La
 
 
 def setting_folder(checkpoint: PathLike | None, labels: Labels, number: int) -> PathLike | None:
-    """Each setting of a grid is a sweep with a checkpoint of its own."""
+    """The folder of one setting's checkpoint. Each setting of a grid has its own, within the sweep's."""
     return Path(checkpoint) / f"setting-{number}" if checkpoint is not None and labels else checkpoint

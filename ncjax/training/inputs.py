@@ -44,7 +44,7 @@ def check_rows(
 
 
 def for_training(recipe: Recipe, state: State, rows: Rows, probe: Rows) -> Rows:
-    """The rows, such that neither padding nor a row without weight can affect a network with this state."""
+    """The training rows, arranged so that neither padding nor a row without weight affects a network in this state."""
     buffers = jax.tree.leaves((state.member_state, state.shared_state))
     if any(jax.numpy.issubdtype(leaf.dtype, np.floating) for leaf in buffers):  # such as batch statistics
         tail = int(rows.count) % batch_rows(recipe, rows.capacity)  # which costs a second compiled step

@@ -99,6 +99,7 @@ def _count_full_batches(recipe: Recipe, rows: Rows, count: Any) -> Any:
 
 
 def _end_epoch(layout: Layout, recipe: Recipe, block: Block, data: TrainingData) -> Block:
+    """The block at the start of its next epoch, with its runs judged and its history written."""
     runs, epoch = block.runs, block.epoch + 1
     ended = replace(block, epoch=epoch, slab=jnp.zeros_like(epoch), batch=jnp.zeros_like(epoch))
     if runs.best is None and block.history is None:
@@ -146,7 +147,7 @@ def advance(
 
 
 def whole_epoch(layout: Layout, recipe: Recipe, block: Block, data: TrainingData) -> Block:
-    """One epoch of unpadded rows. It cannot pause, but its loops have fixed lengths, as `jax.grad` needs."""
+    """Train for one epoch of unpadded rows. It cannot pause, but its loops have fixed lengths, as `jax.grad` needs."""
     window = _window_batches(recipe, data.train)
     n_windows, rest = divmod(_count_full_batches(recipe, data.train, data.train.capacity), window)
     if n_windows:

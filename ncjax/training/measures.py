@@ -24,7 +24,7 @@ PLAIN_ADDITIONS = 512  # a float32 sum of so few terms is good to four digits
 
 
 def add_to_sum(pair: Array, value: Array) -> Array:
-    """Kahan's addition. A sum is a pair of its total so far and what rounding has left out of that."""
+    """A sum plus `value`, by Kahan's method. A sum is a pair: its total so far, and what rounding left out of that."""
     value = value + pair[1]
     total = pair[0] + value
     return jnp.stack([total, jnp.where(jnp.isfinite(total), value - (total - pair[0]), 0)])

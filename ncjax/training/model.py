@@ -142,7 +142,7 @@ def require_one(ensemble: Ensemble) -> None:
 
 
 def network_of(holder: Any) -> Network:
-    """Of a `Recipe`, a `State` or a `Model`."""
+    """The whole ensemble's network, for a `Recipe`, a `State` or a `Model`."""
     if holder.network is not None:
         return holder.network
     return Mixed(holder.member) if type(holder.member) is tuple else Independent(holder.member)

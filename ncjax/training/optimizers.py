@@ -23,7 +23,7 @@ def _plain(state: OptimizerState) -> OptimizerState:
 
 
 def init_optimizer(optimizer: optax.GradientTransformation, params: Params, key: Array | None = None) -> OptimizerState:
-    """With `key`, a noisy optimiser draws noise of its own."""
+    """The optimiser's first state. With `key`, a noisy optimiser draws noise of its own."""
     state = optimizer.init(params)
     if _parts(state, optax.LookaheadState):
         raise TypeError("optax.lookahead needs two copies of the weights: use the optimiser that it wraps")
@@ -67,7 +67,7 @@ def is_schedule_free(state: OptimizerState) -> bool:
 
 
 def evaluation_params(params: Params, state: OptimizerState) -> Params:
-    """A schedule-free optimiser takes its gradients at one set of weights, and is to be judged at another."""
+    """The weights to score and return. A schedule-free optimiser takes its gradients at others."""
     for part in _parts(state, optax.contrib.ScheduleFreeState):
 
         def averaged(trained: Array, z: Any, part: Any = part) -> Any:

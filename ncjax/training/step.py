@@ -116,7 +116,7 @@ def update(
 
 
 def for_evaluation(layout: Layout, state: State) -> State:
-    """With the weights at which the optimiser means the ensemble to be judged."""
+    """The state with the weights at which the optimiser means the ensemble to be judged."""
     if is_schedule_free(state.optimizer_state):
         (own,) = layout.each_member(
             lambda _, *own: (evaluation_params(*own),), None, state.params, state.optimizer_state
