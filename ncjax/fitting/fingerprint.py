@@ -153,7 +153,7 @@ def recipe_fingerprint(recipe: Recipe, rows: Rows, metrics: Metrics = ()) -> Fin
 
 
 def differences(stored: Fingerprint, given: Fingerprint) -> list[str]:
-    """The names of the settings that differ. One that was not stored is None, and probes need agree to rounding only."""
+    """The names of the settings that differ. One that was not stored is None, and probes agree up to rounding."""
 
     def same(a: Any, b: Any) -> bool:
         if isinstance(a, list) and isinstance(b, list):

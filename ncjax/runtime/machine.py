@@ -61,7 +61,7 @@ def with_callers_settings(function: Callable[..., T]) -> Callable[..., T]:
 
 @contextlib.contextmanager
 def outside_mesh() -> Generator[jax.sharding.Mesh]:
-    """A context outside the mesh of `jax.set_mesh`, under which no array may be placed elsewhere. It yields the mesh."""
+    """A context outside the mesh of `jax.set_mesh`, under which no array can go elsewhere. It yields the mesh."""
     mesh = jax.sharding.get_mesh()
     with contextlib.nullcontext() if mesh.empty else jax.set_mesh(None):
         yield mesh

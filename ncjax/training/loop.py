@@ -78,18 +78,20 @@ def _train_window(
     share = weight / jnp.maximum(real.sum(1), 1)[:, None, None].astype(weight.dtype)
     names = term_names(runs.state.loss, data.metrics)
 
-    def train_batch(i: Array, carry: tuple[State, Terms | None]) -> tuple[State, Terms | None]:
-        (state, running), place = carry, (block.epoch, block.slab, block.batch + i)
+    def train_batch(i: Array, carry: tuple[State, Array | None]) -> tuple[State, Array | None]:
+        (state, sums), place = carry, (block.epoch, block.slab, block.batch + i)
         own_x = augmented(recipe, jax.tree.map(lambda array: array[i], x), data.order_key, *place)
         batch = Batch(x=own_x, y=y[i], share=share[i])
         state, outputs = update(layout, recipe, state, batch, strength=runs.strength, step_scale=runs.step_scale)
-        if running is not None:
-            sums = weighted_sums(names, state, outputs, batch.y, weight[i], data.metrics)
-            sums["weight"] = weight[i].mean(1).sum().astype(outputs.dtype)
-            running = jax.tree.map(add_to_sum, running, sums)
-        return state, running
+        if sums is None:
+            return state, None
+        terms = weighted_sums(names, state, outputs, batch.y, weight[i], data.metrics)
+        return state, add_to_sum(sums, jnp.stack([*terms.values(), weight[i].mean(1).sum().astype(outputs.dtype)]))
 
-    state, running = layout.loop(steps, train_batch, (runs.state, block.running))
+    # In the loop the history's sums are one array, so that a step has one addition to make.
+    sums = None if block.running is None else jnp.stack([block.running[name] for name in (*names, "weight")], 1)
+    state, sums = layout.loop(steps, train_batch, (runs.state, sums))
+    running = None if sums is None else dict(zip((*names, "weight"), sums.T, strict=True))
     return replace(block, runs=replace(runs, state=state), running=running, batch=block.batch + steps)
 
 
