@@ -10,6 +10,8 @@ from jax import Array
 
 from ncjax.data.rows import TrainingData
 from ncjax.engines.protocol import Engine, Scored, Starts, Work
+from ncjax.networks.tabular import TabularMLP
+from ncjax.runtime.sizes import count_bytes
 from ncjax.training.layout import Layout, as_block
 from ncjax.training.loop import Block, advance
 from ncjax.training.measures import Terms, measure
@@ -17,6 +19,8 @@ from ncjax.training.model import Model
 from ncjax.training.recipe import Recipe
 from ncjax.training.run import Run, finish_run, start_run
 from ncjax.training.step import initial_state
+
+TABLE_COPIES = 20  # of one TabularMLP's weights: what its constants take while they are compiled
 
 
 def _for_each_run(layout: Layout, function: Callable[[Layout, Any], Any], runs: Any) -> Any:
@@ -61,6 +65,10 @@ class Compiled(Engine):
     """An engine that has a layout, for which JAX compiles the loop."""
 
     layout: Layout
+
+    def memory(self, work: Work) -> float:
+        is_tabular = type(work.recipe.member) is TabularMLP
+        return work.run_bytes + is_tabular * TABLE_COPIES * count_bytes(work.state.params) / work.recipe.n_members
 
     def start(self, work: Work, data: TrainingData, starts: Starts) -> Run:
         return _start(self.layout, work.compiled_recipe, data, starts)

@@ -75,7 +75,7 @@ class Sharded(Compiled):
 
     def memory(self, work: Work) -> float:
         on_cpu = self.layout.mesh.devices.flat[0].platform == "cpu"  # whose devices share one memory
-        return work.run_bytes / (jax.process_count() if on_cpu else self.layout.member_shards)
+        return super().memory(work) / (jax.process_count() if on_cpu else self.layout.member_shards)
 
     def place(self, tree: T, device: Any = None) -> T:
         def on_mesh(array: np.ndarray, *axes: str | None) -> Array:

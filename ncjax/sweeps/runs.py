@@ -73,9 +73,8 @@ class _Study:
         folds_in_flight = min(n_folds, 1 + ceil_div(n_blocks, ceil_div(n_runs, plan.width)))
         needed = runs_in_flight * self.work.run_bytes + 2 * folds_in_flight * count_bytes(self.folds.prepare(0).data)
         # What the engine adds is held only while a worker has the block, or while this thread starts or finishes one.
-        needed += min(runs_in_flight, (count_workers() + 1) * plan.width) * (
-            engine.memory(self.work) - self.work.run_bytes
-        )
+        at_work = min(n_runs * n_folds + plan.width - 1, (count_workers() + 1) * plan.width)
+        needed += at_work * (engine.memory(self.work) - self.work.run_bytes)
         require_memory(needed, "n_members, the member's width, batch_size or the rows", usable_devices()[0])
         kept = count_bytes((self.work.state.params, self.work.state.shared_params)) if self.keep_models else 0
         require_memory(n_runs * n_folds * (SCORE_BYTES + kept), "the strengths, folds or trials, or do not keep_models")
