@@ -30,7 +30,7 @@ COLUMNS = {
 
 
 def _as_sum(terms: list[tuple[str, float, str]]) -> str:
-    """Of names, values and meanings, the total last."""
+    """Terms laid out as a sum, from their names, values and meanings. The total comes last."""
     lines = []
     for i, (name, value, meaning) in enumerate(terms):
         is_added = 0 < i < len(terms) - 1
@@ -40,7 +40,7 @@ def _as_sum(terms: list[tuple[str, float, str]]) -> str:
 
 
 def describe_terms(frame: pd.DataFrame, is_lone_model: bool) -> str:
-    """Of `Diagnosis.to_frame`."""
+    """The text of each decomposition in a `Diagnosis.to_frame`."""
     sums = [list(zip(part.term, part.value, strict=True)) for _, part in frame.groupby("decomposition", sort=False)]
     if is_lone_model:
         kept = [(term, value) for term, value in sums[0] if term in LONE_MODEL]

@@ -62,7 +62,7 @@ def _of_estimator(refits: list[Any], x: Any, y: Any) -> Diagnosis:
 def _of_recipe(
     recipe: Recipe, strength: Any, test: Any, train: Any, trials: int, random_state: Any, progress: bool
 ) -> Diagnosis:
-    """The trials of `bias_variance_sweep`, with every term kept for each point."""
+    """The diagnosis of a recipe, over the trials that `bias_variance_sweep` would train."""
     if train is None or strength is None:
         raise ValueError("a Recipe is trained first, so it needs train=(X, y) and strength=")
     key, (x, y) = jax.random.key(np.random.default_rng(random_state).integers(2**31)), check_xy("X and y", test)

@@ -87,7 +87,7 @@ def _with_each_trial_left_out(loss: Loss, combiner: Combiner, f: Array, d: Array
 
 
 def _estimates(recipe: Recipe, trials: list[Outputs], x: Any, y: np.ndarray, truth: Any) -> dict[str, float]:
-    """By the jackknife over trials. For squared loss its correction is exact: the usual T/(T − 1)."""
+    """Each term, with its jackknife error and correction over trials. For squared loss that is exactly T/(T − 1)."""
     n, parts, sizes = len(trials), [], []
     for rows, f in in_chunks(trials, x, len(y)):
         with jax.enable_x64(True):
@@ -108,7 +108,7 @@ def _estimates(recipe: Recipe, trials: list[Outputs], x: Any, y: np.ndarray, tru
 
 
 def _check_truth(truth: Any, recipe: Recipe, x: Any, y: np.ndarray) -> np.ndarray | None:
-    """As the raw outputs that predict it."""
+    """The best possible predictions for the test rows, as raw outputs."""
     if truth is None:
         return None
     loss, truth = (

@@ -21,7 +21,7 @@ MOST_RECOMBINED = 32  # members of a median, a vote or the like, which must be c
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Tally:
-    """Sums over points, so that chunks of rows and trials can be added. All but the counts are for each member."""
+    """The sums over points by which members are compared. All but the counts have an entry for each member."""
 
     n_points: Any
     loss: Any
@@ -35,7 +35,7 @@ class Tally:
         return jax.tree.map(np.add, self, other)
 
     def correlations(self) -> pd.DataFrame | None:
-        """A member whose error is the same at every point has no correlation, and gets NaN."""
+        """The correlations of the members' errors. A member whose error is the same at every point gets NaN."""
         if self.error_products is None:
             return None
         mean, products = self.errors / self.n_errors, self.error_products / self.n_errors
@@ -97,7 +97,7 @@ def _tally(loss: Loss, combiner: Combiner, f: Array, d: Array, weights: Array | 
 
 
 def tally_members(trials: np.ndarray, d: np.ndarray, loss: Loss, combiner: Combiner, weights: Any) -> Tally | None:
-    """Of outputs `(trials, members, ...)`. A lone member has nothing to be compared with."""
+    """The tally of outputs `(trials, members, ...)`. None for a lone member, which has nothing to be compared with."""
     if trials.shape[1] == 1:
         return None
     if not takes_labels(loss):

@@ -94,7 +94,7 @@ class Diagnosis:
 def decompose_outputs(
     f: np.ndarray, d: np.ndarray, loss: str | Loss, *, weights: Any = None, combiner: str | Combiner = "centroid"
 ) -> Diagnosis:
-    """The terms alone, in float64. One more axis than a single ensemble's outputs have means trials."""
+    """A diagnosis with only its terms, in float64. An axis before the members' is that of trials."""
     loss = resolve_loss(loss)
     leading, name = count_leading_axes(f, d, loss), loss_name(loss) or "custom"
     if leading not in (1, 2):
@@ -126,7 +126,7 @@ def with_members(
 def diagnose_outputs(
     f: np.ndarray, d: np.ndarray, loss: str | Loss, *, weights: Any = None, combiner: str | Combiner = "centroid"
 ) -> Diagnosis:
-    """The terms, and the comparison of the members."""
+    """A diagnosis with its terms, and its comparison of the members."""
     terms, loss = decompose_outputs(f, d, loss, weights=weights, combiner=combiner), resolve_loss(loss)
     trials = f if terms.n_trials > 1 else f[None]
     return with_members(terms, trials, d, loss, resolve_combiner(combiner, loss), weights)
@@ -145,5 +145,5 @@ def joined(chunks: Iterable[Diagnosis]) -> Diagnosis:
 
 
 def named(found: Diagnosis, names: Sequence[Any] | None) -> Diagnosis:
-    """With these names for the members, in place of their positions."""
+    """The diagnosis with these names for the members, in place of their positions."""
     return replace(found, _names=names)

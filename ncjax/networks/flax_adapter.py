@@ -2,10 +2,7 @@
 
 import dataclasses
 import functools
-import inspect
 import math
-import re
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,74 +12,16 @@ import numpy as np
 from flax import linen, nnx
 from jax import Array
 
+from ncjax.networks.flax_modes import argument_names, check_mode, flags_among, linen_in_mode, set_nnx_mode, which_moved
 from ncjax.networks.protocol import BUILD_KEY, Buffers, Inputs, Member, Params, Variables, as_given
 from ncjax.runtime.keys import root_key, typed_key
 from ncjax.theory.arrays import depends_on_argument
 
-# Flax has no one name for the flag that tells training from evaluation.
-TRUE_IN_TRAINING = re.compile(r"(is_|in_|do_|for_)?train(ing)?(_mode|_phase|_time)?")
-FALSE_IN_TRAINING = re.compile(
-    r"(is_|in_|do_|for_)?(deterministic|use_running_average|eval(uate|uating|uation)?|inference|test(ing)?)(_mode|_time)?"
-)
 NEW_KERNEL_LIMIT = 3.3  # times 1/√(its inputs): no weight from LeCun's, Glorot's or He's initialiser is larger
-
-
-def _takes(function: Callable[..., Any]) -> list[str]:
-    return list(inspect.signature(function).parameters)
-
-
-def _switches(module: Any) -> list[str]:
-    """The names of the module's attributes that are True or False."""
-    return [name for name, value in vars(module).items() if isinstance(value, bool)]
-
-
-def _flags(names: list[str], train: bool, train_flag: str | None) -> dict[str, bool]:
-    """The training flags among these names, with the values that they should have."""
-    flags = {name: train for name in names if TRUE_IN_TRAINING.fullmatch(name)}
-    flags |= {name: not train for name in names if FALSE_IN_TRAINING.fullmatch(name)}
-    if train_flag is not None and (name := train_flag.removeprefix("not ")) in names:
-        flags[name] = train != train_flag.startswith("not ")
-    return flags
-
-
-def _check_mode(module: Any, train_flag: str | None, train: bool, moved: list[bool]) -> None:
-    """Check that a call was in the right mode. `moved` says of each batch statistic whether the call changed it."""
-    names, kind = _takes(module.__call__) + _switches(module), type(module).__name__
-    if train_flag is not None and train_flag.removeprefix("not ") not in names:
-        raise ValueError(f"train_flag={train_flag!r} is no argument or attribute of {kind}")
-    likely = [name for name in names if re.search("(^|_)(train|eval|infer|test)(ing|ence|$|_)", name)]
-    unset = [] if _flags(names, train, train_flag) else likely
-    remedy = f"name its training flag, as from_flax(network, train_flag={(unset or ['...'])[0]!r})"
-    if not train and any(moved):
-        raise ValueError(
-            f"{kind}'s batch statistics move in evaluation, so a prediction depends on its batch: {remedy}"
-        )
-    if train and moved and not any(moved):
-        warnings.warn(f"{kind}'s batch statistics stand still in training. If they should not, {remedy}", stacklevel=2)
-    elif train and unset:
-        warnings.warn(f"{kind}'s flag {unset[0]!r} is never set. If it should be, {remedy}", stacklevel=2)
-
-
-def _moved(before: Any, after: Any) -> list[bool]:
-    return [old is not new for old, new in zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True)]
 
 
 def _with_output_axis(outputs: Any) -> Any:
     return outputs[:, None] if getattr(outputs, "ndim", None) == 1 else outputs
-
-
-def _in_mode(module: Any, train: bool, train_flag: str | None) -> Any:
-    """A linen module with its flags set. Those of the modules that it holds are the user's choice in training."""
-
-    def evaluating(field: Any) -> Any:
-        return _in_mode(field, train, train_flag) if isinstance(field, linen.Module) else field
-
-    changes: dict[str, Any] = _flags(_switches(module), train, train_flag)
-    for field in () if train else dataclasses.fields(module):
-        held = getattr(module, field.name, None) if field.name != "parent" else None
-        if any(_moved(held, changed := jax.tree.map(evaluating, held))):
-            changes[field.name] = changed
-    return module.clone(**changes) if changes else module
 
 
 @dataclass(frozen=True)
@@ -98,8 +37,8 @@ class LinenMember:
 
     def _prepared(self, train: bool) -> tuple[Any, dict[str, bool]]:
         """The module in this mode, and the flags to call it with."""
-        flags = _flags(_takes(self.module.__call__), train, self.train_flag)
-        return _in_mode(self.module, train, self.train_flag), flags
+        flags = flags_among(argument_names(self.module.__call__), train, self.train_flag)
+        return linen_in_mode(self.module, train, self.train_flag), flags
 
     def init(self, key: Array, x: Inputs, n_outputs: int) -> tuple[Params, Buffers]:
         """The module's parameters, and its other collections as the state."""
@@ -118,7 +57,7 @@ class LinenMember:
         module, flags = self._prepared(train)
         # Every random stream falls back to this one key.
         outputs, after = module.apply({"params": params, **state}, x, rngs=key, mutable=list(state), **flags)
-        _check_mode(module, self.train_flag, train, _moved(state.get("batch_stats"), after.get("batch_stats")))
+        check_mode(module, self.train_flag, train, which_moved(state.get("batch_stats"), after.get("batch_stats")))
         return _with_output_axis(outputs), dict(after) if train else state
 
 
@@ -189,7 +128,7 @@ class NnxMember:
             )
 
     def _call_build(self, rngs: nnx.Rngs) -> Any:
-        module = self.build(rngs=rngs) if "rngs" in _takes(self.build) else self.build(rngs)
+        module = self.build(rngs=rngs) if "rngs" in argument_names(self.build) else self.build(rngs)
         if not isinstance(module, nnx.Module):
             raise TypeError(f"the function given to from_flax must return an nnx.Module; got {type(module)}")
         return module
@@ -221,13 +160,11 @@ class NnxMember:
         return module
 
     def _call(self, module: Any, x: Inputs, key: Array, train: bool) -> Array:
-        for _, part in nnx.iter_graph(module):
-            if isinstance(part, nnx.Module):
-                for name, value in _flags(_switches(part), train, self.train_flag).items():
-                    setattr(part, name, value)
-        (type(module).train if train else type(module).eval)(module)
-        names = _takes(module.__call__)
-        return module(x, **_flags(names, train, self.train_flag), **{"rngs": nnx.Rngs(key)} if "rngs" in names else {})
+        set_nnx_mode(module, train, self.train_flag)
+        names = argument_names(module.__call__)
+        return module(
+            x, **flags_among(names, train, self.train_flag), **{"rngs": nnx.Rngs(key)} if "rngs" in names else {}
+        )
 
     def init(self, key: Array, x: Inputs, n_outputs: int) -> tuple[Params, Buffers]:
         """The parameters of a newly built module, and its other variables as the state."""
@@ -247,7 +184,9 @@ class NnxMember:
         module = self._restored(params, state, streams_key)
         before = nnx.to_pure_dict(nnx.state(module, nnx.BatchStat))
         outputs = self._call(module, x, call_key, train)
-        _check_mode(module, self.train_flag, train, _moved(before, nnx.to_pure_dict(nnx.state(module, nnx.BatchStat))))
+        check_mode(
+            module, self.train_flag, train, which_moved(before, nnx.to_pure_dict(nnx.state(module, nnx.BatchStat)))
+        )
         return _with_output_axis(outputs), state | _split(module)[1] if train else state
 
 

@@ -75,15 +75,11 @@ class MLP:
     def init(self, key: Array, x: Array, n_outputs: int) -> tuple[Layers, tuple[()]]:
         """Draw one member's weights, as `Member.init` describes."""
         check_table("an MLP", x)
-        shapes = list(itertools.pairwise((x.shape[1], *self.hidden, n_outputs)))
+        widths = (x.shape[1], *self.hidden, n_outputs)
         # One draw for the whole network: each draw adds much to the compile time.
-        noise = jax.random.uniform(key, (sum((n + 1) * m for n, m in shapes),), x.dtype, -1, 1)
-        layers = []
-        for n_in, n_out in shapes:
-            weights, noise = jnp.split(noise, [(n_in + 1) * n_out])
-            weights = weights.reshape(n_in + 1, n_out) * (self.init_range or n_in**-0.5)
-            layers.append({"kernel": weights[:-1], "bias": weights[-1]})
-        return tuple(layers), ()
+        noise = as_layers(jax.random.uniform(key, (count_weights(widths),), x.dtype, -1, 1), widths)
+        ranges = [self.init_range or n_in**-0.5 for n_in in widths[:-1]]
+        return tuple({name: own[name] * limit for name in own} for own, limit in zip(noise, ranges, strict=True)), ()
 
     def apply(self, params: Layers, state: Any, x: Array, *, key: Array, train: bool) -> tuple[Array, Any]:
         """Run one member on a batch, as `Member.apply` describes."""
@@ -91,6 +87,23 @@ class MLP:
         for layer, activation in zip(params, layer_activations(self), strict=True):
             a = activation(jnp.einsum("io,ir->or", layer["kernel"], a) + layer["bias"][:, None])
         return a.T, state
+
+
+def count_weights(widths: tuple[int, ...]) -> int:
+    """How many weights and biases join layers of these widths, the inputs first."""
+    return sum((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(widths))
+
+
+def as_layers(weights: Any, widths: tuple[int, ...]) -> Layers:
+    """Layers, from weights in a row on the last axis: each layer's kernel and its bias, and then any gates."""
+    layers = []
+    for n_in, n_out in itertools.pairwise(widths):
+        size = (n_in + 1) * n_out
+        own, weights = weights[..., :size].reshape(*weights.shape[:-1], n_in + 1, n_out), weights[..., size:]
+        layers.append({"kernel": own[..., :-1, :], "bias": own[..., -1, :]})
+    if weights.shape[-1]:
+        layers[0]["gates"] = weights
+    return tuple(layers)
 
 
 def layer_activations(mlp: MLP) -> list[Callable[[Array], Array]]:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ncjax.networks.mlp import MLP, Layers, check_table, layer_activations
+from ncjax.networks.mlp import MLP, Layers, as_layers, check_table, layer_activations
 from ncjax.runtime.sizes import ceil_div, check_count
 from ncjax.theory.arrays import check_finite
 
@@ -126,13 +126,8 @@ class TabularMLP:
         _check_columns(self, x)
         widths = (len(table_of(self).column), *self.hidden, n_outputs)
         ranges = init_ranges(self, widths)
-        weights, layers = jax.random.uniform(key, ranges.shape, x.dtype, -1, 1) * ranges, []
-        for n_in, n_out in itertools.pairwise(widths):
-            own, weights = jnp.split(weights, [(n_in + 1) * n_out])
-            own = own.reshape(n_in + 1, n_out)
-            layers.append({"kernel": own[:-1], "bias": own[-1]})
-        layers[0]["gates"] = jnp.ones(len(self.columns), x.dtype)
-        return tuple(layers), ()
+        weights = jax.random.uniform(key, ranges.shape, x.dtype, -1, 1) * ranges
+        return as_layers(jnp.append(weights, jnp.ones(len(self.columns), x.dtype)), widths), ()
 
     def apply(self, params: Layers, state: Any, x: Array, *, key: Array, train: bool) -> tuple[Array, Any]:
         """Run one member, as `Member.apply` does.
@@ -162,12 +157,14 @@ class TabularMLP:
 
 
 def _ramps(table: Table, kernel: Array, gates: Array, x: Array) -> Array:
+    """What the numbers add to the first layer, `(rows, units)`."""
     ramps = Table(*(values[table.is_ramp] for values in table))
     passed = jnp.clip((x[:, ramps.column] - ramps.low[None]) / (ramps.high - ramps.low)[None], 0, 1)
     return (passed - ramps.centre[None]) * (ramps.height * gates[ramps.column])[None] @ kernel[table.is_ramp]
 
 
 def _categories(table: Table, kernel: Array, gates: Array, x: Array) -> Array:
+    """What the categories add to the first layer, `(rows, units)`."""
     which, first, count = np.unique(table.column[~table.is_ramp], return_index=True, return_counts=True)
     codes, first_row = x[:, which], np.flatnonzero(~table.is_ramp)[first]
     is_known = (codes >= 0) & (codes < count[None])
@@ -242,12 +239,12 @@ def count_activations(member: TabularMLP, n_outputs: int) -> int:
 
 
 def as_mlp(member: MLP | TabularMLP) -> MLP:
-    """The member's layers, whatever its inputs are."""
+    """An MLP with the member's hidden layers and activation."""
     return member if isinstance(member, MLP) else MLP(member.hidden, member.activation)
 
 
 def init_ranges(member: MLP | TabularMLP, widths: tuple[int, ...]) -> np.ndarray:
-    """Each weight starts uniform in ± this. They are in order: a layer's kernel, its bias, the next layer."""
+    """The limit of each weight's uniform start, in the order that `as_layers` reads."""
     rows = [np.full(n_in + 1, as_mlp(member).init_range or n_in**-0.5) for n_in in widths[:-1]]
     if isinstance(member, TabularMLP):
         rows[0] = np.append(table_of(member).init_range, len(member.columns) ** -0.5)

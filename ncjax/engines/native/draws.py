@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ncjax.engines.native.packs import as_layers, count_gates
-from ncjax.networks.mlp import MLP, Layers
+from ncjax.engines.native.packs import count_gates
+from ncjax.networks.mlp import MLP, Layers, as_layers
 from ncjax.networks.tabular import TabularMLP, init_ranges
 
 ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))

@@ -1,13 +1,13 @@
 """An MLP's weights as the kernel holds them: member m of a pack's run r is in lane m × runs + r."""
 
-import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
-from ncjax.networks.mlp import MLP, Layers
+from ncjax.networks.mlp import MLP, Layers, as_layers, count_weights
 from ncjax.networks.tabular import TabularMLP, table_of
 from ncjax.runtime.sizes import ceil_div
 from ncjax.training.model import Ensemble
@@ -66,7 +66,7 @@ class Packing:
     @property
     def size(self) -> int:
         """How many weights a member has."""
-        return sum((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(self.widths)) + self.n_gates
+        return count_weights(self.widths) + self.n_gates
 
     def most_threads(self, batch_rows: int) -> int:
         """How many threads can share one run's step: each needs a group, and work enough to be worth a meeting."""
@@ -98,18 +98,8 @@ class Packing:
         return packed
 
     def unpack(self, packed: np.ndarray) -> Layers:
+        """Undo `pack`."""
         by_lane = packed.swapaxes(2, 3).reshape(self.packs, -1, self.size)[:, : self.n_members * self.runs]
         weights = by_lane.reshape(self.packs, self.n_members, self.runs, self.size).swapaxes(1, 2)
-        return as_layers(weights.reshape(-1, self.n_members, self.size)[: self.n_runs], self.widths)
-
-
-def as_layers(weights: np.ndarray, widths: tuple[int, ...]) -> Layers:
-    """Layers, from a member's weights in one row: each layer's kernel and its bias, and then any gates."""
-    layers: list[Any] = []
-    for n_in, n_out in itertools.pairwise(widths):
-        own, weights = np.split(weights, [(n_in + 1) * n_out], -1)
-        own = own.reshape(*own.shape[:-1], n_in + 1, n_out)
-        layers.append({"kernel": own[..., :-1, :].copy(), "bias": own[..., -1, :].copy()})
-    if weights.shape[-1]:
-        layers[0]["gates"] = weights.copy()
-    return tuple(layers)
+        layers = as_layers(weights.reshape(-1, self.n_members, self.size)[: self.n_runs], self.widths)
+        return jax.tree.map(np.ndarray.copy, layers)

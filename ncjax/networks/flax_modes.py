@@ -1,0 +1,82 @@
+"""Putting a flax module in training or evaluation mode, and checking that it went there."""
+
+import dataclasses
+import inspect
+import re
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from flax import linen, nnx
+
+# Flax has no one name for the flag that tells training from evaluation.
+TRUE_IN_TRAINING = re.compile(r"(is_|in_|do_|for_)?train(ing)?(_mode|_phase|_time)?")
+FALSE_IN_TRAINING = re.compile(
+    r"(is_|in_|do_|for_)?(deterministic|use_running_average|eval(uate|uating|uation)?|inference|test(ing)?)(_mode|_time)?"
+)
+
+
+def argument_names(function: Callable[..., Any]) -> list[str]:
+    """The names of the function's parameters."""
+    return list(inspect.signature(function).parameters)
+
+
+def _switches(module: Any) -> list[str]:
+    """The names of the module's attributes that are True or False."""
+    return [name for name, value in vars(module).items() if isinstance(value, bool)]
+
+
+def flags_among(names: list[str], train: bool, train_flag: str | None) -> dict[str, bool]:
+    """The training flags among these names, with the values that they should have."""
+    flags = {name: train for name in names if TRUE_IN_TRAINING.fullmatch(name)}
+    flags |= {name: not train for name in names if FALSE_IN_TRAINING.fullmatch(name)}
+    if train_flag is not None and (name := train_flag.removeprefix("not ")) in names:
+        flags[name] = train != train_flag.startswith("not ")
+    return flags
+
+
+def check_mode(module: Any, train_flag: str | None, train: bool, moved: list[bool]) -> None:
+    """Check that a call was in the right mode. `moved` says of each batch statistic whether the call changed it."""
+    names, kind = argument_names(module.__call__) + _switches(module), type(module).__name__
+    if train_flag is not None and train_flag.removeprefix("not ") not in names:
+        raise ValueError(f"train_flag={train_flag!r} is no argument or attribute of {kind}")
+    likely = [name for name in names if re.search("(^|_)(train|eval|infer|test)(ing|ence|$|_)", name)]
+    unset = [] if flags_among(names, train, train_flag) else likely
+    remedy = f"name its training flag, as from_flax(network, train_flag={(unset or ['...'])[0]!r})"
+    if not train and any(moved):
+        raise ValueError(
+            f"{kind}'s batch statistics move in evaluation, so a prediction depends on its batch: {remedy}"
+        )
+    if train and moved and not any(moved):
+        warnings.warn(f"{kind}'s batch statistics stand still in training. If they should not, {remedy}", stacklevel=2)
+    elif train and unset:
+        warnings.warn(f"{kind}'s flag {unset[0]!r} is never set. If it should be, {remedy}", stacklevel=2)
+
+
+def which_moved(before: Any, after: Any) -> list[bool]:
+    """For each leaf of a pytree, whether another has taken its place."""
+    return [old is not new for old, new in zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True)]
+
+
+def linen_in_mode(module: Any, train: bool, train_flag: str | None) -> Any:
+    """A linen module with its flags set. Those of the modules that it holds are the user's choice in training."""
+
+    def evaluating(field: Any) -> Any:
+        return linen_in_mode(field, train, train_flag) if isinstance(field, linen.Module) else field
+
+    changes: dict[str, Any] = flags_among(_switches(module), train, train_flag)
+    for field in () if train else dataclasses.fields(module):
+        held = getattr(module, field.name, None) if field.name != "parent" else None
+        if any(which_moved(held, changed := jax.tree.map(evaluating, held))):
+            changes[field.name] = changed
+    return module.clone(**changes) if changes else module
+
+
+def set_nnx_mode(module: Any, train: bool, train_flag: str | None) -> None:
+    """Set the flags of an nnx module, and of all that it holds."""
+    for _, part in nnx.iter_graph(module):
+        if isinstance(part, nnx.Module):
+            for name, value in flags_among(_switches(part), train, train_flag).items():
+                setattr(part, name, value)
+    (type(module).train if train else type(module).eval)(module)
