@@ -8,6 +8,7 @@ from jax import Array
 
 from ncjax.theory.combiners import MEAN, Combiner
 from ncjax.theory.losses import SQUARED, Loss
+from ncjax.theory.own_rows import require_weights
 from ncjax.theory.rules import (
     MemberFunction,
     Rule,
@@ -56,6 +57,16 @@ def rule_gradient(rule: str | Rule, loss: Loss, combiner: Combiner) -> MemberFun
         require_the_papers_ensemble(f"rule={rule!r}", loss, combiner, "; use rule='liu' with any other")
         rule = RULES[rule]
     return functools.partial(gradient_of, rule)
+
+
+def require_own_rows(what: str, rule: str | Rule, combiner: Combiner) -> None:
+    """Refuse `what`, which gives members rows of their own, under a rule or a combiner that cannot weigh them."""
+    if rule != "liu":
+        raise ValueError(
+            f"{what} needs rule='liu', which alone says what the ensemble is at a row that only some members have; "
+            f"got rule={rule_name(rule)!r}"
+        )
+    require_weights(combiner)
 
 
 def gradient_of(rule: Rule, f: Array, d: Array, strength: Array) -> Array:

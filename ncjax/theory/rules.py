@@ -16,6 +16,7 @@ from ncjax.theory.arrays import check_strength, compiled, each_member, record, s
 from ncjax.theory.combiners import Combiner, combined, share_out
 from ncjax.theory.losses import CROSS_ENTROPY, SQUARED, Loss, differentiable
 from ncjax.theory.losses.base import output_gradient
+from ncjax.theory.own_rows import check_holdings, held_gradient, held_loss
 from ncjax.theory.targets import check_pair, refusing_invalid_targets
 
 MEMBERS_AT_ONCE = 64  # each member's own gradient needs a copy of all outputs
@@ -90,7 +91,14 @@ def liu_loss(f: ArrayLike, d: ArrayLike, lam: ArrayLike, *, mean: ArrayLike | No
 @refusing_invalid_targets
 @compiled
 def liu_gradient(
-    f: ArrayLike, d: ArrayLike, lam: ArrayLike, *, loss: str | Loss = "squared", combiner: str | Combiner = "centroid"
+    f: ArrayLike,
+    d: ArrayLike | None,
+    lam: ArrayLike,
+    *,
+    loss: str | Loss = "squared",
+    combiner: str | Combiner = "centroid",
+    member_weights: ArrayLike | None = None,
+    member_targets: ArrayLike | None = None,
 ) -> Array:
     r"""Compute the gradient that Liu's rule gives each member's output.
 
@@ -103,12 +111,18 @@ def liu_gradient(
 
     $$g_i = (1 - λ) ℓ'(f_i) + λ M \left(\frac{∂c}{∂f_i}\right)^T ℓ'(c)$$
 
+    It is so with `member_weights` too. For the mean, with $f_w$ as in `joint_loss`:
+
+    $$g_i = w_i \left[(1 - λ) ℓ'(f_i) + λ ℓ'(f_w)\right]$$
+
     Args:
         f: the members' raw outputs, `(M, ...)`.
         d: the targets, in the shape that the loss asks for.
         lam: the strength λ, one number.
         loss: a name or a `Loss`.
         combiner: a name or a `Combiner`.
+        member_weights: as for `joint_loss`.
+        member_targets: likewise.
 
     Returns:
         The gradients, in the shape of `f`.
@@ -118,6 +132,8 @@ def liu_gradient(
         [1.5, 2.5]
     """
     loss, combiner = differentiable(loss, combiner)
+    if d is None or member_weights is not None or member_targets is not None:
+        return held_gradient(check_holdings(f, d, member_weights, member_targets, loss), lam, loss, combiner)
     f, d = check_pair(f, d, loss)
     lam, gradient = check_strength(lam, f), functools.partial(output_gradient, loss)
     return (1 - lam) * each_member(gradient, f, d) + lam * share_out(combiner, f, gradient(combined(combiner, f), d))
@@ -317,7 +333,14 @@ def midpoint_gradient(f: ArrayLike, d: ArrayLike, gamma: ArrayLike) -> Array:
 @refusing_invalid_targets
 @compiled
 def joint_loss(
-    f: ArrayLike, d: ArrayLike, lam: ArrayLike, *, loss: str | Loss = "squared", combiner: str | Combiner = "centroid"
+    f: ArrayLike,
+    d: ArrayLike | None,
+    lam: ArrayLike,
+    *,
+    loss: str | Loss = "squared",
+    combiner: str | Combiner = "centroid",
+    member_weights: ArrayLike | None = None,
+    member_targets: ArrayLike | None = None,
 ) -> Array:
     r"""Compute the one objective that all members share, for a training loop of your own.
 
@@ -326,12 +349,21 @@ def joint_loss(
     Here c is the combined output. The gradient of L is Liu's divided by M. For squared loss it is twice that,
     because the rules descend half the squared error. See Brown, Wyatt & Sun 2005, equation 13, whose γ is this λ.
 
+    Where member i gives a point the weight $w_i$, the ensemble there is $f_w$, which combines the members by those
+    weights. A point that has none counts for nothing. At λ = 0 with bootstrap counts as weights, this is bagging.
+
+    $$L = (1 - λ) \frac1M \sum_i w_i ℓ(f_i, d) + λ \bar w ℓ(f_w, d)$$
+
     Args:
         f: the members' raw outputs, `(M, ...)`.
         d: the targets, in the shape that the loss asks for.
         lam: the strength λ, one number.
         loss: a name or a `Loss`.
         combiner: a name or a `Combiner`.
+        member_weights: each member's weight at each point, shaped like `f` less any axis of classes, or of a
+            Gaussian's two outputs. A `Combiner` of your own must then take `weights`.
+        member_targets: with `d=None`, each member's own targets, `(M, ...)`. The ensemble's are their weighted mean.
+            Class labels have none, so for them its loss is the weighted mean of its losses.
 
     Returns:
         The loss at each point.
@@ -339,8 +371,12 @@ def joint_loss(
     Examples:
         >>> [float(joint_loss([1.0, 3.0], 0.0, lam)) for lam in (0.0, 0.5, 1.0)]
         [5.0, 4.5, 4.0]
+        >>> float(joint_loss([1.0, 3.0], 0.0, 0.5, member_weights=[0, 2]))  # the second member alone
+        9.0
     """
     loss, combiner = differentiable(loss, combiner)
+    if d is None or member_weights is not None or member_targets is not None:
+        return held_loss(check_holdings(f, d, member_weights, member_targets, loss), lam, loss, combiner)
     f, d = check_pair(f, d, loss)
     lam = check_strength(lam, f)
     return (1 - lam) * each_member(loss.value, f, d).mean(0) + lam * loss.value(combined(combiner, f), d)

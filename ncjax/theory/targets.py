@@ -20,7 +20,8 @@ Range = tuple[float, float]
 UNBOUNDED: Range = (-math.inf, math.inf)
 
 
-def _has_labels(loss: Loss, d: Any) -> bool:
+def has_labels(loss: Loss, d: Any) -> bool:
+    """Whether these targets are integer class labels."""
     return loss.labels and not jnp.issubdtype(d.dtype, jnp.floating)
 
 
@@ -41,7 +42,7 @@ def check_pair(f: ArrayLike, d: ArrayLike, loss: Loss = SQUARED) -> tuple[Array,
 
 def in_type_of(f: Array, d: Array, loss: Loss) -> Array:
     """Targets in the float type of the outputs, unless either are labels."""
-    return d if _has_labels(loss, d) or not jnp.issubdtype(f.dtype, jnp.floating) else d.astype(f.dtype)
+    return d if has_labels(loss, d) or not jnp.issubdtype(f.dtype, jnp.floating) else d.astype(f.dtype)
 
 
 def count_leading_axes(f: Any, d: Any, loss: Loss) -> int:
@@ -56,14 +57,19 @@ def refuse_invalid(loss: Loss, d: Any, n_classes: int | None, name: str = "d", r
 
 
 def refusing_invalid_targets(function: Callable[P, T]) -> Callable[P, T]:
-    """A decorator that refuses bad targets for a compiled `function(f, d, ..., loss=)`, which could only give NaN."""
+    """A decorator that refuses bad targets and weights for a compiled `function(f, d, ..., loss=)`, which cannot."""
     signature = inspect.signature(function)
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         result, given = function(*args, **kwargs), signature.bind(*args, **kwargs).arguments  # shapes come first
-        if "d" in given:
-            refuse_invalid(resolve_loss(given.get("loss", "squared")), given["d"], np.shape(as_array(given["f"]))[-1])
+        for name in ("d", "member_targets"):
+            if given.get(name) is not None:
+                n_classes = np.shape(as_array(given["f"]))[-1]
+                refuse_invalid(resolve_loss(given.get("loss", "squared")), given[name], n_classes, name)
+        if given.get("member_weights") is not None and not is_traced(given["member_weights"]):
+            weights = np.asarray(given["member_weights"])
+            refuse("member_weights", weights, ~np.isfinite(weights) | (weights < 0), "finite numbers of at least 0")
         return result
 
     return wrapper
@@ -91,7 +97,7 @@ def as_row_targets(loss: Loss, y: Any, n_outputs: int | None, reach: Range, name
 def count_outputs(loss: Loss, targets: list[Any], stated: int | None) -> int:
     """How many outputs a member needs for each row of these sets of targets."""
     n_classes = stated
-    if _has_labels(loss, targets[0]) and stated is None:
+    if has_labels(loss, targets[0]) and stated is None:
         if is_traced(targets):
             raise ValueError("class labels cannot be counted under jit or vmap: give Recipe(n_outputs=...)")
         n_classes = max(2, *(int(y.max()) + 1 for y in targets))

@@ -59,6 +59,7 @@ class Loss:
     _mean_prediction: ClassVar[Combiner | None] = None  # gives the output that predicts the members' mean prediction
     _outputs_are: ClassVar[str | None] = None  # "values" on the targets' scale, or what else, which is unbounded
     _soft_labels: ClassVar[bool] = False  # whether floats in the shape of `f` may stand for its labels
+    _targets_have_a_mean: ClassVar[bool] = True  # whether a mean of valid targets is one too, labels apart
     _not_finite: ClassVar[str] = "the terms are not finite: f is infinite, or overflows its type"
 
     def __init_subclass__(cls) -> None:

@@ -36,6 +36,7 @@ def _of_mean_probability_gradient(f: Array, signal: Array) -> Array:
 
 class Exponential(Logistic):
     _mean_prediction = Combiner(_of_mean_probability, _of_mean_probability_gradient)
+    _targets_have_a_mean = False
 
     def invalid_targets(self, d: np.ndarray, n_classes: int | None) -> Invalid:
         negative = -1 if (d == -1).any() else 0
