@@ -8,23 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ncjax.runtime.keys import Key
+from ncjax.runtime.keys import Key, mix
 
 ROUNDS = 6
 
 
-def _mix(value: Array) -> Array:
-    """MurmurHash3's 32-bit finaliser."""
-    value = (value ^ (value >> 16)) * jnp.uint32(0x85EBCA6B)
-    value = (value ^ (value >> 13)) * jnp.uint32(0xC2B2AE35)
-    return value ^ (value >> 16)
-
-
 def shuffled(positions: Array, count: Array, key: Key, *path: Array) -> Array:
     """The rows at `positions` of the permutation of `range(count)` that `key` and `path` select."""
-    seed = _mix(jnp.asarray(key[0])) ^ key[1]
+    seed = mix(jnp.asarray(key[0])) ^ key[1]
     for part in path:
-        seed = _mix(seed) + part.astype(jnp.uint32)
+        seed = mix(seed) + part.astype(jnp.uint32)
     count = jnp.asarray(count, jnp.uint32)
     side = jnp.ceil(jnp.sqrt(count.astype(jnp.float32))).astype(jnp.uint32)
     side += side * side < count
@@ -34,7 +27,7 @@ def shuffled(positions: Array, count: Array, key: Key, *path: Array) -> Array:
 
         def one_round(i: Array, halves: tuple[Array, Array]) -> tuple[Array, Array]:
             left, right = halves
-            noise = _mix(right + _mix(_mix(seed) + i.astype(jnp.uint32)))
+            noise = mix(right + mix(mix(seed) + i.astype(jnp.uint32)))
             moved = left + (((noise >> 16) * side) >> 16)
             return right, jnp.where(moved >= side, moved - side, moved)
 

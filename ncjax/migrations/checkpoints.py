@@ -33,6 +33,8 @@ def upgraded_fingerprint(manifest: Stored, given: dict[str, Any], splits: Sequen
     # A setting at its default was left out, or None.
     defaults = {"combiner": "centroid", "keep_best": stored.get("patience") is not None, "divergence_factor": 1000}
     stored = stored | {name: value for name, value in defaults.items() if stored.get(name) is None}
+    if str(stored.get("member")).removesuffix(")") + ", 0.0)" == given.get("member"):  # a TabularMLP had no dropout
+        stored["member"] = given["member"]
     # An estimator gave each split its first training row to test on, and had its one step scale in float64.
     if untested := [(train, validation, train[:1]) for train, validation, test in splits if not len(test)]:
         for name, digest in {"folds": digest_of(untested), "step_scale": digest_of(np.ones(1))}.items():

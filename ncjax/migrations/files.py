@@ -76,19 +76,21 @@ def _folds_from_3(described: Content, factor: float = 1.0) -> Content:
     }
 
 
-def _models_in(part: Any) -> Iterator[Content]:
-    """Every model within a file's content."""
-    if isinstance(part, dict) and {"arrays", "n_members", "best_epoch"} <= part.keys():
+def _parts_with(keys: set[str], part: Any) -> Iterator[Content]:
+    """Every dictionary within a file's content that has these keys."""
+    if isinstance(part, dict) and keys <= part.keys():
         yield part
     elif isinstance(part, dict | list | tuple):
         for inner in part.values() if isinstance(part, dict) else part:
-            yield from _models_in(inner)
+            yield from _parts_with(keys, inner)
 
 
 def _from_3(content: Content) -> None:
     """A classifier divided by its temperature last. A regressor had one set of intervals, unweighted, and no drift."""
-    for model in _models_in(content):
+    for model in _parts_with({"arrays", "n_members", "best_epoch"}, content):
         model["columns"] = None  # a frame's were read by position
+    for tabular_member in _parts_with({"kind", "ramp_scale", "gate_penalty"}, content):
+        tabular_member["dropout"] = 0.0
     if not (estimator := content.get("estimator")):
         return
     fitted, old = estimator["fitted"], estimator["intervals"]

@@ -14,6 +14,7 @@ from ncjax.networks.protocol import (
     Variables,
     code_columns,
     count_members,
+    member_key,
     output_range,
     takes_integers,
 )
@@ -38,7 +39,7 @@ class Independent:
 
     def apply(self, variables: Variables, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Variables]:
         def apply(params: Params, state: Buffers, i: Array) -> tuple[Array, Buffers]:
-            return self.member.apply(params, state, x, key=jax.random.fold_in(key, i), train=train)
+            return self.member.apply(params, state, x, key=member_key(self.member, key, i), train=train)
 
         outputs, state = jax.vmap(apply)(variables.params, variables.member_state, jnp.arange(count_members(variables)))
         return outputs, replace(variables, member_state=state)

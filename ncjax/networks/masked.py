@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ncjax.networks.mlp import MLP
-from ncjax.networks.protocol import Member
+from ncjax.networks.protocol import Member, shares_key
 
 
 def hidden_widths(member: Member) -> tuple[int, ...]:
@@ -20,6 +20,8 @@ class Masked:
     """A member with masks on its features and units. They are state, so that all subsets share one program."""
 
     member: Member
+
+    _shares_key = property(lambda self: shares_key(self.member))
 
     def init(self, key: Array, x: Array, n_outputs: int) -> tuple[Any, dict[str, Any]]:
         params, state = self.member.init(key, x, n_outputs)

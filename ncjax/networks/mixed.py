@@ -6,7 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ncjax.networks.protocol import Inputs, Member, Separate, Variables, code_columns, output_range, takes_integers
+from ncjax.networks.protocol import (
+    Inputs,
+    Member,
+    Separate,
+    Variables,
+    code_columns,
+    member_key,
+    output_range,
+    takes_integers,
+)
 from ncjax.theory.arrays import as_float
 from ncjax.theory.targets import Range
 
@@ -39,7 +48,7 @@ class Mixed:
 
     def apply(self, variables: Variables, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Variables]:
         each = [
-            member.apply(params, state, _inputs_for(member, x), key=jax.random.fold_in(key, i), train=train)
+            member.apply(params, state, _inputs_for(member, x), key=member_key(member, key, i), train=train)
             for i, (member, params, state) in enumerate(
                 zip(self.members, variables.params, variables.member_state, strict=True)
             )

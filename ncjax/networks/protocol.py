@@ -161,6 +161,16 @@ def code_columns(network: Network | Member) -> list[int]:
     return getattr(network, "_code_columns", [])
 
 
+def shares_key(member: Member) -> bool:
+    """An optional attribute: whether all members get one key at each step, and so draw the same noise."""
+    return getattr(member, "_shares_key", False)
+
+
+def member_key(member: Member, key: Array, i: Any) -> Array:
+    """Member i's key for a step whose key is `key`."""
+    return key if shares_key(member) else jax.random.fold_in(key, i)
+
+
 def widened_type(network: Network | Member) -> Any:
     """The type that a batch of uint8 has when it reaches this network."""
     return jnp.int32 if takes_integers(network) else jax.dtypes.canonicalize_dtype(float)

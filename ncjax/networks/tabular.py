@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from ncjax.networks.mlp import MLP, Layers, as_layers, check_table, layer_activations
+from ncjax.runtime.keys import bits_below, random_bits, root_key
 from ncjax.runtime.sizes import ceil_div, check_count
 from ncjax.theory.arrays import check_finite
 
@@ -52,6 +53,9 @@ class TabularMLP:
     term plus a ramp between each pair of knots, so it can be any line that bends at the knots. It is level beyond
     them. The ramps are the piecewise-linear encoding of Gorishniy, Rubachev & Babenko (2022).
 
+    With `dropout`, each step of training masks some terms: that column then adds 0 for that row. The other terms are
+    not scaled up, and all members of an ensemble get the same masks.
+
     Call `for_rows` to describe the columns. The estimators do so themselves.
 
     Attributes:
@@ -61,6 +65,7 @@ class TabularMLP:
         penalty: training adds half this times the squared weights of ramps and categories to each member's loss.
         gate_penalty: training adds this times the gates' absolute values, so that useless columns close.
         columns: for each column of `x`, its count of categories or its increasing knots.
+        dropout: the chance, from 0 to below 1, that a step masks a column in a row.
 
     Examples:
         >>> import jax, ncjax, numpy as np
@@ -79,8 +84,10 @@ class TabularMLP:
     penalty: float = 0.0
     gate_penalty: float = 0.0
     columns: tuple[Column, ...] = ()
+    dropout: float = 0.0
 
     _takes_integers = False
+    _shares_key = True
     _code_columns = property(lambda self: [i for i, column in enumerate(self.columns) if isinstance(column, int)])
 
     def __post_init__(self) -> None:
@@ -89,6 +96,9 @@ class TabularMLP:
         for name in ("ramp_scale", "penalty", "gate_penalty"):
             if not (isinstance(value := getattr(self, name), Real) and 0 <= value < math.inf):
                 raise ValueError(f"{name} must be a number of at least 0; got {value!r}")
+        if not (isinstance(self.dropout, Real) and 0 <= self.dropout < 1):
+            raise ValueError(f"dropout must be a number from 0 to below 1; got {self.dropout!r}")
+        object.__setattr__(self, "dropout", float(self.dropout))
 
     def for_rows(self, x: Any, *, categories: Sequence[int] = (), ramps: int = 16) -> Self:
         """Describe the columns from some rows, with each number's knots at its quantiles.
@@ -136,40 +146,51 @@ class TabularMLP:
             params: from `init`.
             state: from `init`.
             x: `(rows, columns)`.
-            key: not used.
-            train: whether the penalties add to any gradient that is taken.
+            key: a JAX key, which fixes the masks.
+            train: whether columns are masked, and the penalties add to any gradient that is taken.
 
         Returns:
             The outputs `(rows, outputs)`, and `state`.
         """
         _check_columns(self, x)
         table, kernel, gates = table_of(self), params[0]["kernel"], params[0]["gates"]
+        mask = _mask(key, x.shape, self.dropout) if train and self.dropout else None
         if train:
             kernel = _with_gradient(kernel, table.penalty[:, None] * kernel)
             gates = _with_gradient(gates, self.gate_penalty * jnp.sign(gates))
         first_activation, *activations = layer_activations(as_mlp(self))
         a = first_activation(
-            _ramps(table, kernel, gates, x) + _categories(table, kernel, gates, x) + params[0]["bias"][None]
+            _ramps(table, kernel, gates, x, mask) + _categories(table, kernel, gates, x, mask) + params[0]["bias"][None]
         )
         for layer, activation in zip(params[1:], activations, strict=True):
             a = activation(a @ layer["kernel"] + layer["bias"][None])
         return a, state
 
 
-def _ramps(table: Table, kernel: Array, gates: Array, x: Array) -> Array:
+def _mask(key: Array, shape: tuple[int, ...], dropout: float) -> Array:
+    """Whether a step keeps each column in each row of its batch, `(rows, columns)`."""
+    rows, columns = np.indices(shape, sparse=True)
+    return random_bits(root_key(key), columns, rows) >= bits_below(dropout)
+
+
+def _ramps(table: Table, kernel: Array, gates: Array, x: Array, mask: Array | None) -> Array:
     """What the numbers add to the first layer, `(rows, units)`."""
     ramps = Table(*(values[table.is_ramp] for values in table))
     passed = jnp.clip((x[:, ramps.column] - ramps.low[None]) / (ramps.high - ramps.low)[None], 0, 1)
-    return (passed - ramps.centre[None]) * (ramps.height * gates[ramps.column])[None] @ kernel[table.is_ramp]
+    centred = passed - ramps.centre[None]
+    if mask is not None:
+        centred *= mask[:, ramps.column]
+    return centred * (ramps.height * gates[ramps.column])[None] @ kernel[table.is_ramp]
 
 
-def _categories(table: Table, kernel: Array, gates: Array, x: Array) -> Array:
+def _categories(table: Table, kernel: Array, gates: Array, x: Array, mask: Array | None) -> Array:
     """What the categories add to the first layer, `(rows, units)`."""
     which, first, count = np.unique(table.column[~table.is_ramp], return_index=True, return_counts=True)
     codes, first_row = x[:, which], np.flatnonzero(~table.is_ramp)[first]
     is_known = (codes >= 0) & (codes < count[None])
     rows = kernel[first_row[None] + jnp.where(is_known, codes, 0).astype(int)]
-    return jnp.einsum("rc,rcu->ru", is_known * gates[which][None], rows)
+    counts = is_known if mask is None else is_known & mask[:, which]
+    return jnp.einsum("rc,rcu->ru", counts * gates[which][None], rows)
 
 
 @jax.custom_vjp

@@ -33,5 +33,28 @@ def derive_key(words: Key, *path: Any) -> Array:
     return jax.random.key_data(key)
 
 
+def mix(value: Any) -> Any:
+    """MurmurHash3's 32-bit finaliser, in which each bit of the value affects every bit of the result."""
+    value = (value ^ (value >> 16)) * np.uint32(0x85EBCA6B)
+    value = (value ^ (value >> 13)) * np.uint32(0xC2B2AE35)
+    return value ^ (value >> 16)
+
+
+def random_bits(words: Key, *path: Any) -> Any:
+    """32 random bits for each combination of the integer arrays in `path`, which have one rank and broadcast.
+
+    They depend on nothing else, so any part of a draw can be made alone. NumPy, JAX and the kernel all make the same.
+    """
+    drawn = mix(mix(words[:1]) ^ words[1:]).reshape((1,) * np.ndim(path[0]))
+    for part in path:
+        drawn = mix(drawn + part.astype(np.uint32))
+    return drawn
+
+
+def bits_below(chance: float) -> np.uint32:
+    """The number that 32 random bits fall below with this chance, to within 2⁻³²."""
+    return np.uint32(min(int(chance * 2**32), 2**32 - 1))
+
+
 def host_seed(words: Key, *path: int) -> np.random.Generator:
     return np.random.default_rng([*np.asarray(words).tolist(), *path])

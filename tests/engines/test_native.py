@@ -114,21 +114,21 @@ def test_it_agrees_with_vmap(seed):
 
 
 @pytest.mark.parametrize(
-    ("hidden", "changes"),
+    ("hidden", "dropout", "changes"),
     [
         # With a tiny eps, Adam makes a whole step of a gradient that is only rounding.
-        ((13, 3), {"loss": "cross_entropy", "batch_size": 40, "optimizer": ncjax.adamw(0.02, eps=1e-4)}),
-        ((), {"loss": "absolute", "combiner": "probabilities", "batch_size": 1, "optimizer": ncjax.sgd(0.002)}),
+        ((13, 3), 0.3, {"loss": "cross_entropy", "batch_size": 40, "optimizer": ncjax.adamw(0.02, eps=1e-4)}),
+        ((), 0, {"loss": "absolute", "combiner": "probabilities", "batch_size": 1, "optimizer": ncjax.sgd(0.002)}),
     ],
 )
-def test_a_tabular_member_agrees_with_vmap(hidden, changes):
+def test_a_tabular_member_agrees_with_vmap(hidden, dropout, changes):
     x = np.random.default_rng(0).normal(size=(100, 6))
     x[:, 1], x[:, 5] = np.arange(100) % 7 - 1, x[:, 5] > 0  # codes past both ends of the five categories
     columns = ((-1, 0, 0.5, 2), 5, (-2, 2), tuple(np.linspace(-2, 2, 12)), (0, 1, 3), 2)
-    member = ncjax.TabularMLP(hidden, ramp_scale=0.7, penalty=0.01, gate_penalty=0.01, columns=columns)
+    member = ncjax.TabularMLP(hidden, ramp_scale=0.7, penalty=0.01, gate_penalty=0.01, columns=columns, dropout=dropout)
     recipe, y = replace(RECIPE, member=member, n_members=19, **changes), (x[:, 0] > x[:, 2]) + (x[:, 1] > 2) * 1
     expected, *others = (
-        ncjax.sweep(KEY, recipe, x, y, [0, 0.8], folds=2, validation=0.2, keep_models=True, engine=engine)
+        ncjax.sweep(KEY, recipe, x, y, [0, 0.8], folds=2, trials=3, validation=0.2, keep_models=True, engine=engine)
         for engine in ("vmap", *VARIANTS)
     )
     for found in others:
@@ -143,7 +143,14 @@ def test_the_same_key_gives_the_same_weights_to_the_bit():
     assert_trees_close(still.params, ncjax.init(KEY, RECIPE, X, Y).params, atol=0)
 
 
-@pytest.mark.parametrize("changes", [{"patience": 3, "epochs": 99}, {"optimizer": ncjax.sgd(0.02), "batch_size": 1}])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"patience": 3, "epochs": 99},
+        {"optimizer": ncjax.sgd(0.02), "batch_size": 1},
+        {"member": ncjax.TabularMLP((3,), dropout=0.3).for_rows(X, ramps=2)},
+    ],
+)
 def test_a_fit_has_the_same_history_and_pauses_change_no_bit(changes, tmp_path, monkeypatch):
     def fit(engine, **options):
         return ncjax.fit(

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import ncjax
+from ncjax.networks.independent import Independent
 from tests.helpers import KEY
 
 X = np.array([[0.5, 2], [3.0, 0], [-9.0, 7]], np.float32)
@@ -25,6 +28,22 @@ def test_the_penalties_add_their_gradients_in_training_only():
     extra = jax.tree.map(np.subtract, gradient(True), gradient(False))
     assert_allclose(extra["kernel"][:, 0], 0.5 * np.arange(8), atol=1e-5)
     assert_allclose(extra["gates"], [0.25, -0.25], atol=1e-5)
+
+
+def test_dropout_takes_whole_terms_away_in_training_only_and_alike_for_all_members():
+    member, x = replace(MEMBER, dropout=0.25), np.tile(X[:1], (4000, 1))  # its two terms are -9 and -21
+    twins = ncjax.Variables(params=jax.tree.map(lambda leaf: np.stack([leaf] * 2), WEIGHTS), member_state=())
+
+    def outputs(key, train):
+        return np.asarray(Independent(member).apply(twins, x, key=key, train=train)[0][..., 0])
+
+    first, second = outputs(KEY, True)
+    values, counts = np.unique(first.round(3), return_counts=True)
+    assert_allclose(values, [70, 79, 91, 100])
+    assert_allclose(counts / 4000, np.array([9, 3, 3, 1]) / 16, atol=0.025)
+    assert_allclose(second, first)
+    assert_allclose((outputs(jax.random.key(1), True)[0] == first).mean(), 100 / 256, atol=0.025)
+    assert_allclose(outputs(KEY, False), 70)
 
 
 def test_knots_are_quantiles_or_the_few_values_that_there_are():
@@ -52,6 +71,7 @@ def test_the_units_of_a_column_change_nothing(tmp_path):
         (lambda: ncjax.TabularMLP().for_rows(X * 1e9, categories=[1]), "count of categories"),
         (lambda: ncjax.TabularMLP(columns=((1, 1),)), "increasing knots"),
         (lambda: ncjax.TabularMLP(penalty=-1), "penalty"),
+        (lambda: ncjax.TabularMLP(dropout=1), "dropout"),
     ],
 )
 def test_mistakes_are_named(make, message):

@@ -39,7 +39,7 @@ KNOWN_SETTINGS = {
     Recipe: {"member", "n_members", "rule", "loss", "combiner", "optimizer", "epochs", "batch_size", "n_outputs"}
     | {"shuffle", "patience", "keep_best", "strength_schedule", "divergence_factor"},
     MLP: {"hidden", "activation", "output", "init_range"},
-    TabularMLP: {"hidden", "activation", "ramp_scale", "penalty", "gate_penalty", "columns"},
+    TabularMLP: {"hidden", "activation", "ramp_scale", "penalty", "gate_penalty", "columns", "dropout"},
 }
 NOT_BUILT = "was not built: install ncjax again with a C compiler on the path"
 PREDICTED_WEIGHTS = 500  # in one MLP, for each member beside it: XLA's products are faster for few wide members

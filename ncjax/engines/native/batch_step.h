@@ -18,7 +18,8 @@ static void train_batch(const Pack *pack, const int32_t *order, int64_t count, i
     find_levels(pack);
     for (int64_t start = 0; start < count; start += slice_rows) {
         int64_t rows = LEAST(slice_rows, count - start);
-        forward(pack, &pack->call->train, order + start, rows);
+        draw_masks(pack, step, start, rows);
+        forward(pack, &pack->call->train, order + start, rows, 1);
         meet(pack->team); // until every member's outputs are there
         add_to_history(pack, order + start, rows);
         apply_rule(pack, order + start, rows, step, 1.f / count);

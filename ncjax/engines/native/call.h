@@ -57,6 +57,7 @@ typedef struct {
     const Knot *knots;      // (n_knots)
     const float *penalties; // (the first layer's inputs): on the squares of each row of weights
     float gate_penalty;
+    uint32_t dropout; // a value is masked if its random bits are below this
 } Table;
 
 /* At strength s, a member's gradient is (1 - own s)(f - d) + pull s (mean f - d) + shift s (d - 1/2). */
@@ -85,6 +86,7 @@ typedef struct {
     int64_t epoch;
     int64_t slab;       // which part of the epoch's rows Call.train is
     int64_t batch;      // the next one of this slab
+    int64_t steps;      // of each run, before this call
     int64_t ends_epoch; // whether this is the last slab
     int64_t budget;     // the most batches to train on
     int64_t until;      // the epoch at which to stop
@@ -97,8 +99,9 @@ typedef struct {
     int64_t threads; // more than one only for a single run
 } Loop;
 
-/* `Run` in training/run.py. Each array is (packs, runs), except for `best`. */
+/* `Run` in training/run.py. Each array is (packs, runs), unless it says otherwise. */
 typedef struct {
+    const uint32_t *key; // (packs, runs, 2)
     const float *strength;
     const float *step_scale;
     const float *initial_loss;

@@ -10,6 +10,7 @@ from ncjax.engines.native.library import Kernel
 from ncjax.engines.native.packs import Packing, count_gates, widths_of
 from ncjax.engines.native.structures import ACTIVATIONS, CURVES, LOSSES, TERMS
 from ncjax.networks.tabular import TabularMLP, as_mlp, table_of
+from ncjax.runtime.keys import bits_below
 from ncjax.theory.losses import loss_name
 from ncjax.training.model import Ensemble
 
@@ -68,6 +69,7 @@ class Call:
             knots=self.point(knots, np.float32, (len(knots), 3)),
             penalties=self.point(table.penalty, np.float32, self.packing.widths[:1]),
             gate_penalty=member.gate_penalty,
+            dropout=bits_below(member.dropout),
         )
 
     def rows(self, rows: Rows, classifies: bool = False) -> Any:

@@ -7,7 +7,7 @@
      scores.h       the ensemble's losses             rule.h       the gradient at the members' outputs
      network.h      the forward and backward passes   losses.h     what each loss makes of an output
      table.h        a TabularMLP's first layer        optimizer.h  SGD and AdamW
-     dense.h        a fully connected layer
+     dense.h        a fully connected layer           draws.h      random numbers
      pack.h         the runs that train together, and their scratch space
      call.h         what Python passes in             team.h       threads that work in step
      matrix.h       products                          vectors.h    the vector type and its functions

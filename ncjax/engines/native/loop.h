@@ -6,6 +6,7 @@
 
 #include "batch_step.h"
 #include "call.h"
+#include "draws.h"
 #include "pack.h"
 #include "row_step.h"
 #include "scores.h"
@@ -14,13 +15,6 @@
 /* ---- The order of the rows: data/shuffle.py, bit for bit ---- */
 
 enum { ROUNDS = 6 };
-
-/* MurmurHash3's finaliser, in which each bit of the value affects every bit of the result. */
-INLINE uint32_t mix(uint32_t value) {
-    value = (value ^ value >> 16) * 0x85EBCA6B;
-    value = (value ^ value >> 13) * 0xC2B2AE35;
-    return value ^ value >> 16;
-}
 
 /* A permutation of the numbers below side * side, by a Feistel network.
    keys: (ROUNDS) */

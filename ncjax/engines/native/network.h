@@ -8,9 +8,9 @@
 #include "table.h"
 #include "vectors.h"
 
-/* Fills every layer's outputs and slopes. A TabularMLP needs `find_levels` first.
+/* Fills every layer's outputs and slopes. A TabularMLP needs `find_levels` first, and in training `draw_masks`.
    order: (rows), positions in data */
-static void forward(const Pack *pack, const Rows *data, const int32_t *order, int64_t rows) {
+static void forward(const Pack *pack, const Rows *data, const int32_t *order, int64_t rows, int is_training) {
     if (has_table(pack)) {
         find_places(pack, data, order, rows);
     } else {
@@ -19,7 +19,7 @@ static void forward(const Pack *pack, const Rows *data, const int32_t *order, in
     OWN_GROUPS (g, pack) {
         for (const Layer *layer = pack->first; layer <= pack->last; layer++) {
             if (layer == pack->first && has_table(pack)) {
-                table_forward(pack, g, rows);
+                table_forward(pack, g, rows, is_training);
             } else {
                 dense_forward(pack, layer, g, rows);
             }
@@ -56,7 +56,7 @@ INLINE int64_t forward_from(const Pack *pack, const Rows *data, int64_t start, i
     EACH (r, rows) {
         order[r] = start + r;
     }
-    forward(pack, data, order, rows);
+    forward(pack, data, order, rows, 0);
     return rows;
 }
 

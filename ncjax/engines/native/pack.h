@@ -9,6 +9,7 @@
 #endif
 
 #include "call.h"
+#include "draws.h"
 #include "matrix.h"
 #include "team.h"
 #include "vectors.h"
@@ -50,6 +51,7 @@ typedef struct {
     int64_t first_run;
     int64_t first_weight; // where it starts in Network.weights, and in every array of that shape
     vec *weights;         // (groups, size)
+    Key *key;             // (spans)
     vec *strength;        // (spans)
     vec *step_scale;      // (spans)
 
@@ -63,6 +65,7 @@ typedef struct {
     Layer *last;
     float *x;      // (rows, features + 1): an MLP's inputs, and a 1 for the biases
     Place *places; // (columns, SLICE): a TabularMLP's inputs
+    vec *masks;    // (spans, columns, SLICE): 0 where a step drops one of those, or else 1; NULL without dropout
 
     // For one row and one span; each is (outputs)
     vec *target;
@@ -125,6 +128,8 @@ static void turn_to(Pack *pack, int64_t number) {
     EACH (span, pack->spans) {
         EACH (lane, LANES) {
             int64_t run = pack->first_run + (span * LANES + lane) % network->runs;
+            pack->key[span].words[0][lane] = runs->key[2 * run];
+            pack->key[span].words[1][lane] = runs->key[2 * run + 1];
             pack->strength[span][lane] = runs->strength[run];
             pack->step_scale[span][lane] = runs->step_scale[run];
         }
@@ -185,8 +190,10 @@ static Pack lay_out(const Call *call, Arena *arena) {
     pack.levels = take(arena, pack.groups * table->n_knots * network->widths[1], sizeof(vec));
     pack.linear_gradient = take(arena, network->widths[1], sizeof(vec));
     pack.places = take(arena, table->n_columns * SLICE, sizeof(Place));
+    pack.masks = table->dropout ? take(arena, pack.spans * table->n_columns * SLICE, sizeof(vec)) : NULL;
     pack.gradient = take(arena, pack.groups * pack.size, sizeof(vec));
     pack.is_real = take(arena, pack.groups, sizeof(vec));
+    pack.key = take(arena, pack.spans, sizeof(Key));
     pack.strength = take(arena, pack.spans, sizeof(vec));
     pack.step_scale = take(arena, pack.spans, sizeof(vec));
     pack.target = take(arena, n_outputs, sizeof(vec));

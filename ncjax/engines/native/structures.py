@@ -19,7 +19,11 @@ def _structure(name: str, *runs_of_fields: tuple[Any, str]) -> Any:
 Rows = _structure("Rows", (c_int64, "count"), (c_void_p, "x y classes weight"))
 Network = _structure("Network", (c_int64, "members runs packs loss n_layers"), (c_void_p, "widths activations weights"))
 Table = _structure(
-    "Table", (c_int64, "n_columns n_knots"), (c_void_p, "columns knots penalties"), (c_float, "gate_penalty")
+    "Table",
+    (c_int64, "n_columns n_knots"),
+    (c_void_p, "columns knots penalties"),
+    (c_float, "gate_penalty"),
+    (c_uint32, "dropout"),
 )
 Rule = _structure("Rule", (c_float, "own pull shift"), (c_void_p, "strength_factors"))
 Optimizer = _structure(
@@ -33,13 +37,13 @@ Optimizer = _structure(
 )
 Loop = _structure(
     "Loop",
-    (c_int64, "epoch slab batch ends_epoch budget until batch_size shuffle"),
+    (c_int64, "epoch slab batch steps ends_epoch budget until batch_size shuffle"),
     (c_uint32 * 2, "key"),
     (c_int64, "keep patience"),
     (c_double, "divergence_factor"),
     (c_int64, "threads"),
 )
-Runs = _structure("Runs", (c_void_p, "strength step_scale initial_loss best_loss best_epoch stopped diverged best"))
+Runs = _structure("Runs", (c_void_p, "key strength step_scale initial_loss best_loss best_epoch stopped diverged best"))
 Sum = c_float * 2
 Curve = _structure("Curve", (Sum, "running"), (c_void_p, "train validation"))
 History = _structure("History", (Sum, "weight"), (Curve, " ".join(CURVES)))

@@ -2,12 +2,13 @@
 
    A category's row is looked up. A number's ramps would make a dense product, but their sum is linear between knots.
    So each step first works out that sum, the *level*, at every knot, and then a value looks up only two levels.
-   The gradient goes back the same way. Each column's term is multiplied by its gate. */
+   The gradient goes back the same way. Each column's term is multiplied by its gate and, in training, by its mask. */
 #pragma once
 
 #include <string.h>
 
 #include "call.h"
+#include "draws.h"
 #include "pack.h"
 #include "vectors.h"
 
@@ -124,8 +125,33 @@ static void find_places(const Pack *pack, const Rows *data, const int32_t *order
     }
 }
 
+/* Fills pack->masks, if there is dropout, for the rows of a batch from `start` on. `step` counts from the start of
+   this call. */
+static void draw_masks(const Pack *pack, int64_t step, int64_t start, int64_t rows) {
+    const Table *table = &pack->call->table;
+    if (!pack->masks) {
+        return;
+    }
+    EACH (span, pack->spans) {
+        bits of_step = random_bits(fold_in(pack->key[span], pack->call->loop.steps + step));
+        EACH (c, table->n_columns) {
+            bits of_column = extend(of_step, c);
+            vec *masks = pack->masks + (span * table->n_columns + c) * SLICE;
+            EACH (r, rows) {
+                masks[r] = choose((bits)(extend(of_column, start + r) < table->dropout), all(0), all(1));
+            }
+        }
+    }
+}
+
+/* A group's (columns, SLICE) masks in training, or NULL if there are none. */
+INLINE const vec *masks_of(const Pack *pack, int64_t g) {
+    return pack->masks ? pack->masks + g % pack->spans * pack->call->table.n_columns * SLICE : NULL;
+}
+
 /* Adds the columns from `first` to before `end` to a few units' outputs, from unit j on. */
-INLINE void gather(int units, const Pack *pack, int64_t g, int64_t j, int64_t first, int64_t end, int64_t rows) {
+INLINE void gather(int units, const Pack *pack, int64_t g, int64_t j, int64_t first, int64_t end, int64_t rows,
+                   const vec *masks) {
     const Layer *layer = pack->first;
     const Column *columns = pack->call->table.columns;
     int64_t stride = layer->units;
@@ -144,8 +170,9 @@ INLINE void gather(int units, const Pack *pack, int64_t g, int64_t j, int64_t fi
         for (int64_t c = first; c < end; c++) {
             Place place = pack->places[c * SLICE + r];
             const vec *row = tables[c - first] + place.row * stride;
-            vec own = gates[c] * place.own;
-            vec next = gates[c] * place.next;
+            vec gate = masks ? gates[c] * masks[c * SLICE + r] : gates[c];
+            vec own = gate * place.own;
+            vec next = gate * place.next;
             UNROLLED (u, units) {
                 sum[u] += own * row[u];
             }
@@ -162,21 +189,23 @@ INLINE void gather(int units, const Pack *pack, int64_t g, int64_t j, int64_t fi
 }
 
 /* A group's outputs, before the activation.
-   output (rows, units) = bias + the sum over the columns of gate * (own * looked-up row + next * the row after) */
-static void table_forward(const Pack *pack, int64_t g, int64_t rows) {
+   output (rows, units) = bias + the sum over the columns of gate * mask * (own * looked-up row + next * the row after)
+ */
+static void table_forward(const Pack *pack, int64_t g, int64_t rows, int is_training) {
+    const vec *masks = is_training ? masks_of(pack, g) : NULL;
     int64_t n_columns = pack->call->table.n_columns;
     int64_t units = pack->first->units;
     for (int64_t first = 0; first < n_columns; first += COLUMNS_AT_ONCE) {
         int64_t end = LEAST(first + COLUMNS_AT_ONCE, n_columns);
         int64_t j = 0;
         for (; j + UNITS_A_PASS <= units; j += UNITS_A_PASS) {
-            gather(UNITS_A_PASS, pack, g, j, first, end, rows);
+            gather(UNITS_A_PASS, pack, g, j, first, end, rows, masks);
         }
         for (; j + 4 <= units; j += 4) {
-            gather(4, pack, g, j, first, end, rows);
+            gather(4, pack, g, j, first, end, rows, masks);
         }
         for (; j < units; j++) {
-            gather(1, pack, g, j, first, end, rows);
+            gather(1, pack, g, j, first, end, rows, masks);
         }
     }
 }
@@ -189,6 +218,7 @@ INLINE void scatter(int units, const Pack *pack, int64_t g, int64_t j, int64_t f
     const Column *columns = pack->call->table.columns;
     int64_t stride = layer->units;
     const vec *deltas = deltas_of(layer, g, rows).start;
+    const vec *masks = masks_of(pack, g);
     vec *gradient = pack->gradient + g * pack->size + j;
     EACH (r, rows) {
         vec delta[UNITS_A_PASS];
@@ -203,12 +233,14 @@ INLINE void scatter(int units, const Pack *pack, int64_t g, int64_t j, int64_t f
         for (int64_t c = first; c < end; c++) {
             Place place = pack->places[c * SLICE + r];
             vec *row = gradient + (columns[c].first_row + place.row) * stride;
+            vec own = masks ? masks[c * SLICE + r] * place.own : all(place.own);
+            vec next = masks ? masks[c * SLICE + r] * place.next : all(place.next);
             UNROLLED (u, units) {
-                row[u] += place.own * delta[u];
+                row[u] += own * delta[u];
             }
             if (columns[c].is_number) {
                 UNROLLED (u, units) {
-                    row[stride + u] += place.next * delta[u];
+                    row[stride + u] += next * delta[u];
                 }
             }
         }

@@ -100,6 +100,7 @@ def _set_loop(call: Call, recipe: Recipe, block: Block, data: TrainingData, budg
         epoch=epoch,
         slab=slab,
         batch=batch,
+        steps=int(block.runs.state.steps[0]),
         ends_epoch=bool(data.ends_epoch),
         budget=min(budget, SCHEDULED_STEPS) if c.optimizer.rates or c.rule.strength_factors else budget,
         until=until if block.history is None else min(until, *map(len, block.history.values())),
@@ -118,6 +119,7 @@ def _set_runs(call: Call, runs: Run) -> dict[str, np.ndarray]:
     given = {"strength": runs.strength, "step_scale": scale, "initial_loss": runs.initial_loss}
     arrays = {name: call.packing.each_run(values, np.float32) for name, values in given.items()}
     arrays |= {name: call.packing.each_run(getattr(runs, name), dtype) for name, dtype in VERDICT.items()}
+    arrays["key"] = call.packing.each_run(runs.state.key, np.uint32)
     if runs.best is not None:
         arrays["best"] = call.packing.pack(runs.best.params)
     call.c.runs = structures.Runs(**{name: array.ctypes.data for name, array in arrays.items()})
