@@ -10,10 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ncjax.diagnosis.members import tally_members
 from ncjax.diagnosis.others import AVERAGING, Members, as_members, class_positions, members_of, unwrap
 from ncjax.diagnosis.refits import by_rows, paired_rows, thawed, untrained
-from ncjax.diagnosis.result import Diagnosis, decompose_outputs, joined, named
+from ncjax.diagnosis.result import Diagnosis, decompose_outputs, joined, named, with_members
 from ncjax.theory.combiners import MEAN
 from ncjax.theory.losses import CROSS_ENTROPY, LOSSES, POISSON, Loss
 from ncjax.theory.predictions import as_outputs
@@ -62,7 +61,7 @@ def _of_chunk(trials: np.ndarray, y: np.ndarray, loss: str, classifies: bool, we
         terms = _zero_one_terms(f, y, weights)
     else:
         terms = decompose_outputs(as_outputs(f, LOSSES[loss]), y, loss, weights=weights, combiner="probabilities")
-    return replace(terms, _tally=tally_members(trials, y, BRIER if is_brier else OF_PREDICTIONS[loss], MEAN, weights))
+    return with_members(terms, trials, y, BRIER if is_brier else OF_PREDICTIONS[loss], MEAN, weights)
 
 
 def has_members(model: Any, is_refitted: bool) -> bool:

@@ -76,6 +76,8 @@ def kappa_error(
     ax.plot(pairs.kappa, pairs.error_rate, **look)
     ax.set(xlabel="κ, the pair's agreement", ylabel="the pair's mean error rate")
     add_legend(ax)
+    if legend := ax.get_legend():
+        legend.set_frame_on(True)  # or its marks would pass for pairs
     return ax
 
 

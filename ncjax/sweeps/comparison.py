@@ -1,6 +1,7 @@
 """Any ways of training an ensemble, side by side on the same folds and keys."""
 
 import copy
+import functools
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -137,17 +138,22 @@ def _fold_rows(x: Any, y: np.ndarray, split: Split, preprocessor: Any) -> tuple[
     return rows(split.train, True), rows(split.validation) if len(split.validation) else None, rows(split.test)
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _losses(loss: Loss, combiner: Any, f: Array, y: Array, weights: Array | None) -> tuple[Array, Array, Array]:
+    """The combined output, its mean loss, and the members' mean loss."""
+    (f, d), output = check_pair(f, y, loss), combine(f, weights=weights, loss=loss, combiner=combiner)
+    return output, loss.value(output, d).mean(), average(each_member(loss.value, f, d), weights).mean()
+
+
 def _scores(model: Model, x: Any, y: np.ndarray, classifies: bool) -> dict[str, float]:
     """The model's mean loss on these rows, its members', and for classes its error rate."""
-    loss, weights = model.loss, combination_weights(model, x)
-    f = member_outputs(model, x)
+    loss, f = model.loss, member_outputs(model, x)
     y = as_row_targets(loss, y, f.shape[-1] if loss.labels else None, UNBOUNDED, "y", None)
-    f, d = check_pair(f, y, loss)
-    output = combine(f, weights=weights, loss=loss, combiner=model.combiner)
-    terms = {"test_loss": loss.value(output, d), "member_loss": average(each_member(loss.value, f, d), weights)}
+    output, *losses = jax.device_get(_losses(loss, model.combiner, f, y, combination_weights(model, x)))
+    scores = dict(zip(("test_loss", "member_loss"), map(float, losses), strict=True))
     if classifies:
-        terms["error_rate"] = np.ravel(loss.decide(output)) != loss.classes(y)
-    return {name: float(np.mean(values)) for name, values in terms.items()}
+        scores["error_rate"] = float(np.mean(np.ravel(loss.decide(output)) != loss.classes(y)))
+    return scores
 
 
 def _best_setting(
@@ -162,12 +168,12 @@ def _best_setting(
             continue
         if not isinstance(model, Model):
             raise TypeError(f"a method must return an ncjax Model, as fit does; got {type(model).__name__}")
-        if model.diverged:
+        if model.diverged:  # as `train` reports it
             continue
         if validation is None:
             return model, {}  # it has only this setting
         loss = _scores(model, *validation, classifies=False)["test_loss"]
-        if best is None or loss < chosen["validation_loss"]:
+        if loss < chosen.get("validation_loss", np.inf):
             best, chosen = model, {"validation_loss": loss} | ({} if setting is None else {"setting": setting})
     return best, chosen
 
