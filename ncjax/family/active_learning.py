@@ -9,14 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ncjax.data.checks import check_features
 from ncjax.engines.predict import combination_weights, member_outputs
 from ncjax.family.task import Task
 from ncjax.runtime.progress import part_of, progress_bar
 from ncjax.runtime.sizes import check_count
 from ncjax.theory.decompositions import ambiguity
 from ncjax.training.inputs import check_rows
-from ncjax.training.model import Model, network_of
+from ncjax.training.model import Model
 from ncjax.training.recipe import Recipe
 
 
@@ -69,7 +68,7 @@ def active_learning(
         The last `Model`. Its `found["queried"]` has the positions, in the order in which they were asked for.
     """
     task = Task.of("active_learning", key, recipe, x, y, progress)
-    candidates = check_features(network_of(recipe), candidates, name="candidates")
+    candidates = task.check_unlabelled("candidates", candidates)
     check_count("n_queries", n_queries)
     if n_queries > len(candidates) or recipe.n_members < 2:
         raise ValueError(f"active learning needs at least 2 members and n_queries={n_queries} candidates")

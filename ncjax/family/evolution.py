@@ -16,11 +16,16 @@ from ncjax.training.model import Model, State
 
 
 def _rescaled(values: np.ndarray) -> np.ndarray:
+    """The values, moved and stretched to run from 0 to 1."""
     return (values - values.min()) / (np.ptp(values) or 1)
 
 
 def next_emphasis(emphasis: float, before: np.ndarray, after: np.ndarray) -> float:
-    """Given (ensemble error, member error, ambiguity) twice: if the first stopped falling, favour what slipped."""
+    """The next generation's weight of ambiguity in the fitness.
+
+    `before` and `after` each hold the ensemble error, the member error and the ambiguity. If the first has stopped
+    falling, the weight moves by a tenth toward whichever of the others got worse.
+    """
     ensemble, members, spread = after - before
     if ensemble < 0:
         return emphasis
@@ -32,9 +37,9 @@ def next_emphasis(emphasis: float, before: np.ndarray, after: np.ndarray) -> flo
 def evolve(
     task: Task, first: State, breed: Callable[[Model, Model], State], generations: int, emphasis: float, held_out: float
 ) -> Model:
-    """Each generation trains as many children as members in one batch, and the fitter half of all survives.
+    """The ensemble that a genetic search from the members `first` ends with, after a last training on all rows.
 
-    `breed` gets each child's two parents. The survivors finish with a training on all rows.
+    Each generation, `breed` makes a child for each member from two parents, and the fitter half of all survives.
     """
     check_count("generations", generations, least=0)
     if not 0 <= emphasis < np.inf:

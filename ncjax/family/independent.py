@@ -34,6 +34,6 @@ def independent(key: Array, recipe: Recipe, x: Any, y: Any, *, progress: bool = 
     with progress_bar(task.name, progress) as report:
         for j in range(recipe.n_members):
             own_key, weights = derive_key(task.key, j), take_members(start, [j])
-            members.append(fit(own_key, alone, task.rows.x, task.rows.y, 0.0, init=weights, progress=False))
+            members.append(fit(own_key, alone, x, y, 0.0, init=weights, progress=False))
             report((j + 1) / recipe.n_members)
     return join_members(*members)

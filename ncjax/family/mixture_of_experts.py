@@ -35,18 +35,22 @@ class _Gated:
 
 
 class _ExpertLoss(Loss):
+    """An expert's loss, on outputs that end with the gate's logit."""
+
     def output_shape(self, d: Any, n_classes: int) -> tuple[int, ...]:
         return len(d), n_classes  # the recipe's `n_outputs`: the expert's, and the gate's logit
 
 
 @functools.cache  # the same objects each time, so that a second call compiles nothing
 def _objective(loss: Loss) -> tuple[Loss, Rule]:
+    """The loss that scores a gated expert, and the rule by which all descend the mixture's loss."""
+
     def expert_loss(f: Array, d: Array) -> Array:
         own = f[:, :-1].reshape(loss.output_shape(d, f.shape[1] - 1))
         return loss.value(own, d).reshape(len(d), -1).sum(1)
 
     def mixture_loss(f: Array, d: Array, strength: Array) -> Array:
-        """−log Σ gᵢ exp(−ℓᵢ), which all experts share."""
+        """The loss that all experts share, −log Σ gᵢ exp(−ℓᵢ)."""
         fits = -loss.gradient_scale * jax.vmap(expert_loss, (0, None))(f, d)
         return jnp.broadcast_to(-jax.nn.logsumexp(jax.nn.log_softmax(f[..., -1], 0) + fits, 0), fits.shape)
 

@@ -21,7 +21,7 @@ ITERATIONS = 20_000
 
 @jax.jit
 def _minimise_on_simplex(linear: Array, quadratic: Array) -> Array:
-    """w·linear + wᵀ·quadratic·w, by accelerated projected gradient descent with restarts."""
+    """The shares w that minimise w·linear + wᵀ·quadratic·w, by accelerated projected descent with restarts."""
     step = 0.5 / jnp.maximum(jnp.trace(quadratic), 1e-9 * jnp.ptp(linear) + 1e-300)
 
     def iterate(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from ncjax.data.checks import check_column_order, check_features, column_names
 from ncjax.data.rows import Rows, TrainingData, padded_data, take_rows, with_unit_mean_weight
 from ncjax.data.splits import hold_out
 from ncjax.engines.predict import member_outputs
@@ -30,6 +31,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Task:
+    """One call of a method: its name, key and recipe, its checked rows, and the generator of its random choices."""
+
     name: str
     key: Array
     recipe: Recipe
@@ -65,6 +68,11 @@ class Task:
     def require_squared_loss(self) -> None:
         require_the_papers_ensemble(self.name, self.loss, self.loss.centroid, f"; got loss={self.recipe.loss!r}")
 
+    def check_unlabelled(self, name: str, x: Any) -> Any:
+        """Further features with no targets, checked as the training rows were."""
+        check_column_order(self.rows.columns, column_names(x), name)
+        return check_features(network_of(self.recipe), x, name=name)
+
     def split(self, held_out: float) -> tuple[Rows, Rows]:
         if not 0 < held_out < 1:
             raise ValueError(f"held_out must be a fraction between 0 and 1; got {held_out!r}")
@@ -81,14 +89,14 @@ class Task:
         return replace(state, member_state=state.member_state | masks)
 
     def data(self, rows: Rows | None = None, capacity: int | None = None) -> TrainingData:
-        """Padded to one capacity, so that a method that trains many times compiles once."""
+        """The rows to train on, padded to one capacity, so that a method that trains many times compiles once."""
         rows = with_unit_mean_weight(self.rows if rows is None else rows)
         return padded_data(rows, None, self.key, (capacity or self.rows.capacity,))
 
     def train(
         self, state: State, data: TrainingData, strength: float = 0.0, report: Report | None = None, **options: Any
     ) -> Model:
-        """A method that trains many times passes its own `report`."""
+        """The model that training from `state` gives. A method that trains many times passes its own `report`."""
         recipe = replace(self.recipe, n_members=count_members(state))
         with progress_bar(self.name, self.progress and report is None) as own:
             return fit_from(recipe, state, data, strength, report=report or own, **options)

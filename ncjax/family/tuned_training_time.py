@@ -23,7 +23,7 @@ _keep = jax.jit(jax.vmap(choose))
 
 @jax.jit
 def _out_of_bag_errors(model: Model, rows: Rows) -> tuple[Array, Array]:
-    """Of the ensemble, and of each member."""
+    """The ensemble's loss, and each member's, counting a member only on the rows that it did not draw."""
     loss, f, unseen = model.loss, member_outputs(model, rows.x), rows.weight.T == 0
 
     def mean_where(losses: Array, counted: Array) -> Array:

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from ncjax.data.checks import check_features
 from ncjax.engines.predict import member_outputs
 from ncjax.family.task import Task, member_losses
 from ncjax.theory.decompositions import ambiguity
 from ncjax.training.inputs import check_one_strength
-from ncjax.training.model import Model, network_of
+from ncjax.training.model import Model
 from ncjax.training.recipe import Recipe, warn_past_joint_bound
 
 
@@ -49,7 +48,7 @@ def unlabelled_error(
     task, strength = Task.of("unlabelled_error", key, recipe, x, y, progress), check_one_strength(strength)
     if task.loss.divergence is None:
         raise ValueError("unlabelled_error needs a loss that is a Bregman divergence: no other's error splits so")
-    unlabelled = check_features(network_of(recipe), unlabelled, name="unlabelled")
+    unlabelled = task.check_unlabelled("unlabelled", unlabelled)
     warn_past_joint_bound(recipe, strength)
     train, validation = task.split(held_out)
     model = task.train(task.fresh(), task.data(train), strength)

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special
@@ -98,6 +99,17 @@ def test_independent_members_differ_from_those_at_strength_0_only_by_their_row_o
     apart, together = family.independent(KEY, twins, X, Y), ncjax.fit(KEY, twins, X, Y, 0.0)
     assert np.ptp(ncjax.member_outputs(together, X), axis=0).max() < 1e-5
     assert np.ptp(ncjax.member_outputs(apart, X), axis=0).mean() > 1e-2
+
+
+@pytest.mark.parametrize(
+    ("name", "argument"), [("unlabelled_error", "unlabelled"), ("active_learning", "candidates"), ("independent", None)]
+)
+def test_a_table_with_its_columns_in_another_order_is_refused(name, argument):
+    table = pd.DataFrame(X, columns=list("abcdef"))
+    swapped = table[list("bacdef")]
+    options = METHODS[name] | ({argument: swapped} if argument else {})
+    with pytest.raises(ValueError, match=f"{argument or 'x'} .*put the columns in the order"):
+        ncjax.predict(getattr(family, name)(KEY, RECIPE, table, Y, **options), swapped)
 
 
 def test_the_unlabelled_estimate_tracks_test_error():
