@@ -28,8 +28,10 @@ nav:  # the hooks add the notebooks and the API reference
       - experiments.md
       - deep.md
       - extending.md
+      - own-rule.md
       - family.md
       - papers.md
+      - runaway.md
   - At scale:
       - engines.md
       - large-work.md

@@ -11,7 +11,8 @@ from ncjax.cli.terminal import show, tell
 from ncjax.papers import EXPERIMENTS
 from ncjax.storage.atomic import write_atomically
 
-UNSCALED = ("bounds", "covariance", "best-strength", "active-learning", "deep")  # these use no bundled set
+# These use no bundled set, or show both scalings side by side.
+UNSCALED = ("bounds", "covariance", "best-strength", "active-learning", "deep", "runaway")
 
 
 def reproduce(
@@ -39,12 +40,13 @@ def reproduce(
     if name is None:
         rows = [{"name": name, "cost": cost, "shows": shows} for name, (shows, cost) in EXPERIMENTS.items()]
         lines = ["{name:<17}{cost:>7}  {shows}".format(**row) for row in rows]
-        show(as_json(rows) if json else "\n".join([*lines, "", "Times are for a full run on two cores.\n"]))
+        note = "Times are a full run's CPU time; deep's is elapsed time on two cores.\n"
+        show(as_json(rows) if json else "\n".join([*lines, "", note]))
         return
     if name not in EXPERIMENTS:
         raise ValueError(f"there is no experiment {name!r}; choose from {', '.join(EXPERIMENTS)}")
     if scaling and name in UNSCALED:
-        raise ValueError(f"--scaling applies to the bundled data sets, which {name} does not use")
+        raise ValueError(f"--scaling does not apply to {name}, which chooses its own inputs")
     if data and (name != "deep" or quick):
         raise ValueError("--data is for the full run of deep; the others, and --quick, bring their own")
     out.mkdir(parents=True, exist_ok=True)

@@ -70,7 +70,7 @@ def runs(problem: str, share: float, options: Options) -> Iterator[dict[str, Any
 
 
 def summarise(each: pd.DataFrame) -> pd.DataFrame:
-    """Means, and differences within a repeat from the same arm at λ = 0 and from the mean at the same λ."""
+    """The mean scores, and their differences within a repeat from the arm at λ = 0 and from the mean at each λ."""
     case, run = ["problem", "corrupted"], ["problem", "corrupted", "repeat"]
     each["change"] = each.error - each.groupby([*run, "arm"]).error.transform("first")
     each["over_mean"] = each.error - each.groupby([*run, "lambda"]).error.transform("first")

@@ -97,7 +97,7 @@ def run(options: Options) -> Report:
             "seconds": result.cpu_seconds,
             "settings": chosen.agg(lambda values: " ".join(f"{value:g}" for value in sorted(values))),
         }
-        tables.append(pd.DataFrame(columns, index=tests.index).reset_index())
+        tables.append(pd.DataFrame(columns, index=tests.index).reset_index()[["dataset", "method", *list(columns)[1:]]])
     figure.supxlabel("test squared error less that of independent members, with paired 95% intervals; lower is better")
     note = "settings: each fold's choice on its validation rows. seconds: CPU time a fold, for all the settings."
     return Report(table := pd.concat(tables), figure, f"{as_text(table)}\n\n{note}")

@@ -15,7 +15,7 @@ MEMBER = ncjax.MLP(hidden=(3,), activation="sigmoid", output="sigmoid", init_ran
 
 
 def network_error(params: Any, x: Array, y: Array) -> Array:
-    """½(f̄−d)² of the members seen as one network with fixed output weights 1/M: 2003 (12) to (14)."""
+    """The error ½(f̄−d)² of the members seen as one network with fixed output weights 1/M: 2003 (12) to (14)."""
     outputs = jax.vmap(lambda own: MEMBER.apply(own, (), x, key=jax.random.key(0), train=False)[0])(params)
     return 0.5 * jnp.mean((outputs.mean(0)[:, 0] - y) ** 2)
 

@@ -1,38 +1,42 @@
-"""2003 §2.3 asks when error runs away. This maps it on heart, over M and λ, against both bounds."""
+"""2003 §2.3 asks when error runs away. This maps it on heart, over M and λ, and `runaway` explains it."""
 
 import itertools
-import warnings
 
 import jax
 import numpy as np
 import pandas as pd
 
 import ncjax
-from ncjax.papers.common import Options, Report, as_text, panels, preprocessing
-from ncjax.papers.strength import RUN_AWAY, SCALINGS
+from ncjax.papers.common import (
+    RUN_AWAY,
+    SCALINGS,
+    Options,
+    Report,
+    as_text,
+    panels,
+    past_the_bound,
+    preprocessing,
+    recipe_of_2003,
+)
 
 LAMBDAS = [0, 0.8, 0.9, 0.95, 1, 1.02, 1.05, 1.1, 1.15, 1.2, 1.3, 1.4, 1.5, 1.7, 2, 2.2]
-# A linear output has no f(1 − f) to shorten the step.
-OPTIMIZERS = {"linear": ncjax.sgd(0.02), "sigmoid": ncjax.sgd(0.1)}
-OUTCOMES = {"stable": ("o", "#0072B2"), "error ran away": ("^", "#D55E00"), "diverged": ("x", "#000000")}
+OUTCOMES = {
+    "stable": ("o", "#0072B2"),
+    "squared error rose": ("s", "#E69F00"),
+    "error ran away": ("^", "#D55E00"),
+    "diverged": ("x", "#000000"),
+}
 
 
 def run(options: Options) -> Report:
     x, y = ncjax.datasets.heart()
     sizes, tables = options.size([2, 3, 4, 6, 10, 20], [2]), []
     scalings = [options.scaling] if options.scaling else list(SCALINGS)
-    cases = list(itertools.product(scalings, OPTIMIZERS))
+    cases = list(itertools.product(scalings, ("linear", "sigmoid")))
     for scaling, output in cases:
         for members in sizes:
-            recipe = ncjax.Recipe(
-                member=ncjax.MLP(hidden=(5,), activation="sigmoid", output=output, init_range=0.5),
-                n_members=members,
-                optimizer=OPTIMIZERS[output],
-                epochs=options.size(2000, 20),
-                batch_size=1,
-            )
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*past the joint bound")  # which is the point here
+            recipe = recipe_of_2003(output, n_members=members, epochs=options.size(2000, 20))
+            with past_the_bound():
                 summary = ncjax.sweep(
                     jax.random.key(0),
                     recipe,
@@ -42,10 +46,14 @@ def run(options: Options) -> Report:
                     preprocess=preprocessing(scaling),
                     checkpoint=options.folder(scaling, output, members),
                 ).summary()
-            ran_away = summary.error_rate > RUN_AWAY * summary.error_rate[0]
-            outcome = np.select([summary.diverged > 0, ran_away], ["diverged", "error ran away"], "stable")
+            rose = [summary[name] > RUN_AWAY * summary[name][0] for name in ("error_rate", "test_loss")]
+            outcome = np.select(
+                [summary.diverged > 0, *rose], ["diverged", "error ran away", "squared error rose"], "stable"
+            )
             columns = {"scaling": scaling, "output": output, "members": members, "lambda": LAMBDAS, "outcome": outcome}
-            tables.append(pd.DataFrame(columns | dict(summary[["error_rate", "member_loss", "runs", "diverged"]])))
+            tables.append(
+                pd.DataFrame(columns | dict(summary[["error_rate", "test_loss", "member_loss", "runs", "diverged"]]))
+            )
     table = pd.concat(tables)
 
     figure, axes = panels(len(scalings), 2, sharey=True)
@@ -59,8 +67,9 @@ def run(options: Options) -> Report:
         ax.set(title=f"{output} outputs, {SCALINGS[scaling]}", xlabel="members, M", ylabel="λ", xscale="log")
         ax.set_xticks(sizes, sizes)
         ax.minorticks_off()
-    figure.legend(*axes.flat[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
-    first = table[table.outcome != "stable"].groupby(["scaling", "output", "members"], as_index=False).first()
+    figure.legend(*axes.flat[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    least = table.pivot_table("lambda", ["scaling", "output", "members"], "outcome", "min")
+    first = least.drop(columns="stable").reset_index()
     first["lambda_upper"] = [ncjax.lambda_upper(int(size)) for size in first.members]
-    text = as_text(first[["scaling", "output", "members", "lambda", "outcome", "lambda_upper"]])
-    return Report(table, figure, f"The least λ that was not stable (the joint bound is 1):\n{text}")
+    title = "The least λ of each outcome, on a grid whose first point past the joint bound is 1.02:"
+    return Report(table, figure, f"{title}\n{as_text(first)}")

@@ -7,11 +7,9 @@ import pandas as pd
 from matplotlib.ticker import LogLocator
 
 import ncjax
-from ncjax.papers.common import Options, Report, as_text, panels
+from ncjax.papers.common import RUN_AWAY, SCALINGS, Options, Report, as_text, panels
 from ncjax.papers.table1 import DATASETS, protocol
 
-SCALINGS = {"standard": "standardised inputs", "unit": "inputs in [0, 1]"}
-RUN_AWAY = 1.25  # times the error at γ = 0
 PUBLISHED = "The paper: breast cancer is best at γ = 1.7, 21% below γ = 0; error runs away past 1.8, and 1.45 on heart."
 
 

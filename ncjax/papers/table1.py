@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 import ncjax
-from ncjax.papers.common import Options, Report, panels, preprocessing
+from ncjax.papers.common import Options, Report, panels, preprocessing, recipe_of_2003
 from ncjax.plot.look import add_legend
 
 DATASETS = {"breast_cancer": ncjax.datasets.breast_cancer, "heart": ncjax.datasets.heart}
@@ -14,22 +14,13 @@ PUBLISHED = {  # mean errors, and their standard errors
     "breast_cancer": ([0.0408, 0.0410, 0.0383], [0.0006, 0.0007, 0.0009]),
     "heart": ([0.2022, 0.1995, 0.1802], [0.0028, 0.0027, 0.0020]),
 }
-OPTIMIZER = ncjax.sgd(0.1)  # the paper gives no rate
 
 
 def protocol(dataset: str, gammas: list[float], scaling: str | None, options: Options) -> ncjax.Sweep:
-    recipe = ncjax.Recipe(
-        member=ncjax.MLP(hidden=(5,), activation="sigmoid", output="sigmoid", init_range=0.5),
-        n_members=2,
-        rule="full",
-        optimizer=OPTIMIZER,
-        epochs=options.size(2000, 30),
-        batch_size=1,
-    )
     x, y = DATASETS[dataset]()
     return ncjax.sweep(
         jax.random.key(0),
-        recipe,
+        recipe_of_2003(rule="full", epochs=options.size(2000, 30)),
         x,
         y,
         gammas,
@@ -41,14 +32,14 @@ def protocol(dataset: str, gammas: list[float], scaling: str | None, options: Op
 
 
 def unpaired_t(means: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """The paper's test of each γ against γ = 0; positive where error falls."""
+    """The paper's t for each γ against γ = 0. It is positive where the error falls."""
     return (means[0] - means) / np.hypot(errors[0], errors)
 
 
 def run(options: Options) -> Report:
     figure, axes = panels(1, 2)
     tables = []
-    lines = [f"{'dataset':<15}{'γ':>4}{'error (s.e.)':>18}{'paper':>18}{'t':>7}{'paper t':>9}{'p by fold':>11}"]
+    lines = [f"{'dataset':<15}{'γ':>4}{'error (s.e.)':>18}{'paper':>18}   gap{'t':>7}{'paper t':>9}{'p by fold':>11}"]
     for dataset, ax in zip(DATASETS, axes, strict=True):
         result = protocol(dataset, GAMMAS, options.scaling, options)
         ours, by_fold = result.intervals("error_rate"), result.paired_test("error_rate").fold_p_value
@@ -60,6 +51,7 @@ def run(options: Options) -> Report:
         for i, gamma in enumerate(GAMMAS):
             tests = f"{t[i]:>7.1f}{paper_t[i]:>9.1f}{by_fold[i]:>11.2f}" if i else ""
             both = f"{means[i]:>9.4f} ({errors[i]:.4f}){paper[i]:>9.4f} ({paper_errors[i]:.4f})"
+            both += f"{(means[i] - paper[i]) / np.hypot(errors[i], paper_errors[i]):>6.1f}"
             lines.append(f"{dataset:<15}{gamma:>4}{both}{tests}")
         ncjax.plot.strength_curve(result, "error_rate", label="ncjax", ax=ax)
         ax.errorbar(np.add(GAMMAS, 0.015), paper, 1.96 * paper_errors, capsize=2, label="paper", **ncjax.plot.style(1))
@@ -68,6 +60,7 @@ def run(options: Options) -> Report:
     lines += [
         "",
         f"{ours.runs[0]} runs a row on the {result.engine} engine; {options.scaling or 'standard'} input scaling.",
+        "gap: our error less the paper's, in standard errors of that difference.",
         "t: the paper's two-tailed test against γ = 0; beyond ±1.97 is significant at 0.05.",
         "p by fold: a paired test on the five folds' means, as runs that share a fold are not independent.",
     ]
