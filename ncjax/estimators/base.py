@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
@@ -15,11 +16,13 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from ncjax.data.checks import check_weights
 from ncjax.diagnosis.result import Diagnosis
 from ncjax.estimators.blend import Blend, decomposition, fit_blend, strength_path
+from ncjax.estimators.explain import explain
 from ncjax.estimators.fold_model import FoldModel, fold_outputs, mean_output
 from ncjax.estimators.folds import check_folds
 from ncjax.estimators.objectives import Objective
 from ncjax.estimators.plan import Problem, open_plan
 from ncjax.estimators.schedule import train_settings
+from ncjax.estimators.summary import summarise
 from ncjax.estimators.surprises import warn_of_surprises
 from ncjax.estimators.targets import Targets
 from ncjax.estimators.trainer import Trained, Trainer
@@ -39,6 +42,7 @@ class NCEstimator(BaseEstimator):
     """Subclasses turn `y` into `Targets`, and outputs back into predictions."""
 
     folds_: list[FoldModel]
+    background_: np.ndarray | None
 
     def __init__(
         self,
@@ -201,6 +205,7 @@ class NCEstimator(BaseEstimator):
             progress_bar("fit", self.progress) as report,
         ):
             self.features_, self._n_folds = plan.encoder.features, len(plan.splits)
+            vars(self).update(summarise(self.features_, values, y, targets, weight, problem.seed))
             trainer, left = plan.trainer(problem, values, checkpoint), self.time_limit or math.inf
             seconds = SETTINGS_TIME * (left - (time.monotonic() - started)) / (1 + 0.5 * plan.refit)
             trained = train_settings(trainer, plan.settings, plan.steps, seconds, part_of(report, 0, 1 + plan.refit))
@@ -242,6 +247,34 @@ class NCEstimator(BaseEstimator):
         values = as_floats(self.features_, table, by_name=by_name)
         warn_of_surprises(self.features_, values)
         return values
+
+    def _predictions(self, values: np.ndarray) -> np.ndarray:
+        """The classes' probabilities, or the targets' values: `(rows, outputs)`."""
+        return self._objective.unscored(self._objective.loss.inverse_link(self._outputs(values)))
+
+    def explain(self, X: Any, target: Any = None, *, background: Any = None, random_state: int = 0) -> pd.DataFrame:
+        r"""Split each row's prediction into a baseline and a part for each column, which add up to it.
+
+        $$f(x) = \mathbb{E}_z f(z) + \sum_j \phi_j(x)$$
+
+        The parts are Shapley values against background rows $z$, estimated from sampled orders of the columns
+        (Štrumbelj & Kononenko 2014). A regressor's are in the target's units. A classifier's are in log-odds,
+        $\log(p / (1 - p))$, so `scipy.special.expit` of a row's sum is the class's probability.
+
+        Args:
+            X: `(rows, columns)`. A frame's columns are found by name.
+            target: what to explain. For a classifier, a label or one for each row: by default the positive class of
+                two, or each row's likeliest of more. For a regressor, a target's name or position, or else the first.
+            background: rows to compare with, laid out like `X`. None takes made-up rows like the training rows.
+            random_state: fixes the sampled orders. A row's parts do not depend on the other rows of `X`.
+
+        Returns:
+            A frame with a row for each of `X`'s, a column for each training column, and "baseline". Its
+            `columns.name` says what was explained. A training column of that name becomes "baseline_given".
+        """
+        values = self._values(X)
+        background = self.background_ if background is None else self._values(background)
+        return explain(self, X, values, target, background, random_state)
 
     def member_outputs(self, X: Any) -> np.ndarray:
         """Run every fold's members. A fold's member i is the blend of member i from each setting.

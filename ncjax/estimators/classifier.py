@@ -13,6 +13,7 @@ from ncjax.diagnosis.others import class_positions
 from ncjax.diagnosis.result import Diagnosis, diagnose_outputs
 from ncjax.estimators.base import NCEstimator
 from ncjax.estimators.blend import Blend
+from ncjax.estimators.decisions import choose_classes, cost_matrix
 from ncjax.estimators.objectives import CLASSES, Objective
 from ncjax.estimators.targets import Targets, class_targets
 from ncjax.estimators.trainer import Trainer
@@ -77,6 +78,7 @@ class NCClassifier(ClassifierMixin, NCEstimator):
             `gain_standard_error`, and its `share` of the blend.
         strength_: the λ with the largest share.
         features_: how each column was read: its `name` and `kind`.
+        target_names_, baselines_, background_: what `ncjax.evaluate` and `explain` know of the training table.
 
     Examples:
         >>> import ncjax
@@ -113,16 +115,21 @@ class NCClassifier(ClassifierMixin, NCEstimator):
         Returns:
             `(rows, classes)`, in the order of `classes_`.
         """
-        return CLASSES.loss.inverse_link(self._outputs(self._values(X)))
+        return self._predictions(self._values(X))
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Give the likeliest label.
+    def predict(self, X: Any, *, costs: Any = None) -> np.ndarray:
+        r"""Give the likeliest label, or with `costs` the one of least expected cost (Elkan 2001).
+
+        $$\arg\min_c \sum_t p(t \mid x)\, \mathrm{cost}(t, c)$$
 
         Args:
             X: `(rows, columns)`. A frame's columns are found by name.
+            costs: a mapping of mappings, `costs[true class][chosen class]`; or a frame with a row for each true class
+                and a column for each chosen one. Every mistake needs a cost. A right choice costs 0 unless given.
 
         Returns:
             `(rows,)` labels from `classes_`.
         """
-        likeliest = self.predict_proba(X).argmax(1)
-        return self.classes_[likeliest]
+        probabilities = self.predict_proba(X)
+        matrix = None if costs is None else cost_matrix(self.classes_.tolist(), costs)
+        return self.classes_[choose_classes(probabilities, matrix)]

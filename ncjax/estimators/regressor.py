@@ -70,6 +70,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
             `gain_standard_error`, and its `share` of the blend.
         strength_: the λ with the largest share.
         features_: how each column was read: its `name` and `kind`.
+        target_names_, baselines_, background_: what `ncjax.evaluate` and `explain` know of the training table.
 
     Examples:
         >>> import ncjax, numpy as np
@@ -187,8 +188,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
         Returns:
             `(rows,)`, or `(rows, targets)` for several.
         """
-        centre = self._centre(self._values(X))
-        return self._shaped(self._objective.unscored(centre))
+        return self._shaped(self._predictions(self._values(X)))
 
     def predict_quantiles(self, X: Any, quantiles: Any = (0.1, 0.5, 0.9)) -> np.ndarray:
         r"""Give the values below which these shares of new rows' targets should fall.

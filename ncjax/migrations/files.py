@@ -85,6 +85,13 @@ def _parts_with(keys: set[str], part: Any) -> Iterator[Content]:
             yield from _parts_with(keys, inner)
 
 
+def _summary_from_3(fitted: Content, notes: Content) -> Content:
+    """Only `ncjax fit` noted the targets' names and baselines, and no estimator kept a background."""
+    n_targets = np.size(fitted["target_scale_"]) // 2 if "target_scale_" in fitted else 1
+    unnamed = ("target",) if n_targets == 1 else tuple(f"target_{i + 1}" for i in range(n_targets))
+    return {"target_names_": notes.get("targets") or unnamed, "baselines_": notes.get("baselines"), "background_": None}
+
+
 def _from_3(content: Content) -> None:
     """A classifier divided by its temperature last. A regressor had one set of intervals, unweighted, and no drift."""
     for model in _parts_with({"arrays", "n_members", "best_epoch"}, content):
@@ -96,6 +103,7 @@ def _from_3(content: Content) -> None:
     fitted, old = estimator["fitted"], estimator["intervals"]
     estimator |= _folds_from_3(estimator, 1 / fitted.get("temperature_", 1)) | {"intervals": (), "drifts": ()}
     upgrade_conventions(content["notes"], fitted.get("feature_names_in_", ()))
+    fitted |= _summary_from_3(fitted, content["notes"])
     if old:
         scores, n_targets = old["scores"], old["scores"].shape[1]
         if not old["is_signed"]:  # with a 0 between the two signs, each rank is what it was among the sizes

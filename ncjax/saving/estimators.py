@@ -16,7 +16,8 @@ from ncjax.estimators.encoder import Encoder
 from ncjax.estimators.fold_model import FoldModel
 from ncjax.estimators.intervals import Intervals
 from ncjax.estimators.regressor import NCRegressor
-from ncjax.estimators.schema import Feature
+from ncjax.estimators.schema import Feature, slots
+from ncjax.estimators.summary import BACKGROUND_ROWS
 from ncjax.networks.catalogue import describe, rebuild
 from ncjax.saving.models import Own, describe_model, make_model
 from ncjax.storage.trees import require_shapes
@@ -24,7 +25,7 @@ from ncjax.storage.trees import require_shapes
 ESTIMATORS = {"NCRegressor": NCRegressor, "NCClassifier": NCClassifier}
 FITTED = (  # the attributes that are plain data already
     *("n_features_in_", "feature_names_in_", "strength_", "oof_predictions_", "cv_loss_", "cv_terms_", "_n_folds"),
-    *("classes_", "temperature_", "loss_", "target_scale_", "least_"),
+    *("classes_", "temperature_", "loss_", "target_scale_", "least_", "target_names_", "baselines_", "background_"),
 )
 LEARNT = (*FITTED, "features_", "folds_", "path_", "intervals_", "drifts_", "_last_fold", "_oof_spreads")
 
@@ -127,6 +128,8 @@ def make_estimator(described: dict[str, Any], own: Own) -> NCEstimator:
         **{key: (column, np.shape(described["path"]["strength"])) for key, column in described["path"].items()}
     )
     require_shapes(columns=(estimator.features_, (estimator.n_features_in_,)))
+    if (background := fitted["background_"]) is not None:
+        require_shapes(background=(background, (BACKGROUND_ROWS, len(slots(estimator.features_)))))
     estimator.path_ = pd.DataFrame(described["path"])
     if is_regressor:
         _add_intervals(estimator, described, n_outputs)

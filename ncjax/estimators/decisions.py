@@ -1,0 +1,96 @@
+"""From a classifier's probabilities to a choice: which class a label names, which is positive, and what errors cost."""
+
+import functools
+import math
+from collections.abc import Mapping
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ncjax.tables.names import as_label
+
+
+def _meaning(label: Any) -> str | float:
+    """What a label means, which is the same for the spellings that formats give it: 1, 1.0, True and TRUE."""
+    word = as_label(label).casefold()
+    try:
+        return float({"false": 0, "true": 1}.get(word, word))
+    except ValueError:
+        return word
+
+
+def class_position(classes: list[Any], label: Any) -> int | None:
+    """Where a label stands among the classes: as it is, by its spelling, or by a meaning that only one has."""
+    for key in (str, as_label, _meaning):
+        if (known := list(map(key, classes))).count(key(label)) == 1:
+            return known.index(key(label))
+    return None
+
+
+def some_labels(classes: list[Any]) -> str:
+    """The classes, or the first ten, for a message."""
+    return ", ".join(map(repr, classes[:10])) + ", …" * (len(classes) > 10)
+
+
+def find_class(classes: list[Any], label: Any, role: str) -> int:
+    """The position of a class that the user has named. An error calls the label by its `role`."""
+    if (position := class_position(classes, label)) is None:
+        raise ValueError(f"{role} {label!r} is not among the model's classes: {some_labels(classes)}")
+    return position
+
+
+def positive_class(classifier: Any) -> int:
+    """Which of two classes is the event: true or yes, or 1 beside 0 or -1, or else the rarer one in training."""
+    first, second = meanings = list(map(_meaning, classifier.classes_.tolist()))
+    for own, other in ((second, first), (first, second)):
+        if own in ("yes", "y") or (own, other) in ((1, 0), (1, -1), ("t", "f")):
+            return meanings.index(own)
+    # Without a record of the classes' shares, the out-of-fold probabilities give them nearly.
+    shares = classifier.baselines_[0]["shares"] if classifier.baselines_ else np.nanmean(classifier.oof_predictions_, 0)
+    return int(shares[1] <= shares[0])
+
+
+def _cost_rows(costs: Any) -> list[tuple[Any, Any]]:
+    """Each true label with its costs by chosen label, from a mapping of mappings or the rows of a frame."""
+    if isinstance(costs, pd.DataFrame):
+        return list(costs.iterrows())
+    if isinstance(costs, Mapping) and all(isinstance(row, Mapping | pd.Series) for row in costs.values()):
+        return list(costs.items())
+    raise ValueError(
+        "costs must be a mapping of mappings, costs[true class][chosen class], or a pandas frame with a row for each "
+        "true class and a column for each chosen one"
+    )
+
+
+def cost_matrix(classes: list[Any], costs: Any) -> np.ndarray:
+    """The user's costs, checked, as `(true class, chosen class)`. A right choice costs 0 unless they say otherwise."""
+    matrix = np.full((len(classes), len(classes)), np.nan)
+    position = functools.cache(lambda label: find_class(classes, label, "the costs' label"))
+    for true, row in _cost_rows(costs):
+        own = matrix[position(true)]
+        for chosen, cost in row.items():
+            what = f"the cost of choosing {chosen!r} when the truth is {true!r}"
+            if not np.isnan(own[position(chosen)]):
+                raise ValueError(f"{what} is given twice")
+            if isinstance(cost, bool) or not isinstance(cost, Real | Decimal) or not math.isfinite(cost):
+                raise ValueError(f"{what} must be a finite number; got {cost!r}")
+            own[position(chosen)] = cost
+    np.fill_diagonal(matrix, np.nan_to_num(matrix.diagonal()))
+    if np.isnan(matrix).any():
+        true, chosen = (classes[i] for i in np.argwhere(np.isnan(matrix))[0])
+        raise ValueError(f"every mistake needs a cost, and choosing {chosen!r} when the truth is {true!r} has none")
+    return matrix
+
+
+def choose_classes(
+    probabilities: np.ndarray, costs: np.ndarray | None = None, threshold: float | None = None, positive: int = 1
+) -> np.ndarray:
+    """Each row's class, by position: that of least expected cost, `positive` from a threshold up, or the likeliest."""
+    if costs is not None:
+        return (probabilities @ costs).argmin(1)
+    if threshold is not None:
+        return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
+    return probabilities.argmax(1)
