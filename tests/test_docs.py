@@ -1,10 +1,12 @@
-"""The docs' examples and the notebooks run as written."""
+"""The docs' examples and the notebooks run as written, and print what they say."""
 
+import io
 import re
 import runpy
 import shlex
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import nbclient
@@ -16,19 +18,59 @@ from ncjax import cli
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
+STATED = re.compile(r"# prints ([^;\n]+)")
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+def tokens(text):
+    """Its numbers, words and ellipses, without the punctuation and spacing that vary with the libraries' versions."""
+    return re.findall(rf"\.\.\.|{NUMBER.pattern}|[^\W\d]+", text)
+
+
+def agree(stated, printed, slack=0.0):
+    """Whether two tokens do. A decimal may be off by one in its last digit, and by `slack` times (0.1 + itself)."""
+    if not (NUMBER.fullmatch(stated) and NUMBER.fullmatch(printed)):
+        return stated == printed
+    last_digit = 10.0 ** Decimal(stated).as_tuple().exponent if "." in stated else 0
+    return abs(float(stated) - float(printed)) <= 1.001 * last_digit + slack * (0.1 + abs(float(stated)))
+
+
+def says(stated, printed, slack=0.0):
+    """Whether the printed tokens are the stated ones, in which an ellipsis stands for any."""
+    if not stated:
+        return not printed
+    if stated[0] == "about":
+        return says(stated[1:], printed, slack=0.1)
+    if stated[0] == "...":
+        return any(says(stated[1:], printed[skipped:], slack) for skipped in range(len(printed) + 1))
+    return bool(printed) and agree(stated[0], printed[0], slack) and says(stated[1:], printed[1:], slack)
+
+
+def test_a_stated_value_must_be_the_printed_one():
+    assert says(tokens("[-0.633 1.5] ... about 410"), tokens("[-0.63333 1.5] loss: 3 432.1"))
+    wrong = {"0.633": "-0.633", "0.12": "0.14", "2": "3", "1.5": "1.5 2", "0.1": "nan", "about 410": "460"}
+    assert not [stated for stated, printed in wrong.items() if says(tokens(stated), tokens(printed))]
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples(page, tmp_path, monkeypatch):
     (tmp_path / "ncjax").symlink_to(ROOT / "ncjax")
     monkeypatch.chdir(tmp_path)
-    namespace = {}
-    exec("\n".join(blocks(page, "python")), namespace)
-    assert {"model", "result"} & set(namespace)
+    lines, printed = "\n".join(blocks(page, "python")).splitlines(), {}
+
+    def note(*values):
+        print(*values, file=printed.setdefault(sys._getframe(1).f_lineno - 1, io.StringIO()))
+
+    exec("\n".join(lines), {"print": note})
+    stated = {number: found[1] for number, line in enumerate(lines) if (found := STATED.search(line))}
+    assert stated, "the page must state a value, as in `print(value)  # prints 1.5`"
+    assert set(stated) == set(printed), "each `print` states what it prints, in a comment on its line"
+    for number, text in stated.items():
+        assert says(tokens(text), tokens(printed[number].getvalue())), f"{lines[number]}\n{printed[number].getvalue()}"
 
 
 def test_the_guides_commands(tmp_path, monkeypatch):
@@ -49,8 +91,14 @@ def test_the_cluster_example(tmp_path, monkeypatch, capsys):
     assert "best λ" in capsys.readouterr().out
 
 
+def shown(cell):
+    """The tokens of a cell's outputs. Those of a chart are only its size and its number of axes."""
+    outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+    return tokens(" ".join(output.get("text") or output.data.get("text/plain", "") for output in outputs))
+
+
 @pytest.mark.slow
-def test_notebooks_run_and_have_their_outputs_stored(monkeypatch):
+def test_notebooks_show_what_they_have_stored(monkeypatch):
     """They share a kernel, which takes seconds to start and import. Each begins with no names, in float32."""
     afresh = "import gc, jax\ngc.disable()\njax.config.update('jax_enable_x64', False)\n%reset -f"
     stored = []
@@ -60,8 +108,13 @@ def test_notebooks_run_and_have_their_outputs_stored(monkeypatch):
         stored += [nbformat.v4.new_code_cell(afresh), *cells]
     monkeypatch.delenv("MPLBACKEND")
     together = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell.source) for cell in stored])
+    stale = []
     for now, before in zip(nbclient.execute(together, timeout=300).cells, stored, strict=True):
-        assert bool(now.outputs) == bool(before.outputs), now.source
+        old, new = shown(before), shown(now)
+        # Other processors and compilers round in other ways, and training makes more of that.
+        if len(old) != len(new) or not all(agree(*pair, slack=0.02) for pair in zip(old, new, strict=True)):
+            stale.append(f"{now.source}\nhas stored: {' '.join(old)}\nand shows: {' '.join(new)}")
+    assert not stale, "run `make notebooks`, and read their text again\n\n" + "\n\n".join(stale)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
