@@ -125,6 +125,14 @@ class Loss:
             raise ValueError("your Loss's inverse_link cannot be undone: give raw outputs")
         return predictions
 
+    def _expected_target(self, f: Array) -> Array:
+        """The part of the prediction that stands for the target, which is all of it unless it also has a spread."""
+        return self.inverse_link(f)
+
+    def _through_link(self, f: Array, signal: Array) -> Array:
+        """The gradient at the outputs, from one at `_expected_target`."""
+        return signal if self.inverse_link is identity else jax.vjp(self._expected_target, f)[1](signal)[0]
+
     def _uncertainty(self, f: Array, weights: Array | None) -> tuple[Array, Array, Array]:
         """The total, the noise and the disagreement."""
         raise ValueError("uncertainty needs a built-in loss whose outputs describe a distribution or a value")

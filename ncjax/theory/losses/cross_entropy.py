@@ -85,6 +85,9 @@ class CrossEntropy(Loss):
     def classes(self, d: Any) -> Any:
         return d.argmax(-1) if _is_soft(d) else d
 
+    def _through_link(self, f: Array, signal: Array) -> Array:
+        return _softmax(f) * (signal - (_softmax(f) * signal).sum(-1, keepdims=True))
+
     def _uncertainty(self, f: Array, weights: Array | None) -> tuple[Array, Array, Array]:
         def entropy(f: Array) -> Array:
             return _cross_entropy(f, _softmax(f))

@@ -45,6 +45,9 @@ class Exponential(Logistic):
     def _link(self, predictions: np.ndarray) -> np.ndarray:
         return super()._link(predictions) / 2
 
+    def _through_link(self, f: Array, signal: Array) -> Array:
+        return 2 * super()._through_link(2 * f, signal)
+
     def _uncertainty(self, f: Array, weights: Array | None) -> tuple[Array, Array, Array]:
         return super()._uncertainty(2 * f, weights)
 

@@ -83,6 +83,12 @@ class Gaussian(Loss):
             raise ValueError("Gaussian predictions must have a mean and a positive variance on their last axis")
         return np.stack([predictions[..., 0], np.log(predictions[..., 1])], -1)
 
+    def _expected_target(self, f: Array) -> Array:
+        return f[..., 0]
+
+    def _through_link(self, f: Array, signal: Array) -> Array:
+        return _pair(signal, jnp.zeros_like(signal))
+
     def _uncertainty(self, f: Array, weights: Array | None) -> tuple[Array, Array, Array]:
         return variance_split(f[..., 0], jnp.exp(f[..., 1]), weights)
 

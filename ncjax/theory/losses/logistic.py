@@ -60,6 +60,9 @@ class Logistic(Loss):
             raise ValueError("probabilities must be from 0 to 1")
         return np.log(predictions) - np.log1p(-predictions)
 
+    def _through_link(self, f: Array, signal: Array) -> Array:
+        return _sigmoid(f) * _sigmoid(-f) * signal
+
     def _uncertainty(self, f: Array, weights: Array | None) -> tuple[Array, Array, Array]:
         return CROSS_ENTROPY._uncertainty(_as_two_classes(f), weights)
 

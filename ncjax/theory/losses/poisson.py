@@ -45,6 +45,9 @@ class Poisson(Loss):
             raise ValueError("a member predicts a negative rate, which Poisson loss cannot score: use loss='squared'")
         return np.log(predictions)
 
+    def _through_link(self, f: Array, signal: Array) -> Array:
+        return jnp.exp(f) * signal
+
     def _uncertainty(self, f: Array, weights: Array | None) -> tuple[Array, Array, Array]:
         return variance_split(jnp.exp(f), jnp.exp(f), weights)
 

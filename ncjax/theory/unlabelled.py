@@ -1,0 +1,43 @@
+r"""The members' disagreement on rows that have no labels, and its gradient derived by hand.
+
+$$D = \frac1M \sum_i ‖p_i - \bar p‖^2$$
+
+Here pᵢ is what member i predicts: values, rates or probabilities, and of a Gaussian its mean. The distance is between
+predictions and not raw outputs, as members could part their logits for ever without changing a decision.
+Training descends `joint_loss` less μ·D.
+"""
+
+import jax
+from jax import Array
+
+from ncjax.theory.losses import Loss
+from ncjax.theory.losses.base import identity
+
+
+def require_predictions(loss: Loss) -> None:
+    """Refuse a loss that gives no predictions whose distance would mean anything."""
+    if loss.labels and loss.inverse_link is identity:
+        raise ValueError(
+            "disagreement is a distance between predictions, and your Loss has only the classes' raw scores: "
+            "give it an inverse_link, such as jax.nn.softmax"
+        )
+
+
+def _from_the_mean(f: Array, loss: Loss) -> Array:
+    predictions = jax.vmap(loss._expected_target)(f)
+    return predictions - predictions.mean(0, keepdims=True)
+
+
+def unlabelled_disagreement(f: Array, loss: Loss) -> Array:
+    """D at each row, from the members' raw outputs `(M, rows, ...)`."""
+    return (_from_the_mean(f, loss) ** 2).reshape(*f.shape[:2], -1).sum(2).mean(0)
+
+
+def unlabelled_gradient(f: Array, mu: float, loss: Loss) -> Array:
+    """The gradient of −μ·D, scaled as Liu's is: by M, and by the loss's `gradient_scale`.
+
+    The deviations sum to 0, so the mean's own derivative drops out. For squared loss this is −μ(fᵢ − f̄), which is
+    Liu's penalty with μ in the place of λ.
+    """
+    at_predictions = -2 * mu * loss.gradient_scale * _from_the_mean(f, loss)
+    return jax.vmap(loss._through_link)(f, at_predictions)
