@@ -74,12 +74,14 @@ def check_column_order(known: tuple[str, ...] | None, given: tuple[str, ...] | N
             )
 
 
-def check_weights(sample_weight: Any, n_rows: int, row_numbers: Any = None) -> Any:
+def check_weights(sample_weight: Any, n_rows: int, row_numbers: Any = None, n_members: int | None = None) -> Any:
+    """A weight for each row or, only where `n_members` is given, for each row and member."""
     if sample_weight is None:
         return np.ones(n_rows, np.float32)
     weight = as_numbers("sample_weight", sample_weight, row_numbers)
-    if weight.shape != (n_rows,):
-        raise ValueError(f"sample_weight must have shape ({n_rows},), one weight a row; got {weight.shape}")
+    if weight.shape not in ((n_rows,), (n_rows, n_members)):
+        by_member = f", or {(n_rows, n_members)}, one a row and member" if n_members else ""
+        raise ValueError(f"sample_weight must have shape ({n_rows},), one weight a row{by_member}; got {weight.shape}")
     if not is_traced(weight):
         refuse("sample_weight", weight, weight < 0, "no negative weight", row_numbers)
     return weight

@@ -20,8 +20,9 @@ class Rows:
 
     x: Inputs
     y: Any
-    weight: Any  # (rows,), or (rows, members) where members see different samples
+    weight: Any  # (rows,), or (rows, members) where each member has its own
     count: Any
+    position: Any = None  # (rows,): where each is among all the rows, if these are a part and are to be resampled
     tail: int = static(default=0)  # if not 0, the rows of the short last batch, which is then not padded
     columns: tuple[str, ...] | None = static(default=None)  # the names of x's, if it was a table
 
@@ -44,8 +45,8 @@ class TrainingData:
 
 def map_rows(function: Any, *sets: Rows) -> Rows:
     """`function` on every array that has the rows first. All rows of the result count."""
-    x, y, weight = jax.tree.map(function, *[(rows.x, rows.y, rows.weight) for rows in sets])
-    return Rows(x=x, y=y, weight=weight, count=np.int32(len(y)), columns=sets[0].columns)
+    x, y, weight, position = jax.tree.map(function, *[(rows.x, rows.y, rows.weight, rows.position) for rows in sets])
+    return Rows(x=x, y=y, weight=weight, position=position, count=np.int32(len(y)), columns=sets[0].columns)
 
 
 def take_rows(rows: Rows, index: Any) -> Rows:
@@ -61,6 +62,16 @@ def pad_rows(rows: Rows, capacity: int) -> Rows:
         return np.pad(array, [(0, capacity - len(array))] + [(0, 0)] * (array.ndim - 1))
 
     return replace(map_rows(pad, rows), count=rows.count)
+
+
+def positions_of(rows: Rows) -> Any:
+    """Where each row is among all the rows, which is what a resampling knows it by."""
+    return np.arange(rows.capacity, dtype=np.uint32) if rows.position is None else rows.position
+
+
+def row_weights(weight: Any) -> Any:
+    """One weight a row, by which the whole ensemble is scored: the mean of its members', if each has its own."""
+    return weight if weight.ndim == 1 else weight @ np.full(weight.shape[1], 1 / weight.shape[1], weight.dtype)
 
 
 def with_unit_mean_weight(rows: Rows) -> Rows:

@@ -1,5 +1,6 @@
 """Where `fit` gets its rows: memory, a memory-mapped file, or a re-iterable source of batches."""
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from ncjax.data.checks import check_column_order
 from ncjax.data.inputs import row_shape, row_values, shapes_of
-from ncjax.data.rows import Rows, join_rows, pad_rows, probe_rows, take_rows, with_unit_mean_weight
+from ncjax.data.rows import Rows, join_rows, pad_rows, probe_rows, row_weights, take_rows, with_unit_mean_weight
 from ncjax.runtime.keys import Key, host_seed
 from ncjax.runtime.memory import release_pages
 
@@ -36,14 +37,16 @@ class Streamed:
             raise ValueError("full-batch training needs all rows in memory: give the recipe a batch_size")
         self._read, self._batch_size = read, batch_size
         self._position, self._slabs = (-1, -1), iter(())
+        self._targets_at: dict[int, int] = {}
         # One pass before training finds bad cells, and counts the rows, the classes and the weight.
         self._count, total_weight, self.digest, largest, probes = 0, 0.0, "", [], []
-        for index, slab in enumerate(self._regroup(None)):
+        for index, slab in enumerate(self.plain_pass()):
+            self._check_order(slab)
             if index == 0:
                 self.first = slab
             self.n_slabs = index + 1
             self._count += slab.capacity
-            total_weight += float(slab.weight.sum(dtype=np.float64))
+            total_weight += float(row_weights(slab.weight).sum(dtype=np.float64))
             largest.append(slab.y.max(0))
             probes += [probe_rows(slab)] if slab.weight.any() else []
             if digest:
@@ -53,14 +56,30 @@ class Streamed:
         self._mean_weight = total_weight / self._count
         self.targets, self.probe = np.stack(largest), probe_rows(join_rows(probes))
 
+    def plain_pass(self) -> Iterator[Rows]:
+        """The slabs in the source's own order, unpadded and with their weights as given."""
+        return self._regroup(None)
+
+    def _check_order(self, slab: Rows) -> None:
+        """Refuse rows that are to be resampled, if their positions had other targets in an earlier pass."""
+        if slab.position is None:
+            return
+        positions, targets = (zlib.crc32(array.tobytes()) for array in (slab.position, slab.y))
+        if self._targets_at.setdefault(positions, targets) != targets:
+            raise ValueError(
+                "resample knows a row by its position, but the source gave its rows in another order this time. "
+                "Turn its shuffling off: fit shuffles them itself"
+            )
+
     def _regroup(self, epoch: int | None) -> Iterator[Rows]:
         """An epoch's pieces, joined and cut into slabs of whole batches."""
         held: list[Rows] = []
         n_held, shapes = 0, None
         for piece in self._read(epoch):
-            if shapes not in (None, shapes := (row_shape(piece.x), piece.y.shape[1:])):
+            if shapes not in (None, shapes := (row_shape(piece.x), piece.y.shape[1:], piece.weight.shape[1:])):
                 raise ValueError(
-                    f"batches must have rows of one shape; one has x {shapes_of(piece.x)}, y {piece.y.shape}"
+                    f"batches must have rows of one shape; one has x {shapes_of(piece.x)}, y {piece.y.shape} "
+                    f"and weights {piece.weight.shape}"
                 )
             size = max(1, SLAB_VALUES // row_values(piece.x) // self._batch_size) * self._batch_size
             held.append(piece)
@@ -83,6 +102,7 @@ class Streamed:
             is_last = self._position[1] == self.n_slabs - 1
             if rows is None or rows.capacity != expected or (is_last and next(self._slabs, None) is not None):
                 raise ValueError(f"the source gave {self._count} rows at first and another number in epoch {epoch}")
+            self._check_order(rows)
             self._current = pad_rows(replace(rows, weight=rows.weight / self._mean_weight), size)
         return self._current
 

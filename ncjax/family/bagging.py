@@ -6,21 +6,24 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from ncjax.data.rows import TrainingData
+from ncjax.data.resample import draw_copies
+from ncjax.data.rows import positions_of
 from ncjax.family.task import Task
 from ncjax.training.model import Model
 from ncjax.training.recipe import Recipe
 
 
-def bootstrap(task: Task) -> tuple[np.ndarray, TrainingData]:
-    """How often each member drew each row, and data that have those counts as their weights."""
-    n_rows = len(task.rows.x)
-    counts = task.rng.multinomial(n_rows, np.full(n_rows, 1 / n_rows), task.recipe.n_members)
-    return counts, task.data(replace(task.rows, weight=counts.T.astype(np.float32)))
+def resampled(task: Task) -> tuple[Task, np.ndarray]:
+    """The task with a recipe that resamples, and how many copies of each row its `fresh` members have."""
+    resample = task.recipe.resample or "bootstrap"
+    task, key = task.with_recipe(resample=resample, rule="liu"), np.asarray(task.fresh().key)
+    return task, draw_copies(resample, key, task.recipe.n_members, positions_of(task.rows))
 
 
 def bagging(key: Array, recipe: Recipe, x: Any, y: Any, *, progress: bool = True) -> Model:
     """Train each member on its own bootstrap sample of the rows (Breiman 1996).
+
+    It is `fit` at strength 0 with `Recipe(resample="bootstrap")`, or with the recipe's own fraction if it has one.
 
     Args:
         key: a JAX key, which fixes the samples, the initial weights and the row order.
@@ -32,6 +35,5 @@ def bagging(key: Array, recipe: Recipe, x: Any, y: Any, *, progress: bool = True
     Returns:
         A `Model`. Its `found["counts"]` says how often each member drew each row, `(M, rows)`.
     """
-    task = Task.of("bagging", key, recipe, x, y, progress)
-    counts, data = bootstrap(task)
-    return replace(task.train(task.fresh(), data), found={"counts": counts})
+    task, counts = resampled(Task.of("bagging", key, recipe, x, y, progress))
+    return replace(task.train(task.fresh(), task.data()), found={"counts": counts})

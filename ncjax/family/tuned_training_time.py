@@ -10,7 +10,7 @@ from jax import Array
 
 from ncjax.data.rows import Rows
 from ncjax.engines.predict import member_outputs
-from ncjax.family.bagging import bootstrap
+from ncjax.family.bagging import resampled
 from ncjax.family.task import Task
 from ncjax.theory.arrays import each_member
 from ncjax.theory.combiners import combined
@@ -22,9 +22,9 @@ _keep = jax.jit(jax.vmap(choose))
 
 
 @jax.jit
-def _out_of_bag_errors(model: Model, rows: Rows) -> tuple[Array, Array]:
+def _out_of_bag_errors(model: Model, rows: Rows, unseen: Array) -> tuple[Array, Array]:
     """The ensemble's loss, and each member's, counting a member only on the rows that it did not draw."""
-    loss, f, unseen = model.loss, member_outputs(model, rows.x), rows.weight.T == 0
+    loss, f = model.loss, member_outputs(model, rows.x)
 
     def mean_where(losses: Array, counted: Array) -> Array:
         return jnp.where(counted, losses.reshape(*counted.shape, -1).mean(-1), 0).sum(-1) / counted.sum(-1)
@@ -57,16 +57,15 @@ def tuned_training_time(
     """
     if stop not in ("ensemble", "member"):
         raise ValueError(f"stop must be 'ensemble' or 'member'; got {stop!r}")
-    task = Task.of("tuned_training_time", key, recipe, x, y, progress)
-    counts, data = bootstrap(task)
+    task, counts = resampled(Task.of("tuned_training_time", key, recipe, x, y, progress))
     if counts.all(1).any():
-        raise ValueError(f"too few rows: with {len(task.rows.x)}, a member's bootstrap sample left none out")
-    start, curve = task.fresh(), []
+        raise ValueError(f"too few rows: with {len(task.rows.x)}, a member's sample left none out")
+    start, data, curve = task.fresh(), task.data(), []
     best = (np.full(recipe.n_members, np.inf), np.zeros(recipe.n_members, int), start.params, start.member_state)
 
     def keep_the_best(epoch: int, model: Model) -> None:
         nonlocal best
-        ensemble, members = _out_of_bag_errors(replace(model, history=None), data.train)
+        ensemble, members = _out_of_bag_errors(replace(model, history=None), data.train, counts == 0)
         errors = members if stop == "member" else jnp.full_like(members, ensemble)
         best = _keep(errors < best[0], (errors, np.full(len(errors), epoch), model.params, model.member_state), best)
         curve.append(float(ensemble))

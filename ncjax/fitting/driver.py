@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ncjax.data.resample import require_rows_for_each_member
 from ncjax.data.rows import Rows, TrainingData
 from ncjax.data.sources import Streamed
 from ncjax.engines.compiled import Single
@@ -19,7 +20,7 @@ from ncjax.runtime.processes import from_every_process, to_host
 from ncjax.runtime.progress import Pace, Report
 from ncjax.runtime.sizes import ceil_div, count_bytes
 from ncjax.storage import Stored
-from ncjax.training.inputs import for_training
+from ncjax.training.inputs import for_training, has_own_rows
 from ncjax.training.layout import as_block, only_run
 from ncjax.training.loop import Block, history_of, with_history
 from ncjax.training.model import Model, State
@@ -135,6 +136,9 @@ def fit_from(
     n_batches = ceil_div(data.train.capacity, work.batch_rows)
     pace, loaded, n_slabs, stopped = Pace(), None, stream.n_slabs if stream else 1, False
     block = _first_block(engine, work, data, starts, is_trained)
+    if has_own_rows(recipe, work.rows):
+        parts = stream.plain_pass() if stream else [work.rows]
+        require_rows_for_each_member(recipe.resample, to_host(block.runs.state.key)[0], recipe.n_members, parts)
     if checkpoint and (stored := checkpoint.load("run")):
         block = _restore(engine, checkpoint, stored, block, recipe.epochs)
         stopped = bool(stored.metadata and stored.metadata["ask_again"]) and asks_to_stop(block)

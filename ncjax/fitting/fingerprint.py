@@ -148,6 +148,7 @@ def recipe_fingerprint(recipe: Recipe, rows: Rows, metrics: Metrics = ()) -> Fin
         "divergence_factor": float(recipe.divergence_factor or np.inf),
         **{name: probed.get(name) for name in ("strength_schedule", "augment", "metrics")},
         "names of metrics": ", ".join(name for name, _ in metrics) or None,
+        "resample": recipe.resample,
         "shuffle": bool(recipe.shuffle),
     }
 

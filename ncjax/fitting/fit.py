@@ -54,7 +54,7 @@ def fit(
     pure function see `train`, and to choose the strength see `sweep`.
 
     Args:
-        key: a JAX key, which fixes the initial weights, the row order and any dropout.
+        key: a JAX key, which fixes the initial weights, the row order, and any resampling and dropout.
         recipe: what to train and how.
         x: features, rows first: an array, or a pytree of arrays. uint8 stays so until it is a batch, and a large
             `np.memmap` is read a part at a time. With `y=None`, a re-iterable source of `(x, y)` or
@@ -63,7 +63,8 @@ def fit(
             probabilities.
         strength: λ or γ, in the rule's own convention.
         validation: `(x, y)` or `(x, y, sample_weight)`, for the history, `patience` and `keep_best`.
-        sample_weight: a weight a row. Only their ratios matter.
+        sample_weight: a weight a row. Only their ratios matter. With shape `(rows, M)` each member has its own, under
+            Liu's rule as `joint_loss` describes; the history is still the whole ensemble's, by the rows' mean weights.
         mesh: a mesh with an axis named "members", "rows" or both, to shard those. By default that of
             `jax.set_mesh`, if those are its axes.
         checkpoint: a folder. The same call resumes from it, also with more epochs.

@@ -10,9 +10,9 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import clone
 
-from ncjax.data.checks import check_features, check_weights
+from ncjax.data.checks import check_features
 from ncjax.data.inputs import count_rows, shapes_of
-from ncjax.data.rows import Rows, TrainingData, pad_rows, padded_data, with_unit_mean_weight
+from ncjax.data.rows import Rows, TrainingData, pad_rows, padded_data, row_weights, with_unit_mean_weight
 from ncjax.data.splits import Split, rows_at
 from ncjax.engines.protocol import Engine, Scored, Work
 from ncjax.fitting.fingerprint import Fingerprint, summarise
@@ -22,7 +22,7 @@ from ncjax.runtime.sizes import round_up
 from ncjax.storage import digest_of
 from ncjax.theory.arrays import check_finite
 from ncjax.theory.losses import resolve_loss
-from ncjax.training.inputs import check_rows, check_targets, for_training, with_outputs
+from ncjax.training.inputs import check_rows, check_targets, check_training_weights, for_training, with_outputs
 from ncjax.training.measures import term_names
 from ncjax.training.metrics import Metrics, metric_terms
 from ncjax.training.model import network_of
@@ -40,7 +40,7 @@ def check_raw_rows(recipe: Recipe, x: Any, y: Any, sample_weight: Any, preproces
         check_finite("x", x, allow_nan=True)  # a NaN may be imputed
     if count_rows(x) != len(y):
         raise ValueError(f"x and y must have the same number of rows; got shapes {shapes_of(x)} and {y.shape}")
-    return Rows(x=x, y=y, weight=check_weights(sample_weight, len(y)), count=np.int32(len(y)))
+    return Rows(x=x, y=y, weight=check_training_weights(recipe, sample_weight, len(y)), count=np.int32(len(y)))
 
 
 def _capacity(n_rows: int) -> int:
@@ -102,6 +102,7 @@ class Folds:
 
         def rows(positions: np.ndarray, is_training: bool = False) -> Rows:
             x, y, weight = rows_at((self.rows.x, self.rows.y, self.rows.weight), positions)
+            weight = weight if is_training else row_weights(weight)
             if preprocessor is not None:
                 x = preprocessor.fit_transform(x, y) if is_training else preprocessor.transform(x)
                 x = x.toarray() if sparse.issparse(x) else x

@@ -10,11 +10,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from ncjax.data.resample import require_rows_for_each_member
 from ncjax.engines.protocol import Engine, Starts, Work
 from ncjax.engines.vmap import Vmap
 from ncjax.fitting.checkpoint import Checkpoint
 from ncjax.storage import Stored
 from ncjax.sweeps.folds import Fold
+from ncjax.training.inputs import has_own_rows
 from ncjax.training.loop import Block
 from ncjax.training.measures import Terms
 from ncjax.training.metrics import PREFIX
@@ -69,6 +71,9 @@ class Group:
         self.name, self.engine, self.work, self.fold, self.width = name, engine, work, fold, width
         self.size, self.until, self.blocks = len(starts.key), 0, []
         self.runs: Run = self._by_block(lambda own: engine.start(work, fold.data, own), starts)
+        if has_own_rows(work.recipe, fold.data.train):
+            for key in np.unique(self.runs.state.key, axis=0):
+                require_rows_for_each_member(work.recipe.resample, key, work.recipe.n_members, [fold.data.train])
         self.next_round()
 
     def _parts(self, positions: np.ndarray) -> list[np.ndarray]:

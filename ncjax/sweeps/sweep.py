@@ -44,7 +44,8 @@ def sweep(
     """Cross-validate `recipe` at each strength, on every core, device and process.
 
     Strengths share initial weights and row order, so comparisons are paired. Trials differ in initial
-    weights. A run that diverges is flagged in the result and does not stop the others.
+    weights, and in any resampling and dropout. A run that diverges is flagged in the result and does not stop the
+    others.
 
     Args:
         key: a JAX key, which fixes the folds, the initial weights and the row order.
@@ -56,7 +57,8 @@ def sweep(
             `(train, test)` or `(train, validation, test)` row positions.
         trials: runs for each strength and fold.
         validation: the fraction of each fold's training rows to hold out as validation rows.
-        sample_weight: a weight a row, for training and for the scores.
+        sample_weight: a weight a row, for training and for the scores. With shape `(rows, M)` each member trains
+            on its own, as in `fit`, and the whole ensemble is scored by the rows' mean weights.
         preprocess: a scikit-learn transformer, cloned and fitted on each fold's training rows. Any
             `random_state` of None is set from the key.
         step_scale: multiplies the optimiser's update; one number, or one a strength.

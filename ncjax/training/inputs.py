@@ -11,7 +11,8 @@ from ncjax.data.inputs import count_rows, is_tree, row_shape, shapes_of
 from ncjax.data.rows import Rows, with_stand_ins, with_unit_mean_weight
 from ncjax.networks.protocol import output_range
 from ncjax.theory.arrays import is_traced
-from ncjax.theory.losses import resolve_loss
+from ncjax.theory.losses import differentiable, resolve_loss
+from ncjax.theory.named_rules import require_own_rows
 from ncjax.theory.targets import as_row_targets, count_outputs
 from ncjax.training.model import State, network_of
 from ncjax.training.recipe import Recipe, batch_rows, needs_validation
@@ -21,6 +22,21 @@ def check_targets(recipe: Recipe, y: Any, row_numbers: Any = None, name: str = "
     loss, reach = resolve_loss(recipe.loss), output_range(network_of(recipe))
     y = as_numbers(name, y, row_numbers, keep_integers=loss.labels)
     return as_row_targets(loss, y, recipe.n_outputs, reach, name, row_numbers)
+
+
+def check_training_weights(recipe: Recipe, sample_weight: Any, n_rows: int, row_numbers: Any = None) -> Any:
+    """A weight for each row or, if the recipe can train so, for each row and member."""
+    weight = check_weights(sample_weight, n_rows, row_numbers, int(recipe.n_members))
+    if weight.ndim == 2:
+        require_own_rows(
+            "a sample_weight for each member", recipe.rule, differentiable(recipe.loss, recipe.combiner)[1]
+        )
+    return weight
+
+
+def has_own_rows(recipe: Recipe, rows: Rows) -> bool:
+    """Whether the members weigh these training rows differently."""
+    return recipe.resample is not None or rows.weight.ndim == 2
 
 
 def check_rows(
@@ -33,14 +49,16 @@ def check_rows(
     prefix: str = "",
     as_tree: bool | None = None,
 ) -> Rows:
-    """A user's arrays as rows that suit the recipe. `prefix` and `row_numbers` say in an error which they are."""
+    """A user's arrays as rows that suit the recipe. `prefix` names them, and a part has a range of `row_numbers`."""
     y, columns = check_targets(recipe, y, row_numbers, f"{prefix}y"), column_names(x)
     as_tree = is_tree(x, len(y)) if as_tree is None else as_tree
     x = check_features(network_of(recipe), x, row_numbers, f"{prefix}x", as_tree=as_tree)
     if count_rows(x) != len(y):
         raise ValueError(f"{prefix}x and y must have the same number of rows; got shapes {shapes_of(x)} and {y.shape}")
-    weight = check_weights(sample_weight, len(y), row_numbers)
-    return Rows(x=x, y=y, weight=weight, count=np.int32(len(y)), columns=columns)
+    weight, position = check_training_weights(recipe, sample_weight, len(y), row_numbers), None
+    if recipe.resample is not None and row_numbers is not None:
+        position = np.uint32(row_numbers[0] % 2**32) + np.arange(len(y), dtype=np.uint32)
+    return Rows(x=x, y=y, weight=weight, position=position, count=np.int32(len(y)), columns=columns)
 
 
 def for_training(recipe: Recipe, state: State, rows: Rows, probe: Rows) -> Rows:
@@ -66,6 +84,8 @@ def check_validation(recipe: Recipe, validation: Any, train: Rows) -> Rows | Non
             f"validation rows must be shaped like the training rows, x {shapes_of(train.x)} and y {train.y.shape}; "
             f"got {shapes_of(rows.x)} and {rows.y.shape}"
         )
+    if rows.weight.ndim != 1:
+        raise ValueError("validation rows score the whole ensemble, so their sample_weight must be one weight a row")
     check_column_order(train.columns, rows.columns, "validation x")
     return with_unit_mean_weight(rows)
 

@@ -76,12 +76,13 @@ def _train_window(
     x, y = jax.tree.map(lambda array: jnp.asarray(array)[order], (rows.x, rows.y))
     weight = jnp.asarray(rows.weight).reshape(rows.capacity, -1)[order] * real[..., None]
     share = weight / jnp.maximum(real.sum(1), 1)[:, None, None].astype(weight.dtype)
+    position = order if rows.position is None else jnp.asarray(rows.position)[order]
     names = term_names(runs.state.loss, data.metrics)
 
     def train_batch(i: Array, carry: tuple[State, Array | None]) -> tuple[State, Array | None]:
         (state, sums), place = carry, (block.epoch, block.slab, block.batch + i)
         own_x = augmented(recipe, jax.tree.map(lambda array: array[i], x), data.order_key, *place)
-        batch = Batch(x=own_x, y=y[i], share=share[i])
+        batch = Batch(x=own_x, y=y[i], share=share[i], position=position[i])
         state, outputs = update(layout, recipe, state, batch, strength=runs.strength, step_scale=runs.step_scale)
         if sums is None:
             return state, None

@@ -12,13 +12,14 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from ncjax.data.resample import Resample, check_resample
 from ncjax.networks.mlp import MLP
 from ncjax.networks.protocol import Inputs, Member, Network, check_protocol, output_range
 from ncjax.runtime.sizes import check_count
 from ncjax.theory.bounds import bound_if_passed
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, differentiable, resolve_loss
-from ncjax.theory.named_rules import rule_gradient, rule_name, strength_symbol
+from ncjax.theory.named_rules import require_own_rows, rule_gradient, rule_name, strength_symbol
 from ncjax.theory.rules import Rule
 from ncjax.theory.targets import UNBOUNDED, check_reach
 from ncjax.training.model import network_of
@@ -67,6 +68,9 @@ class Recipe:
         augment: `(key, x) ->` a changed copy of a training batch. Rows that are scored or predicted never get it.
         divergence_factor: a run has diverged once its members' loss is this many times its first value. None lets
             it grow while it is finite, so that members who collude can be studied.
+        resample: gives each member its own sample of the rows, drawn once from the run's key, under Liu's rule.
+            "bootstrap" gives it a Poisson number of copies of each row, with mean 1; at strength 0 that is bagging.
+            A fraction keeps each row with that chance.
 
     Examples:
         The 2003 paper trains two members on one row at a time.
@@ -92,6 +96,7 @@ class Recipe:
     strength_schedule: Callable[[Array], ArrayLike] | None = None
     augment: Callable[[Array, Inputs], Inputs] | None = None
     divergence_factor: float | None = DIVERGENCE_FACTOR
+    resample: Resample = None
 
     def _check_network(self) -> None:
         if self.network is not None:
@@ -127,6 +132,9 @@ class Recipe:
                 check_count(name, getattr(self, name))
         loss, combiner = differentiable(self.loss, self.combiner)
         rule_gradient(self.rule, loss, combiner)
+        object.__setattr__(self, "resample", check_resample(self.resample))
+        if self.resample is not None:
+            require_own_rows("resample", self.rule, combiner)
         check_reach(loss, output_range(network_of(self)))
 
 

@@ -10,6 +10,7 @@ from jax import Array
 
 from ncjax.data.checks import check_column_order
 from ncjax.data.inputs import TreeShape, row_shape, shapes_of
+from ncjax.data.resample import draw_copies, sampling_of
 from ncjax.data.rows import Rows, probe_rows, take_rows, with_stand_ins
 from ncjax.networks.protocol import Inputs, Params, Variables, count_members, for_each_member, init_network, widened
 from ncjax.runtime.keys import Key, derive_key, root_key, typed_key
@@ -17,6 +18,7 @@ from ncjax.runtime.xla import with_fast_convolutions
 from ncjax.theory.arrays import is_traced, record
 from ncjax.theory.losses import differentiable, resolve_loss
 from ncjax.theory.named_rules import rule_gradient
+from ncjax.theory.own_rows import Holdings, held_gradient
 from ncjax.theory.targets import in_type_of
 from ncjax.training.inputs import check_one_strength, check_rows, with_outputs
 from ncjax.training.layout import Layout
@@ -34,6 +36,7 @@ class Batch:
     x: Inputs
     y: Array
     share: Array  # each row's weight in the batch's mean: (rows, 1), or (rows, members)
+    position: Array | None = None  # (rows,): where each is among the training rows, if that is known
 
 
 @jax.jit
@@ -84,15 +87,27 @@ def _scheduled(recipe: Recipe, strength: Array, steps: Array) -> Array:
     return strength * recipe.strength_schedule(steps.astype(jnp.int32))
 
 
+def _member_weights(recipe: Recipe, batch: Batch, key: Key) -> Array | None:
+    """Each member's weight for each row in the batch's mean, `(members, rows)`; None if they have the same."""
+    if recipe.resample is None:
+        return batch.share.T if batch.share.shape[1] > 1 else None
+    copies = draw_copies(recipe.resample, key, recipe.n_members, batch.position)
+    return batch.share.T * sampling_of(recipe.resample).copy_weight * copies.astype(batch.share.dtype)
+
+
 def update(
     layout: Layout, recipe: Recipe, state: State, batch: Batch, *, strength: Array, step_scale: Array | None = None
 ) -> tuple[State, Array]:
     """The next state, and this batch's outputs."""
-    gradient = rule_gradient(recipe.rule, *differentiable(state.loss, state.combiner))
+    loss, combiner = differentiable(state.loss, state.combiner)
 
-    def signal(outputs: Array, strength: Array, steps: Array) -> Array:
-        f = shaped(state, outputs)
-        at_outputs = gradient(f, in_type_of(f, batch.y, state.loss), _scheduled(recipe, strength, steps))
+    def signal(outputs: Array, strength: Array, steps: Array, key: Key) -> Array:
+        f, strength = shaped(state, outputs), _scheduled(recipe, strength, steps)
+        d = in_type_of(f, batch.y, loss)
+        if (weights := _member_weights(recipe, batch, key)) is not None:
+            held = Holdings(f=f, weights=weights.astype(f.dtype), d=d)
+            return held_gradient(held, strength, loss, combiner).reshape(outputs.shape).astype(outputs.dtype)
+        at_outputs = rule_gradient(recipe.rule, loss, combiner)(f, d, strength)
         if at_outputs.shape != f.shape:
             raise ValueError(f"the rule's gradient must have the outputs' shape {f.shape}; got {at_outputs.shape}")
         at_outputs, share = at_outputs.reshape(outputs.shape), batch.share.T[..., None]
@@ -100,7 +115,8 @@ def update(
         return (jnp.where(is_ignored, 0, at_outputs) * share).astype(outputs.dtype)
 
     outputs, pull_back, after = layout.forward(state, batch.x, True)
-    own, shared = with_fast_convolutions(pull_back)(layout.each_run(signal)(outputs, strength, state.steps))
+    key = jnp.moveaxis(state.key, 0, layout.run_axis or 0)  # every layout keeps the keys with their runs first
+    own, shared = with_fast_convolutions(pull_back)(layout.each_run(signal)(outputs, strength, state.steps, key))
     params, optimizer_state = layout.optimise_members(recipe.optimizer, state, own, step_scale)
     member_state, shared_state = jax.tree.map(
         lambda new, old: new.astype(old.dtype),
@@ -147,7 +163,9 @@ def init(key: Array, recipe: Recipe, x: Any, y: Any) -> State:
 @jax.jit
 def _step(recipe: Recipe, state: State, rows: Rows, strength: Array) -> State:
     batch = Batch(
-        x=augmented(recipe, rows.x, state.key, state.steps), y=rows.y, share=rows.weight[:, None] / rows.capacity
+        x=augmented(recipe, rows.x, state.key, state.steps),
+        y=rows.y,
+        share=rows.weight.reshape(rows.capacity, -1) / rows.capacity,
     )
     return update(Layout(), recipe, state, batch, strength=strength)[0]
 
@@ -164,7 +182,7 @@ def step(recipe: Recipe, state: State, x: Any, y: Any, strength: Any, *, sample_
         x: the batch's features, rows first.
         y: its targets, as for `fit`.
         strength: λ or γ, in the rule's own convention.
-        sample_weight: `(rows,)`. It multiplies each row's gradient as given.
+        sample_weight: `(rows,)`, or `(rows, M)` as for `fit`. It multiplies each row's gradient as given.
 
     Returns:
         The next `State`.
@@ -177,9 +195,14 @@ def step(recipe: Recipe, state: State, x: Any, y: Any, strength: Any, *, sample_
         1
     """
     require_one(state)
+    if check_recipe(recipe).resample is not None:
+        raise ValueError(
+            "resample knows a row by its place among all the rows, and step sees only a batch: "
+            "use train or fit, or pass each member's weights as sample_weight of shape (rows, M)"
+        )
     n_outputs = math.prod(state.output_shape)
-    member = state.member or check_recipe(recipe).member  # the state's own, as some may have been selected
-    recipe = replace(check_recipe(recipe), member=member, n_members=count_members(state), n_outputs=n_outputs)
+    member = state.member or recipe.member  # the state's own, as some may have been selected
+    recipe = replace(recipe, member=member, n_members=count_members(state), n_outputs=n_outputs)
     rows = check_rows(recipe, x, y, sample_weight, as_tree=isinstance(state.input_shape, TreeShape))
     if (row_shape(rows.x), state.loss.output_shape(rows.y, n_outputs)[1:]) != (state.input_shape, state.output_shape):
         raise ValueError(

@@ -5,13 +5,23 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from ncjax.data.resample import require_rows_for_each_member
 from ncjax.data.rows import TrainingData, probe_rows, with_unit_mean_weight
 from ncjax.networks.protocol import Params
-from ncjax.runtime.keys import root_key
+from ncjax.runtime.keys import derive_key, root_key
 from ncjax.runtime.sizes import MAX_COUNT, count_bytes
-from ncjax.training.inputs import check_one_strength, check_rows, check_validation, for_training, with_outputs
+from ncjax.theory.arrays import is_traced
+from ncjax.training.inputs import (
+    check_one_strength,
+    check_rows,
+    check_validation,
+    for_training,
+    has_own_rows,
+    with_outputs,
+)
 from ncjax.training.layout import Layout
 from ncjax.training.loop import advance, history_of, whole_epoch, with_history
 from ncjax.training.model import Model, State
@@ -70,13 +80,13 @@ def train(
     Without `patience`, `jax.grad` goes through it to the strength, the rows' weights, `x` and `y`.
 
     Args:
-        key: a JAX key, which fixes the initial weights, the row order and any dropout.
+        key: a JAX key, which fixes the initial weights, the row order, and any resampling and dropout.
         recipe: what to train and how.
         x: features, rows first: an array, or a pytree of arrays.
         y: targets, as for `fit`.
         strength: λ or γ, in the rule's own convention.
         validation: `(x, y)` or `(x, y, sample_weight)`, for the history, `patience` and `keep_best`.
-        sample_weight: a weight a row. Only their ratios matter.
+        sample_weight: a weight a row, or `(rows, M)`, as for `fit`. Only their ratios matter.
 
     Returns:
         The `Model`. It cannot raise on what happens in training, so read `model.diverged`. The history has
@@ -85,6 +95,8 @@ def train(
     key, rows = root_key(key), with_unit_mean_weight(check_rows(check_recipe(recipe), x, y, sample_weight))
     held_out = check_validation(recipe, validation, rows)
     recipe = with_outputs(recipe, rows.y, *([] if held_out is None else [held_out.y]))
+    if has_own_rows(recipe, rows) and not is_traced(run_key := derive_key(key, 0), rows.weight):
+        require_rows_for_each_member(recipe.resample, np.asarray(run_key), recipe.n_members, [rows])
     probe = probe_rows(rows)
     rows = for_training(recipe, jax.eval_shape(initial_state, key, recipe, probe), rows, probe)
     data = TrainingData(train=rows, probe=probe, validation=held_out, order_key=key)

@@ -123,6 +123,7 @@ OTHER_VALUES = {  # for every field of a recipe, one that is not `RECIPE`'s
     "strength_schedule": optax.linear_schedule(0, 1, 5),
     "augment": lambda key, x: -x,
     "divergence_factor": 1.001,
+    "resample": 0.5,
 }
 
 

@@ -45,6 +45,8 @@ OPTIONS = {
     "patience": [None, 1],
     "keep_best": [None, True, False],
     "strength_schedule": [None, None, optax.linear_schedule(0, 1, 20)],
+    "resample": [None, "bootstrap", None, 0.6],
+    "weight_a_member": [False, False, True],
 }
 
 
@@ -71,6 +73,7 @@ def random_case(seed):
     }[case.loss]
     output, rule = (case.output, case.rule) if case.loss == "squared" else ("linear", "liu")
     recipe = ncjax.Recipe(
+        resample=case.resample if rule == "liu" else None,
         member=ncjax.MLP(tuple(rng.integers(1, 20, case.n_hidden).tolist()), case.activation, output, case.init_range),
         n_members=int(rng.integers(1, 20)),
         rule=rule,
@@ -83,6 +86,8 @@ def random_case(seed):
         "sample_weight": rng.integers(3, size=len(x)),
         "step_scale": [1, 0.5],
     }
+    if case.weight_a_member and rule == "liu":
+        options["sample_weight"] = rng.integers(3, size=(len(x), recipe.n_members))
     return (KEY, recipe, x, y, [-0.02, 0.15]), options | {"folds": 2, "validation": 0.25, "keep_models": True}
 
 
@@ -148,7 +153,7 @@ def test_the_same_key_gives_the_same_weights_to_the_bit():
     [
         {"patience": 3, "epochs": 99},
         {"optimizer": ncjax.sgd(0.02), "batch_size": 1},
-        {"member": ncjax.TabularMLP((3,), dropout=0.3).for_rows(X, ramps=2)},
+        {"member": ncjax.TabularMLP((3,), dropout=0.3).for_rows(X, ramps=2), "resample": "bootstrap"},
     ],
 )
 def test_a_fit_has_the_same_history_and_pauses_change_no_bit(changes, tmp_path, monkeypatch):

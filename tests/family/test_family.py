@@ -214,12 +214,12 @@ def test_bagging_equals_numpy_on_the_resampled_rows():
         first_members(TINY, TINY_X, TINY_Y),
     )
     for i, counts in enumerate(model.found["counts"]):
-        assert counts.sum() == 12 > np.count_nonzero(counts)
-        for _ in range(25):  # a full-batch step is the mean of its rows' steps
-            moved = [jax.tree.map(np.copy, members[i]) for _ in range(12)]
+        assert counts.min() == 0 < counts.max()
+        for _ in range(25):  # a full-batch step is the sum of its copies' steps, over the 12 rows
+            moved = [jax.tree.map(np.copy, members[i]) for _ in range(counts.sum())]
             for layers, n in zip(moved, np.repeat(np.arange(12), counts), strict=True):
                 backward(layers, TINY_X[n], forward(layers, TINY_X[n])[1] - TINY_Y[n])
-            members[i] = jax.tree.map(lambda leaf: leaf.mean(0), stack(moved))
+            members[i] = jax.tree.map(lambda old, new: old + (new - old[None]).sum(0) / 12, members[i], stack(moved))
     assert_trees_close(model.params, stack(members))
 
 

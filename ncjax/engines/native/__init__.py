@@ -37,7 +37,7 @@ MEMBERS = (MLP, TabularMLP)
 # The settings that the kernel follows, within the limits that `obstacle` checks. Any other must be at its default.
 KNOWN_SETTINGS = {
     Recipe: {"member", "n_members", "rule", "loss", "combiner", "optimizer", "epochs", "batch_size", "n_outputs"}
-    | {"shuffle", "patience", "keep_best", "strength_schedule", "divergence_factor"},
+    | {"shuffle", "patience", "keep_best", "strength_schedule", "divergence_factor", "resample"},
     MLP: {"hidden", "activation", "output", "init_range"},
     TabularMLP: {"hidden", "activation", "ramp_scale", "penalty", "gate_penalty", "columns", "dropout"},
 }

@@ -16,10 +16,12 @@ enum { KEEP_NONE, KEEP_BEST, KEEP_LAST }; // which epoch's weights go into Runs.
 
 typedef struct {
     int64_t count;
-    const float *x;         // (count, features)
-    const float *y;         // (count, outputs); or NULL, if the targets are the classes
-    const int32_t *classes; // (count), or NULL
-    const float *weight;    // (count); NULL for rows that are only predicted
+    const float *x;             // (count, features)
+    const float *y;             // (count, outputs); or NULL, if the targets are the classes
+    const int32_t *classes;     // (count), or NULL
+    const float *weight;        // (count); NULL for rows that are only predicted
+    const float *member_weight; // (count, members), of which `weight` is the mean; or NULL
+    const uint32_t *position;   // (count): where each is among all training rows, if it is elsewhere than here; or NULL
 } Rows;
 
 /* The runs' networks, which all have one shape. */
@@ -67,6 +69,13 @@ typedef struct {
     float shift;
     const float *strength_factors; // (Loop.budget): the strength's schedule for this call's steps, or NULL
 } Rule;
+
+/* `Sampling` in data/resample.py. */
+typedef struct {
+    int64_t n_limits;       // 0 without resampling
+    const uint32_t *limits; // (n_limits)
+    float copy_weight;
+} Sampling;
 
 typedef struct {
     int64_t kind;
@@ -138,6 +147,7 @@ typedef struct {
     Network network;
     Table table;
     Rule rule;
+    Sampling sampling;
     Optimizer optimizer;
     Loop loop;
     Runs runs;

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ncjax.data.rows import Rows
+from ncjax.data.rows import Rows, row_weights
 from ncjax.engines.native import structures
 from ncjax.engines.native.library import Kernel
 from ncjax.engines.native.packs import Packing, count_gates, widths_of
@@ -79,12 +79,15 @@ class Call:
             raise ValueError(f"{capacity} rows cannot hold a count of {rows.count}")
         has_labels = y.dtype.kind == "i"  # which C compares, and never uses as an index
         classes = self.loss.classes(y[: rows.count]) if classifies or has_labels else None
+        weight, members, position = np.asarray(rows.weight), self.packing.n_members, rows.position
         return structures.Rows(
             count=rows.count,
             x=self.point(rows.x, np.float32, (capacity, self.n_features)),
             y=None if has_labels else self.point(y.reshape(capacity, -1), np.float32, (capacity, n_outputs)),
             classes=None if classes is None else self.point(classes, np.int32, (int(rows.count),)),
-            weight=self.point(rows.weight, np.float32, (capacity,)),
+            weight=self.point(row_weights(weight), np.float32, (capacity,)),
+            member_weight=None if weight.ndim == 1 else self.point(weight, np.float32, (capacity, members)),
+            position=None if position is None else self.point(position, np.uint32, (capacity,)),
         )
 
     def measure(self, rows: Rows, classifies: bool = False) -> dict[str, np.ndarray]:

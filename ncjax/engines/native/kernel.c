@@ -5,11 +5,12 @@
      loop.h         epochs: the order of the rows, early stopping and the history
      batch_step.h   a step on a batch                 row_step.h   a step of plain SGD on one row
      scores.h       the ensemble's losses             rule.h       the gradient at the members' outputs
-     network.h      the forward and backward passes   losses.h     what each loss makes of an output
-     table.h        a TabularMLP's first layer        optimizer.h  SGD and AdamW
-     dense.h        a fully connected layer           draws.h      random numbers
+     network.h      the forward and backward passes   own_rows.h   the same, where each has rows of its own
+     table.h        a TabularMLP's first layer        losses.h     what each loss makes of an output
+     dense.h        a fully connected layer           optimizer.h  SGD and AdamW
      pack.h         the runs that train together, and their scratch space
      call.h         what Python passes in             team.h       threads that work in step
+     draws.h        random numbers
      matrix.h       products                          vectors.h    the vector type and its functions
 
    Python has checked every size and index, and owns all memory but the scratch space. */

@@ -35,6 +35,11 @@ INLINE vec across_members(const Pack *pack, vec sum) {
     return sum;
 }
 
+/* A row's target for output k of n. */
+INLINE vec target_of(const Rows *data, Row row, int64_t n, int64_t k) {
+    return all(data->y ? data->y[row.in_data * n + k] : data->classes[row.in_data] == k);
+}
+
 /* Fills pack->target and pack->mean, each (n), for one row and the runs of one span. */
 INLINE void take_row(const Pack *pack, const Rows *data, Row row, int64_t span, int64_t n) {
     EACH (k, n) {
@@ -43,7 +48,7 @@ INLINE void take_row(const Pack *pack, const Rows *data, Row row, int64_t span, 
             sum += pack->is_real[g] * pack->last->output[first_output(row, g, n) + k * row.slice_rows];
         }
         pack->mean[k] = across_members(pack, sum) * (1.f / pack->call->network.members);
-        pack->target[k] = all(data->y ? data->y[row.in_data * n + k] : data->classes[row.in_data] == k);
+        pack->target[k] = target_of(data, row, n, k);
     }
 }
 

@@ -44,14 +44,16 @@ typedef struct {
     const Call *call;
     int64_t groups;
     int64_t spans;
-    int64_t size; // how many weights a network has
-    vec *is_real; // (groups): 1 in a lane that has a member, and 0 in a spare one
+    int64_t size;        // how many weights a network has
+    vec *is_real;        // (groups): 1 in a lane that has a member, and 0 in a spare one
+    signed_bits *member; // (groups): which member that is; in a spare lane, the last
 
     // The pack that `turn_to` chose
     int64_t first_run;
     int64_t first_weight; // where it starts in Network.weights, and in every array of that shape
     vec *weights;         // (groups, size)
     Key *key;             // (spans)
+    bits *member_bits;    // (groups): from which each member draws its rows
     vec *strength;        // (spans)
     vec *step_scale;      // (spans)
 
@@ -73,6 +75,8 @@ typedef struct {
     vec *ensemble_prediction; // from that mean
     vec *member_prediction;   // from the outputs of one group
     vec *coupling;            // the part of the rule's gradient that is the same for all members
+
+    vec *row_weights; // (groups): each member's weight for one row, if they have rows of their own
 
     // For a step
     vec *gradient;        // (groups, size)
@@ -132,6 +136,9 @@ static void turn_to(Pack *pack, int64_t number) {
             pack->key[span].words[1][lane] = runs->key[2 * run + 1];
             pack->strength[span][lane] = runs->strength[run];
             pack->step_scale[span][lane] = runs->step_scale[run];
+        }
+        GROUPS_OF_SPAN (g, pack, span) {
+            pack->member_bits[g] = mix_lanes(random_bits(pack->key[span]) + (bits)pack->member[g]);
         }
     }
 }
@@ -193,6 +200,9 @@ static Pack lay_out(const Call *call, Arena *arena) {
     pack.masks = table->dropout ? take(arena, pack.spans * table->n_columns * SLICE, sizeof(vec)) : NULL;
     pack.gradient = take(arena, pack.groups * pack.size, sizeof(vec));
     pack.is_real = take(arena, pack.groups, sizeof(vec));
+    pack.member = take(arena, pack.groups, sizeof(bits));
+    pack.member_bits = take(arena, pack.groups, sizeof(bits));
+    pack.row_weights = take(arena, pack.groups, sizeof(vec));
     pack.key = take(arena, pack.spans, sizeof(Key));
     pack.strength = take(arena, pack.spans, sizeof(vec));
     pack.step_scale = take(arena, pack.spans, sizeof(vec));
@@ -229,7 +239,9 @@ static Pack *new_packs(const Call *call, int64_t threads) {
         pack->last->output = packs->last->output; // members need only each other's outputs, so threads share these
         EACH (g, pack->groups) {
             EACH (lane, LANES) {
-                pack->is_real[g][lane] = g * LANES + lane < call->network.members * call->network.runs;
+                int64_t member = (g * LANES + lane) / call->network.runs;
+                pack->is_real[g][lane] = member < call->network.members;
+                pack->member[g][lane] = LEAST(member, call->network.members - 1);
             }
         }
         turn_to(pack, 0);

@@ -3,6 +3,7 @@
 
 #include "call.h"
 #include "losses.h"
+#include "own_rows.h"
 #include "pack.h"
 #include "vectors.h"
 
@@ -64,7 +65,9 @@ static void apply_rule(const Pack *pack, const int32_t *order, int64_t rows, int
     const float *factors = pack->call->rule.strength_factors;
     float factor = factors ? factors[step] : 1;
     UNROLLED (loss, LOSSES) {
-        if (loss == pack->call->network.loss) {
+        if (loss == pack->call->network.loss && has_own_rows(pack->call)) {
+            apply_rule_to_own_rows(loss, pack, order, rows, factor, share);
+        } else if (loss == pack->call->network.loss) {
             apply_rule_as(loss, pack, order, rows, factor, share);
         }
     }

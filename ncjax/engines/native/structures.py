@@ -16,7 +16,7 @@ def _structure(name: str, *runs_of_fields: tuple[Any, str]) -> Any:
     return type(name, (Structure,), {"_fields_": fields, "__slots__": ()})  # without slots, a misspelt field is lost
 
 
-Rows = _structure("Rows", (c_int64, "count"), (c_void_p, "x y classes weight"))
+Rows = _structure("Rows", (c_int64, "count"), (c_void_p, "x y classes weight member_weight position"))
 Network = _structure("Network", (c_int64, "members runs packs loss n_layers"), (c_void_p, "widths activations weights"))
 Table = _structure(
     "Table",
@@ -26,6 +26,7 @@ Table = _structure(
     (c_uint32, "dropout"),
 )
 Rule = _structure("Rule", (c_float, "own pull shift"), (c_void_p, "strength_factors"))
+Sampling = _structure("Sampling", (c_int64, "n_limits"), (c_void_p, "limits"), (c_float, "copy_weight"))
 Optimizer = _structure(
     "Optimizer",
     (c_int64, "kind steps"),
@@ -52,6 +53,7 @@ Call = _structure(
     (Network, "network"),
     (Table, "table"),
     (Rule, "rule"),
+    (Sampling, "sampling"),
     (Optimizer, "optimizer"),
     (Loop, "loop"),
     (Runs, "runs"),

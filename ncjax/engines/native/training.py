@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import optax
 
+from ncjax.data.resample import sampling_of
 from ncjax.data.rows import TrainingData
 from ncjax.engines.native import structures
 from ncjax.engines.native.call import Call, succeeded
@@ -66,13 +67,16 @@ def _after(optimizer_state: Any, moments: list[Any], steps: int) -> Any:
 
 
 def _set_step(call: Call, recipe: Recipe, state: State) -> list[np.ndarray]:
-    """Give the call its rule and its optimiser. Returns the packed moments, which the kernel will change."""
+    """Give the call its rule, resampling and optimiser. Returns the packed moments, which the kernel will change."""
     settings, moments = settings_of(recipe.optimizer), list(map(call.packing.pack, _moments(state.optimizer_state)))
     assert settings is not None
     counts = [leaf for leaf in jax.tree.leaves(state.optimizer_state) if leaf.dtype == np.int32]
     steps = int(counts[0].flat[0]) if counts else 0
     factors = _scheduled(call, recipe.strength_schedule, int(state.steps[0]))
     call.c.rule = structures.Rule(*linear_form(str(recipe.rule), recipe.n_members), strength_factors=factors)
+    if recipe.resample is not None:
+        limits, copy_weight = sampling_of(recipe.resample)
+        call.c.sampling = structures.Sampling(len(limits), call.point(limits, np.uint32, (len(limits),)), copy_weight)
     call.c.optimizer = structures.Optimizer(
         kind=len(moments),
         steps=steps,

@@ -18,6 +18,7 @@ enum { LANES = 4 };
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t bits __attribute__((vector_size(4 * LANES))); // a vec's bits; as a mask, all or none in each lane
+typedef int32_t signed_bits __attribute__((vector_size(4 * LANES)));
 
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 #define EACH(i, n) for (int64_t i = 0; i < (n); i++)
@@ -39,6 +40,15 @@ INLINE vec all(float value) {
 /* `yes` in the lanes of the mask, and `no` in the others. */
 INLINE vec choose(bits where, vec yes, vec no) {
     return (vec)((where & (bits)yes) | (~where & (bits)no));
+}
+
+/* values[index] in each lane. */
+INLINE vec look_up(const float *values, signed_bits index) {
+    vec found;
+    UNROLLED (lane, LANES) {
+        found[lane] = values[index[lane]];
+    }
+    return found;
 }
 
 /* The greater in each lane. It keeps a NaN in v. The extensions have no way to ask for x86's one instruction. */
