@@ -8,6 +8,7 @@ from .engines.predict import member_outputs as member_outputs
 from .engines.predict import predict as predict
 from .estimators.classifier import NCClassifier as NCClassifier
 from .estimators.regressor import NCRegressor as NCRegressor
+from .evaluation.evaluate import evaluate as evaluate
 from .fitting.driver import DivergenceError as DivergenceError
 from .fitting.fit import fit as fit
 from .networks.batch_ensemble import BatchEnsemble as BatchEnsemble

@@ -10,6 +10,7 @@ from ncjax.data import splits
 from ncjax.diagnosis.experiment import BiasVarianceSweep
 from ncjax.diagnosis.result import Diagnosis
 from ncjax.estimators.schema import Feature
+from ncjax.evaluation.result import Evaluation
 from ncjax.papers import EXPERIMENTS
 from ncjax.sweeps.comparison import Comparison
 from ncjax.tables.options import Options
@@ -41,6 +42,7 @@ RETURNED = [  # not exported, but programs read their fields
     model.History,
     Comparison,
     Diagnosis,
+    Evaluation,
     Feature,
     good_bad.GoodBadDiversity,
     pairwise_diversity.PairwiseDiversity,

@@ -5,6 +5,7 @@ from typing import Annotated
 from ncjax.tables.options import Options
 
 Column = Annotated[str, "COLUMN"]  # the second part is what the help calls the value
+Cost = Annotated[str, "TRUE CHOSEN COST"]
 AUTOMATIC = Options()  # every reading option is found from the file
 
 
@@ -22,3 +23,18 @@ def check_shares(**flags: float | tuple[float, ...] | None) -> None:
         for value in given if isinstance(given, tuple) else [given]:
             if value is not None and not 0 < value < 1:
                 raise ValueError(f"--{name} must be between 0 and 1, such as 0.9; got {value:g}")
+
+
+def read_costs(words: tuple[str, ...]) -> dict[str, dict[str, float]] | None:
+    """The threes of words after `--cost`, as `costs[true class][chosen class]`."""
+    if len(words) % 3:
+        raise ValueError(f"--cost takes a true class, a chosen class and a number, as in --cost yes no 10; got {words}")
+    costs: dict[str, dict[str, float]] = {}
+    for true, chosen, cost in zip(words[::3], words[1::3], words[2::3], strict=True):
+        if chosen in costs.setdefault(true, {}):
+            raise ValueError(f"--cost {true!r} {chosen!r} is given twice")
+        try:
+            costs[true][chosen] = float(cost)
+        except ValueError:
+            raise ValueError(f"--cost {true!r} {chosen!r} must end with a number; got {cost!r}") from None
+    return costs or None

@@ -48,10 +48,11 @@ def decompose(
         raise ValueError("with --model the loss, the combiner and the members are the model's own")
     else:
         from ncjax.cli.saved import Saved
+        from ncjax.evaluation.rows import Labelled
 
         saved = Saved.load(model, (target,) if target else ())
-        rows = saved.read_labelled(data, reading)
-        found = saved.estimator.decompose(rows.x, rows.truth(saved.estimator))
+        x, y, _ = saved.read_labelled(data, reading)
+        found = Labelled.of(saved.estimator, x, y).decompose(saved.estimator)
     if out or json:
         deliver(found.to_frame(), out, json)
     else:

@@ -32,12 +32,11 @@ def _describe_fit(model: Any, given: Any, found: Conventions) -> dict[str, Any]:
     }
 
 
-def _overall_scores(scores: list[Any]) -> dict[str, float]:
-    """The main measures over all the targets."""
-    measures = [each.measures().model for each in scores]
-    if scores[0].classes:
-        return {"log_loss": measures[0].log_loss, "error_rate": 1 - measures[0].accuracy}
-    squared = sum(each.root_mean_squared_error**2 for each in measures) / len(measures)
+def _overall_scores(measures: Any) -> dict[str, float]:
+    """The main measures over all the targets, from an evaluation's frame."""
+    if "log_loss" in (names := measures.index.get_level_values("measure")):
+        return {"log_loss": measures.model.log_loss, "error_rate": 1 - measures.model.accuracy}
+    squared = (measures.model[names == "root_mean_squared_error"] ** 2).mean()
     return {"squared_error": squared, "root_mean_squared_error": squared**0.5}
 
 
@@ -108,7 +107,7 @@ def fit(
     given, found = read_supervised(data, reading, target, task, drop, time, sample_weight=weight, groups=group)
     from ncjax import NCClassifier, NCRegressor
     from ncjax.cli.printout import present
-    from ncjax.evaluation.evaluate import learn_baselines, out_of_fold
+    from ncjax.evaluation.evaluate import out_of_fold
     from ncjax.evaluation.rows import Labelled
     from ncjax.saving import save_with_notes
 
@@ -124,10 +123,11 @@ def fit(
         random_state=seed,
         progress=True,
     ).fit(given.x, given.y, checkpoint=checkpoint, **given.extras)
-    rows = Labelled.of(model, given.x, given.truth, **given.extras)
     if out:
-        notes = {"targets": given.targets, "missing": reading.missing, "conventions": vars(found)}
-        save_with_notes(model, out, notes | {"baselines": learn_baselines(model, rows)})
+        save_with_notes(model, out, {"missing": reading.missing, "conventions": vars(found)})
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # the fit has given them
+        rows = Labelled.of(model, given.x, given.truth, **given.extras)
     fitted, evaluation = _describe_fit(model, given, found), out_of_fold(model, rows, in_time_order=bool(time))
-    present(evaluation, data, report, fitted | {"scores": _overall_scores(evaluation.scores)} if json else None, fitted)
+    document = fitted | {"scores": _overall_scores(evaluation.to_frame())} if json else None
+    present(evaluation, data, report, document, fitted)
     tell(f"saved {out}" if out else "the model was not saved: --out MODEL saves it")

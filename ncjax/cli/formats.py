@@ -29,14 +29,16 @@ def as_csv(table: Any, separator: str = ",") -> str:
     def guarded(cell: Any) -> Any:
         return f"'{cell}" if _looks_like_a_formula(cell) else cell
 
-    table, quoting = table.copy(), csv.QUOTE_MINIMAL
+    table, quoting, changed = table.copy(), csv.QUOTE_MINIMAL, []
     for name in [name for name, column in table.items() if column.dtype.kind in "OU"]:
         values = table[name].dropna().unique()
         if any(map(_looks_like_a_formula, values)):
             table[name] = table[name].astype(object).map(guarded)
-            tell(f"text in {name!r} that a spreadsheet would run has gained a leading '; other formats keep it as is")
+            changed.append(name)
         if any("\r" in str(value) for value in values):  # left bare, it would start a row, and so a cell
             quoting = csv.QUOTE_NONNUMERIC
+    if names := ", ".join(map(repr, changed)):
+        tell(f"text in {names} that a spreadsheet would run has gained a leading '; other formats keep it as is")
     return table.rename(columns=guarded).to_csv(index=False, sep=separator, lineterminator="\n", quoting=quoting)
 
 

@@ -1,20 +1,28 @@
 """`ncjax predict`."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
-from ncjax.cli.arguments import AUTOMATIC, Column, check_shares
+from ncjax.cli.arguments import AUTOMATIC, Column, Cost, check_shares, read_costs
 from ncjax.cli.formats import check_sheet_size
 from ncjax.cli.output import check_table_output, deliver
 from ncjax.cli.terminal import tell
 from ncjax.tables.options import Options
 
 
-def _classes(saved: Any, table: Any, threshold: float | None, positive: str | None) -> dict[str, Any]:
+def _classes(saved: Any, table: Any, policy: Any) -> dict[str, Any]:
     """A classifier's columns of output, by name."""
     probabilities = saved.estimator.predict_proba(table)
-    columns = {saved.targets[0]: saved.estimator.classes_[saved.choose_classes(probabilities, threshold, positive)]}
+    columns = {saved.targets[0]: saved.estimator.classes_[policy.choose(probabilities)]}
     return columns | {f"probability_{label}": own for label, own in zip(saved.classes, probabilities.T, strict=True)}
+
+
+def _explained(saved: Any, policy: Any, predicted: dict[str, Any]) -> Any:
+    """What --explain is of by default: the positive class of two, each row's label of more, or the first target."""
+    if policy.positive is not None:
+        return saved.classes[policy.positive]
+    return predicted[saved.targets[0]] if saved.classes else None
 
 
 def _values(saved: Any, table: Any, interval: float | None, quantiles: tuple[float, ...]) -> dict[str, Any]:
@@ -46,6 +54,9 @@ def predict(
     quantiles: tuple[float, ...] = (),
     threshold: float | None = None,
     positive: str | None = None,
+    cost: tuple[Cost, ...] = (),
+    explain: bool = False,
+    explain_for: str | None = None,
 ) -> None:
     """Predict with a saved model: one row out for each row in.
 
@@ -59,22 +70,38 @@ def predict(
         id: Columns to copy into the output, to join it on.
         quantiles: For regression, add these quantiles, such as 0.1 0.9.
         threshold: For two classes, choose the positive one where its probability is at least this.
-        positive: The class for --threshold. By default it is the last in sorted order, such as yes or 1.
+        positive: Which of two classes is the positive one. By default it is 1, true or yes, or else the rarer.
+        cost: Choose the class of least expected cost. Give the true class, the chosen class and the cost of each
+            mistake, as in --cost yes no 10 --cost no yes 1.
+        explain: Add each row's three strongest reasons: the column, its value, and what it adds to the prediction.
+        explain_for: The class or the target to give the reasons for, if the model has several.
     """
     check_table_output(out, json, inputs=(model, data))
     check_shares(interval=interval, quantiles=quantiles, threshold=threshold)
+    costs, explain = read_costs(cost), explain or explain_for is not None
+    if positive is not None and threshold is None and not explain:
+        raise ValueError("--positive names the class for --threshold or --explain, and neither was given")
     import pandas as pd
 
+    from ncjax.cli.reasons import reasons
     from ncjax.cli.saved import Saved
-    from ncjax.evaluation.rows import used_columns
 
     saved = Saved.load(model)
-    saved.check_flags(threshold, positive, interval=interval, quantiles=quantiles)
+    policy = saved.check_flags(threshold, positive, costs, interval=interval, quantiles=quantiles)
     table = saved.read_with_ids(data, reading, id)
     if out and out.suffix.lower() == ".xlsx":
         check_sheet_size(len(table))
-    own = used_columns(saved.estimator, table)
-    predicted = _classes(saved, own, threshold, positive) if saved.classes else _values(saved, own, interval, quantiles)
+    own = saved.used_columns(table)
+    predicted = _classes(saved, own, policy) if saved.classes else _values(saved, own, interval, quantiles)
+    if threshold is not None and positive is None:
+        tell(
+            f"the threshold applies to the class {saved.classes[policy.positive or 0]!r}; --positive chooses the other"
+        )
+    if explain:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # they were given a moment ago
+            predicted |= reasons(
+                saved, own, _explained(saved, policy, predicted) if explain_for is None else explain_for
+            )
     for name in id:
         if n_blank := table[name].isna().sum():
             tell(f"warning: column {name!r} has no value in {n_blank:,} of the rows")

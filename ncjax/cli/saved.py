@@ -6,14 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ncjax.cli.supervised import labelled_rows
-from ncjax.cli.terminal import tell
-from ncjax.evaluation.rows import Labelled, classes_of
+from ncjax.estimators.decisions import Policy, make_policy
+from ncjax.evaluation.rows import classes_of
 from ncjax.saving import load_with_notes
-from ncjax.tables.names import as_label, loose
+from ncjax.tables.names import loose
 from ncjax.tables.options import Conventions, Options
 from ncjax.tables.read import AS_WRITTEN, read_with_conventions
 from ncjax.tables.text import read_text
@@ -36,11 +34,13 @@ class Saved:
         estimator, notes = load_with_notes(path)
         if not hasattr(estimator, "feature_names_in_"):
             raise ValueError(f"{path} was not trained on named columns, so load it in Python with ncjax.load")
-        n_targets = 1 if classes_of(estimator) else estimator.target_scale_[0].size
-        if targets and len(targets) != n_targets:
+        if targets and len(targets) != (n_targets := len(estimator.target_names_)):
             raise ValueError(f"--target must name as many columns as the model predicts, {n_targets}")
-        unnamed = ["target"] if n_targets == 1 else [f"target_{i + 1}" for i in range(n_targets)]
-        return cls(estimator, notes, list(targets or notes.get("targets") or unnamed), classes_of(estimator))
+        return cls(estimator, notes, list(targets or estimator.target_names_), classes_of(estimator))
+
+    def used_columns(self, table: pd.DataFrame) -> pd.DataFrame:
+        used = [feature.name for feature in self.estimator.features_ if feature.used]
+        return table[used] if used else table
 
     def read(self, data: Path, reading: Options, others: Sequence[str], categories: dict[str, Any]) -> pd.DataFrame:
         """The model's own columns and some `others`, of which `categories` are text with those words."""
@@ -51,13 +51,15 @@ class Saved:
         training = Conventions(**self.notes.get("conventions", {}))
         return read_with_conventions(data, reading, training, columns=columns, categories=categories)[0]
 
-    def read_labelled(self, data: Path, reading: Options, weight: str | None = None) -> Labelled:
-        """The rows of a file that have their true values."""
+    def read_labelled(
+        self, data: Path, reading: Options, **extras: str | None
+    ) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
+        """The model's columns and the targets of a file, and the columns that `extras` name, such as weights."""
+        named = {role: name for role, name in extras.items() if name}
         are_words = any(isinstance(label, str) for label in self.classes)
-        others = [*self.targets, weight] if weight else self.targets
-        table = self.read(data, reading, others, {self.targets[0]: self.classes} if are_words else {})
-        table = labelled_rows(table, self.targets)
-        return Labelled.of(self.estimator, table, table[self.targets], table[weight] if weight else None)
+        categories = {self.targets[0]: self.classes} if are_words else {}
+        table = self.read(data, reading, [*self.targets, *named.values()], categories)
+        return self.used_columns(table), table[self.targets], {role: table[name] for role, name in named.items()}
 
     def read_with_ids(self, data: Path, reading: Options, ids: Sequence[str]) -> pd.DataFrame:
         """A file's rows, with the `ids` as they were written, unless they are plainly numbers."""
@@ -72,25 +74,9 @@ class Saved:
                 table[name] = table[name].astype("string").astype("Int64")
         return table
 
-    def check_flags(self, threshold: float | None, positive: str | None, **for_regression: Any) -> None:
-        """Refuse the flags that do not suit this model."""
-        if positive is not None and threshold is None:
-            raise ValueError("--positive names the class for --threshold, which was not given")
-        if threshold is not None and len(self.classes) != 2:
-            has = f"has {len(self.classes)}" if self.classes else "predicts a number"
-            raise ValueError(f"--threshold is for classification with two classes, and this model {has}")
-        if positive not in (None, *(labels := list(map(as_label, self.classes)))):
-            raise ValueError(f"--positive must be {labels[0]!r} or {labels[1]!r}; got {positive!r}")
+    def check_flags(self, threshold: float | None, positive: str | None, costs: Any, **for_regression: Any) -> Policy:
+        """Refuse the flags that do not suit this model, before a table is read, and say how to choose a class."""
         for name, value in for_regression.items():
             if self.classes and value:
                 raise ValueError(f"--{name} is for regression; a classifier gives each class's probability")
-
-    def choose_classes(self, probabilities: np.ndarray, threshold: float | None, positive: str | None) -> np.ndarray:
-        """Each row's position among the classes: the likeliest, or `positive` from a `threshold` up."""
-        if threshold is None:
-            return probabilities.argmax(1)
-        labels = list(map(as_label, self.classes))
-        if positive is None:
-            tell(f"the threshold applies to the class {labels[1]!r}; --positive chooses the other")
-        chosen = 1 if positive is None else labels.index(positive)
-        return np.where(probabilities[:, chosen] >= threshold, chosen, 1 - chosen)
+        return make_policy(self.estimator, threshold, positive, costs)

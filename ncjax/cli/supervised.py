@@ -1,6 +1,7 @@
 """A table as a learning task: its features, its targets, and which task those mean."""
 
 import itertools
+import re
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import TimeSeriesSplit
 
+from ncjax.evaluation.rows import labelled_rows
 from ncjax.tables.names import as_label, find_column
 from ncjax.tables.options import Conventions, Options
 from ncjax.tables.read import read_with_conventions
@@ -59,16 +61,6 @@ def _choose_task(y: pd.DataFrame, task: str) -> tuple[str, str]:
     return ("regression", f"the target is numbers with {count} values" + "; --task classification overrides" * whole)
 
 
-def labelled_rows(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """The rows that have a value for each of these targets."""
-    labelled = table[names].notna().all(axis=1)
-    if not labelled.any():
-        raise ValueError(f"no row has a value for the target {', '.join(map(repr, names))}")
-    if not labelled.all():
-        warnings.warn(f"left out {(~labelled).sum()} rows that have no target", stacklevel=2)
-    return table[labelled]
-
-
 def as_supervised(
     table: pd.DataFrame, targets: tuple[str, ...], task: str, drop: tuple[str, ...], **extras: str | None
 ) -> Supervised:
@@ -115,6 +107,13 @@ def folds_in_time(times: Any, n_folds: int) -> list[tuple[np.ndarray, np.ndarray
     return [(np.arange(start), np.arange(start, end)) for start, end in itertools.pairwise([*starts, len(times)])]
 
 
+def _holds_codes(column: pd.Series) -> bool:
+    """Whether a column is text such as 007, as Parquet's may be, which an estimator would read again as numbers."""
+    if pd.api.types.infer_dtype(column) != "string" or len(words := column.dropna().unique()) > len(column) / 2:
+        return False
+    return any(re.fullmatch("0[0-9]+", word) for word in words)
+
+
 def read_supervised(
     path: Path,
     reading: Options,
@@ -133,4 +132,5 @@ def read_supervised(
     if given.task == "classification" and (fractional or spelling.get("unit") or spelling.get("padded")):
         with warnings.catch_warnings(action="ignore"):  # they were given a moment ago
             truth = read_with_conventions(path, replace(reading, text=(name,)), columns=[name])[0].loc[truth.index]
-    return replace(given, truth=truth, times=None if times is None else times[truth.index]), found
+    x = given.x.astype({name: "category" for name, column in given.x.items() if _holds_codes(column)})
+    return replace(given, x=x, truth=truth, times=None if times is None else times[truth.index]), found

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -85,12 +85,35 @@ def cost_matrix(classes: list[Any], costs: Any) -> np.ndarray:
     return matrix
 
 
-def choose_classes(
-    probabilities: np.ndarray, costs: np.ndarray | None = None, threshold: float | None = None, positive: int = 1
-) -> np.ndarray:
-    """Each row's class, by position: that of least expected cost, `positive` from a threshold up, or the likeliest."""
-    if costs is not None:
-        return (probabilities @ costs).argmin(1)
-    if threshold is not None:
-        return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
-    return probabilities.argmax(1)
+class Policy(NamedTuple):
+    """How a class is chosen from its probabilities. Classes are known by their positions."""
+
+    positive: int | None = None  # of two classes
+    threshold: float | None = None
+    costs: np.ndarray | None = None
+
+    def choose(self, probabilities: np.ndarray) -> np.ndarray:
+        """Each row's class: that of least expected cost, the positive one from a threshold up, or the likeliest."""
+        if self.costs is not None:
+            return (probabilities @ self.costs).argmin(1)
+        if self.threshold is not None and self.positive is not None:
+            return np.where(probabilities[:, self.positive] >= self.threshold, self.positive, 1 - self.positive)
+        return probabilities.argmax(1)
+
+
+def make_policy(model: Any, threshold: float | None = None, positive: Any = None, costs: Any = None) -> Policy:
+    """The policy that the user asks of a fitted model, checked. A regressor has none to ask for."""
+    classes = model.classes_.tolist() if hasattr(model, "classes_") else []
+    has = f"has {len(classes)}" if classes else "predicts a number"
+    for what, given in {"a threshold": threshold, "a positive class": positive}.items():
+        if given is not None and len(classes) != 2:
+            raise ValueError(f"{what} is for classification with two classes, and this model {has}")
+    if costs is not None and not classes:
+        raise ValueError(f"costs are for classification, and this model {has}")
+    if threshold is not None and costs is not None:
+        raise ValueError("a threshold and costs each choose the class: pass one of them")
+    if threshold is not None and not (isinstance(threshold, Real) and 0 < float(threshold) < 1):
+        raise ValueError(f"the threshold must be between 0 and 1; got {threshold!r}")
+    if len(classes) == 2:
+        positive = positive_class(model) if positive is None else find_class(classes, positive, "the positive class")
+    return Policy(positive, threshold, None if costs is None else cost_matrix(classes, costs))

@@ -93,7 +93,7 @@ def _classes_to_explain(classifier: Any, values: np.ndarray, target: Any) -> tup
             raise ValueError(f"target must be a class, or one for each of {len(values):,} rows; got {np.shape(target)}")
         rows, labels = pd.factorize(np.asarray(target), use_na_sentinel=False)
         positions = np.array([find_class(classes, label, "the target") for label in labels.tolist()])
-        return positions[rows], "log-odds of each row's given class"
+        return positions[rows], "log-odds of each row's label"
     if target is None and len(classes) > 2:
         return classifier._outputs(values).argmax(1), "log-odds of each row's likeliest class"
     position = positive_class(classifier) if target is None else find_class(classes, target, "the target")

@@ -13,12 +13,12 @@ BACKGROUND_ROWS = 128  # a saved estimator must have just so many
 SAMPLE_ROWS = 4096  # from which the background is made
 
 
-def target_names(y: Any, n_targets: int) -> tuple[str, ...]:
-    """The names that a frame or a series gives its targets, or else "target", or "target_1" and so on."""
+def target_names(y: Any, n_targets: int, otherwise: tuple[str, ...] = ()) -> tuple[str, ...]:
+    """The names that a frame or a series gives its targets, or `otherwise`, or "target" or "target_1" and so on."""
     names: tuple[Any, ...] = tuple(y.columns) if hasattr(y, "columns") else (getattr(y, "name", None),)
     if all(name and isinstance(name, str) for name in names) and len(set(names)) == n_targets:
         return names
-    return ("target",) if n_targets == 1 else tuple(f"target_{i + 1}" for i in range(n_targets))
+    return otherwise or (("target",) if n_targets == 1 else tuple(f"target_{i + 1}" for i in range(n_targets)))
 
 
 def learn_baseline(truth: np.ndarray, weights: np.ndarray, n_classes: int) -> dict[str, Any]:

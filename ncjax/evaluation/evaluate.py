@@ -1,82 +1,24 @@
-"""An estimator's evaluation: on new rows, or on its own out-of-fold rows straight after a fit."""
+"""Evaluating an estimator: on new rows, or on its own out-of-fold rows straight after a fit."""
 
-import functools
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from ncjax.diagnosis.others import unwrap
+from ncjax.estimators.base import NCEstimator
+from ncjax.estimators.decisions import Policy, make_policy
 from ncjax.estimators.held_out import held_out, oof_intervals
-from ncjax.evaluation.importance import giveaways, importances
-from ncjax.evaluation.measures import Predictions, Scores, constant_predictions, learn_baseline, training_loss
+from ncjax.estimators.summary import learn_baseline
+from ncjax.evaluation.measures import Predictions, Scores, constant_predictions, training_loss
+from ncjax.evaluation.result import Evaluation
 from ncjax.evaluation.rows import Labelled, classes_of
 
 COVERAGE = 0.9
 CHUNK_VALUES = 2**15  # of each member's outputs, decomposed at a time
 TERMS = {"loss": "ensemble_error", "member_loss": "average_error", "ambiguity": "ambiguity", "remainder": "remainder"}
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """How good a model's predictions are on rows that it did not train on."""
-
-    model: Any
-    rows: Labelled
-    description: str  # of those rows
-    predictions: list[Predictions]  # for each target
-    baselines: list[dict[str, Any]]  # likewise
-    terms: dict[str, float]  # of the loss, which is member_loss − ambiguity + remainder
-    unseen: tuple[Any, Labelled]  # a model and rows that are new to it, to rank the columns by
-    coverage: float = COVERAGE  # that the intervals aim at
-
-    @property
-    def loss_name(self) -> str:
-        """The loss that the model was trained on, in words."""
-        return training_loss(self.model)[0]
-
-    @functools.cached_property
-    def scores(self) -> list[Scores]:
-        """Each target's measures."""
-        rows, headline, classes, scores = self.rows, training_loss(self.model)[1], classes_of(self.model), []
-        for (target, y), own, baseline in zip(rows.y.items(), self.predictions, self.baselines, strict=True):
-            constant = constant_predictions(baseline, headline, self.coverage, len(y))
-            scores.append(
-                Scores(str(target), y.to_numpy(), rows.weights, own, constant, headline, classes, rows.groups)
-            )
-        return scores
-
-    @functools.cached_property
-    def giveaways(self) -> dict[str, list[str]]:
-        """For each target, the columns that predict it alone."""
-        return {scores.target: giveaways(self.rows.x, scores) for scores in self.scores}
-
-    def importances(self) -> pd.Series | None:
-        return importances(*self.unseen, self.scores)
-
-    def to_dict(self) -> dict[str, Any]:
-        intervals: dict[str, Any] = {"coverage": self.coverage}
-
-        def of_target(scores: Scores) -> dict[str, Any]:
-            return {
-                "target": scores.target,
-                "rows": len(scores.truth),
-                "baseline": scores.baseline.values[0],
-                "beats_baseline": scores.beats_baseline(),
-                "judged_by": scores.headline.name,
-                "measures": scores.measures().to_dict("index"),
-                "giveaways": self.giveaways[scores.target],
-            } | ({"classes": scores.classes, "confusion": scores.confusion()} if scores.classes else intervals)
-
-        evaluation = list(map(of_target, self.scores))
-        return {"loss_name": self.loss_name, "evaluation": evaluation, "decomposition": self.terms}
-
-
-def learn_baselines(model: Any, rows: Labelled) -> list[dict[str, Any]]:
-    """A baseline for each target."""
-    return [learn_baseline(y, rows.weights, len(classes_of(model))) for y in rows.y.to_numpy().T]
 
 
 def _bounds(intervals: Callable[[float], np.ndarray], asked: float | None) -> np.ndarray | None:
@@ -89,11 +31,22 @@ def _bounds(intervals: Callable[[float], np.ndarray], asked: float | None) -> np
         return None
 
 
-def _by_target(values: np.ndarray, bounds: np.ndarray | None) -> list[Predictions]:
-    """A regressor's predictions, a target at a time."""
-    values = values.reshape(len(values), -1)
-    ends = [None] * values.shape[1] if bounds is None else bounds.reshape(*values.shape, 2).swapaxes(0, 1)
-    return [Predictions(own, bounds=own_ends) for own, own_ends in zip(values.T, ends, strict=True)]
+def _scores(
+    model: Any, rows: Labelled, predicted: np.ndarray, bounds: np.ndarray | None, coverage: float, policy: Policy
+) -> list[Scores]:
+    """Each target's scores, from a classifier's probabilities or from a regressor's predictions and `bounds`."""
+    headline, classes, scores = training_loss(model)[1], classes_of(model), []
+    for i, (target, y) in enumerate(rows.y.items()):
+        if classes:
+            own = Predictions(predicted, policy.choose(predicted))
+        else:
+            ends = None if bounds is None else bounds.reshape(len(y), -1, 2)[:, i]
+            own = Predictions(predicted.reshape(len(y), -1)[:, i], bounds=ends)
+        truth = y.to_numpy()
+        baseline = model.baselines_[i] if model.baselines_ else learn_baseline(truth, rows.weights, len(classes))
+        constant = constant_predictions(baseline, headline, coverage, len(y))
+        scores.append(Scores(str(target), truth, rows.weights, own, constant, headline, classes, rows.groups, policy))
+    return scores
 
 
 def _decomposition(model: Any, rows: Labelled) -> dict[str, float]:
@@ -101,44 +54,71 @@ def _decomposition(model: Any, rows: Labelled) -> dict[str, float]:
     size, totals = max(1, CHUNK_VALUES // (len(classes_of(model)) or rows.y.shape[1])), dict.fromkeys(TERMS, 0.0)
     for start in range(0, len(rows.y), size):
         some = rows.at(np.arange(start, min(start + size, len(rows.y))))
-        terms = model.decompose(some.x, some.truth(model)).decomposition
+        terms = some.decompose(model).decomposition
         for name, attribute in TERMS.items():
             totals[name] += some.weights @ getattr(terms, attribute).reshape(len(some.y), -1).mean(1)
-    return {name: total / rows.weights.sum() for name, total in totals.items()}
+    return {name: float(total / rows.weights.sum()) for name, total in totals.items()}
 
 
-def on_new_rows(
+def evaluate(
     model: Any,
-    rows: Labelled,
-    baselines: list[dict[str, Any]] | None,
-    coverage: float | None,
-    choose: Callable[[np.ndarray], np.ndarray],
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+    coverage: float | None = None,
+    threshold: float | None = None,
+    positive: Any = None,
+    costs: Any = None,
 ) -> Evaluation:
-    """Evaluate a model on rows that it has not seen. `choose` takes a classifier's probabilities to its choices."""
-    rows = rows.at(np.flatnonzero(rows.weights))
-    values = model.predict_proba(rows.x) if classes_of(model) else model.predict(rows.x)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # they were given a moment ago
-        terms = _decomposition(model, rows)
-        if classes_of(model):
-            predictions = [Predictions(values, choose(values))]
-        else:
-            predictions = _by_target(values, _bounds(lambda level: model.predict_interval(rows.x, level), coverage))
-    description = f"{len(rows.y):,} labelled rows" + ", which also set the baseline" * (not baselines)
-    baselines = baselines or learn_baselines(model, rows)
-    return Evaluation(model, rows, description, predictions, baselines, terms, (model, rows), coverage or COVERAGE)
+    """Measure a fitted estimator on rows that it did not train on, beside a baseline that ignores the columns.
+
+    Args:
+        model: an `NCClassifier` or an `NCRegressor`, also at the end of a pipeline or within a fitted search.
+        X: `(rows, columns)`, as for `predict`.
+        y: those rows' true values. A row that has none is left out, with a warning.
+        sample_weight: `(rows,)`. Every measure follows them, though the confusion matrix counts rows.
+        groups: `(rows,)`. For the verdict, the rows of a group count as one piece of evidence.
+        coverage: for a regressor, that of the intervals to check. None is 0.9.
+        threshold: for two classes, choose the positive one where its probability is at least this.
+        positive: which of two classes that is. None takes 1, true or yes, or else the rarer in training.
+        costs: choose the class of least expected cost, and measure the cost; as for `NCClassifier.predict`.
+
+    Returns:
+        An `Evaluation`: print it, show it in a notebook, or take its `to_frame()` and its `report(path)`.
+
+    Examples:
+        >>> import ncjax
+        >>> x, y = ncjax.datasets.heart()
+        >>> model = ncjax.NCClassifier(random_state=0).fit(x[:200], y[:200])
+        >>> accuracy = ncjax.evaluate(model, x[200:], y[200:]).to_frame().loc["accuracy"]
+        >>> bool(accuracy.model > 0.75 > accuracy.baseline)
+        True
+    """
+    model, prepare = unwrap(model)
+    if not isinstance(model, NCEstimator):
+        raise TypeError(f"evaluate takes an NCClassifier or an NCRegressor; for a {type(model).__name__}, see diagnose")
+    x = prepare(X)
+    rows, policy = Labelled.of(model, x, y, sample_weight, groups), make_policy(model, threshold, positive, costs)
+    rows, bounds = rows.at(np.flatnonzero(rows.weights)), None
+    if coverage is not None and (classes_of(model) or not (isinstance(coverage, Real) and 0 < float(coverage) < 1)):
+        raise ValueError(f"coverage is for a regressor, and must be between 0 and 1; got {coverage!r}")
+    if not classes_of(model):
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # they were given a moment ago
+            bounds = _bounds(lambda level: model.predict_interval(x, level)[rows.y.index], coverage)
+    coverage = coverage or COVERAGE
+    scores = _scores(model, rows, model._predictions(rows.values), bounds, coverage, policy)
+    description = f"{len(rows.y):,} labelled rows" + ", which also set the baseline" * (not model.baselines_)
+    return Evaluation(description, _decomposition(model, rows), coverage, scores, rows, (model, rows))
 
 
 def out_of_fold(model: Any, rows: Labelled, in_time_order: bool) -> Evaluation:
     """Evaluate a model that has just been fitted to these rows, by its out-of-fold predictions."""
     values, (last_rows, last_fold) = model.oof_predictions_, held_out(model)
     scored = np.flatnonzero(~np.isnan(values.reshape(len(values), -1)).any(1) & (rows.weights > 0))
-    if classes_of(model):
-        predictions = [Predictions(values[scored], values[scored].argmax(1))]
-    else:
-        predictions = _by_target(values[scored], _bounds(lambda level: oof_intervals(model, level)[scored], None))
+    bounds = None if classes_of(model) else _bounds(lambda level: oof_intervals(model, level)[scored], None)
+    scores = _scores(model, rows.at(scored), values[scored], bounds, COVERAGE, make_policy(model))
     how = "from earlier rows alone" if in_time_order else "by models that did not train on it"
-    description, baselines = f"{len(scored):,} rows, each predicted {how}", learn_baselines(model, rows)
-    terms = {name: model.cv_terms_.get(name, 0.0) for name in TERMS}
-    return Evaluation(
-        model, rows.at(scored), description, predictions, baselines, terms, (last_fold, rows.at(last_rows))
-    )
+    description, terms = f"{len(scored):,} rows, each predicted {how}", {name: model.cv_terms_[name] for name in TERMS}
+    return Evaluation(description, terms, COVERAGE, scores, rows.at(scored), (last_fold, rows.at(last_rows)))

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Context
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn import metrics
 
+from ncjax.estimators.decisions import Policy
+from ncjax.estimators.summary import LEVELS
 from ncjax.theory.combiners import MEDIAN
 from ncjax.theory.losses import ABSOLUTE, CROSS_ENTROPY, POISSON, SQUARED, Loss
 
 EVIDENCE = 2  # standard errors by which a model must beat the baseline
-LEVELS = np.linspace(0, 1, 201)  # of the quantiles that a baseline keeps
+RECALLS = np.array([0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9])  # that the table of thresholds aims at
 
 
 def _logarithm(predicted: np.ndarray) -> np.ndarray:
@@ -57,14 +60,6 @@ class Predictions(NamedTuple):
     bounds: np.ndarray | None = None  # a regressor's intervals, (rows, 2)
 
 
-def learn_baseline(truth: np.ndarray, weights: np.ndarray, n_classes: int) -> dict[str, Any]:
-    """All that can be said of a target without looking at a row. A saved model keeps its training rows'."""
-    if n_classes:
-        return {"shares": (np.bincount(truth, weights, n_classes) / weights.sum()).tolist()}
-    quantiles = np.quantile(truth, LEVELS, weights=weights, method="inverted_cdf")
-    return {"mean": float(np.average(truth, weights=weights)), "quantiles": quantiles.tolist()}
-
-
 def constant_predictions(baseline: dict[str, Any], headline: Headline, coverage: float, n_rows: int) -> Predictions:
     """The baseline's predictions: the classes' shares, or the mean or the median, whichever the loss favours."""
     if "shares" in baseline:
@@ -90,14 +85,21 @@ def _of_values(y: np.ndarray, predicted: Predictions, weights: np.ndarray) -> di
     return found
 
 
-def _of_classes(y: np.ndarray, predicted: Predictions, weights: np.ndarray) -> dict[str, Any]:
+def _of_classes(y: np.ndarray, predicted: Predictions, weights: np.ndarray, positive: int | None) -> dict[str, Any]:
     """The measures of a classifier. Those that average over classes take the ones that these rows have."""
     present, weighted = np.unique(y), {"sample_weight": weights}
-    areas = (metrics.roc_auc_score(y == k, predicted.values[:, k], **weighted) for k in present)
+
+    def of_ranking(measure: Callable[..., Any], classes: Any) -> Any:
+        """The mean over these classes, each against the rest."""
+        if len(present) == 1:
+            return np.nan
+        return np.mean([measure(y == k, predicted.values[:, k], **weighted) for k in classes])
+
     return {
         "accuracy": metrics.accuracy_score(y, predicted.chosen, **weighted),
         "balanced_accuracy": metrics.recall_score(y, predicted.chosen, labels=present, average="macro", **weighted),
-        "roc_auc": np.mean(list(areas)) if len(present) > 1 else np.nan,
+        "roc_auc": of_ranking(metrics.roc_auc_score, present),
+        "average_precision": of_ranking(metrics.average_precision_score, present if positive is None else [positive]),
     }
 
 
@@ -113,16 +115,30 @@ class Scores:
     headline: Headline
     classes: list[Any]  # none for a number
     groups: np.ndarray  # a number for each row, shared by those that are not independent
+    policy: Policy  # by which the model's classes were chosen
 
     def measures(self) -> pd.DataFrame:
         """A row for each measure, with the `model`'s value and the `baseline`'s."""
 
         def of(predicted: Predictions) -> dict[str, Any]:
-            found = (_of_classes if self.classes else _of_values)(self.truth, predicted, self.weights)
+            given = self.truth, predicted, self.weights
+            found = _of_classes(*given, self.policy.positive) if self.classes else _of_values(*given)
             return found | {self.headline.name: self.error(predicted)}
 
         model = pd.Series(of(self.model))
-        return pd.DataFrame({"model": model, "baseline": of(self.baseline)}, model.index)
+        table = pd.DataFrame({"model": model, "baseline": of(self.baseline)}, model.index)
+        if self.policy.costs is not None:
+            table.loc["cost"] = self.cost(self.model.chosen), self.cost(self.cheapest_constant())
+        return table.rename_axis("measure")
+
+    def cost(self, chosen: Any) -> float:
+        """The mean cost at a row, of each row's choice or of one class for all."""
+        assert self.policy.costs is not None
+        return float(np.average(self.policy.costs[self.truth, chosen], weights=self.weights))
+
+    def cheapest_constant(self) -> int:
+        """The class that would cost least, if it were chosen at every one of these rows."""
+        return min(range(len(self.classes)), key=self.cost)
 
     def error(self, predicted: Predictions) -> float:
         """The headline measure of the `model`'s or the `baseline`'s predictions."""
@@ -148,3 +164,23 @@ class Scores:
         )
         rows = np.bincount(self.truth, minlength=len(labels))
         return pd.DataFrame({"rows": rows, "recall": recall, "precision": precision}, self.classes)
+
+    def thresholds(self, positive: int) -> pd.DataFrame:
+        """What flagging that class would do from several thresholds up: a half, the user's, and some round ones.
+
+        Those are set by the recall that they give, so they suit an event of any rarity.
+        """
+        probability, happened = self.model.values[:, positive].astype(float), self.truth == positive
+        levels, events = {0.5}, self.weights * happened
+        if happened.any():
+            exact = np.quantile(probability, 1 - RECALLS, weights=events, method="inverted_cdf").clip(1e-12, 0.99)
+            two_digits = Context(prec=2, rounding=ROUND_FLOOR)
+            levels |= {float(two_digits.create_decimal(str(level))) for level in exact}
+        if self.policy.threshold is not None and positive == self.policy.positive:
+            levels.add(self.policy.threshold)
+        table = pd.DataFrame({"threshold": sorted(levels, reverse=True)})
+        is_flagged = probability >= table.threshold.to_numpy()[:, None]
+        found, flagged = pd.Series(is_flagged @ events), pd.Series(is_flagged @ self.weights)
+        return table.assign(
+            precision=found / flagged, recall=found / events.sum(), flagged=flagged / self.weights.sum()
+        )

@@ -1,16 +1,17 @@
-"""An evaluation as one HTML page, with no script and nothing to fetch."""
+"""An evaluation as HTML, with no script and nothing to fetch."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from ncjax.evaluation import charts, importance, words
-from ncjax.evaluation.evaluate import Evaluation
+from ncjax.evaluation import charts, columns, words
 from ncjax.runtime.printable import printable
 
+if TYPE_CHECKING:
+    from ncjax.evaluation.result import Evaluation
 
-def as_html(source: str, evaluation: Evaluation, fitted: dict[str, Any] | None = None) -> str:
-    """The page. `source` names the table, and `fitted` is what only a fit knows: its columns, task and path."""
+
+def _render(template: str, **given: Any) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("ncjax.evaluation", "."),
         autoescape=True,  # so users' text stays text
@@ -18,5 +19,14 @@ def as_html(source: str, evaluation: Evaluation, fitted: dict[str, Any] | None =
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    modules = {"charts": charts, "importance": importance, "words": words}
-    return pages.get_template("report.html").render(source=source, evaluation=evaluation, fitted=fitted, **modules)
+    return pages.get_template(template).render(charts=charts, columns=columns, words=words, **given)
+
+
+def as_page(evaluation: "Evaluation", source: str | None = None, fitted: dict[str, Any] | None = None) -> str:
+    """The report. `source` names the table, and `fitted` is what only a fit knows: its columns, task and path."""
+    return _render("report.html", evaluation=evaluation, source=source, fitted=fitted)
+
+
+def as_cell(evaluation: "Evaluation") -> str:
+    """What a notebook shows: the verdict and the tables, which take no more predictions, in the notebook's style."""
+    return _render("cell.html", evaluation=evaluation)

@@ -57,7 +57,8 @@ def test_a_new_process_predicts_what_the_estimator_did(run):
     summary = json.loads(run("fit", "data.csv", "--target", "price", "--out", "m", "--json", *QUICK).out)
     table = pd.read_csv("data.csv")
     model = ncjax.NCRegressor(n_members=2, steps=100, cv=2, strength=0.5, random_state=0)
-    model.fit(table.drop(columns="price"), table.price)
+    with pytest.warns(UserWarning, match="left out 'id'"):
+        model.fit(table.drop(columns="price"), table.price)
     assert summary["scores"]["squared_error"] == pytest.approx(model.cv_loss_, rel=1e-4)
     table.iloc[:, ::-1].rename(columns={"b": "B"}).assign(extra="03/04/2024").to_csv("new.csv", sep=";", decimal=",")
     subprocess.run(

@@ -100,7 +100,7 @@ def test_evaluate_measures_new_rows_against_the_training_rows_constant(price):
 def test_evaluate_says_plainly_when_the_model_is_no_use(churn):
     NEW.assign(size=-NEW["size"]).to_csv("reversed.csv", index=False)
     assert "does not beat the baseline: its log loss" in run("evaluate churn reversed.csv --report bad.html")[0]
-    assert '<p class="bad">The model does not beat' in Path("bad.html").read_text("utf-8")
+    assert '<p class="bad"><strong>The model does not beat' in Path("bad.html").read_text("utf-8")
 
 
 def test_a_model_of_the_first_release_is_evaluated():
@@ -153,6 +153,11 @@ def test_a_column_that_is_declared_text_stays_categories():
     assert re.search(r"day +category \(3 values\)", run(f"fit codes.csv --target price --text day {QUICK}")[0])
 
 
+def test_parquets_text_with_leading_zeros_stays_categories():
+    OLD.assign(day=(OLD.day % 3).map("0{}".format)).to_parquet("codes.parquet")
+    assert re.search(r"day +category \(3 values\)", run(f"fit codes.parquet --target price {QUICK}")[0])
+
+
 def test_without_id_the_output_is_plain_and_a_hint_names_it(churn):
     out, err = run("predict churn new.csv")
     assert out.startswith("churned,probability_left,probability_stayed\n")
@@ -160,21 +165,58 @@ def test_without_id_the_output_is_plain_and_a_hint_names_it(churn):
 
 
 def test_a_threshold_moves_the_chosen_class(churn):
-    left = pd.read_csv(io.StringIO(run("predict churn new.csv --threshold 0.2 --positive left")[0]))
+    out, err = run("predict churn new.csv --threshold 0.2")
+    left = pd.read_csv(io.StringIO(out))
+    assert "applies to the class 'left'" in err
     assert (left.churned == "left").tolist() == (left.probability_left >= 0.2).tolist()
-    out, err = run("predict churn new.csv --threshold 0.8")
-    assert pd.read_csv(io.StringIO(out)).equals(left)
-    assert "applies to the class 'stayed'" in err
-    found = json.loads(run("evaluate churn new.csv --threshold 0.2 --positive left --json")[0])
+    assert run("predict churn new.csv --threshold 0.8 --positive stayed")[0] == out
+    found = json.loads(run("evaluate churn new.csv --threshold 0.2 --json")[0])
     assert found["evaluation"][0]["confusion"] == pd.crosstab(NEW.churned, left.churned).to_numpy().tolist()
+    assert found["evaluation"][0]["positive"] == "left"
+
+
+def test_costs_choose_the_class_and_are_measured(churn):
+    costs = "--cost left stayed 4 --cost stayed left 1"
+    out, _ = run(f"predict churn new.csv {costs}")
+    assert out == run("predict churn new.csv --threshold 0.2")[0]
+    wrong, has_left = pd.read_csv(io.StringIO(out)).churned != NEW.churned, NEW.churned == "left"
+    found = json.loads(run(f"evaluate churn new.csv {costs} --json")[0])["evaluation"][0]["measures"]["cost"]
+    assert found == pytest.approx({"model": (wrong * (1 + 3 * has_left)).mean(), "baseline": (~has_left).mean()})
+
+
+def test_the_command_prints_what_python_gives(churn):
+    found = ncjax.evaluate(ncjax.load("churn"), NEW, NEW.churned)
+    assert run("evaluate churn new.parquet")[0] == f"{found}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "target"),
+    [("churn", "--explain", "left"), ("churn", "--explain-for stayed", "stayed"), ("price", "--explain", "price")],
+)
+def test_explain_writes_each_rows_strongest_reasons(name, flags, target, churn, price):
+    assert repr(target) in run(f"predict {name} new.csv {flags} --out why.parquet")[1]
+    found, parts = pd.read_parquet("why.parquet").filter(like="_reason_"), ncjax.load(name).explain(NEW, target)
+    for row in range(0, 100, 9):
+        own = parts.iloc[row].drop("baseline").sort_values(key=abs, ascending=False)[:3]
+        cells = NEW.iloc[row].astype(str).replace("NA", "")  # which the model took for no value
+        expected = [cell for column, part in own.items() for cell in (column, cells[column], part)]
+        assert found.iloc[row].fillna("").tolist() == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("predict churn new.csv --quantiles 0.5", "--quantiles is for regression"),
-        ("predict churn new.csv --positive left", "--threshold, which was not given"),
-        ("predict churn new.csv --threshold 0.5 --positive yes", "'left' or 'stayed'"),
+        ("predict churn new.csv --positive left", "neither was given"),
+        ("predict churn new.csv --threshold 0.5 --positive yes", "classes: 'left', 'stayed'"),
+        ("predict churn new.csv --cost left stayed", "--cost takes a true class"),
+        ("predict churn new.csv --cost left stayed much", "must end with a number"),
+        ("predict churn new.csv --cost left stayed nan stayed left 1", "finite number"),
+        ("predict churn new.csv --cost left stayed 1 left stayed 2", "twice"),
+        ("evaluate churn new.csv --cost gone stayed 1", "'gone' is not among"),
+        ("evaluate churn new.csv --cost left stayed 1 --threshold 0.5", "pass one of them"),
+        ("evaluate price new.csv --cost a b 1", "costs are for classification"),
+        ("predict churn new.csv --explain-for gone", "'gone' is not among"),
         ("predict price new.csv --threshold 0.5", "is for classification"),
         ("predict price new.csv --id custmer_id", "did you mean 'customer_id'"),
         ("evaluate churn new.csv --target day", "in data row 1, which is not among"),

@@ -1,15 +1,17 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LinearRegression
-from sklearn.pipeline import make_pipeline
 
-from ncjax.evaluation import measures
-from ncjax.evaluation.importance import giveaways, importances
+from ncjax.estimators.decisions import Policy
+from ncjax.estimators.schema import describe_columns
+from ncjax.estimators.summary import learn_baseline
+from ncjax.estimators.values import as_floats
+from ncjax.evaluation import columns, measures
 from ncjax.evaluation.measures import Predictions, Scores
 from ncjax.evaluation.rows import Labelled, label_positions
-from ncjax.evaluation.words import class_table, verdict
+from ncjax.evaluation.words import class_table, tone, verdict
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.normal(size=(600, 3)), columns=list("abc"))
@@ -19,19 +21,20 @@ NOISE = RNG.normal(size=600)
 def of_values(y, f, weights=None, loss="squared", bounds=None, groups=None):
     y, f, headline = np.array(y, float), np.array(f, float), measures.LOSSES[loss][1]
     weights = np.ones(len(y)) if weights is None else np.array(weights, float)
-    baseline = measures.constant_predictions(measures.learn_baseline(y, weights, 0), headline, 0.8, len(y))
+    baseline = measures.constant_predictions(learn_baseline(y, weights, 0), headline, 0.8, len(y))
     groups = np.arange(len(y)) if groups is None else groups
-    return Scores("y", y, weights, Predictions(f, bounds=bounds), baseline, headline, [], groups)
+    return Scores("y", y, weights, Predictions(f, bounds=bounds), baseline, headline, [], groups, Policy())
 
 
-def of_classes(labels, p, shares, weights=None):
+def of_classes(labels, p, shares, weights=None, **rule):
+    policy = Policy(**{"positive": 1 if len(shares) == 2 else None} | rule)
     p, headline, classes = np.array(p), measures.LOSSES["cross_entropy"][1], list("xyz")[: len(shares)]
     weights = np.ones(len(p)) if weights is None else np.array(weights, float)
     model, baseline = (
-        Predictions(p, p.argmax(1)),
+        Predictions(p, policy.choose(p)),
         measures.constant_predictions({"shares": shares}, headline, 0, len(p)),
     )
-    return Scores("y", np.array(labels), weights, model, baseline, headline, classes, np.arange(len(p)))
+    return Scores("y", np.array(labels), weights, model, baseline, headline, classes, np.arange(len(p)), policy)
 
 
 def pairs(scores):
@@ -61,6 +64,7 @@ def test_worked_classes_of_which_one_is_absent():
         "accuracy": (0.75, 0.25),
         "balanced_accuracy": (5 / 6, 0.5),
         "roc_auc": (2 / 3, 0.5),
+        "average_precision": ((11 / 12 + 1 / 2) / 2, (3 / 4 + 1 / 4) / 2),
         "log_loss": (-np.log(0.6 * 0.3 * 0.5 * 0.5) / 4, 7 / 4 * np.log(2)),
     }
     assert pairs(found) == {name: pytest.approx(pair) for name, pair in expected.items()}
@@ -94,12 +98,67 @@ def test_rows_of_one_group_count_as_one_piece_of_evidence():
     assert not of_values(y, f, groups=np.arange(200) // 50).beats_baseline()
 
 
+def black_box(table, predict, y):
+    features = describe_columns(table)
+    rows = Labelled(as_floats(features, table, by_name=True), pd.DataFrame(y), np.ones(len(y)), np.arange(len(y)))
+    return SimpleNamespace(features_=features, _predictions=lambda x: predict(x)[:, None]), rows
+
+
+def giveaways(table, scores):
+    model, rows = black_box(table, None, scores.truth)
+    return columns.giveaways(model.features_, rows.values, scores)
+
+
+def test_an_effect_is_the_mean_prediction_at_each_value_of_a_column():
+    days = pd.date_range("2020-01-01", periods=600)
+    table = TABLE.assign(b=np.where(TABLE.b > 1, None, np.where(TABLE.b > 0, "up", "down")), c=days)[:150]
+    model, rows = black_box(table, lambda x: x[:, 0] ** 2 + 3 * (x[:, 1] == 1) + x[:, 2], NOISE[:150])
+    a, b, c = (columns.effect(model, rows, name)[0] for name in "abc")
+    assert a.index[[0, -1]].tolist() == pytest.approx(table.a.quantile([0.02, 0.98]).tolist(), abs=0.2)
+    assert (a - a.index**2).tolist() == pytest.approx([3 * (table.b == "up").mean() + rows.values[:, 2].mean()] * 25)
+    assert b["up"] - b["down"] == pytest.approx(3)
+    assert np.diff(c).tolist() == pytest.approx((c.index[1:] - c.index[:-1]).days.tolist())
+    assert c.index.isin(days).all()
+
+
+def of_events(p, happened, shares=(0.9, 0.1), **rest):
+    return of_classes(happened, np.column_stack([1 - np.array(p), p]), shares, **rest)
+
+
+def test_worked_thresholds_and_average_precision_with_weights():
+    found = of_events([0.419, 0.3, 0.29, 0.1, 0.01], [1, 0, 1, 0, 0], weights=[1, 2, 1, 3, 3], threshold=0.05)
+    expected = [[0.5, np.nan, 0, 0], [0.41, 1, 0.5, 0.1], [0.29, 0.5, 1, 0.4], [0.05, 2 / 7, 1, 0.7]]
+    np.testing.assert_allclose(found.thresholds(1), expected)
+    assert pairs(found)["average_precision"] == pytest.approx(((1 + 0.5) / 2, 0.2))
+
+
+RARE = {"p": [0.4] * 50 + [0.01] * 150, "happened": [1] * 20 + [0] * 180}
+
+
+def test_the_verdict_says_when_the_likeliest_label_misses_the_rare_class():
+    assert tone(of_events(**RARE)) == "mixed"
+    assert "never 'y', so it finds none of those rows. Choose a threshold: 0.4 finds 100.0%" in verdict(
+        of_events(**RARE)
+    )
+    assert "with 'y' as the positive class" in verdict(of_events(**RARE, positive=0))
+    assert "finds only 5.0% of the rows that are 'y'" in verdict(of_events([0.6, *RARE["p"][1:]], RARE["happened"]))
+    assert tone(of_events(**RARE, threshold=0.3)) == "good"
+    three = of_classes([0, 1, 2], [[0.9, 0, 0.1], [0, 0.9, 0.1], [0.6, 0, 0.4]], [0.5, 0.4, 0.1])
+    assert "never 'z'" in verdict(three)
+
+
+def test_the_cost_stands_beside_that_of_the_best_constant_choice():
+    found = of_events(**RARE, costs=np.array([[0, 1], [20, 0]]))
+    assert pairs(found)["cost"] == pytest.approx((30 / 200, 180 / 200))
+    assert verdict(found).endswith("Its choices cost 0.15 a row, against 0.9 for always choosing 'y'.")
+    found = of_events(**RARE, costs=np.array([[0, 1], [1, 0]]))
+    assert (pairs(found)["cost"], tone(found)) == (pytest.approx((0.1, 0.1)), "mixed")
+
+
 def test_importance_is_the_rise_in_error_from_shuffling():
     y = (2 * TABLE.b + TABLE.a + NOISE).to_numpy()
-    model = make_pipeline(make_column_transformer(("passthrough", ["a", "b"])), LinearRegression()).fit(TABLE, y)
-    found = importances(
-        model, Labelled(TABLE, pd.DataFrame(y), np.ones(600), np.arange(600)), [of_values(y, model.predict(TABLE))]
-    )
+    model, rows = black_box(TABLE, lambda x: x @ [1, 2, 0], y)
+    found = columns.importances(model, rows, [of_values(y, TABLE @ [1, 2, 0])])
     # Shuffling a column whose coefficient is w adds 2w² to a squared error of 1.
     assert list(found.index) == ["b", "a", "c"]
     assert found.tolist() == pytest.approx([9**0.5 - 1, 3**0.5 - 1, 0], rel=0.15)
