@@ -18,6 +18,7 @@ nav:  # the hooks add the notebooks and the API reference
   - Tables:
       - guide.md
       - estimators.md
+      - deciding.md
       - commands.md
       - files.md
       - diagnose.md
