@@ -10,7 +10,7 @@ import ncjax
 
 MODULES = (ncjax, ncjax.family, ncjax.plot, ncjax.datasets)
 PAGES = {  # each page's title, and the parts of the package whose public names it has
-    "Estimators": ["estimators", "evaluation"],
+    "Estimators": ["estimators"],
     "Training": ["fitting", "sweeps", "training", "data"],
     "Networks": ["networks"],
     "Rules and decompositions": ["theory"],

@@ -13,7 +13,7 @@ from ncjax.diagnosis.others import class_positions
 from ncjax.diagnosis.result import Diagnosis, diagnose_outputs
 from ncjax.estimators.base import NCEstimator
 from ncjax.estimators.blend import Blend
-from ncjax.estimators.decisions import make_policy
+from ncjax.estimators.decisions import choose_classes, cost_matrix
 from ncjax.estimators.objectives import CLASSES, Objective
 from ncjax.estimators.targets import Targets, class_targets
 from ncjax.estimators.trainer import Trainer
@@ -131,4 +131,5 @@ class NCClassifier(ClassifierMixin, NCEstimator):
             `(rows,)` labels from `classes_`.
         """
         probabilities = self.predict_proba(X)
-        return self.classes_[make_policy(self, costs=costs).choose(probabilities)]
+        matrix = None if costs is None else cost_matrix(self.classes_.tolist(), costs)
+        return self.classes_[choose_classes(probabilities, matrix)]

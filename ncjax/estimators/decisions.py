@@ -85,6 +85,11 @@ def cost_matrix(classes: list[Any], costs: Any) -> np.ndarray:
     return matrix
 
 
+def choose_classes(probabilities: np.ndarray, costs: np.ndarray | None) -> np.ndarray:
+    """Each row's class, by position: that of least expected cost, or with no costs the likeliest."""
+    return probabilities.argmax(1) if costs is None else (probabilities @ costs).argmin(1)
+
+
 class Policy(NamedTuple):
     """How a class is chosen from its probabilities. Classes are known by their positions."""
 
@@ -93,12 +98,10 @@ class Policy(NamedTuple):
     costs: np.ndarray | None = None
 
     def choose(self, probabilities: np.ndarray) -> np.ndarray:
-        """Each row's class: that of least expected cost, the positive one from a threshold up, or the likeliest."""
-        if self.costs is not None:
-            return (probabilities @ self.costs).argmin(1)
+        """Each row's class: the positive one from a threshold up, or else as `choose_classes` has it."""
         if self.threshold is not None and self.positive is not None:
             return np.where(probabilities[:, self.positive] >= self.threshold, self.positive, 1 - self.positive)
-        return probabilities.argmax(1)
+        return choose_classes(probabilities, self.costs)
 
 
 def make_policy(model: Any, threshold: float | None = None, positive: Any = None, costs: Any = None) -> Policy:

@@ -161,4 +161,5 @@ def path_table(path: pd.DataFrame) -> list[list[str]]:
     if "remainder" in path and (path.remainder.abs() <= ROUNDING * path.loss).all():
         path = path.drop(columns="remainder")
     header = [name.replace("gain_standard", "standard").replace("_", " ") for name in path]
-    return [header, *([f"{value:.4g}" for value in row] for row in path.itertuples(index=False))]
+    cells = path.map(lambda value: value if isinstance(value, str) else f"{value:.4g}")
+    return [header, *cells.to_numpy().tolist()]
