@@ -112,7 +112,8 @@ def test_notebooks_show_what_they_have_stored(monkeypatch):
     for now, before in zip(nbclient.execute(together, timeout=300).cells, stored, strict=True):
         old, new = shown(before), shown(now)
         # Other processors and compilers round in other ways, and training makes more of that.
-        if len(old) != len(new) or not all(agree(*pair, slack=0.02) for pair in zip(old, new, strict=True)):
+        slack = 0.1 if "amplifies-rounding" in before.metadata.get("tags", ()) else 0.02
+        if len(old) != len(new) or not all(agree(*pair, slack) for pair in zip(old, new, strict=True)):
             stale.append(f"{now.source}\nhas stored: {' '.join(old)}\nand shows: {' '.join(new)}")
     assert not stale, "run `make notebooks`, and read their text again\n\n" + "\n\n".join(stale)
 
