@@ -12,7 +12,7 @@ from jax import Array
 from ncjax.data.rows import Rows, take_rows
 from ncjax.networks.catalogue import settings_text
 from ncjax.networks.independent import Independent
-from ncjax.networks.protocol import Inputs, Params, apply_network, init_network, widened
+from ncjax.networks.protocol import Inputs, Params, apply_network, init_network, is_frozen, widened
 from ncjax.runtime.processes import from_every_process
 from ncjax.theory.combiners import combined
 from ncjax.theory.losses import differentiable, loss_name, resolve_loss
@@ -138,6 +138,7 @@ def recipe_fingerprint(recipe: Recipe, rows: Rows, metrics: Metrics = ()) -> Fin
         "n_members": int(recipe.n_members),
         "n_outputs": recipe.n_outputs,
         "member": settings_text(recipe.network or recipe.member) or probed["member"],
+        "frozen": is_frozen(network_of(recipe)) or None,
         "loss": loss_name(resolve_loss(recipe.loss)) or probed["loss"],
         "combiner": recipe.combiner if isinstance(recipe.combiner, str) else probed["combiner"],
         "rule": recipe.rule if isinstance(recipe.rule, str) else probed["rule"],

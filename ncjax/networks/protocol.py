@@ -161,6 +161,11 @@ def code_columns(network: Network | Member) -> list[int]:
     return getattr(network, "_code_columns", [])
 
 
+def is_frozen(network: Network) -> bool:
+    """An optional attribute: whether the shared weights are left as they are, and so have no optimiser."""
+    return getattr(network, "_is_frozen", False)
+
+
 def shares_key(member: Member) -> bool:
     """An optional attribute: whether all members get one key at each step, and so draw the same noise."""
     return getattr(member, "_shares_key", False)

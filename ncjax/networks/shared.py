@@ -34,6 +34,8 @@ class Shared:
         trunk: a member whose outputs are the heads' inputs, such as `from_flax(...)` with dropout and batch
             norm. A trained one starts from its weights. Of an `MLP`, the hidden layers are the trunk.
         head: a member, of which the ensemble has copies.
+        frozen: whether only the heads train. The trunk then keeps its weights and batch statistics to the bit, runs
+            as it does in prediction, with no dropout, and has no backward pass and no optimiser.
 
     Examples:
         >>> import ncjax
@@ -45,19 +47,27 @@ class Shared:
 
     trunk: Member
     head: Member
+    frozen: bool = False
 
     _output_range = property(lambda self: output_range(self.head))
     _takes_integers = property(lambda self: takes_integers(self.trunk))
     _code_columns = property(lambda self: code_columns(self.trunk))
+    _is_frozen = property(lambda self: self.frozen)
 
     def __post_init__(self) -> None:
         check_protocol("trunk", self.trunk, is_network=False)
         check_protocol("head", self.head, is_network=False)
         as_trunk(self.trunk)
+        if not isinstance(self.frozen, bool):
+            raise TypeError(f"frozen must be True or False; got {self.frozen!r}")
 
     def _features(self, variables: Variables, x: Inputs, key: Array, train: bool) -> tuple[Inputs, Variables]:
-        own = variables.shared_params, variables.shared_state
-        features, state = as_trunk(self.trunk).apply(*own, x, key=jax.random.fold_in(key, TRUNK), train=train)
+        trunk, params, state = as_trunk(self.trunk), variables.shared_params, variables.shared_state
+        key = jax.random.fold_in(key, TRUNK)
+        if self.frozen:  # the gradient stops at the weights and not at the features, so that one by `x` is still right
+            features, _ = trunk.apply(jax.lax.stop_gradient(params), state, x, key=key, train=False)
+        else:
+            features, state = trunk.apply(params, state, x, key=key, train=train)
         return jax.tree.map(as_float, features), replace(variables, shared_state=state)
 
     def init(self, key: Array, x: Inputs, n_members: int, n_outputs: int) -> Variables:

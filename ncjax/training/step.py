@@ -12,7 +12,16 @@ from ncjax.data.checks import check_column_order
 from ncjax.data.inputs import TreeShape, row_shape, shapes_of
 from ncjax.data.resample import draw_copies, sampling_of
 from ncjax.data.rows import Rows, probe_rows, take_rows, with_stand_ins
-from ncjax.networks.protocol import Inputs, Params, Variables, count_members, for_each_member, init_network, widened
+from ncjax.networks.protocol import (
+    Inputs,
+    Params,
+    Variables,
+    count_members,
+    for_each_member,
+    init_network,
+    is_frozen,
+    widened,
+)
 from ncjax.runtime.keys import Key, derive_key, root_key, typed_key
 from ncjax.runtime.xla import with_fast_convolutions
 from ncjax.theory.arrays import is_traced, record
@@ -49,6 +58,7 @@ def _initial_state(key: Key, recipe: Recipe, row: Rows, variables: Variables | N
         return (init_optimizer(recipe.optimizer, params, derive_key(run_key, jnp.uint32(NOISE), i)),)
 
     own, shared, numbers = variables.params, variables.shared_params, 1 + jnp.arange(recipe.n_members)
+    trains_shared = shared is not None and not is_frozen(network_of(recipe))
     return State(
         member=recipe.member if recipe.network is None else None,  # ty: ignore[invalid-argument-type]
         network=recipe.network,
@@ -59,7 +69,7 @@ def _initial_state(key: Key, recipe: Recipe, row: Rows, variables: Variables | N
         output_shape=loss.output_shape(row.y, n_outputs)[1:],
         **vars(variables),
         optimizer_state=None if own is None else for_each_member(optimizer_state, own, numbers)[0],
-        shared_optimizer_state=None if shared is None else optimizer_state(shared, 0)[0],
+        shared_optimizer_state=optimizer_state(shared, 0)[0] if trains_shared else None,
         key=run_key,
         steps=jnp.zeros((), jnp.uint32),
     )
@@ -124,8 +134,8 @@ def update(
         (state.member_state, state.shared_state),
     )
     state = replace(state, params=params, optimizer_state=optimizer_state, steps=state.steps + 1)
-    if shared is not None:  # the pull-back has summed the members' gradients
-        shared = jax.tree.map(lambda total: total / recipe.n_members, shared)
+    if shared is not None and not is_frozen(network_of(state)):
+        shared = jax.tree.map(lambda total: total / recipe.n_members, shared)  # the pull-back has summed the members'
         params, optimizer_state = layout.optimise_shared(recipe.optimizer, state, shared, step_scale)
         state = replace(state, shared_params=params, shared_optimizer_state=optimizer_state)
     return replace(state, member_state=member_state, shared_state=shared_state), outputs
@@ -199,6 +209,10 @@ def step(recipe: Recipe, state: State, x: Any, y: Any, strength: Any, *, sample_
         raise ValueError(
             "resample knows a row by its place among all the rows, and step sees only a batch: "
             "use train or fit, or pass each member's weights as sample_weight of shape (rows, M)"
+        )
+    if is_frozen(network_of(recipe)) != is_frozen(network_of(state)):
+        raise ValueError(
+            "a state's trunk stays frozen, or not, as its recipe made it: to change that use fit(init=model)"
         )
     n_outputs = math.prod(state.output_shape)
     member = state.member or recipe.member  # the state's own, as some may have been selected
