@@ -39,6 +39,7 @@ class TrainingData:
     probe: Rows  # a few training rows, on which divergence is judged
     validation: Rows | None
     order_key: Key
+    unlabelled: Inputs | None = None  # features alone, for a recipe with `disagreement`
     ends_epoch: Any = np.True_
     metrics: tuple[tuple[str, Any], ...] = static(default=())  # what else these rows are scored by
 

@@ -25,6 +25,7 @@ from ncjax.training.inputs import check_rows, with_outputs
 from ncjax.training.model import Ensemble, Model, State, map_members, network_of
 from ncjax.training.recipe import Recipe, check_recipe, needs_validation
 from ncjax.training.step import initial_state
+from ncjax.training.unlabelled import refuse_disagreement
 
 T = TypeVar("T")
 
@@ -49,6 +50,7 @@ class Task:
                 f"{name} trains copies of one member on one array, and combines them itself: "
                 "it takes no network, list of members, combiner or pytree"
             )
+        refuse_disagreement(recipe)
         key, rows = root_key(key), check_rows(recipe, x, y, as_tree=False)
         task = cls(name, key, with_outputs(recipe, rows.y), rows, host_seed(key), progress)
         check_memory(SINGLE, Work(task.recipe, rows), task.data())

@@ -150,6 +150,7 @@ def recipe_fingerprint(recipe: Recipe, rows: Rows, metrics: Metrics = ()) -> Fin
         **{name: probed.get(name) for name in ("strength_schedule", "augment", "metrics")},
         "names of metrics": ", ".join(name for name, _ in metrics) or None,
         "resample": recipe.resample,
+        "disagreement": recipe.disagreement,
         "shuffle": bool(recipe.shuffle),
     }
 

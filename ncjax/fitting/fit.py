@@ -29,6 +29,7 @@ from ncjax.training.inputs import check_one_strength, check_rows, check_validati
 from ncjax.training.metrics import Metric, check_metrics
 from ncjax.training.model import Model, State, network_of
 from ncjax.training.recipe import Recipe, check_recipe, warn_past_joint_bound
+from ncjax.training.unlabelled import check_unlabelled
 
 
 def fit(
@@ -40,6 +41,7 @@ def fit(
     *,
     validation: Any = None,
     sample_weight: Any = None,
+    unlabelled: Any = None,
     mesh: Mesh | None = None,
     checkpoint: PathLike | None = None,
     progress: bool = True,
@@ -65,6 +67,8 @@ def fit(
         validation: `(x, y)` or `(x, y, sample_weight)`, for the history, `patience` and `keep_best`.
         sample_weight: a weight a row. Only their ratios matter. With shape `(rows, M)` each member has its own, under
             Liu's rule as `joint_loss` describes; the history is still the whole ensemble's, by the rows' mean weights.
+        unlabelled: features alone, of any number of rows, for a recipe with `disagreement`. Each step takes a batch of
+            them beside its labelled one. They are held in memory.
         mesh: a mesh with an axis named "members", "rows" or both, to shard those. By default that of
             `jax.set_mesh`, if those are its axes.
         checkpoint: a folder. The same call resumes from it, also with more epochs.
@@ -114,7 +118,12 @@ def fit(
         held_out = check_validation(recipe, validation, source.first)
         recipe = with_outputs(recipe, source.targets, *([] if held_out is None else [held_out.y]))
         data = TrainingData(
-            train=source.first, probe=source.probe, validation=held_out, order_key=words, metrics=check_metrics(metrics)
+            train=source.first,
+            probe=source.probe,
+            validation=held_out,
+            order_key=words,
+            unlabelled=check_unlabelled(recipe, unlabelled, source.first),
+            metrics=check_metrics(metrics),
         )
         work = Work(recipe, data.train, metrics=data.metrics, is_fit=True)
         engine = choose_engine(engine, work)
@@ -127,6 +136,7 @@ def fit(
                 "call": "fit",
                 "data": source.digest,
                 "validation": digest(held_out),
+                "unlabelled": None if unlabelled is None else digest(data.unlabelled),
                 "key": digest_of(words),
                 "strength": strength,
                 "init": state and digest_of(state),

@@ -9,6 +9,7 @@ from typing import Any
 
 from ncjax.storage import PathLike
 from ncjax.training.recipe import Recipe
+from ncjax.training.unlabelled import refuse_disagreement
 
 Labels = dict[str, Any]  # a number or a text for each field that the grid changes
 
@@ -37,7 +38,8 @@ def expand_grid(recipe: Recipe, grid: Mapping[str, Any] | None) -> list[tuple[La
     expanded = []
     for chosen in itertools.product(*options.values()):
         labels, values = (dict(zip(options, [pair[i] for pair in chosen], strict=True)) for i in (0, 1))
-        expanded.append((labels, dataclasses.replace(recipe, **values)))
+        refuse_disagreement(changed := dataclasses.replace(recipe, **values))
+        expanded.append((labels, changed))
     return expanded
 
 

@@ -30,6 +30,7 @@ from ncjax.sweeps.scheduler import train_groups
 from ncjax.training.metrics import Metrics, gather_metrics
 from ncjax.training.model import Model, as_model
 from ncjax.training.recipe import Recipe
+from ncjax.training.unlabelled import refuse_disagreement
 
 BLOCKS_A_GROUP = 16  # with early stopping, a group's live runs are repacked together
 SCORE_BYTES = 100  # a run
@@ -189,6 +190,7 @@ def train_runs(
 
     A split's validation and test rows are scored, if it has any. The options are `sweep`'s.
     """
+    refuse_disagreement(recipe)
     strengths, scales = check_strengths(strengths, step_scale)
     with outside_mesh(), contextlib.ExitStack() as stack:
         folds = Folds(key, recipe, rows, splits, preprocess, metrics)

@@ -20,6 +20,7 @@ from ncjax.training.model import History, State
 from ncjax.training.recipe import Recipe, batch_rows
 from ncjax.training.run import Run, judge
 from ncjax.training.step import Batch, augmented, for_evaluation, update
+from ncjax.training.unlabelled import unlabelled_batch
 
 WINDOW_ROWS = 4096  # rows gathered into batches at a time
 WINDOW_BYTES = 2**25  # of features, likewise; a window is at least one batch
@@ -82,7 +83,8 @@ def _train_window(
     def train_batch(i: Array, carry: tuple[State, Array | None]) -> tuple[State, Array | None]:
         (state, sums), place = carry, (block.epoch, block.slab, block.batch + i)
         own_x = augmented(recipe, jax.tree.map(lambda array: array[i], x), data.order_key, *place)
-        batch = Batch(x=own_x, y=y[i], share=share[i], position=position[i])
+        unlabelled = unlabelled_batch(recipe, data, state.steps)
+        batch = Batch(x=own_x, y=y[i], share=share[i], position=position[i], unlabelled=unlabelled)
         state, outputs = update(layout, recipe, state, batch, strength=runs.strength, step_scale=runs.step_scale)
         if sums is None:
             return state, None

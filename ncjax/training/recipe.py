@@ -22,6 +22,7 @@ from ncjax.theory.losses import Loss, differentiable, resolve_loss
 from ncjax.theory.named_rules import require_own_rows, rule_gradient, rule_name, strength_symbol
 from ncjax.theory.rules import Rule
 from ncjax.theory.targets import UNBOUNDED, check_reach
+from ncjax.theory.unlabelled import require_predictions
 from ncjax.training.model import network_of
 from ncjax.training.stated import adamw
 
@@ -71,6 +72,8 @@ class Recipe:
         resample: gives each member its own sample of the rows, drawn once from the run's key, under Liu's rule.
             "bootstrap" gives it a Poisson number of copies of each row, with mean 1; at strength 0 that is bagging.
             A fraction keeps each row with that chance.
+        disagreement: μ, for `fit(unlabelled=)`. The loss is lowered by μ times the variance of the members'
+            predictions on those rows, so above 0 they differ there, and below 0 they agree.
 
     Examples:
         The 2003 paper trains two members on one row at a time.
@@ -97,6 +100,7 @@ class Recipe:
     augment: Callable[[Array, Inputs], Inputs] | None = None
     divergence_factor: float | None = DIVERGENCE_FACTOR
     resample: Resample = None
+    disagreement: float | None = None
 
     def _check_network(self) -> None:
         if self.network is not None:
@@ -115,6 +119,13 @@ class Recipe:
                 raise ValueError(f"the list has {len(members)} members, but n_members={self.n_members}: leave that out")
         else:
             check_protocol("member", self.member, is_network=False)
+
+    def _check_disagreement(self) -> None:
+        if (mu := self.disagreement) is not None:
+            if isinstance(mu, bool) or not (isinstance(mu, Real) and np.isfinite(mu)):
+                raise ValueError(f"disagreement must be a finite number, or None; got {mu!r}")
+            require_predictions(resolve_loss(self.loss))
+            object.__setattr__(self, "disagreement", float(mu))
 
     def __post_init__(self) -> None:
         self._check_network()
@@ -135,6 +146,7 @@ class Recipe:
         object.__setattr__(self, "resample", check_resample(self.resample))
         if self.resample is not None:
             require_own_rows("resample", self.rule, combiner)
+        self._check_disagreement()
         check_reach(loss, output_range(network_of(self)))
 
 

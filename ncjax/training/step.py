@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ncjax.data.checks import check_column_order
-from ncjax.data.inputs import TreeShape, row_shape, shapes_of
+from ncjax.data.inputs import TreeShape, count_rows, row_shape, shapes_of
 from ncjax.data.resample import draw_copies, sampling_of
 from ncjax.data.rows import Rows, probe_rows, take_rows, with_stand_ins
 from ncjax.networks.protocol import (
@@ -29,11 +29,13 @@ from ncjax.theory.losses import differentiable, resolve_loss
 from ncjax.theory.named_rules import rule_gradient
 from ncjax.theory.own_rows import Holdings, held_gradient
 from ncjax.theory.targets import in_type_of
+from ncjax.theory.unlabelled import unlabelled_gradient
 from ncjax.training.inputs import check_one_strength, check_rows, with_outputs
 from ncjax.training.layout import Layout
 from ncjax.training.model import State, network_of, require_one, shaped
 from ncjax.training.optimizers import OptimizerState, evaluation_params, init_optimizer, is_schedule_free
 from ncjax.training.recipe import Recipe, check_recipe
+from ncjax.training.unlabelled import check_unlabelled
 
 NOISE, AUGMENT = 2**32 - 1, 2**32 - 2  # these set other keys apart from those of the steps
 
@@ -46,6 +48,7 @@ class Batch:
     y: Array
     share: Array  # each row's weight in the batch's mean: (rows, 1), or (rows, members)
     position: Array | None = None  # (rows,): where each is among the training rows, if that is known
+    unlabelled: Inputs | None = None
 
 
 @jax.jit
@@ -105,6 +108,20 @@ def _member_weights(recipe: Recipe, batch: Batch, key: Key) -> Array | None:
     return batch.share.T * sampling_of(recipe.resample).copy_weight * copies.astype(batch.share.dtype)
 
 
+def _unlabelled_gradients(layout: Layout, state: State, x: Inputs, mu: float) -> tuple[Params, Params]:
+    """What unlabelled rows add to the members' and the shared gradients.
+
+    The members run as they do in prediction. So dropout cannot pass for disagreement, batch statistics stay those of
+    the labelled rows, and a member's penalty on its weights is not counted twice.
+    """
+
+    def signal(outputs: Array) -> Array:
+        return unlabelled_gradient(shaped(state, outputs), mu, state.loss).reshape(outputs.shape) / count_rows(x)
+
+    outputs, pull_back, _ = layout.forward(state, x, False)
+    return with_fast_convolutions(pull_back)(layout.each_run(signal)(outputs))
+
+
 def update(
     layout: Layout, recipe: Recipe, state: State, batch: Batch, *, strength: Array, step_scale: Array | None = None
 ) -> tuple[State, Array]:
@@ -127,6 +144,9 @@ def update(
     outputs, pull_back, after = layout.forward(state, batch.x, True)
     key = jnp.moveaxis(state.key, 0, layout.run_axis or 0)  # every layout keeps the keys with their runs first
     own, shared = with_fast_convolutions(pull_back)(layout.each_run(signal)(outputs, strength, state.steps, key))
+    if recipe.disagreement:
+        more = _unlabelled_gradients(layout, state, batch.unlabelled, recipe.disagreement)
+        own, shared = jax.tree.map(jnp.add, (own, shared), more)
     params, optimizer_state = layout.optimise_members(recipe.optimizer, state, own, step_scale)
     member_state, shared_state = jax.tree.map(
         lambda new, old: new.astype(old.dtype),
@@ -171,16 +191,19 @@ def init(key: Array, recipe: Recipe, x: Any, y: Any) -> State:
 
 
 @jax.jit
-def _step(recipe: Recipe, state: State, rows: Rows, strength: Array) -> State:
+def _step(recipe: Recipe, state: State, rows: Rows, strength: Array, unlabelled: Inputs | None) -> State:
     batch = Batch(
         x=augmented(recipe, rows.x, state.key, state.steps),
         y=rows.y,
         share=rows.weight.reshape(rows.capacity, -1) / rows.capacity,
+        unlabelled=unlabelled,
     )
     return update(Layout(), recipe, state, batch, strength=strength)[0]
 
 
-def step(recipe: Recipe, state: State, x: Any, y: Any, strength: Any, *, sample_weight: Any = None) -> State:
+def step(
+    recipe: Recipe, state: State, x: Any, y: Any, strength: Any, *, sample_weight: Any = None, unlabelled: Any = None
+) -> State:
     """Make one update on one batch, with the rule's gradient averaged over its rows. It is pure.
 
     There is no hidden 1/M: at strength 0 each member takes the step that it would take alone. Under Liu's rule
@@ -193,6 +216,7 @@ def step(recipe: Recipe, state: State, x: Any, y: Any, strength: Any, *, sample_
         y: its targets, as for `fit`.
         strength: λ or γ, in the rule's own convention.
         sample_weight: `(rows,)`, or `(rows, M)` as for `fit`. It multiplies each row's gradient as given.
+        unlabelled: a batch of features alone, of any length, for a recipe with `disagreement`.
 
     Returns:
         The next `State`.
@@ -226,4 +250,4 @@ def step(recipe: Recipe, state: State, x: Any, y: Any, strength: Any, *, sample_
     check_column_order(state.columns, rows.columns)
     if sample_weight is not None and not is_traced(rows.weight) and rows.weight.any():
         rows = with_stand_ins(rows, probe_rows(rows))
-    return _step(recipe, state, rows, check_one_strength(strength))
+    return _step(recipe, state, rows, check_one_strength(strength), check_unlabelled(recipe, unlabelled, rows))

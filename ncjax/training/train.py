@@ -30,6 +30,7 @@ from ncjax.training.optimizers import OptimizerState
 from ncjax.training.recipe import Recipe, check_recipe
 from ncjax.training.run import finish_run, start_run
 from ncjax.training.step import initial_state
+from ncjax.training.unlabelled import check_unlabelled
 
 NO_GRADIENT = (
     "jax.grad cannot go through a run with patience, whose length depends on its data: "
@@ -73,7 +74,15 @@ def _train(recipe: Recipe, data: TrainingData, strength: Any) -> Model:
 
 
 def train(
-    key: Array, recipe: Recipe, x: Any, y: Any, strength: Any, *, validation: Any = None, sample_weight: Any = None
+    key: Array,
+    recipe: Recipe,
+    x: Any,
+    y: Any,
+    strength: Any,
+    *,
+    validation: Any = None,
+    sample_weight: Any = None,
+    unlabelled: Any = None,
 ) -> Model:
     """Train a whole run as one pure function, for your own `jit`, `vmap` and `grad`. It gives `fit`'s model.
 
@@ -87,17 +96,18 @@ def train(
         strength: λ or γ, in the rule's own convention.
         validation: `(x, y)` or `(x, y, sample_weight)`, for the history, `patience` and `keep_best`.
         sample_weight: a weight a row, or `(rows, M)`, as for `fit`. Only their ratios matter.
+        unlabelled: features alone, for a recipe with `disagreement`, as for `fit`.
 
     Returns:
         The `Model`. It cannot raise on what happens in training, so read `model.diverged`. The history has
         `recipe.epochs` entries, which are NaN after an early stop.
     """
     key, rows = root_key(key), with_unit_mean_weight(check_rows(check_recipe(recipe), x, y, sample_weight))
-    held_out = check_validation(recipe, validation, rows)
+    held_out, unlabelled = check_validation(recipe, validation, rows), check_unlabelled(recipe, unlabelled, rows)
     recipe = with_outputs(recipe, rows.y, *([] if held_out is None else [held_out.y]))
     if has_own_rows(recipe, rows) and not is_traced(run_key := derive_key(key, 0), rows.weight):
         require_rows_for_each_member(recipe.resample, np.asarray(run_key), recipe.n_members, [rows])
     probe = probe_rows(rows)
     rows = for_training(recipe, jax.eval_shape(initial_state, key, recipe, probe), rows, probe)
-    data = TrainingData(train=rows, probe=probe, validation=held_out, order_key=key)
+    data = TrainingData(train=rows, probe=probe, validation=held_out, order_key=key, unlabelled=unlabelled)
     return _train(recipe, data, check_one_strength(strength))

@@ -124,6 +124,7 @@ OTHER_VALUES = {  # for every field of a recipe, one that is not `RECIPE`'s
     "augment": lambda key, x: -x,
     "divergence_factor": 1.001,
     "resample": 0.5,
+    "disagreement": 0.1,
 }
 
 
@@ -132,7 +133,7 @@ def test_the_kernel_follows_or_refuses_every_field_of_a_recipe(field):
     """A new field needs a value above. Those that the kernel follows are held to JAX by `test_native.py`."""
     recipe = ncjax.Recipe(**{"n_outputs": 1, field: OTHER_VALUES[field]})
     obstacle = engine_named("native").obstacle(Work(recipe, check_rows(recipe, X, COUNTS)))
-    assert (obstacle is not None) == (field in ("network", "combiner", "augment"))
+    assert (obstacle is not None) == (field in ("network", "combiner", "augment", "disagreement"))
 
 
 def test_a_checkpoint_knows_every_field_of_a_recipe():
