@@ -68,7 +68,7 @@ class Feature:
     @functools.cached_property
     def codes(self) -> dict[str, int]:
         """Each category's position, under its label and in any letter case."""
-        codes = {label.casefold(): i for i, label in enumerate(self.categories)}
+        codes = {as_label(label).casefold(): i for i, label in enumerate(self.categories)}
         codes |= {"0": 0, "1": 1} if self.categories == ("False", "True") else {}
         return codes | {label: i for i, label in enumerate(self.categories)}
 

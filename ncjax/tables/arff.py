@@ -30,4 +30,5 @@ def read_arff(content: bytes, options: Options) -> Grid:
     layout = Layout([found[1] or found[2] or found[3] for found in attributes], start + 1, len(attributes))
     grid = as_grid((_cells(number, line) for number, line in enumerate(lines, 1)), layout, options)
     kinds = {name: found[4].lower() for name, found in zip(grid.names, attributes, strict=True)}
-    return replace(grid, nominal=frozenset(name for name in kinds if kinds[name].startswith(("{", "string"))))
+    nominal = [name for name in kinds if kinds[name].startswith(("{", "string"))]
+    return replace(grid, declared={name: {"kind": "text"} for name in nominal})

@@ -1,4 +1,4 @@
-"""One column of text, and the questions that its numbers and its dates share."""
+"""One column of text, and what can be asked of it whatever it holds."""
 
 import warnings
 from collections.abc import Collection
@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 
-from ncjax.tables.grid import flag, skipping
+from ncjax.tables.cells import MISSING
+from ncjax.tables.grid import skipping
 
 pc: Any = pyarrow.compute  # its functions are made at import, where a type checker cannot see them
 
@@ -38,6 +39,7 @@ class Column:
     name: str
     text: pa.ChunkedArray
     rows: np.ndarray
+    missing: Collection[str] = MISSING  # the words that mean no value
     in_frame: bool = False  # a DataFrame's user has none of a file's options, so gets other advice
 
     @property
@@ -53,16 +55,18 @@ class Column:
         text = self.text.drop_null()
         return len(text) > 0 and all(matches(part, pattern).all() for part in (text[:200], text))
 
+    def first(self, where: np.ndarray) -> str:
+        return self.text[int(where.argmax())].as_py()[:40]
+
     def cite(self, where: np.ndarray) -> str:
         """The first of these cells and its place, as the start of a message."""
-        i = int(np.argmax(where))
-        row = f"row {self.rows[i]}{' (counting from 0)' * self.in_frame}"
-        return f"{row}, column {self.name!r} has {self.text[i].as_py()[:40]!r}"
+        row = f"row {self.rows[where.argmax()]}{' (counting from 0)' * self.in_frame}"
+        return f"{row}, column {self.name!r} has {self.first(where)!r}"
 
     def refuse(self, where: np.ndarray, why: str) -> None:
         """Raise an error if there are such cells."""
         if where.any():
-            remedy = "" if self.in_frame else f": mend it, or pass {flag('text', repr(self.name))}"
+            remedy = "" if self.in_frame else f": mend it, or pass --text {self.name!r}"
             raise ValueError(f"{self.cite(where)}, {why}{remedy}")
 
     def mostly(self, fits: np.ndarray, what: str) -> bool:
@@ -73,8 +77,7 @@ class Column:
         n_words, n_values = (len(pc.unique(self.text.filter(mask))) for mask in (odd, fits))
         most_fit, has_placeholders = fits.sum() > odd.sum(), n_words <= 3 and n_values > 20
         if has_placeholders or (most_fit and odd.sum() <= max(1, DIRTY_SHARE * fits.sum())):
-            word = self.text[int(odd.argmax())].as_py()[:40]
-            blank, keep = f"pass {flag('missing', repr(word))}", f"pass {flag('text', repr(self.name))}"
+            blank, keep = f"pass --missing {self.first(odd)!r}", f"pass --text {self.name!r}"
             notes = f"; if it is a note or a total, pass {skipping(self.rows[odd])}" * int(odd.sum() <= 20)
             if self.in_frame:
                 blank, keep, notes = "replace it with None", "give it the dtype 'category'", ""
@@ -83,16 +86,3 @@ class Column:
         if most_fit or n_values > max(1, n_words / 3):
             warnings.warn(f"{self.cite(odd)}: the column mixes {what} and words, so it is read as text", stacklevel=2)
         return False
-
-
-def settle(
-    found: list[dict[str, str]], options: tuple[str, str], question: str, remedy: str, fallback: str | None
-) -> str | None:
-    """The option that the file's clear cells all point to. `found` cites them, and under "?" the unclear ones."""
-    first = {kind: cell for evidence in reversed(found) for kind, cell in evidence.items()}
-    clear = [option for option in options if option in first]
-    if len(clear) == 2:
-        raise ValueError(f"{first[options[0]]} and {first[options[1]]}, which disagree on {question}: {remedy}")
-    if not clear and "?" in first and fallback is None:
-        raise ValueError(f"{first['?']}, and no cell settles {question}: {remedy}")
-    return clear[0] if clear else fallback

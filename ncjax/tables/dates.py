@@ -9,8 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ncjax.tables import cells
-from ncjax.tables.column import Column, as_mask, matches, pc, settle
-from ncjax.tables.grid import flag
+from ncjax.tables.column import Column, as_mask, matches, pc
 
 # Each form is tried strictly: parsers that guess read 32-Jan-24 as a day in 2032.
 CLEAR_FORMS = ("%Y %m %d", "%Y%m%d", "%Y %b %d", "%d %b %Y", "%b %d %Y", "%b %d %y")
@@ -37,7 +36,7 @@ def holds_dates(column: Column) -> bool:
     return bool(likely) and column.mostly(matches(column.text, cells.DATE) & ~matches(column.text, VERSION), "dates")
 
 
-def _evidence(column: Column) -> dict[str, str]:
+def order_evidence(column: Column) -> dict[str, str]:
     """A cell that needs each order of day and month, and under "?" one whose date depends on it."""
     if (short := matches(column.text, SHORT_YEAR_FIRST))[column.filled].all():
         return {"?": column.cite(short)}  # such as 24-01-15, where the year too may come first
@@ -48,13 +47,6 @@ def _evidence(column: Column) -> dict[str, str]:
     dotted = as_mask(pc.equal(pc.struct_field(parts, "mark"), "."))  # no country writes the month first with dots
     kinds = {"dmy": (first > 12) | (dotted & (second <= 12)), "mdy": second > 12, "?": first != second}
     return {kind: column.cite(where) for kind, where in kinds.items() if where.any()}
-
-
-def date_order(columns: list[Column], fallback: str | None) -> str | None:
-    """The order of day and month that the columns' clear cells agree on."""
-    in_frame = any(column.in_frame for column in columns)
-    remedy = "convert it with pandas.to_datetime" if in_frame else f"pass {flag('date_order', 'dmy', 'mdy', 'ymd')}"
-    return settle(list(map(_evidence, columns)), ("dmy", "mdy"), "the order of day and month", remedy, fallback)
 
 
 def _day(text: str, order: str) -> tuple[datetime.date, bool] | None:

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ncjax.tables.cells import is_word
-from ncjax.tables.grid import MAX_CELL_LENGTH, Grid, check_size, flag
+from ncjax.tables.grid import MAX_CELL_LENGTH, Grid, check_size
 from ncjax.tables.layout import SAMPLE_ROWS, Layout, as_grid, column_names, find_layout
 from ncjax.tables.options import Options
 
@@ -34,12 +34,11 @@ def to_utf8(content: bytes, encoding: str | None) -> bytes:
         found = chardet.detect(content, max_bytes=window, include_encodings=ENCODINGS, compat_names=False)
         encoding = found["encoding"] or "utf-8"  # it names none for text with many control characters
         if encoding == "cp1252":
-            warnings.warn(f"not UTF-8, so read as Windows-1252; {flag('encoding', 'NAME')} overrides", stacklevel=2)
+            warnings.warn("not UTF-8, so read as Windows-1252; --encoding NAME overrides", stacklevel=2)
     try:
         content = content if encoding == "ascii" else content.decode(encoding).removeprefix("\ufeff").encode()
     except (UnicodeError, LookupError) as error:
-        remedy = flag("encoding", "NAME")
-        raise ValueError(f"the file is not a text table in {encoding} ({error}): pass {remedy}") from None
+        raise ValueError(f"the file is not a text table in {encoding} ({error}): pass --encoding NAME") from None
     if (position := content.find(0)) >= 0:
         line = content.count(b"\n", 0, position) + 1
         raise ValueError(f"the file is not a text table: row {line} has a NUL byte")
@@ -136,7 +135,7 @@ def read_delimited(content: bytes, options: Options) -> Grid:
     check_size(content.count(b"\n"), layout.width)
     above = [cells for cells in itertools.islice(_records(content, separator), layout.first_row - 1) if cells]
     if separator == "," and not (given or layout.header) and layout.width == 2 and list(map(len, above)) == [1]:
-        choices = flag("separator", "','", "';'")  # a column of decimal commas looks like a title above two columns
+        choices = "--separator ',' or --separator ';'"  # decimal commas look like a title above two columns
         raise ValueError(f"row {layout.first_row} may be two columns or one number with a comma: pass {choices}")
 
     simple_top = not options.skip_rows and not any("\n" in cell for cells in above for cell in cells)

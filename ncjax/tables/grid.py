@@ -1,10 +1,12 @@
 """A table's cells as text, before their types are known, and the limits on its size."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+
+from ncjax.tables.options import Spelling
 
 MAX_BYTES = 2_000_000_000
 MAX_COLUMNS = 10_000
@@ -21,9 +23,7 @@ class Grid:
     columns: list[pa.ChunkedArray]
     rows: np.ndarray
     separator: str | None = None  # with a comma, or in a format that has none, 1.234 is a decimal by default
-    stored_as_numbers: frozenset[str] = frozenset()  # a workbook's own numbers, which no decimal mark affects
-    nominal: frozenset[str] = frozenset()  # the columns that an ARFF file declares to be categories
-    stored_as_fractions: frozenset[str] = frozenset()  # what a workbook shows as percentages
+    declared: dict[str, Spelling] = field(default_factory=dict)  # what the format itself says of some columns
     unsaved: frozenset[str] = frozenset()  # a workbook's columns with formulas that have no saved value
 
 
@@ -43,10 +43,5 @@ def check_text(n_characters: int, file_size: int) -> None:
         raise ValueError(f"with its repeats written out, the table's text is past the limit of {limit:,} characters")
 
 
-def flag(name: str, *values: Any) -> str:
-    """An option as the command line spells it; `read_table` has a keyword of the same name."""
-    return " or ".join(f"--{name.replace('_', '-')} {value}" for value in values)
-
-
-def skipping(rows: Any) -> str:
-    return flag("skip_rows", " ".join(map(str, rows)))
+def skipping(rows: Iterable[int]) -> str:
+    return f"--skip-rows {' '.join(map(str, rows))}"

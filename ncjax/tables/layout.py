@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ncjax.tables.cells import MISSING, is_value, is_word
-from ncjax.tables.grid import Grid, check_size, flag, skipping
+from ncjax.tables.grid import Grid, check_size, skipping
 from ncjax.tables.names import tidy
 from ncjax.tables.options import Options
 
@@ -89,7 +89,7 @@ def _find_header(rows: Numbered, width: int) -> tuple[int, bool]:
             raise ValueError(
                 f"row {number} has {words(below)[0]!r} in column {head[named][below.index(words(below)[0])]!r}, which "
                 f"holds numbers. If that row gives units, pass {skipping([number])}; if it is the header "
-                f"and row {above} is not, pass {flag('header_row', number)}"
+                f"and row {above} is not, pass --header-row {number}"
             )
         if named == start or not is_value(head[start][0]):
             return named, True
@@ -101,7 +101,7 @@ def _find_header(rows: Numbered, width: int) -> tuple[int, bool]:
             return start, True
         raise ValueError(
             f"row {rows[start][0]} has {words(first)[0]!r} among numbers, so it may be the header or data: "
-            f"pass {flag('header_row', rows[start][0])}, or {flag('header_row', 0)} for no header"
+            f"pass --header-row {rows[start][0]}, or --header-row 0 for no header"
         )
     # Above text, a header's names do not come again; above numbers, it is data unless it names a text column.
     below = [cells for _, cells in rows[start + 1 :] if len(cells) == len(first)]
@@ -135,15 +135,13 @@ def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
         warnings.warn(f"the table starts at row {number}; what is above it was taken as a title", stacklevel=2)
     if not has_header:
         if header_row is None:
-            warnings.warn(
-                f"found no header, so row {number} is data; {flag('header_row', number)} overrides", stacklevel=2
-            )
+            warnings.warn(f"found no header, so row {number} is data; --header-row {number} overrides", stacklevel=2)
         return Layout(None, number, width)
     body = [(number, cells) for number, cells in rows[start + 1 :] if len(cells) == width]
     if header_row is None and body and _is_second_header(body[0][1], [cells for _, cells in body[1:]]):
         raise ValueError(
             f"row {body[0][0]} has {max(body[0][1], key=len)[:40]!r} and no cell that recurs, like a second header: "
-            f"pass {skipping([body[0][0]])}, or {flag('header_row', number)} if it is data"
+            f"pass {skipping([body[0][0]])}, or --header-row {number} if it is data"
         )
     width = max(width, max(i for i, cell in enumerate(cells) if cell) + 1)
     return Layout((cells + [""] * width)[:width], number + 1, width)
@@ -180,8 +178,7 @@ def as_grid(records: Iterable[list[str]], layout: Layout, options: Options) -> G
     if misfits:
         raise ValueError(
             f"row {misfits[0][0]} has {misfits[0][1]} cells where the table has {needed}: mend it, "
-            f"or pass {skipping(number for number, _ in misfits[:20])} or {flag('separator', 'CHARACTER')}"
-            f" or {flag('header_row', 'N')}"
+            f"or pass {skipping(number for number, _ in misfits[:20])} or --separator CHARACTER or --header-row N"
         )
     columns = [pa.chunked_array([chunk[i] for chunk in chunks], pa.string()) for i in range(width)]
     return Grid(column_names(layout.header, width), columns, layout.first_row + np.arange(n_rows))

@@ -9,7 +9,8 @@ import numpy as np
 
 
 def tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    """The text with single spaces. A workbook's line break is one, also where a reader has left it escaped."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("_x000D_", " ").split())
 
 
 def loose(name: object) -> str:

@@ -2,14 +2,12 @@
 
 import contextlib
 import re
-from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
 
 from ncjax.tables import cells
-from ncjax.tables.column import Column, as_mask, has_bytes, matches, pc, settle
-from ncjax.tables.grid import flag
+from ncjax.tables.column import Column, as_mask, has_bytes, matches, pc
 from ncjax.tables.options import Spelling
 
 POWERS = {"k": 3, "K": 3, "m": 6, "M": 6, "mn": 6, "b": 9, "B": 9, "bn": 9, "T": 12, "tn": 12}  # of ten, as in 1.5K
@@ -41,15 +39,15 @@ def same_unit(unit: str, before: str) -> bool:
 class Numbers:
     """A column read as numbers, before its decimal mark is known.
 
-    `fits` marks the cells that are numbers in its `unit`, which is the commonest, or the one that is `known`.
+    `column` is the `written` one without the words that mean no value among numbers. `fits` marks the cells that are
+    numbers in its `unit`, which is the commonest, or the one that is `known`.
     """
 
-    def __init__(self, column: Column, missing: Collection[str], known: Spelling | None = None) -> None:
-        known = known or {}
-        self.parts, self.plain = None, _cast(column.text)
+    def __init__(self, column: Column, known: Spelling) -> None:
+        self.written, self.parts, self.plain = column, None, _cast(column.text)
         self.unit, self.scaled = "", known.get("scaled", False)
         if self.plain is None or not np.isfinite(self.plain).all():
-            column = column.without([*missing, *cells.MISSING_AMONG_NUMBERS])
+            column = column.without([*column.missing, *cells.MISSING_AMONG_NUMBERS])
             self.plain = _cast(column.text)
         self.column = column
         self.fits = matches(column.text, "[0-9]") if self.plain is None else np.isfinite(self.plain)
@@ -119,11 +117,3 @@ class Numbers:
         plain = _cast(pc.if_else(valid, pc.binary_join_element_wise(minus, digits, exponent, ""), None))
         assert plain is not None
         return plain
-
-
-def decimal_mark(columns: list[Numbers], fallback: str | None, *, point_by_default: bool) -> str | None:
-    """The decimal mark that the columns' clear cells agree on."""
-    in_frame = any(found.column.in_frame for found in columns)
-    remedy = "convert it to numbers" if in_frame else "pass " + flag("decimal", "'.'", "','")
-    evidence = [found.evidence(point_by_default) for found in columns]
-    return settle(evidence, (".", ","), "the decimal mark", remedy, fallback)

@@ -14,9 +14,9 @@ import pyarrow as pa
 from ncjax.tables.arff import ARFF_START, read_arff
 from ncjax.tables.cells import MISSING
 from ncjax.tables.delimited import read_delimited, to_utf8
-from ncjax.tables.grid import check_size, flag
+from ncjax.tables.grid import check_size
 from ncjax.tables.names import as_label, find_column, loose
-from ncjax.tables.options import Conventions, Options, listed
+from ncjax.tables.options import Conventions, Options, Spelling, listed
 from ncjax.tables.parquet import read_parquet
 from ncjax.tables.typed import typed_table
 from ncjax.tables.units import sizes_of, to_training_units
@@ -54,17 +54,19 @@ def _any_format(
             content = to_utf8(file.read(), options.encoding)
             grid = (read_arff if ARFF_START.match(content) else read_delimited)(content, options)
             del content
-    labels = {
-        grid.names[find_column(name, grid.names)]: (*MISSING, *options.missing) if words is AS_WRITTEN else words
-        for name, words in categories.items()
-    }
     wanted = set(map(loose, columns or grid.names))
     for name in (name for name in grid.unsaved if loose(name) in wanted):
         fault = f"column {name!r} has formulas with no saved value: recalculate the workbook in a spreadsheet"
         if columns:
             raise ValueError(fault)
         warnings.warn(f"{fault}. Until then those cells are missing", stacklevel=2)
-    return typed_table(grid, options, training, wanted, labels)
+    nominal = [name for name, spelling in grid.declared.items() if spelling.get("kind") == "text"]
+    as_text: dict[str, Spelling] = {name: {"kind": "text"} for name in grid.names if loose(name) not in wanted}
+    for name, words in {**dict.fromkeys([*nominal, *options.text], ()), **categories}.items():
+        kept = filter(None, (*MISSING, *options.missing) if words is AS_WRITTEN else words)
+        as_text[grid.names[find_column(name, grid.names)]] = {"kind": "text", "words": list(kept)}
+    table, found = typed_table(grid, options, training, as_text)
+    return table.astype(dict.fromkeys(nominal, "category")), found
 
 
 def read_with_conventions(
@@ -100,8 +102,8 @@ def read_with_conventions(
         advice = "so the results after it move up; a ? in one cell keeps a blank row"
         warnings.warn(f"row {table.index[:-1][gaps][0] + 1} is blank or skipped, {advice}", stacklevel=3)
     for name in (name for name, spelling in found.columns.items() if spelling.get("padded") and not training):
-        remedy = flag("text", repr(name))
-        warnings.warn(f"column {name!r} has leading zeros and is read as numbers; {remedy} keeps codes", stacklevel=3)
+        remedy = f"--text {name!r} keeps codes"
+        warnings.warn(f"column {name!r} has leading zeros and is read as numbers; {remedy}", stacklevel=3)
     for name, values in table.items():
         if values.dtype.kind in "biuf":
             found.columns.setdefault(str(name), {})["sizes"] = sizes_of(values)

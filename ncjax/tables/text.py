@@ -1,34 +1,44 @@
-"""One column of text to typed values, the same whether it comes from a file or a DataFrame."""
+"""Columns of text to typed values, the same whether they come from a file or a DataFrame."""
 
 import functools
 import unicodedata
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ncjax.tables.cells import DURATION, MISSING
+from ncjax.tables.cells import DURATION
 from ncjax.tables.column import Column, has_bytes, matches, pc
-from ncjax.tables.dates import as_dates, as_durations, date_order, holds_dates, minutes_first
-from ncjax.tables.numbers import Numbers, decimal_mark
-from ncjax.tables.options import Spelling
+from ncjax.tables.dates import as_dates, as_durations, holds_dates, minutes_first, order_evidence
+from ncjax.tables.numbers import Numbers
+from ncjax.tables.options import Conventions, Spelling
 
 
-def find_kind(column: Column, found: Numbers, missing: Collection[str]) -> Spelling:
-    """What a column holds. `found` is the column read as numbers."""
-    if not found.column.filled.any() and not column.without(missing).filled.any():
-        return {"kind": "empty"}
+def find_kind(found: Numbers) -> Spelling:
+    """What a column holds, from its reading as numbers."""
     if holds_dates(found.column):
         return {"kind": "dates"}
     if found.hold():
         return {"kind": "numbers", "unit": found.unit, "scaled": found.scaled}
     if found.column.all_match(DURATION):
         return {"kind": "durations"}
-    codes = matches(pa.chunked_array([column.without(missing).text[:10_000].drop_null().unique()]), "^[A-Z]{2}$")
+    if not len(words := found.written.without(found.written.missing).text.drop_null()):
+        return {"kind": "empty"}
+    codes = matches(pa.chunked_array([words[:10_000].unique()]), "^[A-Z]{2}$")
     are_codes = codes.sum() > max(2, len(codes) / 2)
     return {"kind": "text", "words": ["NA"] if are_codes else []}  # Namibia, or North America
+
+
+def _settle(evidence: list[dict[str, str]], question: str, remedy: str, fallback: str | None) -> str | None:
+    """The answer that all the clear cells point to. Each column's `evidence` cites them, and under "?" the unclear."""
+    clear = {answer: cell for cited in reversed(evidence) for answer, cell in cited.items()}
+    unclear = clear.pop("?", None)
+    if len(clear) > 1:
+        raise ValueError(f"{' and '.join(clear.values())}, which disagree on {question}: {remedy}")
+    if unclear and not clear and fallback is None:
+        raise ValueError(f"{unclear}, and no cell settles {question}: {remedy}")
+    return next(iter(clear), fallback)
 
 
 def _as_text(column: Column) -> pd.Series:
@@ -37,22 +47,46 @@ def _as_text(column: Column) -> pd.Series:
     return text.map(compose, na_action="ignore") if has_bytes(column.text, high=-1) else text
 
 
-def convert(column: Column, found: Numbers, missing: Collection[str], spelling: Spelling) -> tuple[Any, Spelling]:
-    """A column's values, and its `spelling` with whatever only the column itself could settle."""
+def _values(found: Numbers, spelling: Spelling) -> Any:
+    """A column's values. Its `spelling` gains whatever only the column itself can settle."""
     match spelling["kind"]:
         case "numbers":
-            unit = f" in {spelling['unit']}" if spelling["unit"] else ""
+            unit = f" in {spelling['unit']}" if spelling.get("unit") else ""
             found.column.refuse(found.column.filled & ~found.fits, f"which is no number{unit}")
-            return found.values(spelling["decimal"] or "."), spelling
+            return found.values(spelling["decimal"] or ".")
         case "dates":
-            dates, last_year = as_dates(found.column, spelling["date_order"], spelling.get("last_year"))
-            return dates, {**spelling, "last_year": last_year}
+            dates, spelling["last_year"] = as_dates(found.column, spelling["date_order"], spelling.get("last_year"))
+            return dates
         case "durations":
-            minutes = spelling["minutes_first"] if "minutes_first" in spelling else minutes_first(found.column)
-            return as_durations(found.column, minutes), {**spelling, "minutes_first": minutes}
+            if "minutes_first" not in spelling:
+                spelling["minutes_first"] = minutes_first(found.column)
+            return as_durations(found.column, spelling["minutes_first"])
         case "text":
-            return _as_text(column.without(set(missing).difference(spelling["words"]))), spelling
-    return np.full(len(column.text), np.nan), spelling
+            return _as_text(found.written.without(set(found.written.missing).difference(spelling.get("words", ()))))
+    return np.full(len(found.column.text), np.nan)
+
+
+def convert(columns: dict[Numbers, Spelling], usual: Conventions) -> tuple[dict[str, Any], Conventions]:
+    """Each column's values, and how they were written.
+
+    The columns whose spellings have no decimal mark or date order share one: their clear cells', or the `usual` one.
+    """
+    marks, orders = [], []
+    for found, spelling in columns.items():
+        if spelling["kind"] == "numbers" and not spelling.get("decimal"):
+            marks.append(found.evidence(point_by_default=usual.separator in (None, ",")))
+        if spelling["kind"] == "dates" and not spelling.get("date_order"):
+            orders.append(order_evidence(found.column))
+    remedies = "pass --decimal '.' or --decimal ','", "pass --date-order dmy, --date-order mdy or --date-order ymd"
+    if any(found.column.in_frame for found in columns):
+        remedies = "convert it to numbers", "convert it with pandas.to_datetime"
+    decimal = _settle(marks, "the decimal mark", remedies[0], usual.decimal)
+    order = _settle(orders, "the order of day and month", remedies[1], usual.date_order)
+    for spelling in columns.values():
+        spelling.update(decimal=spelling.get("decimal") or decimal, date_order=spelling.get("date_order") or order)
+    values = {found.column.name: _values(found, spelling) for found, spelling in columns.items()}
+    spellings = {found.column.name: spelling for found, spelling in columns.items()}
+    return values, Conventions(usual.separator, decimal, order, spellings)
 
 
 def read_text(name: str, cells: pd.Series, known: Spelling | None = None) -> tuple[pd.Series, Spelling]:
@@ -65,13 +99,7 @@ def read_text(name: str, cells: pd.Series, known: Spelling | None = None) -> tup
     except pa.ArrowException:  # some cells are not text
         strings = pa.array(cells.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
     text = pc.utf8_trim_whitespace(pa.chunked_array(strings if isinstance(strings, pa.ChunkedArray) else [strings]))
-    column = Column(name, text.cast(pa.string()), np.arange(len(cells)), in_frame=True)
-    usual: Spelling = {"unit": "", "scaled": False, "words": []}  # for a column that came typed in training
-    found = Numbers(column, MISSING, known and usual | known)
-    spelling = usual | known if known else find_kind(column, found, MISSING)
-    if spelling["kind"] == "numbers":
-        spelling["decimal"] = spelling.get("decimal") or decimal_mark([found], None, point_by_default=True)
-    if spelling["kind"] == "dates":
-        spelling["date_order"] = spelling.get("date_order") or date_order([found.column], None)
-    values, spelling = convert(column, found, MISSING, spelling)
-    return pd.Series(values, name=name, copy=False), spelling
+    spelling: Spelling = {"unit": "", "scaled": False, **known} if known else {}  # as for a column that came typed
+    found = Numbers(Column(name, text.cast(pa.string()), np.arange(len(cells)), in_frame=True), spelling)
+    values, settled = convert({found: spelling or find_kind(found)}, Conventions())
+    return pd.Series(values[name], name=name, copy=False), settled.columns[name]

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ncjax.tables.column import Column, as_mask, matches, pc
-from ncjax.tables.grid import flag, skipping
+from ncjax.tables.grid import skipping
 from ncjax.tables.numbers import Numbers
 
 _SUM = "sum|average|mean|(zwischen|gesamt)?summe|gesamt|somme|suma|totale|totaal|合計|合计"
@@ -99,8 +99,8 @@ def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarra
     if (doubtful := labelled & ~extra).any():
         label = next(column for column in labels if matches(column.text, TOTAL)[doubtful.argmax()])
         message = (
-            f"row {rows[doubtful][0]} starts with {label.text[int(doubtful.argmax())].as_py()[:40]!r}: pass "
-            f"{skipping(rows[labelled])} if such rows are totals, or {flag('text', repr(label.name))} if they are data"
+            f"row {rows[doubtful][0]} starts with {label.first(doubtful)!r}: pass "
+            f"{skipping(rows[labelled])} if such rows are totals, or --text {label.name!r} if they are data"
         )
         if (labelled & extra).any() or (doubtful[end - 1 :].any() and _ends_each_group(label, doubtful)):
             raise ValueError(message)

@@ -1,19 +1,19 @@
 """From a grid of text to typed columns. What is ambiguous is settled once a file, or refused."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from ncjax.tables.cells import MISSING
-from ncjax.tables.column import Column, as_mask, has_bytes, matches, pc
-from ncjax.tables.dates import date_order
+from ncjax.tables.column import Column, has_bytes, matches, pc
 from ncjax.tables.grid import MAX_CELL_LENGTH, Grid
-from ncjax.tables.names import find_column, loose
-from ncjax.tables.numbers import Numbers, decimal_mark
+from ncjax.tables.names import loose
+from ncjax.tables.numbers import Numbers
 from ncjax.tables.options import Conventions, Options, Spelling
 from ncjax.tables.text import convert, find_kind
 from ncjax.tables.totals import totals_and_notes
@@ -22,19 +22,16 @@ from ncjax.tables.totals import totals_and_notes
 def _only(rows: np.ndarray, columns: list[Column]) -> list[Column]:
     """The columns at the rows that a mask marks."""
     numbers = columns[0].rows[rows]
-    return columns if rows.all() else [Column(column.name, column.text.filter(rows), numbers) for column in columns]
+    return columns if rows.all() else [replace(each, text=each.text.filter(rows), rows=numbers) for each in columns]
 
 
-def _trimmed_columns(grid: Grid, skipped: tuple[int, ...]) -> list[Column]:
+def _trimmed_columns(grid: Grid, options: Options) -> list[Column]:
     """The grid's columns, trimmed, and without blank rows or the unnamed empty columns that stray separators leave."""
-    columns, filled = [], np.zeros(len(grid.rows), bool)
+    columns, filled, missing = [], np.zeros(len(grid.rows), bool), {*MISSING, *options.missing}
     for position, (name, text) in enumerate(zip(grid.names, grid.columns, strict=True), 1):
-        column = Column(name, pc.utf8_trim_whitespace(text) if has_bytes(text, high=ord(" ")) else text, grid.rows)
-        sizes = pc.binary_length(column.text).to_numpy()
-        if (
-            sizes.max(initial=0) > MAX_CELL_LENGTH
-            and (long := as_mask(pc.greater(pc.utf8_length(text), MAX_CELL_LENGTH))).any()
-        ):
+        trimmed = pc.utf8_trim_whitespace(text) if has_bytes(text, high=ord(" ")) else text
+        column, sizes = Column(name, trimmed, grid.rows, missing), pc.utf8_length(trimmed).to_numpy()
+        if (long := sizes > MAX_CELL_LENGTH).any():
             raise ValueError(f"{column.cite(long)}, which is longer than the limit of {MAX_CELL_LENGTH:,} characters")
         if sizes.any() or name != f"column_{position}":
             columns.append(column)
@@ -43,72 +40,50 @@ def _trimmed_columns(grid: Grid, skipped: tuple[int, ...]) -> list[Column]:
         raise ValueError("the table has a header but no rows")
     span = slice(filled.argmax(), np.flatnonzero(filled)[-1])
     if len(columns) == 1 and (filled[span][1:] & filled[span][:-1]).any():  # one column, not double-spaced
-        filled[span] = ~np.isin(grid.rows[span], skipped)  # a blank row is the only way to leave a value out
+        filled[span] = ~np.isin(grid.rows[span], options.skip_rows)  # a blank row is the only way to leave a value out
     return _only(filled, columns)
 
 
-def _as_numbers(columns: list[Column], missing: Collection[str], training: Mapping[str, Spelling]) -> list[Numbers]:
+def _as_numbers(columns: list[Column], training: Mapping[str, Spelling]) -> list[Numbers]:
     """Each column read as numbers. A suffix such as K means what it did in training."""
 
     def read(column: Column) -> Numbers:
         known = training.get(loose(column.name), {})
-        return Numbers(column, missing, {"scaled": known["scaled"]} if "scaled" in known else None)
+        return Numbers(column, {"scaled": known["scaled"]} if "scaled" in known else {})
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow's kernels release the GIL
         return list(pool.map(read, columns))
 
 
-def _spelling(column: Column, found: Numbers, missing: Collection[str], known: Spelling, grid: Grid) -> Spelling:
+def _spelling(found: Numbers, known: Spelling) -> Spelling:
     """What a file's column holds. Its dates and times are read as those that are `known` from training."""
     is_time = known.get("kind") in ("dates", "durations") and found.plain is None
-    spelling: Spelling = {**known, **({} if is_time else find_kind(column, found, missing))}
+    spelling: Spelling = {**known, **({} if is_time else find_kind(found)), "fraction": False}
     if spelling["kind"] == "numbers":
         spelling["padded"] = bool(matches(found.column.text[:10_000], "^0[0-9]+$").any())
-        spelling["fraction"] = column.name in grid.stored_as_fractions
     return spelling
 
 
 def typed_table(
-    grid: Grid, options: Options, training: Conventions, wanted: Collection[str], labels: Mapping[str, Collection[str]]
+    grid: Grid, options: Options, training: Conventions, as_text: Mapping[str, Spelling]
 ) -> tuple[pd.DataFrame, Conventions]:
-    """The grid as a DataFrame that is indexed by row number, and how it was written.
-
-    Only `wanted` columns are typed, and those in `labels` are text in which those words are not missing.
-    """
-    columns, missing = _trimmed_columns(grid, options.skip_rows), {*MISSING, *options.missing}
+    """The grid as a DataFrame that is indexed by row number, and how it was written. Some columns are `as_text`."""
     before = {loose(name): spelling for name, spelling in training.columns.items()}
-    readings = _as_numbers(columns, missing, before)
-    declared = {grid.names[find_column(name, grid.names)] for name in options.text}
+    readings = _as_numbers(columns := _trimmed_columns(grid, options), before)
     worded = [found.column for found in readings[:3] if found.plain is None or not found.fits.all()]
-    if (extra := totals_and_notes(readings, [column for column in worded if column.name not in declared])).any():
+    labels = [column for column in worded if loose(column.name) not in map(loose, options.text)]
+    if (extra := totals_and_notes(readings, labels)).any():
         rows = ", ".join(map(str, columns[0].rows[extra][:20])) + ", …" * int(extra.sum() > 20)
         warnings.warn(f"left out totals or notes, in row{'s' * int(extra.sum() > 1)} {rows}", stacklevel=2)
-        columns = _only(~extra, columns)
-        readings = _as_numbers(columns, missing, before)
+        readings = _as_numbers(_only(~extra, columns), before)
 
-    spellings: dict[str, Spelling] = {}
-    for column, found in zip(columns, readings, strict=True):
-        name = column.name
-        if loose(name) not in wanted or name in declared or name in grid.nominal or name in labels:
-            spellings[name] = {"kind": "text", "words": list(filter(None, labels.get(name, ())))}
-        else:
-            spellings[name] = _spelling(column, found, missing, before.get(loose(name), {}), grid)
-
+    chosen: Spelling = {"decimal": options.decimal, "date_order": options.date_order}
+    spellings = {}
+    for found in readings:
+        own = as_text.get(name := found.column.name) or _spelling(found, before.get(loose(name), {}))
+        spellings[found] = own | chosen | grid.declared.get(name, {})
     # Another separator suggests another locale, so the training file then settles neither question.
     known = training if training.separator == grid.separator else Conventions()
-    kinds = {found: spellings[found.column.name]["kind"] for found in readings}
-    written = [
-        found for found in kinds if kinds[found] == "numbers" and found.column.name not in grid.stored_as_numbers
-    ]
-    dates = [found.column for found in kinds if kinds[found] == "dates"]
-    decimal = options.decimal or decimal_mark(written, known.decimal, point_by_default=grid.separator in (None, ","))
-    order = options.date_order or date_order(dates, known.date_order)
-
-    table, written_names = {}, {found.column.name for found in written}
-    for column, found in zip(columns, readings, strict=True):
-        name = column.name
-        spellings[name].update(decimal=decimal if name in written_names else None, date_order=order)
-        table[name], spellings[name] = convert(column, found, missing, spellings[name])
-    frame = pd.DataFrame(table, copy=False).astype(dict.fromkeys(grid.nominal, "category"))
-    frame.index = pd.Index(columns[0].rows)
-    return frame, Conventions(grid.separator, decimal, order, spellings)
+    usual = Conventions(grid.separator, options.decimal or known.decimal, options.date_order or known.date_order)
+    values, conventions = convert(spellings, usual)
+    return pd.DataFrame(values, copy=False).set_axis(readings[0].column.rows), conventions

@@ -15,9 +15,9 @@ from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 from openpyxl.xml.functions import fromstring
 
-from ncjax.tables.grid import Grid, check_size, check_text, flag
+from ncjax.tables.grid import Grid, check_size, check_text
 from ncjax.tables.layout import SAMPLE_ROWS, as_grid, find_layout
-from ncjax.tables.options import Options
+from ncjax.tables.options import Options, Spelling
 
 STYLES = "xl/styles.xml"
 EAST_ASIAN_DATES = dict.fromkeys([*range(27, 37), *range(50, 59), *range(71, 82)], "yyyy-mm-dd")  # openpyxl lacks them
@@ -74,7 +74,7 @@ def _choose_sheet(book: Any, name: str | None) -> Any:
             sizes[sheet.title] = sum(len(row) - row.count(None) for row in itertools.islice(sheet.values, SAMPLE_ROWS))
         name = max(sizes, key=lambda name: sizes[name])
         if sum(map(bool, sizes.values())) > 1:
-            warnings.warn(f"read the fullest sheet, {name!r}; {flag('sheet', 'NAME')} chooses another", stacklevel=2)
+            warnings.warn(f"read the fullest sheet, {name!r}; --sheet NAME chooses another", stacklevel=2)
     if name not in (names := [sheet.title for sheet in book.worksheets]):
         raise ValueError(f"there is no sheet {name!r}; the workbook has {names}")
     return book[name]
@@ -92,15 +92,17 @@ def _spread(rows: dict[int, dict[int, str]], merged: Iterable[Any]) -> None:
 
 def read_xlsx(file: BinaryIO, options: Options) -> Grid:
     rows: dict[int, dict[int, str]] = {}  # the cells that are filled, by row and column from 1
-    fractional, percentages = set(), set()
+    declared: dict[int, Spelling] = {}
     try:
         book, formats = _open(file)
         parser = _Parser(_choose_sheet(book, options.sheet), formats)
         percent = {i for i, code in enumerate(formats) if "%" in STRIP_RE.sub("", code).replace("\\%", "")}
         for number, cells in parser.parse():
-            numbers = [cell for cell in cells if isinstance(cell["value"], int | float)]
-            fractional |= {cell["column"] for cell in numbers if cell["value"] % 1}
-            percentages |= {cell["column"] for cell in numbers if cell["style_id"] in percent}
+            for cell in (cell for cell in cells if isinstance(cell["value"], int | float)):
+                if cell["value"] % 1:  # a stored number has a point, whatever mark the text cells have
+                    declared.setdefault(cell["column"], {})["decimal"] = "."
+                if cell["style_id"] in percent:
+                    declared.setdefault(cell["column"], {})["fraction"] = True
             if filled := {cell["column"]: text for cell in cells if (text := _as_text(cell["value"]))}:
                 rows[number] = filled
     except (zipfile.BadZipFile, LookupError, SyntaxError, TypeError, OSError) as error:
@@ -124,11 +126,10 @@ def read_xlsx(file: BinaryIO, options: Options) -> Grid:
     _spread(rows, (area for area in merged if area.min_row >= layout.first_row and len(rows.get(area.min_row, ())) > 1))
     check_text(sum(len(text) for row in rows.values() for text in row.values()), file.seek(0, os.SEEK_END))
     grid = as_grid(records(), layout, options)
-
-    def named(columns: Iterable[int]) -> frozenset[str]:
-        return frozenset(grid.names[column - 1] for column in columns if column <= len(grid.names))
-
-    unsaved_in = named(column for number, column in unsaved if number in rows and number >= layout.first_row)
+    names = dict(enumerate(grid.names, 1))
+    lacking = {column for number, column in unsaved if number in rows and number >= layout.first_row}
     return replace(
-        grid, stored_as_numbers=named(fractional), stored_as_fractions=named(percentages), unsaved=unsaved_in
+        grid,
+        declared={name: declared[column] for column, name in names.items() if column in declared},
+        unsaved=frozenset(name for column, name in names.items() if column in lacking),
     )

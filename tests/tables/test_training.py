@@ -7,6 +7,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from ncjax.estimators.schema import Feature
+from ncjax.estimators.values import as_floats
 from ncjax.migrations.conventions import upgrade_conventions
 from ncjax.tables.options import Conventions, Options
 from ncjax.tables.read import read_with_conventions
@@ -112,3 +114,8 @@ def test_a_missing_word_is_a_category_only_if_the_model_knows_it(write, word, af
     known = after(content, content, categories={"region": [word, "EU"]}).Region
     assert (known[0], known.isna().tolist()) == (word, [False, False, True])
     assert after(content, content, categories={"region": ["EU"]}).Region.isna().tolist() == [True, False, True]
+
+
+def test_a_line_break_that_was_left_escaped_in_training_is_the_same_label_and_name():
+    feature = Feature("a_x000D_ b", "category", categories=("x", "y_x000D_ z"))
+    assert as_floats((feature,), pd.DataFrame({"a b": ["y\nz", "y_x000D_\nz"]}), by_name=True).tolist() == [[1], [1]]
