@@ -27,8 +27,7 @@ def _scores(evaluation: "Evaluation") -> Iterator[str]:
         if scores.classes:
             yield from ("", words.policy(scores), *_aligned(words.class_table(scores), "<>>>"))
         if scores.policy.positive is not None:
-            yield from ("", f"{words.positive(scores)} With a threshold on its probability:")
-            yield from _aligned(words.threshold_table(scores), ">>>>")
+            yield from ("", words.positive(scores), *_aligned(words.threshold_table(scores), ">>>>"))
         yield from ("", words.baseline(scores), words.verdict(scores))
         yield from (f"Warning: {warning}" for warning in words.giveaways(evaluation.giveaways, scores.target))
         yield ""

@@ -66,16 +66,17 @@ def _of_cost(scores: Scores) -> tuple[bool, str]:
 
 
 def _of_rare_class(scores: Scores) -> str:
-    """What to do if the likeliest label misses nearly all of a rare class, or else nothing."""
+    """What to do if the chosen labels miss nearly all of a rare class, or else nothing."""
     shares, recalls = scores.baseline.values[0], scores.by_class().recall.to_numpy()
     if not len(missed := np.flatnonzero(recalls < LEAST_RECALL)) or shares[missed].min() == shares.max():
         return ""
     rare = int(missed[shares[missed].argmin()])
-    label = scores.classes[rare]
+    label, threshold = scores.classes[rare], scores.policy.threshold
+    choice = "The likeliest label" if threshold is None else f"At a threshold of {threshold:g}, the label"
     if np.any(scores.model.chosen == rare):
-        fault = f"The likeliest label finds only {recalls[rare]:.1%} of the rows that are {label!r}."
+        fault = f"{choice} finds only {recalls[rare]:.1%} of the rows that are {label!r}."
     else:
-        fault = f"The likeliest label is never {label!r}, so it finds none of those rows."
+        fault = f"{choice} is never {label!r}, so it finds none of those rows."
     if len(scores.classes) > 2:
         return f"{fault} Choose by the costs of the mistakes, or by a threshold on that class's probability."
     table = scores.thresholds(rare)
@@ -91,7 +92,7 @@ def _of_choices(scores: Scores) -> tuple[bool, str]:
     """Whether a classifier's choices are of use as they are, and anything that there is to say of them."""
     if scores.policy.costs is not None:
         return _of_cost(scores)
-    advice = _of_rare_class(scores) if scores.classes and scores.policy.threshold is None else ""
+    advice = _of_rare_class(scores) if scores.classes else ""
     return not advice, advice
 
 
@@ -113,7 +114,9 @@ def policy(scores: Scores) -> str:
 
 
 def positive(scores: Scores) -> str:
-    return f"The positive class is {scores.classes[scores.policy.positive or 0]!r}."
+    """Which class the thresholds are for, and what one does."""
+    label = scores.classes[scores.policy.positive or 0]
+    return f"The positive class is {label!r}. A threshold (--threshold) flags the rows with at least that probability."
 
 
 def giveaways(found: dict[str, list[str]], target: str) -> list[str]:

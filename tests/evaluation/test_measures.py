@@ -143,6 +143,7 @@ def test_the_verdict_says_when_the_likeliest_label_misses_the_rare_class():
     assert "with 'y' as the positive class" in verdict(of_events(**RARE, positive=0))
     assert "finds only 5.0% of the rows that are 'y'" in verdict(of_events([0.6, *RARE["p"][1:]], RARE["happened"]))
     assert tone(of_events(**RARE, threshold=0.3)) == "good"
+    assert "At a threshold of 0.45, the label is never 'y'" in verdict(of_events(**RARE, threshold=0.45))
     three = of_classes([0, 1, 2], [[0.9, 0, 0.1], [0, 0.9, 0.1], [0.6, 0, 0.4]], [0.5, 0.4, 0.1])
     assert "never 'z'" in verdict(three)
 
