@@ -119,7 +119,7 @@ def _check_rows(x: Any, y: Any, preprocess: Any) -> Pair:
     if preprocess is not None and not hasattr(preprocess, "fit_transform"):
         raise TypeError(f"preprocess must be a scikit-learn transformer; got {preprocess!r}")
     x = x if hasattr(x, "iloc") or is_tree(x, len(y)) else np.asarray(x)
-    if count_rows(x) != len(y):
+    if getattr(x, "ndim", 1) == 0 or count_rows(x) != len(y):
         raise ValueError(f"x and y must have the same number of rows; got shapes {shapes_of(x)} and {y.shape}")
     return x, y
 
