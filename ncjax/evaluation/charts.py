@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 from sklearn.calibration import calibration_curve
 
 from ncjax.evaluation.measures import Scores
@@ -29,10 +29,14 @@ def _square_axes(low: float, high: float) -> Axes:
     return ax
 
 
-def _in_plain_numbers(axis: Any) -> None:
+def _in_plain_numbers(axis: Any, is_share: bool = False) -> None:
     """A few ticks, with no offset or power of ten set apart from them."""
     axis.set_major_locator(MaxNLocator(4 if axis.axis_name == "x" else 6, steps=[1, 2, 5, 10]))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: format(value, ".10g" if abs(value) < 1e4 else ",.10g")))
+
+    def label(value: float, _: Any) -> str:
+        return f"{100 * value:.10g}%" if is_share else format(value, ".10g" if abs(value) < 1e4 else ",.10g")
+
+    axis.set_major_formatter(FuncFormatter(label))
 
 
 def _as_url(ax: Any) -> str:
@@ -66,7 +70,7 @@ def calibration(scores: Scores) -> tuple[str, str]:
     ax.plot(predicted, actual, "o-", color=BLUE)
     ax.set(xlabel="predicted probability", ylabel="how often it happened")
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+        _in_plain_numbers(axis, is_share=True)
     return what, _as_url(ax)
 
 
@@ -84,10 +88,8 @@ def _curve(means: pd.Series, low: float, high: float, is_share: bool) -> str:
     ax.spines[["top", "right"]].set_visible(False)
     ax.plot(means.index.to_numpy(), means.to_numpy(), "o-", color=BLUE, markersize=3)
     ax.update_datalim([(ax.dataLim.x0, low), (ax.dataLim.x0, high)])
-    for axis in (ax.xaxis, ax.yaxis):
-        _in_plain_numbers(axis)
-    if is_share:
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    _in_plain_numbers(ax.xaxis)
+    _in_plain_numbers(ax.yaxis, is_share)
     if means.index.dtype.kind == "M":
         ax.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=6))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
