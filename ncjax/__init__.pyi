@@ -11,6 +11,7 @@ from .estimators.regressor import NCRegressor as NCRegressor
 from .evaluation.evaluate import evaluate as evaluate
 from .fitting.driver import DivergenceError as DivergenceError
 from .fitting.fit import fit as fit
+from .forests.refit import refit_forest as refit_forest
 from .networks.batch_ensemble import BatchEnsemble as BatchEnsemble
 from .networks.fixed_features import fourier_features as fourier_features
 from .networks.fixed_features import rbf_features as rbf_features

@@ -31,7 +31,7 @@ def test_format_1_still_opens():
     assert_allclose(classifier.predict_proba(table), expected["classifier"], rtol=1e-6)
     assert (classifier.classes_.tolist(), classifier.path_.shape, len(model.history.ambiguity)) == (
         ["no", "yes"],
-        (1, 7),
+        (1, 8),
         3,
     )
 

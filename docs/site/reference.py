@@ -11,7 +11,7 @@ import ncjax
 MODULES = (ncjax, ncjax.family, ncjax.plot, ncjax.datasets)
 PAGES = {  # each page's title, and the parts of the package whose public names it has
     "Estimators": ["estimators"],
-    "Training": ["fitting", "sweeps", "training", "data"],
+    "Training": ["fitting", "forests", "sweeps", "training", "data"],
     "Networks": ["networks"],
     "Rules and decompositions": ["theory"],
     "Diagnosis": ["diagnosis"],

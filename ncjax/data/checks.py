@@ -11,7 +11,9 @@ from ncjax.networks.protocol import Inputs, Network, code_columns, takes_integer
 from ncjax.theory.arrays import check_finite, is_traced, refuse
 
 
-def as_numbers(name: str, values: Any, row_numbers: Any = None, *, keep_integers: bool = False) -> Any:
+def as_numbers(
+    name: str, values: Any, row_numbers: Any = None, *, keep_integers: bool = False, allow_nan: bool = False
+) -> Any:
     """A finite array in JAX's float type, with rows first."""
     if is_traced(values):
         values = jnp.asarray(values)
@@ -31,7 +33,7 @@ def as_numbers(name: str, values: Any, row_numbers: Any = None, *, keep_integers
     dtype = np.float32 if array.dtype == np.float32 else jax.dtypes.canonicalize_dtype(float)
     with np.errstate(over="ignore"):
         array = array.astype(dtype, copy=False)
-    check_finite(name, array, row_numbers)
+    check_finite(name, array, row_numbers, allow_nan=allow_nan)
     return array
 
 
@@ -41,7 +43,8 @@ def check_features(
     def check(array: Any) -> Any:
         if getattr(array, "dtype", None) == np.uint8 and array.ndim and array.size:  # widened a batch at a time
             return array if is_traced(array) else np.asarray(array)
-        return as_numbers(name, array, row_numbers, keep_integers=takes_integers(network))
+        allow_nan = getattr(network, "_takes_missing", False)
+        return as_numbers(name, array, row_numbers, keep_integers=takes_integers(network), allow_nan=allow_nan)
 
     if is_tree(x) if as_tree is None else as_tree:
         x = map_arrays(check, x)

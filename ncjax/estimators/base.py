@@ -19,6 +19,7 @@ from ncjax.estimators.blend import Blend, decomposition, fit_blend, strength_pat
 from ncjax.estimators.explain import explain
 from ncjax.estimators.fold_model import FoldModel, fold_outputs, mean_output
 from ncjax.estimators.folds import check_folds
+from ncjax.estimators.kinds import Networks
 from ncjax.estimators.objectives import Objective
 from ncjax.estimators.plan import Problem, open_plan
 from ncjax.estimators.schedule import train_settings
@@ -26,7 +27,7 @@ from ncjax.estimators.summary import summarise
 from ncjax.estimators.surprises import warn_of_surprises
 from ncjax.estimators.targets import Targets
 from ncjax.estimators.trainer import Trained, Trainer
-from ncjax.estimators.tuning import Setting
+from ncjax.estimators.tuning import CAUTIOUS
 from ncjax.estimators.values import as_floats, as_table
 from ncjax.networks.protocol import Member
 from ncjax.networks.tabular import TabularMLP
@@ -138,7 +139,7 @@ class NCEstimator(BaseEstimator):
     def _learn_targets(self, y: Any, weight: np.ndarray) -> Targets:
         raise NotImplementedError
 
-    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend, leading: Setting) -> np.ndarray:
+    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend, leading: Networks) -> np.ndarray:
         """Learn what remains from the held-out rows, and return their predictions."""
         raise NotImplementedError
 
@@ -219,11 +220,13 @@ class NCEstimator(BaseEstimator):
         """Learn all that the held-out rows can teach."""
         blend = fit_blend(held := trainer.out_of_fold(trained))
         shares = blend.coefficients / blend.coefficients.sum()
-        self.path_ = strength_path(held, np.array([each.setting.strength for each in trained]), shares)
+        self.path_ = strength_path(held, [each.setting for each in trained], shares)
         self.strength_ = float(self.path_.strength[self.path_.share.idxmax()])
         self.cv_terms_ = decomposition(blend.held)[1]
         self.cv_loss_ = self.cv_terms_["loss"]
-        predictions = self._calibrate(trainer, values, blend, trained[shares.argmax()].setting)
+        by_share = (trained[i].setting for i in np.argsort(-shares, kind="stable"))
+        leading = next((setting for setting in by_share if isinstance(setting, Networks)), CAUTIOUS)
+        predictions = self._calibrate(trainer, values, blend, leading)
         self.oof_predictions_ = np.full((len(values), *predictions.shape[1:]), np.nan, predictions.dtype)
         self.oof_predictions_[trainer.held_rows] = predictions
         return blend

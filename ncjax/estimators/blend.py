@@ -1,11 +1,13 @@
 """How several settings' ensembles are combined, and how good that is. Pure functions of their out-of-fold outputs."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import linalg, optimize
 
+from ncjax.estimators.kinds import KINDS, Setting
 from ncjax.estimators.objectives import CONVEX
 from ncjax.estimators.targets import Targets
 from ncjax.runtime.sizes import ceil_div
@@ -141,13 +143,14 @@ def gain_over(first_losses: np.ndarray, losses: np.ndarray, weight: np.ndarray) 
     return (gain := np.sum(share * gains)), linalg.norm(share * (gains - gain), check_finite=False)
 
 
-def strength_path(held: OutOfFold, strengths: np.ndarray, shares: np.ndarray) -> pd.DataFrame:
-    """A row for each strength, from the blend of the settings that have it, with its gain over the least strength."""
-    rows, first_losses = [], None
-    for strength in np.unique(strengths):
-        losses, terms = decomposition(fit_blend(held.of(strengths == strength)).held)
+def strength_path(held: OutOfFold, settings: Sequence[Setting], shares: np.ndarray) -> pd.DataFrame:
+    """A row for each kind and strength, from the blend of the settings that have it, with its gain over the first."""
+    rows, first_losses, labels = [], None, [(setting.kind, setting.strength) for setting in settings]
+    for kind, strength in sorted(set(labels), key=lambda label: (list(KINDS).index(label[0]), label[1])):
+        own = np.array([label == (kind, strength) for label in labels])
+        losses, terms = decomposition(fit_blend(held.of(own)).held)
         first_losses = losses if first_losses is None else first_losses
         gain, error = gain_over(first_losses, losses, held.weight)
-        verdict = {"gain": gain, "gain_standard_error": error, "share": shares[strengths == strength].sum()}
+        verdict = {"gain": gain, "gain_standard_error": error, "share": shares[own].sum(), "kind": kind}
         rows.append({"strength": strength} | terms | verdict)
     return pd.DataFrame(rows)

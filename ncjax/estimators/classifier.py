@@ -14,10 +14,10 @@ from ncjax.diagnosis.result import Diagnosis, diagnose_outputs
 from ncjax.estimators.base import NCEstimator
 from ncjax.estimators.blend import Blend
 from ncjax.estimators.decisions import choose_classes, cost_matrix
+from ncjax.estimators.kinds import Networks
 from ncjax.estimators.objectives import CLASSES, Objective
 from ncjax.estimators.targets import Targets, class_targets
 from ncjax.estimators.trainer import Trainer
-from ncjax.estimators.tuning import Setting
 from ncjax.theory.arrays import check_finite
 
 MAX_CLASSES = 1000
@@ -53,7 +53,7 @@ class NCClassifier(ClassifierMixin, NCEstimator):
         n_members: members in each ensemble.
         strength: Liu's λ from 0 to 1 for every setting, or "auto" to blend settings of different strengths.
         member: a `TabularMLP`, whose columns the fit describes; or an `MLP` or `from_flax(...)`, which gets scaled
-            and one-hot columns. None lets each setting choose its `TabularMLP`.
+            and one-hot columns. None blends networks with forests.
         learning_rate: the peak of AdamW's schedule, which each setting scales a little.
         steps: updates in the longest settings, rounded to whole epochs. None sets them from the number of rows.
         cv: a number of folds, a scikit-learn splitter, or `(train, test)` pairs.
@@ -74,7 +74,7 @@ class NCClassifier(ClassifierMixin, NCEstimator):
         cv_loss_: their log loss.
         cv_terms_: that `loss`, the `member_loss`, the `ambiguity` by which they differ, a `remainder` of 0, and the
             `error_rate`.
-        path_: those terms for each `strength`, with its `gain` in loss over the first row, the
+        path_: those terms for each `kind` of member and `strength`, with its `gain` in loss over the first row, the
             `gain_standard_error`, and its `share` of the blend.
         strength_: the λ with the largest share.
         features_: how each column was read: its `name` and `kind`.
@@ -99,7 +99,7 @@ class NCClassifier(ClassifierMixin, NCEstimator):
         self.classes_, labels = encode_labels(y)
         return class_targets(labels)
 
-    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend, leading: Setting) -> np.ndarray:
+    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend, leading: Networks) -> np.ndarray:
         self.temperature_ = float(1 / blend.coefficients.sum())
         return CLASSES.loss.inverse_link(blend.held.outputs[0].astype(float))
 

@@ -5,14 +5,14 @@ the target may go on moving. The forward errors say by how much to widen the bou
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
-from ncjax.estimators import tuning
 from ncjax.estimators.fold_model import mean_output
+from ncjax.estimators.kinds import Networks
 from ncjax.estimators.schema import Feature, first_slots
 from ncjax.estimators.targets import Targets
 from ncjax.estimators.trainer import small_ensemble
@@ -126,7 +126,7 @@ def _drift(
     values: np.ndarray,
     targets: Targets,
     weight: np.ndarray,
-    setting: tuning.Setting,
+    setting: Networks,
     seed: int,
 ) -> Drift | None:
     """One column's drift; None if there are too few times to measure it."""
@@ -165,12 +165,12 @@ def fit_drifts(
     values: np.ndarray,
     targets: Targets,
     weight: np.ndarray,
-    setting: tuning.Setting,
+    setting: Networks,
     seed: int,
 ) -> tuple[Drift, ...]:
     """The drift of each column of times."""
     dates_first = sorted(first_slots(features), key=lambda each: each[0].kind != "date")
     times = [slot for feature, slot in dates_first if feature.is_time]
-    brief = setting._replace(length=min(setting.length, 0.3))
+    brief = replace(setting, length=min(setting.length, 0.3))
     found = (_drift(features, slot, values, targets, weight, brief, seed) for slot in times[:MOST_COLUMNS])
     return tuple(filter(None, found))

@@ -13,6 +13,8 @@ from ncjax.estimators import tuning
 from ncjax.estimators.copies import find_copies
 from ncjax.estimators.encoder import Encoder
 from ncjax.estimators.folds import Splits, is_time_ordered, make_folds
+from ncjax.estimators.kinds import KINDS, Setting
+from ncjax.estimators.kinds.networks import default_steps, is_tabular
 from ncjax.estimators.schema import Feature, describe_columns, report_left_out
 from ncjax.estimators.targets import Targets
 from ncjax.estimators.trainer import Trainer
@@ -43,7 +45,7 @@ class Plan:
     encoder: Encoder
     scale: np.ndarray | None  # of the targets
     splits: Splits
-    settings: tuple[tuning.Setting, ...]
+    settings: tuple[Setting, ...]
     steps: int  # of the longest setting
     refit: bool
 
@@ -64,19 +66,19 @@ class Plan:
 
     def to_data(self) -> dict[str, Any]:
         features = [dataclasses.asdict(feature) for feature in self.encoder.features]
-        settings = [setting._asdict() for setting in self.settings]
+        settings = [(setting.kind, vars(setting)) for setting in self.settings]
         return vars(self) | {"features": features, "encoder": self.encoder.to_data(), "settings": settings}
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Plan":
         encoder = Encoder.from_data(tuple(Feature(**feature) for feature in data["features"]), data["encoder"])
-        settings = tuple(tuning.Setting(**setting) for setting in data["settings"])
+        settings = tuple(KINDS[kind](**setting) for kind, setting in data["settings"])
         return cls(encoder, data["scale"], list(data["splits"]), settings, data["steps"], data["refit"])
 
 
 def fit_encoder(problem: Problem, features: tuple[Feature, ...], values: np.ndarray) -> Encoder:
     """The encoder for the estimator's kind of member, fitted to the rows that have weight."""
-    one_hot = not tuning.is_tabular(problem.estimator.member)
+    one_hot = not is_tabular(problem.estimator.member)
     encoder = Encoder(features, one_hot * tuning.count_one_hot_ramps(*values.shape), one_hot)
     require_memory(24 * len(values) * encoder.width(), "the rows, or the columns and their categories")
     return encoder.fit(values if problem.weight.all() else values[problem.weight > 0])
@@ -94,20 +96,18 @@ def make_plan(problem: Problem) -> tuple[Plan, np.ndarray]:
         copies[counted] = found
     splits = make_folds(cv, targets.values, copies=copies, groups=groups, weight=weight, seed=seed)
     n_train = max(len(train) for train, _ in splits)
-    settings = tuple(
-        each if estimator.strength == "auto" else each._replace(strength=float(estimator.strength))
-        for each in tuning.settings_for(n_train, repeats)
-    )
+    settings: Any = tuning.settings_for(repeats, targets.n_outputs, with_trees=estimator.member is None)
+    if estimator.strength != "auto":
+        settings = tuple(dataclasses.replace(each, strength=float(estimator.strength)) for each in settings)
     refit = is_time_ordered(splits) if estimator.refit is None else bool(estimator.refit)
-    return Plan(
-        encoder, targets.scale, splits, settings, estimator.steps or tuning.default_steps(n_train), refit
-    ), values
+    return Plan(encoder, targets.scale, splits, settings, estimator.steps or default_steps(n_train), refit), values
 
 
 def _fingerprint(problem: Problem) -> dict[str, Any]:
     """What the plan was made from. Each setting's own checkpoint knows the features and the recipe."""
     estimator, groups = problem.estimator, None if problem.groups is None else pd.factorize(np.ravel(problem.groups))[0]
     return {name: str(getattr(estimator, name)) for name in ("strength", "steps", "refit")} | {
+        "member": estimator.member is None,
         "call": "estimator",
         "columns": str(list(map(str, problem.table.columns))),
         "keep": str(listed(estimator.keep)),

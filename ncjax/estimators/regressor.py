@@ -12,12 +12,12 @@ from ncjax.estimators import drift
 from ncjax.estimators.base import NCEstimator
 from ncjax.estimators.blend import Blend
 from ncjax.estimators.intervals import HeldRows, Spread, fit_intervals
+from ncjax.estimators.kinds import Networks
 from ncjax.estimators.objectives import REGRESSION, Objective
 from ncjax.estimators.schema import Feature
 from ncjax.estimators.surprises import warn_of_wild_targets
 from ncjax.estimators.targets import Targets, number_targets
 from ncjax.estimators.trainer import Trainer
-from ncjax.estimators.tuning import Setting
 from ncjax.networks.protocol import Member
 from ncjax.theory.arrays import check_finite
 
@@ -48,7 +48,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
         n_members: members in each ensemble.
         strength: Liu's λ from 0 to 1 for every setting, or "auto" to blend settings of different strengths.
         member: a `TabularMLP`, whose columns the fit describes; or an `MLP` or `from_flax(...)`, which gets scaled
-            and one-hot columns. None lets each setting choose its `TabularMLP`.
+            and one-hot columns. None blends networks with forests.
         learning_rate: the peak of AdamW's schedule, which each setting scales a little.
         steps: updates in the longest settings, rounded to whole epochs. None sets them from the number of rows.
         cv: a number of folds, a scikit-learn splitter, or `(train, test)` pairs.
@@ -66,7 +66,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
         oof_predictions_: each training row's prediction from models that never saw it, or NaN if no fold held it out.
         cv_loss_: their mean loss.
         cv_terms_: that `loss`, which is the `member_loss` less the `ambiguity` plus a `remainder`, as in `decompose`.
-        path_: those terms for each `strength`, with its `gain` in loss over the first row, the
+        path_: those terms for each `kind` of member and `strength`, with its `gain` in loss over the first row, the
             `gain_standard_error`, and its `share` of the blend.
         strength_: the λ with the largest share.
         features_: how each column was read: its `name` and `kind`.
@@ -151,7 +151,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
         """The predictions `(rows, targets)`, on the scale on which the loss takes the targets."""
         return self._objective.loss.inverse_link(self._outputs(values))
 
-    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend, leading: Setting) -> np.ndarray:
+    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend, leading: Networks) -> np.ndarray:
         held, counted, scale = blend.held, blend.held.weight > 0, trainer.targets.scale
         assert scale is not None
         centre, y = self._objective.loss.inverse_link(held.targets.in_units(held.outputs[0])), held.targets.values

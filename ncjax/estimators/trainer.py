@@ -1,7 +1,6 @@
 """Trains a setting on every fold, and scores each fold's held-out rows once."""
 
 import functools
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,22 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ncjax.data.splits import NO_ROWS, Split
 from ncjax.engines.predict import predictor
-from ncjax.estimators import tuning
 from ncjax.estimators.blend import Blend, OutOfFold, fit_blend
 from ncjax.estimators.encoder import Encoder
 from ncjax.estimators.fold_model import FoldModel, chunks
 from ncjax.estimators.folds import Splits
+from ncjax.estimators.kinds import Networks, Setting
+from ncjax.estimators.kinds.networks import default_steps
 from ncjax.estimators.schema import Feature
 from ncjax.estimators.targets import Targets
+from ncjax.estimators.tuning import CAUTIOUS
 from ncjax.fitting.driver import DivergenceError
 from ncjax.runtime.progress import Report, part_of, silent
 from ncjax.runtime.sizes import ceil_div
-from ncjax.sweeps.runs import train_runs
-from ncjax.training.inputs import check_rows
 from ncjax.training.model import Model
-from ncjax.training.recipe import Recipe
 
 MOST_PARTS = 10
 MEMBER_OUTPUTS = 2**21  # kept of a setting, for the ambiguity
@@ -34,7 +31,7 @@ SMALL_MEMBERS, SMALL_RATE = 8, 0.03  # of an ensemble that serves the intervals
 class Trained(NamedTuple):
     """One setting's ensembles, and what they made of the rows that they held out."""
 
-    setting: tuning.Setting
+    setting: Setting
     steps: int
     models: list[Model]  # one a fold
     outputs: np.ndarray  # (held-out rows, outputs): the ensemble's
@@ -75,39 +72,21 @@ class Trainer:
     def n_train(self) -> int:
         return max(len(train) for train, _ in self.splits)
 
-    def count_steps(self, setting: tuning.Setting, steps: int) -> int:
-        """How many steps a setting takes when it is asked for `steps`."""
-        return math.prod(tuning.batches_and_epochs(setting, steps, self.n_train))
-
     def fit(
-        self, setting: tuning.Setting, steps: int, training: list[np.ndarray], name: str, report: Report
+        self, setting: Setting, steps: int, training: list[np.ndarray], name: str, report: Report
     ) -> list[Model] | None:
         """An ensemble on each of the sets of `training` rows; None if any diverged."""
         training = [rows[self.weight[rows] > 0] for rows in training]
         if not all(map(len, training)):
             raise ValueError("sample_weight is zero for every one of a fold's training rows")
-        n_rows, objective = max(map(len, training)), self.targets.objective
-        recipe = Recipe(
-            member=tuning.make_member(self.member, setting, self.x, self.encoder.categories(), n_rows),
-            n_members=self.n_members,
-            loss=objective.loss,
-            combiner=objective.combiner,
-            n_outputs=self.targets.n_outputs,
-        )
-        recipe = tuning.with_training(recipe, setting, self.learning_rate, steps, n_rows)
-        key, rows = np.array([0, self.seed], np.uint32), check_rows(recipe, self.x, self.targets.scaled(), self.weight)
-        splits, folder = [Split(own, NO_ROWS, NO_ROWS) for own in training], self.folder and self.folder / name
-        runs = train_runs(key, recipe, rows, splits, [setting.strength], checkpoint=folder, report=report)
-        return None if runs.scores["diverged"].any() else list(runs.models.flat)
+        return setting.fit(self, steps, training, name, report)
 
-    def cross_validate(self, setting: tuning.Setting, steps: int, name: str, report: Report) -> Trained | None:
+    def cross_validate(self, setting: Setting, steps: int, name: str, report: Report) -> Trained | None:
         """A setting trained and scored on every fold; None if it diverged."""
         models = self.fit(setting, steps, [train for train, _ in self.splits], name, report)
         return None if models is None else self.score(setting, steps, models, [self.x] * len(models))
 
-    def score(
-        self, setting: tuning.Setting, steps: int, models: list[Model], inputs: Iterable[np.ndarray]
-    ) -> Trained | None:
+    def score(self, setting: Setting, steps: int, models: list[Model], inputs: Iterable[np.ndarray]) -> Trained | None:
         """The folds' models with their outputs for the held-out rows; None unless all are finite.
 
         `inputs` are all the rows, as each fold's model takes them. A row that several folds hold out gets the mean
@@ -163,13 +142,13 @@ def small_ensemble(
     weight: np.ndarray,
     splits: Splits,
     seed: int,
-    setting: tuning.Setting = tuning.CAUTIOUS,
+    setting: Networks = CAUTIOUS,
 ) -> tuple[tuple[FoldModel, ...], np.ndarray] | None:
     """A quick ensemble on each fold, and the held-out rows' outputs; None if it diverged."""
     encoder = Encoder(features, one_hot=False).fit(values)
     x = encoder.transform(values)
     trainer = Trainer(None, SMALL_MEMBERS, SMALL_RATE, seed, encoder, x, targets, weight, splits, None)
-    steps = tuning.steps_of(setting, tuning.default_steps(trainer.n_train), trainer.n_train)
+    steps = setting.steps_for(default_steps(trainer.n_train), trainer.n_train)
     if (trained := trainer.cross_validate(setting, steps, "", silent)) is None:
         return None
     blend = fit_blend(trainer.out_of_fold([trained]))

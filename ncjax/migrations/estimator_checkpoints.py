@@ -20,6 +20,7 @@ from ncjax.estimators import blend, tuning
 from ncjax.estimators.encoder import ONE_HOT_CATEGORIES, Encoder, robust_scale
 from ncjax.estimators.fold_model import FoldModel
 from ncjax.estimators.folds import Splits, is_time_ordered, make_folds
+from ncjax.estimators.kinds import Networks
 from ncjax.estimators.plan import Plan, Problem, fit_encoder
 from ncjax.estimators.schema import Feature, describe_typed, first_slots, holds
 from ncjax.estimators.trainer import Trained, Trainer
@@ -36,10 +37,10 @@ from ncjax.training.recipe import Recipe
 from ncjax.training.stated import adamw
 
 _SETTINGS = (
-    tuning.Setting(0.0, 0.2, 64, 0.8, 0.2, "silu", 8, 1.0, 20.0, 0.2),  # only up to 3,200 training rows
-    tuning.Setting(0.0, 0.3, 64, 0.8, 0.2, "relu", 16, 4.0, 20.0, 0.05),
-    tuning.Setting(0.96, 1.0, 96, 1.3, 0.05, "silu", 32, 2.0, 0.5, 0.01),
-    tuning.Setting(0.99, 1.0, 128, 2.0, 0.05, "relu", 16, 0.5, 2.0, 0.0),
+    Networks(0.0, 0.2, 64, 0.8, 0.2, "silu", 8, 1.0, 20.0, 0.2),  # only up to 3,200 training rows
+    Networks(0.0, 0.3, 64, 0.8, 0.2, "relu", 16, 4.0, 20.0, 0.05),
+    Networks(0.96, 1.0, 96, 1.3, 0.05, "silu", 32, 2.0, 0.5, 0.01),
+    Networks(0.99, 1.0, 128, 2.0, 0.05, "relu", 16, 0.5, 2.0, 0.0),
 )
 _READ_AS = {
     r"\s*\d{4}-\d\d-\d\d([T ]\d.*)?\s*": {"kind": "dates"},
@@ -93,7 +94,7 @@ def _plan_of_3(problem: Problem, features: tuple[Feature, ...], values: np.ndarr
         scale = np.array([np.log(targets.values[problem.weight > 0].mean(0)), scale[1]])
     n_train = max(len(train) for train, _ in splits)
     chosen: Any = {} if estimator.strength == "auto" else {"strength": float(estimator.strength)}
-    settings = tuple(each._replace(**chosen) for each in _SETTINGS[n_train > 3200 :])
+    settings = tuple(replace(each, **chosen) for each in _SETTINGS[n_train > 3200 :])
     steps = estimator.steps or round(1000 * max(1, n_train / 3200) ** 0.37)
     refit = is_time_ordered(splits) if estimator.refit is None else estimator.refit
     return Plan(fit_encoder(problem, features, values), scale, splits, settings, steps, refit)
@@ -115,17 +116,17 @@ class _SweepTrainer(Trainer):
     result: Any
     values: np.ndarray
 
-    def cross_validate(self, setting: tuning.Setting, steps: int, name: str, report: Any) -> Trained | None:
+    def cross_validate(self, setting: Any, steps: int, name: str, report: Any) -> Trained | None:
         def scored(strength: float, models: np.ndarray) -> Trained | None:
             inputs = (encoder.transform(self.values) for encoder in self.result.preprocessors)
-            return self.score(setting._replace(strength=strength), 0, list(models[:, 0]), inputs)
+            return self.score(replace(setting, strength=strength), 0, list(models[:, 0]), inputs)
 
         runs = zip(self.result.strengths, self.result.models, self.result.diverged, strict=True)
         trained = list(filter(None, (scored(strength, models) for strength, models, bad in runs if not bad.any())))
         if not trained:
             return None
-        strengths = np.array([each.setting.strength for each in trained])
-        path = blend.strength_path(self.out_of_fold(trained), strengths, 0 * strengths)
+        settings = [each.setting for each in trained]
+        path = blend.strength_path(self.out_of_fold(trained), settings, np.zeros(len(trained)))
         return trained[int(path.loss[(path.index == 0) | (path.gain > path.gain_standard_error)].idxmin())]
 
     def fold_models(self, trained: list[Trained], blend: blend.Blend) -> list[FoldModel]:

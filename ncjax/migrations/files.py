@@ -102,6 +102,7 @@ def _from_3(content: Content) -> None:
         return
     fitted, old = estimator["fitted"], estimator["intervals"]
     estimator |= _folds_from_3(estimator, 1 / fitted.get("temperature_", 1)) | {"intervals": (), "drifts": ()}
+    estimator["path"] = {**estimator["path"], "kind": np.full(len(estimator["path"]["strength"]), "networks")}
     upgrade_conventions(content["notes"], fitted.get("feature_names_in_", ()))
     fitted |= _summary_from_3(fitted, content["notes"])
     if old:

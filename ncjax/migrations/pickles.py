@@ -50,7 +50,7 @@ def restore_estimator(estimator: Any, state: dict[str, Any]) -> None:
         rest.pop(name, None)
     if folds := rest.pop("folds_", None):
         fitted = {name: rest.pop(name) for name in (*FITTED, "residuals_", "features_") if name in rest}
-        path = rest.get("path_", {"strength": ()})
+        path = rest.pop("path_", {"strength": ()})
         old = rest.pop("intervals_", None)
         intervals = vars(old) | {"widths": _folds_as_saved(old.widths)} if old else residual_intervals(fitted)
         saved = {"class": class_name(estimator), "params": {"member": None}, "fitted": fitted, "path": path}

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ncjax.networks.batch_ensemble import BatchEnsemble
+from ncjax.networks.forest import Forest
 from ncjax.networks.masked import Masked
 from ncjax.networks.mlp import MLP
 from ncjax.networks.shared import Shared
@@ -14,6 +15,7 @@ BUILT_IN: dict[str, type] = {
     "Shared": Shared,
     "BatchEnsemble": BatchEnsemble,
     "TabularMLP": TabularMLP,
+    "Forest": Forest,
 }
 OWN = {"kind": "own"}  # a user's network, which they pass back in
 

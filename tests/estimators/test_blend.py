@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -6,6 +8,7 @@ from scipy import special
 from ncjax.estimators import blend
 from ncjax.estimators.objectives import CLASSES, REGRESSION
 from ncjax.estimators.targets import Targets, class_targets
+from ncjax.estimators.tuning import CAUTIOUS
 
 RNG = np.random.default_rng(0)
 Y = RNG.normal(size=(4000, 1))
@@ -40,7 +43,9 @@ def test_no_row_is_scored_by_its_own_choice():
 
 
 def test_the_path_has_a_row_for_each_strength():
-    path = blend.strength_path(held([Y + 2, Y + 3, Y - 1]), np.array([0.9, 0, 0.9]), np.array([0.3, 0, 0.7]))
+    path = blend.strength_path(
+        held([Y + 2, Y + 3, Y - 1]), [replace(CAUTIOUS, strength=own) for own in (0.9, 0, 0.9)], np.array([0.3, 0, 0.7])
+    )
     assert_allclose(path[["member_loss", "ambiguity"]], [[13, 4], [4, 4]], atol=1e-4)
     assert_allclose(path[["strength", "loss", "gain", "share"]], [[0, 9, 0, 0], [0.9, 0, 9, 1]], atol=1e-4)
 

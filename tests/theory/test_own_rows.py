@@ -17,7 +17,7 @@ LABELS = RNG.integers(2, size=(3, 5))
 
 def outputs_and_targets(loss):
     f = np.random.default_rng(1).normal(size=(3, 5, 2))
-    return (f if loss in ("cross_entropy", "gaussian") else f[..., 0]), LABELS
+    return (f if loss in ("cross_entropy", "gaussian", "brier") else f[..., 0]), LABELS
 
 
 def test_a_worked_value():

@@ -9,11 +9,13 @@ import numpy as np
 from ncjax.data.rows import TrainingData
 from ncjax.engines.native.call import Call
 from ncjax.engines.native.draws import fold_in, new_layers
+from ncjax.engines.native.forest import ForestCall
 from ncjax.engines.native.library import Kernel, kernels
 from ncjax.engines.native.packs import Packing, count_gates, widths_of
 from ncjax.engines.native.structures import LOSSES
 from ncjax.engines.native.training import train_block
 from ncjax.engines.protocol import Engine, Scored, Starts, Work
+from ncjax.networks.forest import Forest
 from ncjax.networks.mlp import MLP
 from ncjax.networks.protocol import count_members
 from ncjax.networks.tabular import TabularMLP
@@ -143,9 +145,13 @@ class Native(Engine):
         return replace(model, params=jax.device_put(model.params))
 
 
-def prediction_call(model: Model) -> Call | None:
+def prediction_call(model: Model) -> Call | ForestCall | None:
     """The call of the kernel that gives this model's outputs; None if JAX must give them, or is faster."""
-    if type(model.member) not in MEMBERS or _unknown_settings(model.member) or is_traced(model.params) or not kernels():
+    if is_traced(model.params) or not kernels():
+        return None
+    if type(model.network) is Forest:
+        return ForestCall(next(iter(kernels().values())), model.network, model)
+    if type(model.member) not in MEMBERS or _unknown_settings(model.member):
         return None
     leaves, n_members = jax.tree.leaves(model.params), count_members(model)
     devices = {device for leaf in leaves if isinstance(leaf, jax.Array) for device in leaf.devices()}

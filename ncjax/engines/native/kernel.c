@@ -10,13 +10,14 @@
      dense.h        a fully connected layer           optimizer.h  SGD and AdamW
      pack.h         the runs that train together, and their scratch space
      call.h         what Python passes in             team.h       threads that work in step
-     draws.h        random numbers
+     draws.h        random numbers                    forest.h     grown trees, which only predict
      matrix.h       products                          vectors.h    the vector type and its functions
 
    Python has checked every size and index, and owns all memory but the scratch space. */
 #include <stdint.h>
 
 #include "call.h"
+#include "forest.h"
 #include "loop.h"
 #include "network.h"
 #include "pack.h"
@@ -66,6 +67,13 @@ int64_t ncjax_predict(const Call *call, const Rows *data, float *outputs) {
     member_outputs(pack, data, outputs);
     restore_float_mode(mode);
     free_packs(pack);
+    return 0;
+}
+
+/* Adds the leaves that some rows fall in to each member's sums. Returns 0.
+   x: (n_rows, features); sums: (members, n_rows, outputs) */
+int64_t ncjax_sum_leaves(const Forest *forest, const float *x, int64_t n_rows, float *sums) {
+    sum_leaves(forest, x, n_rows, sums);
     return 0;
 }
 

@@ -20,13 +20,15 @@ class Kernel:
         def entry(name: str, *arguments: Any) -> Any:
             return ctypes.CFUNCTYPE(ctypes.c_int64, *arguments)((f"ncjax_{name}", library))
 
-        if not hasattr(library, "ncjax_call_bytes") or entry("call_bytes")() != ctypes.sizeof(structures.Call):
+        if not hasattr(library, "ncjax_sum_leaves") or entry("call_bytes")() != ctypes.sizeof(structures.Call):
             raise ImportError("ncjax's native kernel was built from other source: install ncjax again")
         call, rows = ctypes.POINTER(structures.Call), ctypes.POINTER(structures.Rows)
         self.lanes, self.most_lanes = entry("lanes")(), entry("most_lanes")()
         self.train = entry("train", call)
         self.score = entry("score", call, rows, ctypes.c_void_p)
         self.predict = entry("predict", call, rows, ctypes.c_void_p)
+        forest = ctypes.POINTER(structures.Forest)
+        self.sum_leaves = entry("sum_leaves", forest, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
 
 
 def _open(variant: str) -> Kernel | None:

@@ -60,3 +60,4 @@ Call = _structure(
     (POINTER(History), "history"),
     (Rows, "train probe validation"),
 )
+Forest = _structure("Forest", (c_int64, "members trees n_leaves features outputs"), (c_void_p, "splits leaves"))

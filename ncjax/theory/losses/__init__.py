@@ -6,6 +6,7 @@ from ncjax.migrations.names import pickled_name
 from ncjax.theory.combiners import COMBINERS, MEAN, VOTE, Combiner
 from ncjax.theory.losses.absolute import ABSOLUTE
 from ncjax.theory.losses.base import Loss, identity
+from ncjax.theory.losses.brier import BRIER
 from ncjax.theory.losses.cross_entropy import CROSS_ENTROPY
 from ncjax.theory.losses.exponential import EXPONENTIAL
 from ncjax.theory.losses.gaussian import GAUSSIAN
@@ -22,6 +23,7 @@ LOSSES: dict[str, Loss] = {
     "logistic": LOGISTIC,
     "exponential": EXPONENTIAL,
     "gaussian": GAUSSIAN,
+    "brier": BRIER,
     "zero_one": ZERO_ONE,
 }
 

@@ -24,7 +24,7 @@ def _is_soft(d: Any) -> bool:
     return jnp.issubdtype(d.dtype, jnp.floating)
 
 
-def _as_probabilities(f: Array, d: Array) -> tuple[Array, Array]:
+def as_probabilities(f: Array, d: Array) -> tuple[Array, Array]:
     """The targets in the shape of `f`, and NaN where they are out of range."""
     if _is_soft(d):
         return d, nan_unless((d >= 0).all(-1), f)
@@ -34,12 +34,12 @@ def _as_probabilities(f: Array, d: Array) -> tuple[Array, Array]:
 
 
 def _cross_entropy(f: Array, d: Array) -> Array:
-    (xp, special), (target, poison) = libraries(f, d), _as_probabilities(f, d)
+    (xp, special), (target, poison) = libraries(f, d), as_probabilities(f, d)
     return poison - (target * xp.where(target > 0, special.log_softmax(f, axis=-1), 0)).sum(-1)
 
 
 def _cross_entropy_gradient(f: Array, d: Array) -> Array:
-    target, poison = _as_probabilities(f, d)
+    target, poison = as_probabilities(f, d)
     return _softmax(f) - target + poison[..., None]
 
 
@@ -64,14 +64,10 @@ def _log_mean_probability_gradient(f: Array, signal: Array) -> Array:
 MEAN_PROBABILITY = Combiner(_log_mean_probability, _log_mean_probability_gradient)
 
 
-class CrossEntropy(Loss):
-    _mean_prediction = MEAN_PROBABILITY
+class OnClasses(Loss):
+    """A loss whose targets are labels, or each class's probability."""
+
     _soft_labels = True
-    _outputs_are = "logits"
-    _not_finite = (
-        "a probability of exactly 0 leaves no finite cross-entropy decomposition: "
-        "use loss='squared' on the probabilities (Brier) or loss='zero_one'"
-    )
 
     def output_shape(self, d: Any, n_classes: int) -> Shape:
         return d.shape if _is_soft(d) else super().output_shape(d, n_classes)
@@ -84,6 +80,15 @@ class CrossEntropy(Loss):
 
     def classes(self, d: Any) -> Any:
         return d.argmax(-1) if _is_soft(d) else d
+
+
+class CrossEntropy(OnClasses):
+    _mean_prediction = MEAN_PROBABILITY
+    _outputs_are = "logits"
+    _not_finite = (
+        "a probability of exactly 0 leaves no finite cross-entropy decomposition: "
+        "use loss='squared' on the probabilities (Brier) or loss='zero_one'"
+    )
 
     def _through_link(self, f: Array, signal: Array) -> Array:
         return _softmax(f) * (signal - (_softmax(f) * signal).sum(-1, keepdims=True))

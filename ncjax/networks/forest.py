@@ -1,0 +1,94 @@
+"""Grown trees as an ensemble. Their splits are fixed, and their leaves are the weights."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ncjax.networks.mlp import check_table
+from ncjax.networks.protocol import Variables
+from ncjax.theory.arrays import libraries
+
+LEAST_MEAN = 1e-5  # of a probability or a rate whose logarithm is taken
+
+
+@dataclass(frozen=True)
+class Forest:
+    """A network in which each member is the mean of a few trees. All trees are padded to one size.
+
+    The `params` are the leaves, `(members, trees, leaves, outputs)`. The `member_state` has each split's `column`,
+    `threshold`, whether a `missing_goes_right`, and its two `children`. A row goes to the second child if its value is
+    above the threshold. A child is a later split's position or, if negative, the bitwise not of a leaf's. The
+    `shared_state` is the places of all categories, column after column.
+
+    Attributes:
+        trees: in each member.
+        n_leaves: the most that a tree has.
+        categories: the position of each column of codes, and its count of them. A tree sees a code's *place*, which
+            puts like categories side by side. A code out of range has the place 0.
+        gives_logs: whether the leaves are probabilities or rates, and the outputs their logarithms.
+    """
+
+    trees: int
+    n_leaves: int
+    categories: tuple[tuple[int, int], ...] = ()
+    gives_logs: bool = False
+
+    _takes_integers = False
+    _takes_missing = True
+
+    def init(self, key: Array, x: Array, n_members: int, n_outputs: int) -> Variables:
+        """Trees that send every row to their first leaf, which is 0."""
+        shape = n_members, self.trees, self.n_leaves - 1
+        splits = {
+            "column": jnp.zeros(shape, jnp.int32),
+            "threshold": jnp.zeros(shape, jnp.float32),
+            "missing_goes_right": jnp.zeros(shape, bool),
+            "children": jnp.full((*shape, 2), ~0),
+        }
+        leaves = jnp.zeros((n_members, self.trees, self.n_leaves, n_outputs), jnp.float32)
+        places = jnp.zeros(sum(count for _, count in self.categories), jnp.float32)
+        return Variables(params=leaves, member_state=splits, shared_state=places)
+
+    def apply(self, variables: Variables, x: Array, *, key: Array, train: bool) -> tuple[Array, Variables]:
+        """Every member's outputs, `(members, rows, outputs)`."""
+        check_table("a forest", x)
+        x = placed(self, variables.shared_state, jnp.asarray(x, jnp.float32))
+        each_tree = jax.vmap(jax.vmap(lambda splits, leaves: leaves[_leaf_of(splits, x)]))
+        return finished(self, each_tree(variables.member_state, variables.params).mean(1)), variables
+
+
+def _leaf_of(splits: dict[str, Array], x: Array) -> Array:
+    """The leaf of one tree that each row falls in."""
+
+    def descend(node: Array) -> Array:
+        value = jnp.take_along_axis(x, splits["column"][node, None].astype(int), axis=1)[:, 0]
+        is_right = jnp.where(jnp.isnan(value), splits["missing_goes_right"][node], value > splits["threshold"][node])
+        return jnp.where(node < 0, node, splits["children"][node, is_right.astype(int)].astype(node.dtype))
+
+    return ~jax.lax.while_loop(lambda node: (node >= 0).any(), descend, jnp.zeros(len(x), jnp.int32))
+
+
+def placed(forest: Forest, places: Any, x: Any) -> Any:
+    """The rows with each category's place for its code."""
+    if not forest.categories:
+        return x
+    (xp, _), (columns, counts) = libraries(x), np.array(forest.categories).T[:, None]
+    codes = x[:, columns[0]].astype(int)
+    is_known = (codes >= 0) & (codes < counts)
+    own = xp.asarray(places)[counts.cumsum()[None] - counts + codes * is_known] * is_known
+    order = np.arange(x.shape[1])
+    order[columns[0]] = x.shape[1] + np.arange(columns.size)
+    return xp.concatenate([x, own], axis=1)[:, order]
+
+
+def finished(forest: Forest, means: Any) -> Any:
+    """The members' outputs, from the mean of each one's leaves."""
+    if not forest.gives_logs:
+        return means
+    xp, _ = libraries(means)
+    logs, log_mean = (xp.log(xp.maximum(own, LEAST_MEAN)) for own in (means, means.mean(0, keepdims=True)))
+    return logs - logs.mean(0, keepdims=True) + log_mean  # so that their mean is the log of all the trees' mean

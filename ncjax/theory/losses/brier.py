@@ -1,0 +1,37 @@
+"""Brier loss: the squared error of probabilities. Outputs estimate them, with the classes last."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ncjax.theory.combiners import MEAN
+from ncjax.theory.losses.cross_entropy import OnClasses, as_probabilities
+
+
+def _residual(f: Array, d: Array) -> Array:
+    target, poison = as_probabilities(f, d)
+    return f - target + poison[..., None]
+
+
+def _brier(f: Array, d: Array) -> Array:
+    return (_residual(f, d) ** 2).sum(-1)
+
+
+def _squared_distance(a: Array, b: Array) -> Array:
+    return ((a - b) ** 2).sum(-1)
+
+
+def _clipped(f: Array) -> Array:
+    """Outputs as probabilities: a negative one counts as 0, and the rest are scaled to sum to 1."""
+    positive = jnp.maximum(f, jnp.finfo(f.dtype).tiny)
+    return positive / positive.sum(-1, keepdims=True)
+
+
+class Brier(OnClasses):
+    _mean_prediction = MEAN
+
+    def _link(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
+
+
+BRIER = Brier(_brier, _residual, 0.5, inverse_link=_clipped, divergence=_squared_distance, labels=True)
