@@ -120,7 +120,7 @@ class NCClassifier(ClassifierMixin, NCEstimator):
     def predict(self, X: Any, *, costs: Any = None) -> np.ndarray:
         r"""Give the likeliest label, or with `costs` the one of least expected cost (Elkan 2001).
 
-        $$\arg\min_c \sum_t p(t \mid x)\, \mathrm{cost}(t, c)$$
+        $$\operatorname{argmin}_c \sum_t p(t \mid x)\, \mathrm{cost}(t, c)$$
 
         Args:
             X: `(rows, columns)`. A frame's columns are found by name.
