@@ -27,7 +27,9 @@ nav:  # the hooks add the notebooks and the API reference
       - strength.md
       - maths.md
       - experiments.md
+      - differing.md
       - deep.md
+      - trained-trunk.md
       - extending.md
       - own-rule.md
       - family.md

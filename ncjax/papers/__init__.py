@@ -14,5 +14,7 @@ EXPERIMENTS = {
     "family": ("2003 §5: NC beside the Ambiguity Family and the baselines", "9 min"),
     "active-learning": ("2003 §5: choosing rows by ambiguity on a square wave", "30 s"),
     "combiners": ("2005 §5: NC under a median or a vote, with clean and corrupted targets", "4 min"),
+    "resampling": ("NC and bagging together: bias, variance and diversity on four real tables", "90 s"),
+    "unlabelled": ("members that part, or agree, on unlabelled rows", "75 s"),
     "deep": ("one budget of weights on Fashion-MNIST: one network, members, or heads on a trunk", "7 min"),
 }

@@ -58,6 +58,18 @@ def error_runs_away_as_derived(table):
     return len(race) == 10 and (race.runs_away_at > race.floor).all()
 
 
+def resampling_raises_diversity_and_helps_members_that_overfit(table):
+    plain = table[(table.members == "large") & (table.strength == 0)].groupby("resample")[["error", "diversity"]].mean()
+    assert np.allclose(table.error, table.bias + table.variance - table.diversity, atol=1e-5)
+    assert plain.diversity["bootstrap"] > 1.5 * plain.diversity["all rows"]
+    return plain.error["bootstrap"] < 0.9 * plain.error["all rows"]
+
+
+def members_part_only_on_unlabelled_rows_that_conflict(table):
+    chosen = table.dropna().groupby(["arm", "mu"]).chosen_member.mean()
+    return chosen["conflicting", 0.3] > 0.95 and chosen.drop(("conflicting", 0.3)).max() < 0.87
+
+
 CLAIMS = {
     "table1": lambda t: list(t) == ["dataset", "gamma", "error", "standard_error", "runs", "paper_error"],
     "bounds": lambda t: (t.lambda_upper - t.members / (t.members - 1)).abs().max() < 1e-12,
@@ -70,14 +82,18 @@ CLAIMS = {
     "runaway": error_runs_away_as_derived,
     "family": nc_is_competitive_with_bagging,
     "combiners": medians_decompose_and_nc_raises_their_good_diversity,
+    "resampling": resampling_raises_diversity_and_helps_members_that_overfit,
+    "unlabelled": members_part_only_on_unlabelled_rows_that_conflict,
     "deep": members_collude_at_strength_1,
     "active-learning": lambda t: t.difference[0] == 0 != t.difference[1],
 }
 
 
+SLOW = ("combiners", "deep", "runaway", "resampling", "unlabelled")
+
+
 @pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.slow] * (name in ("combiners", "deep", "runaway"))) for name in EXPERIMENTS],
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in EXPERIMENTS]
 )
 def test_a_quick_run_writes_its_table_and_figure(name, tmp_path):
     assert cli.run(["reproduce", name, "--quick", "--out", str(tmp_path)]) == 0
