@@ -21,6 +21,7 @@ PREDICTIONS = {
     "exponential": lambda f: expit(2 * f),
     "poisson": np.exp,
     "gaussian": lambda f: f[..., :1],
+    "brier": lambda f: f,
     "own": lambda f: np.log1p(np.exp(f)),
 }
 
@@ -31,7 +32,7 @@ def test_a_worked_value():
     assert_allclose(unlabelled_gradient(f, 0.5, SQUARED), [[0.2], [0.05], [-0.25]], rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", PREDICTIONS)
+@pytest.mark.parametrize("name", [name for name in LOSSES if name != "zero_one"] + ["own"])
 def test_the_hand_gradient_is_that_of_the_variance_of_the_predictions(name, float64):
     loss = LOSSES.get(name, OWN)
     assert_allclose(unlabelled_disagreement(F, loss), PREDICTIONS[name](F).var(0).sum(-1), atol=1e-12)

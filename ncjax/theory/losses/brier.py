@@ -30,6 +30,13 @@ def _clipped(f: Array) -> Array:
 class Brier(OnClasses):
     _mean_prediction = MEAN
 
+    def _expected_target(self, f: Array) -> Array:
+        """The outputs as they are, since the scaling to probabilities has no bounded gradient."""
+        return f
+
+    def _through_link(self, f: Array, signal: Array) -> Array:
+        return signal
+
     def _link(self, predictions: np.ndarray) -> np.ndarray:
         return predictions
 
