@@ -10,8 +10,8 @@ import ncjax
 
 MODULES = (ncjax, ncjax.family, ncjax.plot, ncjax.datasets)
 PAGES = {  # each page's title, and the parts of the package whose public names it has
-    "Estimators": ["estimators"],
-    "Training": ["fitting", "forests", "sweeps", "training", "data"],
+    "Estimators": ["estimators", "evaluation"],
+    "Training": ["fitting", "forests", "sweeps", "engines", "training", "data"],
     "Networks": ["networks"],
     "Rules and decompositions": ["theory"],
     "Diagnosis": ["diagnosis"],
