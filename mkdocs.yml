@@ -28,6 +28,7 @@ nav:  # the hooks add the notebooks and the API reference
       - maths.md
       - experiments.md
       - differing.md
+      - forests.md
       - deep.md
       - trained-trunk.md
       - extending.md
@@ -41,6 +42,7 @@ nav:  # the hooks add the notebooks and the API reference
       - performance.md
   - glossary.md
   - contributing.md
+  - Changelog: CHANGELOG.md
 
 theme:
   name: material

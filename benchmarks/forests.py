@@ -1,4 +1,4 @@
-"""`refit_forest` beside growing the same trees, and what the estimators' forests cost in a file and in one prediction."""
+"""`refit_forest` beside growing the same trees, and what the estimators' forests cost to save and to predict."""
 
 import tempfile
 import time

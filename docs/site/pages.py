@@ -1,4 +1,4 @@
-"""Brings the README and the notebooks into the site, and makes links that work in the repository work there too."""
+"""Brings the README, the changelog and the notebooks into the site, with links that work there too."""
 
 import posixpath
 import re
@@ -14,11 +14,12 @@ LINK = re.compile(r"\[([^\]]*)\]\((?!\w+:|#)([^)#]+)(#[^)]*)?\)")  # to another 
 
 
 def on_config(config):
-    config.nav.insert(-2, {"Notebooks": list(NOTEBOOKS)})
+    config.nav.insert(-3, {"Notebooks": list(NOTEBOOKS)})
 
 
 def on_files(files, config):
-    files.append(File.generated(config, "README.md", abs_src_path=str(ROOT / "README.md")))
+    for name in ("README.md", "CHANGELOG.md"):
+        files.append(File.generated(config, name, abs_src_path=str(ROOT / name)))
     for page, path in NOTEBOOKS.items():  # with the outputs that they store: nothing is run
         text, resources = MarkdownExporter().from_filename(str(path), resources={"unique_key": path.stem})
         text = text.replace('<table border="1" class="dataframe">', "<table>")  # the theme styles plain tables

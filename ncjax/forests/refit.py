@@ -63,7 +63,7 @@ def refit_forest(
     $$\left((1 - λ) D + λ P^\top P / M + α I\right) w = P^\top y$$
 
     which is the closed form of [Reeve & Brown 2018](https://arxiv.org/abs/1803.00314). At λ = 0 each leaf holds the
-    mean of its rows. Small trees gain much from a strength near 1. Deep ones overfit already, and lose.
+    mean of its rows. Small trees gain much from a strength near 1. Deep ones lose where the target is noisy.
 
     Args:
         forest: scikit-learn's fitted random forest or extra trees, for regression or classes.
