@@ -3,7 +3,7 @@ import importlib
 
 from benchmarks.harness import hardware
 
-SUITES = ("speed", "kernels", "scaling", "engines", "stopping", "large", "deep", "accuracy", "first_fit")
+SUITES = ("speed", "kernels", "scaling", "engines", "stopping", "members", "large", "deep", "accuracy", "first_fit")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Run it on an idle machine.")

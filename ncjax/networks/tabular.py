@@ -16,6 +16,7 @@ from jax import Array
 from ncjax.networks.mlp import MLP, Layers, as_layers, check_table, layer_activations
 from ncjax.runtime.keys import bits_below, random_bits, root_key
 from ncjax.runtime.sizes import ceil_div, check_count
+from ncjax.runtime.xla import stored
 from ncjax.theory.arrays import check_finite
 
 Column = int | tuple[float, ...]  # a count of categories, or a number's knots
@@ -154,7 +155,7 @@ class TabularMLP:
         """
         _check_columns(self, x)
         table, kernel, gates = table_of(self), params[0]["kernel"], params[0]["gates"]
-        mask = _mask(key, x.shape, self.dropout) if train and self.dropout else None
+        mask = _mask(key, x, self.dropout) if train and self.dropout else None
         if train:
             kernel = _with_gradient(kernel, table.penalty[:, None] * kernel)
             gates = _with_gradient(gates, self.gate_penalty * jnp.sign(gates))
@@ -167,10 +168,10 @@ class TabularMLP:
         return a, state
 
 
-def _mask(key: Array, shape: tuple[int, ...], dropout: float) -> Array:
-    """Whether a step keeps each column in each row of its batch, `(rows, columns)`."""
-    rows, columns = np.indices(shape, sparse=True)
-    return random_bits(root_key(key), columns, rows) >= bits_below(dropout)
+def _mask(key: Array, x: Array, dropout: float) -> Array:
+    """0 for each value of the batch `x` that a step drops, and otherwise 1."""
+    rows, columns = np.indices(x.shape, sparse=True)
+    return stored((random_bits(root_key(key), columns, rows) >= bits_below(dropout)).astype(x.dtype))
 
 
 def _ramps(table: Table, kernel: Array, gates: Array, x: Array, mask: Array | None) -> Array:
@@ -189,7 +190,7 @@ def _categories(table: Table, kernel: Array, gates: Array, x: Array, mask: Array
     codes, first_row = x[:, which], np.flatnonzero(~table.is_ramp)[first]
     is_known = (codes >= 0) & (codes < count[None])
     rows = kernel[first_row[None] + jnp.where(is_known, codes, 0).astype(int)]
-    counts = is_known if mask is None else is_known & mask[:, which]
+    counts = is_known if mask is None else is_known * mask[:, which]
     return jnp.einsum("rc,rcu->ru", counts * gates[which][None], rows)
 
 

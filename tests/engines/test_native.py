@@ -143,6 +143,21 @@ def test_a_tabular_member_agrees_with_vmap(hidden, dropout, changes):
     assert predictor(model)(np.float32([[np.nan, np.inf, -1e38, 1e38, 0, 3e9]])).shape[:2] == (19, 1)
 
 
+@pytest.mark.parametrize("optimizer", OPTIMIZERS[1:])
+def test_categories_that_a_batch_lacks_catch_up_exactly(optimizer, monkeypatch):
+    def fit(engine):
+        return ncjax.fit(KEY, recipe, x, Y, 0.7, validation=(x, Y), engine=engine)
+
+    x = np.column_stack([np.arange(70) % 45 - 1, X[:, 0], np.arange(70) % 3, np.arange(70) ** 2 % 19])
+    member = ncjax.TabularMLP((3,), penalty=0.1, columns=(50, (-1, 0, 1), 3, 17), dropout=0.2)
+    recipe = replace(RECIPE, member=member, optimizer=optimizer, n_members=9, keep_best=True)
+    expected, models = fit("single"), [fit(engine) for engine in VARIANTS]
+    for model in models:
+        assert_trees_close(model, expected)
+    monkeypatch.setattr(Pace, "run", lambda self, chunk: chunk(4)[0])
+    assert_trees_close(fit(VARIANTS[0]), models[0], atol=0)
+
+
 def test_the_same_key_gives_the_same_weights_to_the_bit():
     still = ncjax.fit(KEY, replace(RECIPE, optimizer=ncjax.sgd(0)), X, Y, 0.5, engine="native")
     assert_trees_close(still.params, ncjax.init(KEY, RECIPE, X, Y).params, atol=0)

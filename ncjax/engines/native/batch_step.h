@@ -4,6 +4,7 @@
 #include "network.h"
 #include "optimizer.h"
 #include "pack.h"
+#include "rare_rows.h"
 #include "rule.h"
 #include "scores.h"
 #include "table.h"
@@ -15,7 +16,12 @@
 static void train_batch(const Pack *pack, const int32_t *order, int64_t count, int64_t step) {
     int64_t slices = (count + SLICE - 1) / SLICE;
     int64_t slice_rows = (count + slices - 1) / slices; // as even as may be
-    find_levels(pack);
+    prepare_update(pack, step);
+    if (has_table(pack)) {
+        find_levels(pack);
+        start_table_gradient(pack);
+        wake_rare_rows(pack, order, count, step);
+    }
     for (int64_t start = 0; start < count; start += slice_rows) {
         int64_t rows = LEAST(slice_rows, count - start);
         draw_masks(pack, step, start, rows);
@@ -27,16 +33,19 @@ static void train_batch(const Pack *pack, const int32_t *order, int64_t count, i
         backward(pack, rows, start > 0);
     }
     finish_table_gradient(pack);
-    optimise(pack, step);
+    optimise_all_but_idle_rows(pack, step);
 }
 
 /* A step on each batch of a window.
    order: (rows), positions in the training rows */
 static void train_batches(const Pack *pack, const int32_t *order, int64_t rows, int64_t first_step) {
     int64_t size = pack->call->loop.batch_size;
+    int64_t step = first_step;
+    start_rare_rows(pack, step);
     for (int64_t start = 0; start < rows; start += size) {
-        train_batch(pack, order + start, LEAST(size, rows - start), first_step + start / size);
+        train_batch(pack, order + start, LEAST(size, rows - start), step++);
     }
+    finish_rare_rows(pack, step);
 }
 
 /* ---- The same on several threads, with the same bits ---- */

@@ -6,6 +6,7 @@
      batch_step.h   a step on a batch                 row_step.h   a step of plain SGD on one row
      scores.h       the ensemble's losses             rule.h       the gradient at the members' outputs
      network.h      the forward and backward passes   own_rows.h   the same, where each has rows of its own
+     rare_rows.h    steps for a column of many categories
      table.h        a TabularMLP's first layer        losses.h     what each loss makes of an output
      dense.h        a fully connected layer           optimizer.h  SGD and AdamW
      pack.h         the runs that train together, and their scratch space

@@ -151,11 +151,10 @@ static int64_t train(Call *call, Pack *packs) {
     Loop *loop = &call->loop;
     int64_t size = loop->batch_size;
     int64_t batches = (call->train.count + size - 1) / size;
-    int64_t window_batches = (WINDOW_ROWS + size - 1) / size;
     int64_t done = 0;
     int going = 1;
     while (going && done < loop->budget && loop->epoch < loop->until && loop->batch < batches) {
-        int64_t steps = LEAST(LEAST(window_batches, loop->budget - done), batches - loop->batch);
+        int64_t steps = LEAST(LEAST(window_steps(call), loop->budget - done), batches - loop->batch);
         int64_t start = loop->batch * size;
         int64_t rows = LEAST(steps * size, call->train.count - start);
         draw_order(loop, call->train.count, start, rows, packs->order);

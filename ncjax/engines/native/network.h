@@ -34,7 +34,8 @@ static void forward(const Pack *pack, const Rows *data, const int32_t *order, in
     }
 }
 
-/* From the last layer's deltas, fills the others' and pack->gradient. With `add`, it adds to that gradient. */
+/* From the last layer's deltas, fills the others' and pack->gradient. With `add`, it adds to that gradient,
+   as a TabularMLP's first layer always does. */
 static void backward(const Pack *pack, int64_t rows, int add) {
     OWN_GROUPS (g, pack) {
         for (const Layer *layer = pack->last; layer > pack->first; layer--) {
@@ -42,7 +43,7 @@ static void backward(const Pack *pack, int64_t rows, int add) {
             dense_backward(pack, layer, g, rows);
         }
         if (has_table(pack)) {
-            table_gradient(pack, g, rows, add);
+            table_gradient(pack, g, rows);
         } else {
             dense_gradient(pack, pack->first, g, rows, add);
         }

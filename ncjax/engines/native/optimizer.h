@@ -1,4 +1,4 @@
-/* The optimisers, as optax has them. In each, w, gradient and the moments are one group's (size). */
+/* The optimisers, as optax has them. Steps count from the start of this call. */
 #pragma once
 
 #include <math.h>
@@ -7,77 +7,88 @@
 #include "pack.h"
 #include "vectors.h"
 
-/* The learning rate at a step, which counts from the start of this call. */
+/* The learning rate at a step. */
 INLINE float rate_at(const Optimizer *optimizer, int64_t step) {
     return optimizer->rates ? optimizer->rates[step] : optimizer->rate;
 }
 
-INLINE void sgd(vec *restrict w, const vec *restrict gradient, int64_t size, vec rate) {
-    EACH (i, size) {
-        w[i] -= rate * gradient[i];
-    }
+/* Where the optimiser's constants for a step are kept, for as long as its window lasts. */
+INLINE Update *update_at(const Pack *pack, int64_t step) {
+    return pack->updates + step % WINDOW_ROWS;
 }
 
-INLINE void momentum(vec *restrict w, vec *restrict m, const vec *restrict gradient, int64_t size, vec rate,
-                     float decay) {
-    EACH (i, size) {
-        m[i] = decay * m[i] + gradient[i];
-        w[i] -= rate * m[i];
-    }
-}
-
-/* AdamW's constants at one step. */
-typedef struct {
-    float decay1;
-    float decay2;
-    float rest1; // 1 - decay1
-    float rest2;
-    float unbias1; // corrects the first moment for starting at 0
-    float unbias2;
-    float epsilon;
-    float weight_decay;
-} Adam;
-
-INLINE Adam adam_at(const Optimizer *optimizer, int64_t step) {
+/* Works out the constants, as must be done before any weight takes this step. */
+static void prepare_update(const Pack *pack, int64_t step) {
+    const Optimizer *optimizer = &pack->call->optimizer;
     int64_t count = optimizer->steps + step + 1;
-    return (Adam){
+    int is_adam = optimizer->kind == ADAMW;
+    *update_at(pack, step) = (Update){
+        .rate = rate_at(optimizer, step),
         .decay1 = optimizer->decay1,
         .decay2 = optimizer->decay2,
         .rest1 = 1 - optimizer->decay1,
         .rest2 = 1 - optimizer->decay2,
-        .unbias1 = 1 / (1 - pow(optimizer->decay1, count)),
-        .unbias2 = 1 / (1 - pow(optimizer->decay2, count)),
+        .unbias1 = is_adam ? 1 / (1 - pow(optimizer->decay1, count)) : 1,
+        .unbias2 = is_adam ? 1 / (1 - pow(optimizer->decay2, count)) : 1,
         .epsilon = optimizer->epsilon,
         .weight_decay = optimizer->weight_decay,
     };
 }
 
-INLINE void adamw(vec *restrict w, vec *restrict m, vec *restrict v, const vec *restrict gradient, int64_t size,
-                  vec rate, Adam adam) {
+/* The gradient by some weights. If they are idle, it is their penalty's alone, and so need not be stored. */
+typedef struct {
+    int is_idle;
+    float penalty;
+    const vec *stored;
+} Gradient;
+
+INLINE vec gradient_at(Gradient gradient, const vec *w, int64_t i) {
+    return gradient.is_idle ? gradient.penalty * w[i] : gradient.stored[i];
+}
+
+/* In these three, w, the moments and the gradient are each (size). */
+INLINE void sgd(vec *restrict w, Gradient gradient, int64_t size, vec rate) {
     EACH (i, size) {
-        m[i] = adam.decay1 * m[i] + adam.rest1 * gradient[i];
-        v[i] = adam.decay2 * v[i] + adam.rest2 * gradient[i] * gradient[i];
+        w[i] -= rate * gradient_at(gradient, w, i);
+    }
+}
+
+INLINE void momentum(vec *restrict w, vec *restrict m, Gradient gradient, int64_t size, vec rate, float decay) {
+    EACH (i, size) {
+        m[i] = decay * m[i] + gradient_at(gradient, w, i);
+        w[i] -= rate * m[i];
+    }
+}
+
+INLINE void adamw(vec *restrict w, vec *restrict m, vec *restrict v, Gradient gradient, int64_t size, vec rate,
+                  Update adam) {
+    EACH (i, size) {
+        m[i] = adam.decay1 * m[i] + adam.rest1 * gradient_at(gradient, w, i);
+        v[i] = adam.decay2 * v[i] + adam.rest2 * gradient_at(gradient, w, i) * gradient_at(gradient, w, i);
         vec direction = m[i] * adam.unbias1 / (square_root(v[i] * adam.unbias2) + adam.epsilon);
         w[i] -= rate * (direction + adam.weight_decay * w[i]);
     }
 }
 
-/* Moves the weights by pack->gradient. */
-static void optimise(const Pack *pack, int64_t step) {
+/* Moves `size` of group g's weights, from `first` on. */
+INLINE void move_weights(const Pack *pack, int64_t g, int64_t first, int64_t size, Gradient gradient, Update update) {
     const Optimizer *optimizer = &pack->call->optimizer;
-    Adam adam = optimizer->kind == ADAMW ? adam_at(optimizer, step) : (Adam){0};
-    int64_t size = pack->size;
+    int64_t at = pack->first_weight + g * pack->size + first;
+    vec *w = pack->weights + g * pack->size + first;
+    vec rate = update.rate * pack->step_scale[g & (pack->spans - 1)]; // `spans` is a power of two
+    if (optimizer->kind == SGD) {
+        sgd(w, gradient, size, rate);
+    } else if (optimizer->kind == MOMENTUM) {
+        momentum(w, optimizer->moment1 + at, gradient, size, rate, update.decay1);
+    } else {
+        adamw(w, optimizer->moment1 + at, optimizer->moment2 + at, gradient, size, rate, update);
+    }
+}
+
+/* Moves each network's weights from `first` to before `end` by pack->gradient. */
+static void optimise(const Pack *pack, int64_t step, int64_t first, int64_t end) {
     OWN_GROUPS (g, pack) {
-        int64_t at = pack->first_weight + g * size;
-        vec *w = pack->weights + g * size;
-        const vec *gradient = pack->gradient + g * size;
-        vec rate = rate_at(optimizer, step) * pack->step_scale[g % pack->spans];
-        if (optimizer->kind == SGD) {
-            sgd(w, gradient, size, rate);
-        } else if (optimizer->kind == MOMENTUM) {
-            momentum(w, optimizer->moment1 + at, gradient, size, rate, optimizer->decay1);
-        } else {
-            adamw(w, optimizer->moment1 + at, optimizer->moment2 + at, gradient, size, rate, adam);
-        }
+        Gradient gradient = {.stored = pack->gradient + g * pack->size + first};
+        move_weights(pack, g, first, end - first, gradient, *update_at(pack, step));
     }
 }

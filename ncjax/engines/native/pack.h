@@ -15,8 +15,9 @@
 #include "vectors.h"
 
 enum {
-    SLICE = 33,         // the most rows that go through the network at a time, so that they stay in the cache
-    WINDOW_ROWS = 2048, // about how many rows one pack trains on before the next has its turn
+    SLICE = 33,              // the most rows that go through the network at a time, so that they stay in the cache
+    WINDOW_ROWS = 2048,      // about how many rows one pack trains on before the next has its turn
+    TABLE_WINDOW_STEPS = 64, // a TabularMLP's windows have at least so many, as its rare rows are fetched once in each
 };
 
 /* A layer, and its values for a slice of rows. Each array is (groups, units, rows). In a step on a batch, a hidden
@@ -38,6 +39,19 @@ typedef struct {
     float own;  // its share of that row
     float next; // and of the next
 } Place;
+
+/* The optimiser's constants at one step. SGD needs only the first, or with momentum two. */
+typedef struct {
+    float rate;
+    float decay1;
+    float decay2;
+    float rest1; // 1 - decay1
+    float rest2;
+    float unbias1; // corrects the first moment for starting at 0
+    float unbias2;
+    float epsilon;
+    float weight_decay;
+} Update;
 
 /* The lanes of a pack's runs, one member of each, fill `spans` vectors. So group g has the runs of span g % spans. */
 typedef struct {
@@ -84,6 +98,11 @@ typedef struct {
     vec *linear_gradient; // (the first layer's units): see table.h
     float *blank_row;     // (features) zeros
 
+    // For a window; see rare_rows.h
+    Update *updates;    // (WINDOW_ROWS): of its steps so far
+    int32_t *next_step; // (the first layer's inputs): the first that each rare row has yet to take
+    uint8_t *is_awake;  // likewise: whether this step's batch looks the row up
+
     // For the loop
     int32_t *order;           // the rows of a window
     Terms *probe_scores;      // (runs)
@@ -97,6 +116,12 @@ typedef struct {
 
 INLINE int has_table(const Pack *pack) {
     return pack->call->table.n_columns > 0;
+}
+
+/* The most steps in a window of a call that trains. */
+INLINE int64_t window_steps(const Call *call) {
+    int64_t steps = (WINDOW_ROWS + call->loop.batch_size - 1) / call->loop.batch_size;
+    return call->table.n_columns && steps < TABLE_WINDOW_STEPS ? TABLE_WINDOW_STEPS : steps;
 }
 
 /* A group's (rows, units) in one of a layer's arrays. */
@@ -211,11 +236,15 @@ static Pack lay_out(const Call *call, Arena *arena) {
     pack.ensemble_prediction = take(arena, n_outputs, sizeof(vec));
     pack.member_prediction = take(arena, n_outputs, sizeof(vec));
     pack.coupling = take(arena, n_outputs, sizeof(vec));
+    pack.updates = take(arena, WINDOW_ROWS, sizeof(Update));
+    pack.next_step = take(arena, network->widths[0], sizeof(int32_t));
+    pack.is_awake = take(arena, network->widths[0], sizeof(uint8_t));
     pack.probe_scores = take(arena, network->runs, sizeof(Terms));
     pack.validation_scores = take(arena, network->runs, sizeof(Terms));
     pack.x = take(arena, SLICE * (n_features + 1), sizeof(float));
     pack.blank_row = take(arena, n_features, sizeof(float));
-    pack.order = take(arena, WINDOW_ROWS + call->loop.batch_size, sizeof(int32_t));
+    int64_t window_rows = call->train.count ? LEAST(window_steps(call) * call->loop.batch_size, call->train.count) : 0;
+    pack.order = take(arena, window_rows, sizeof(int32_t));
     if (arena->start) {
         memset(pack.blank_row, 0, n_features * sizeof(float));
     }

@@ -17,6 +17,11 @@ enum {
     UNITS_A_PASS = 8,    // so many sums stay in registers
 };
 
+/* Whether most of a column's rows of weights are idle in any step, so that rare_rows.h moves them. */
+INLINE int is_rare(const Pack *pack, const Column *column) {
+    return !column->is_number && column->size > 2 * pack->call->loop.batch_size;
+}
+
 /* A group's (columns) gates, in the pack's weights or in their gradient. */
 INLINE vec *gates_in(const Pack *pack, vec *values, int64_t g) {
     return values + (g + 1) * pack->size - pack->call->table.n_columns;
@@ -247,15 +252,31 @@ INLINE void scatter(int units, const Pack *pack, int64_t g, int64_t j, int64_t f
     }
 }
 
-/* The gradient by a group's biases and looked-up rows, before their gates. With `add`, it is added to that of the
-   batch's earlier slices. `finish_table_gradient` makes it the gradient by the weights.
+/* Sets the gradient by `count` of the first layer's rows of weights to 0. */
+INLINE void clear_rows(const Pack *pack, int64_t first_row, int64_t count) {
+    int64_t units = pack->first->units;
+    EACH (g, pack->groups) {
+        memset(pack->gradient + g * pack->size + first_row * units, 0, count * units * sizeof(vec));
+    }
+}
+
+/* Clears the first layer's gradient for a new batch, except that by rare rows. */
+static void start_table_gradient(const Pack *pack) {
+    const Table *table = &pack->call->table;
+    EACH (c, table->n_columns) {
+        if (!is_rare(pack, table->columns + c)) {
+            clear_rows(pack, table->columns[c].first_row, table->columns[c].size);
+        }
+    }
+    clear_rows(pack, pack->first->inputs, 1); // the biases
+}
+
+/* Adds a slice to the gradient by a group's biases and looked-up rows, before their gates.
+   `finish_table_gradient` makes it the gradient by the weights.
    delta: (rows, units)    gradient: (inputs + 1, units) */
-static void table_gradient(const Pack *pack, int64_t g, int64_t rows, int add) {
+static void table_gradient(const Pack *pack, int64_t g, int64_t rows) {
     int64_t n_columns = pack->call->table.n_columns;
     int64_t units = pack->first->units;
-    if (!add) {
-        memset(pack->gradient + g * pack->size, 0, (pack->first->inputs + 1) * units * sizeof(vec));
-    }
     for (int64_t first = 0; first < n_columns; first += COLUMNS_AT_ONCE) {
         int64_t end = LEAST(first + COLUMNS_AT_ONCE, n_columns);
         int64_t j = 0;
@@ -307,7 +328,11 @@ INLINE void finish_column_gradient(const Pack *pack, int64_t g, int64_t c) {
     if (column->is_number) {
         levels_to_ramps(gradient, pack->linear_gradient, table->knots + column->first_knot, column->size - 1, units);
     }
+    int has_idle_rows = is_rare(pack, column);
     EACH (k, column->size) {
+        if (has_idle_rows && !pack->is_awake[column->first_row + k]) {
+            continue;
+        }
         float penalty = table->penalties[column->first_row + k];
         vec sum = all(0);
         for (int64_t i = k * units; i < (k + 1) * units; i++) {

@@ -1,0 +1,90 @@
+"""What it costs for members to differ, and for a column to have many categories.
+
+Each figure is a ratio of CPU times within this process, so it means something on a busy machine too.
+"""
+
+import functools
+import statistics
+import time
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pandas as pd
+
+import ncjax
+
+ROUNDS, ROWS, COLUMNS = 7, 4096, 12
+KEY, RNG = jax.random.key(0), np.random.default_rng(0)
+X = RNG.normal(size=(ROWS, COLUMNS)).astype(np.float32)
+Y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
+
+
+def cpu_seconds(call):
+    started = time.process_time()
+    jax.block_until_ready(call())
+    return time.process_time() - started
+
+
+def ratios(plain, others, rounds=ROUNDS):
+    """The median of each other call's time over that of the plain one just before it. The first round is not timed."""
+    times = [[cpu_seconds(call) / base for call in others] for _ in range(rounds + 1) for base in [cpu_seconds(plain)]]
+    return [statistics.median(own) for own in zip(*times[1:], strict=True)]
+
+
+def fit(engine):
+    return lambda recipe, **options: ncjax.fit(KEY, recipe, X, Y, 0.5, engine=engine, progress=False, **options)
+
+
+def sweep(recipe, **options):
+    options |= {"folds": 2, "trials": 4, "engine": "native", "progress": False}
+    return ncjax.sweep(KEY, recipe, X, Y, [0, 0.3, 0.6, 0.9], **options).test_loss
+
+
+def works():
+    """Each kind of work by name, with the function that does it and its plain recipe."""
+    by_row = ncjax.Recipe(member=ncjax.MLP((6,), "sigmoid"), optimizer=ncjax.sgd(0.01), batch_size=1)
+    table = ncjax.Recipe(member=ncjax.TabularMLP().for_rows(X), batch_size=96)
+    return {
+        "a fit of the default recipe": (fit("native"), ncjax.Recipe(epochs=60)),
+        "a fit of 8 `TabularMLP`s": (fit("native"), replace(table, epochs=100)),
+        "a sweep of them": (sweep, replace(table, epochs=10)),
+        "a sweep of 2 members of 12-6-1, a row a step": (sweep, replace(by_row, n_members=2, epochs=200)),
+        "the same with 20 members": (sweep, replace(by_row, n_members=20, epochs=30)),
+        "a fit of 8 such members": (fit("native"), replace(by_row, epochs=400)),
+        "a fit of the default recipe, on JAX": (fit("single"), ncjax.Recipe(epochs=20)),
+        "a fit of 8 `TabularMLP`s, on JAX": (fit("single"), replace(table, epochs=20)),
+    }
+
+
+def report_options():
+    print("\n| work | a weight a member | bootstrap | half the rows | dropout |\n|---|--:|--:|--:|--:|")
+    for name, (train, recipe) in works().items():
+        weights = RNG.uniform(size=(ROWS, recipe.n_members)).astype(np.float32)
+        recipes = [replace(recipe, resample="bootstrap"), replace(recipe, resample=0.5)]
+        if isinstance(recipe.member, ncjax.TabularMLP):
+            recipes.append(replace(recipe, member=replace(recipe.member, dropout=0.3)))
+        calls = [
+            functools.partial(train, recipe, sample_weight=weights),
+            *(functools.partial(train, r) for r in recipes),
+        ]
+        cells = [f"{ratio:.2f}" for ratio in ratios(functools.partial(train, recipe), calls)]
+        print(f"| {name} | {' | '.join([*cells, ''][:4])} |", flush=True)
+
+
+def fit_with_categories(n_categories, n_rows=32_000):
+    """A default estimator's fit on five numbers and a column with so many categories, each of which matters."""
+    rng = np.random.default_rng(0)
+    table, codes = (
+        pd.DataFrame(rng.normal(size=(n_rows, 5)), columns=list("abcde")),
+        rng.integers(n_categories, size=n_rows),
+    )
+    y = np.sin(table.a) + table.b * table.c + rng.normal(size=n_categories)[codes] + rng.normal(size=n_rows) / 2
+    table["shop"] = pd.Categorical(codes)
+    return lambda: ncjax.NCRegressor(random_state=0).fit(table, y).cv_terms_
+
+
+def main():
+    report_options()
+    (ratio,) = ratios(fit_with_categories(100), [fit_with_categories(8000)], rounds=2)
+    print(f"\nA default NCRegressor on 32,000 rows takes {ratio:.2f} times as long with 8,000 categories as with 100.")
