@@ -85,12 +85,7 @@ int64_t ncjax_lanes(void) {
 
 /* The floats in the widest vectors that this processor runs. Python asks the baseline build, which runs anywhere. */
 int64_t ncjax_most_lanes(void) {
-#ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-        return __builtin_cpu_supports("avx512f") ? 16 : 8;
-    }
-#endif
-    return 4;
+    return most_lanes();
 }
 
 /* The size of a Call, by which Python checks that its mirror of the structure matches this build. */

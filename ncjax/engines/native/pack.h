@@ -107,8 +107,6 @@ typedef struct {
     int32_t *order;           // the rows of a window
     Terms *probe_scores;      // (runs)
     Terms *validation_scores; // (runs)
-
-    vec *memory; // the one allocation that holds all these arrays
 } Pack;
 
 #define OWN_GROUPS(g, pack) for (int64_t g = pack->first_group; g < pack->end_group; g++)
@@ -195,7 +193,7 @@ static Pack lay_out(const Call *call, Arena *arena) {
     const Table *table = &call->table;
     int64_t n_features = table->n_columns ? 0 : network->widths[0];
     int64_t n_outputs = network->widths[network->n_layers];
-    Pack pack = {.call = call, .memory = arena->start};
+    Pack pack = {.call = call};
     pack.groups = (network->members * network->runs + LANES - 1) / LANES;
     pack.spans = (network->runs + LANES - 1) / LANES;
     pack.end_group = pack.groups;
@@ -251,17 +249,17 @@ static Pack lay_out(const Call *call, Arena *arena) {
     return pack;
 }
 
-/* A Pack for each thread, turned to the call's first pack; or NULL, if there is no memory. */
+/* A Pack for each thread, turned to the call's first pack; or NULL, if there is no memory.
+   Their arrays follow them in the same allocation, aligned here since Windows has no `aligned_alloc`. */
 static Pack *new_packs(const Call *call, int64_t threads) {
     Arena counted = {0};
     lay_out(call, &counted);
-    Arena arena = {.start = aligned_alloc(sizeof(vec), threads * counted.used * sizeof(vec))};
-    Pack *packs = malloc(threads * sizeof(Pack));
-    if (!arena.start || !packs) {
-        free(arena.start);
-        free(packs);
+    Pack *packs = malloc(threads * sizeof(Pack) + (threads * counted.used + 1) * sizeof(vec));
+    if (!packs) {
         return NULL;
     }
+    char *end = (char *)(packs + threads);
+    Arena arena = {.start = (vec *)(end + -(uintptr_t)end % sizeof(vec))};
     EACH (thread, threads) {
         Pack *pack = packs + thread;
         *pack = lay_out(call, &arena);
@@ -279,6 +277,5 @@ static Pack *new_packs(const Call *call, int64_t threads) {
 }
 
 static void free_packs(Pack *packs) {
-    free(packs->memory);
     free(packs);
 }

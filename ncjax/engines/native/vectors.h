@@ -4,6 +4,10 @@
 #include <math.h>
 #include <stdint.h>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #if defined(__AVX512F__)
 #include <immintrin.h>
 enum { LANES = 16 };
@@ -30,7 +34,11 @@ typedef int32_t signed_bits __attribute__((vector_size(4 * LANES)));
 
    makes a copy of `work` for each kind, with no test of the kind left inside, and chooses among them once. */
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__ // it would follow GCC's form before inlining, while n is still unknown
+#define UNROLLED(i, n) _Pragma("clang loop unroll(full)") for (int i = 0; i < (n); i++)
+#else
 #define UNROLLED(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < (n); i++)
+#endif
 
 /* The value in every lane. */
 INLINE vec all(float value) {
@@ -130,4 +138,22 @@ INLINE void restore_float_mode(unsigned mode) {
 #else
     (void)mode;
 #endif
+}
+
+/* The floats in the widest vectors that the processor has, and whose registers the system saves.
+   `__builtin_cpu_supports` would be shorter, but in a library that Zig has linked it finds nothing. */
+static int most_lanes(void) {
+#ifdef __x86_64__
+    const unsigned basics = bit_FMA | bit_OSXSAVE;
+    const unsigned avx2_registers = 0x06;
+    const unsigned avx512_registers = 0xe6;
+    unsigned a, b, c, d, saved;
+    if (__get_cpuid(1, &a, &b, &c, &d) && (c & basics) == basics && __get_cpuid_count(7, 0, &a, &b, &c, &d)) {
+        __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+        if (b & bit_AVX2 && (saved & avx2_registers) == avx2_registers) {
+            return b & bit_AVX512F && (saved & avx512_registers) == avx512_registers ? 16 : 8;
+        }
+    }
+#endif
+    return 4;
 }
