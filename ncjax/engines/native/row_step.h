@@ -77,6 +77,66 @@ INLINE void row_backward(int units, const Pack *pack, const Layer *layer, int64_
     }
 }
 
+/* From the first layer's sums to the last's. */
+INLINE void later_layers_forward(const Pack *pack) {
+    for (const Layer *layer = pack->first + 1; layer <= pack->last; layer++) {
+        activate(layer - 1, 0, pack->groups * layer->inputs);
+        EACH_TILE (j, units, layer->units) {
+            row_forward(units, pack, layer, j);
+        }
+    }
+}
+
+/* From the last layer's deltas to the first's. */
+INLINE void later_layers_backward(const Pack *pack, float rate) {
+    for (const Layer *layer = pack->last; layer > pack->first; layer--) {
+        EACH_TILE (j, units, layer->units) {
+            row_backward(units, pack, layer, j, rate);
+        }
+    }
+}
+
+/* Whether the pass over the first layer also does its activation and the output's layer, while a tile's values are in
+   registers. That is for one hidden layer and one output, and gains only with AVX-512's 32 registers. */
+INLINE int is_one_pass(const Pack *pack) {
+    return LANES == 16 && pack->last == pack->first + 1 && pack->last->units == 1;
+}
+
+/* `row_backward` for the one output, in one group and for a tile of the hidden units.
+   delta: (units), which gets theirs */
+INLINE void output_backward(int units, const Pack *pack, int64_t g, int64_t j, vec step, vec *delta) {
+    const Layer *hidden = pack->first;
+    vec *w = pack->weights + g * pack->size + pack->last->offset;
+    vec output_delta = pack->last->delta[g];
+    if (j == 0) {
+        w[hidden->units] -= step * output_delta;
+    }
+    UNROLLED (u, units) {
+        int64_t at = g * hidden->units + j + u;
+        delta[u] = hidden->slope[at] * (0 + w[j + u] * output_delta); // rounded as a sum is, to the sign of a zero
+        w[j + u] -= step * hidden->output[at] * output_delta;
+    }
+}
+
+/* The activation of those units, and then `row_forward` for the one output.
+   values: (units), their sums, which become their outputs */
+INLINE void output_forward(int units, const Pack *pack, int64_t g, int64_t j, vec *values) {
+    const Layer *hidden = pack->first;
+    const vec *w = pack->weights + g * pack->size + pack->last->offset;
+    UNROLLED (kind, ACTIVATIONS) {
+        if (kind == hidden->activation) {
+            UNROLLED (u, units) {
+                activate_as(kind, values + u, hidden->slope + g * hidden->units + j + u, 1);
+            }
+        }
+    }
+    vec sum = j == 0 ? w[hidden->units] : pack->last->output[g];
+    UNROLLED (u, units) {
+        sum += w[j + u] * values[u];
+    }
+    pack->last->output[g] = sum;
+}
+
 /* The first layer has most of the weights, so one pass both moves them for row x and applies them to the next row.
    weights (features, units) -= rate * x (features) x delta (units)
    output (units) = next (features) x weights (features, units) + bias */
@@ -87,10 +147,18 @@ INLINE void first_layer(int units, const Pack *pack, int64_t j, const float *x, 
     EACH (g, pack->groups) {
         vec *w = pack->weights + g * pack->size + j;
         vec step = group_rate(pack, g, rate);
+        vec delta[TILE_UNITS];
         vec move[TILE_UNITS];
         vec sum[TILE_UNITS];
+        if (is_one_pass(pack)) {
+            output_backward(units, pack, g, j, step, delta);
+        } else {
+            UNROLLED (u, units) {
+                delta[u] = layer->delta[g * stride + j + u];
+            }
+        }
         UNROLLED (u, units) {
-            move[u] = step * layer->delta[g * stride + j + u];
+            move[u] = step * delta[u];
             w[n * stride + u] -= move[u];
             sum[u] = w[n * stride + u];
         }
@@ -103,8 +171,20 @@ INLINE void first_layer(int units, const Pack *pack, int64_t j, const float *x, 
             }
             w += stride;
         }
+        if (is_one_pass(pack)) {
+            output_forward(units, pack, g, j, sum);
+        }
         UNROLLED (u, units) {
             layer->output[g * stride + j + u] = sum[u];
+        }
+    }
+}
+
+/* Sets to 0 all that the first pass takes from a row before it, as there is none. */
+static void clear_values(const Pack *pack) {
+    for (const Layer *layer = pack->first; layer <= pack->last; layer++) {
+        EACH (i, pack->groups * layer->units) {
+            layer->output[i] = layer->slope[i] = layer->delta[i] = all(0);
         }
     }
 }
@@ -115,9 +195,7 @@ static void train_rows(const Pack *restrict pack, const int32_t *order, int64_t 
     const Call *call = pack->call;
     const float *x = pack->blank_row; // the first pass moves nothing
     float rate = 0;
-    EACH (i, pack->groups * pack->first->units) {
-        pack->first->delta[i] = all(0);
-    }
+    clear_values(pack);
     EACH (t, count + 1) {
         const float *next = t < count ? features_of(pack, &call->train, order[t]) : pack->blank_row;
         EACH_TILE (j, units, pack->first->units) {
@@ -128,20 +206,14 @@ static void train_rows(const Pack *restrict pack, const int32_t *order, int64_t 
         }
         x = next;
         rate = rate_at(&call->optimizer, first_step + t);
-        for (const Layer *layer = pack->first; layer <= pack->last; layer++) {
-            if (layer > pack->first) {
-                EACH_TILE (j, units, layer->units) {
-                    row_forward(units, pack, layer, j);
-                }
-            }
-            activate(layer, 0, pack->groups * layer->units);
+        if (!is_one_pass(pack)) {
+            later_layers_forward(pack);
         }
+        activate(pack->last, 0, pack->groups * pack->last->units);
         add_to_history(pack, order + t, 1);
         apply_rule(pack, order + t, 1, first_step + t, 1);
-        for (const Layer *layer = pack->last; layer > pack->first; layer--) {
-            EACH_TILE (j, units, layer->units) {
-                row_backward(units, pack, layer, j, rate);
-            }
+        if (!is_one_pass(pack)) {
+            later_layers_backward(pack, rate);
         }
     }
 }
