@@ -1,8 +1,11 @@
 """The C kernel, in each variant that this machine runs, against the JAX engines."""
 
 import itertools
+import os
 import pickle
+import platform
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -196,6 +199,42 @@ def test_threads_that_share_a_run_change_no_bit(monkeypatch):
     assert Packing((3, 7, 1, 5, 1), 19, 1, 4, 1).most_threads(150) == 5
     for engine, threads in itertools.product(VARIANTS, (2, 3)):
         assert_trees_close(fit(engine, threads), fit(engine, 1), atol=0)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it needs to confine threads to a core")
+def test_a_team_that_stalls_and_gives_up_changes_no_bit(monkeypatch):
+    def fit(threads):
+        monkeypatch.setattr("ncjax.engines.native.count_workers", lambda: threads)
+        return ncjax.fit(KEY, recipe, *regression(2000), 0.7, engine=Native("baseline"))
+
+    member, optimizer = ncjax.MLP((40, 40)), OPTIMIZERS[1]  # its schedule tells one step from another
+    recipe, cores = (
+        replace(RECIPE, member=member, optimizer=optimizer, n_members=8, batch_size=48),
+        os.sched_getaffinity(0),
+    )
+    assert Packing((3, 40, 40, 1), 8, 1, 4, 1).most_threads(48) == 2
+    os.sched_setaffinity(0, [min(cores)])  # so each of the two waits for the other's turn
+    try:
+        assert_trees_close(fit(2), fit(1), atol=0)
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+@pytest.mark.skipif("avx512" not in library.kernels(), reason="only AVX-512 takes one pass")
+@pytest.mark.parametrize("activation", OPTIONS["activation"])
+def test_one_pass_over_a_shallow_network_agrees_with_a_pass_for_each_layer(activation):
+    member = ncjax.MLP((8,), activation)  # two tiles
+    recipe = replace(RECIPE, member=member, optimizer=OPTIMIZERS[0], n_members=19, batch_size=1)
+    one, other = (ncjax.fit(KEY, recipe, X, Y, 0.7, engine=Native(variant)) for variant in ("avx512", "avx2"))
+    assert_trees_close(one, other, atol=2e-5)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/cpuinfo"), reason="it compares with what Linux found")
+def test_the_widest_vectors_are_those_that_the_system_lists():
+    flags = set(Path("/proc/cpuinfo").read_text().split()) if platform.machine() == "x86_64" else set()
+    assert next(iter(library.kernels())) == (
+        "avx512" if "avx512f" in flags else "avx2" if "avx2" in flags else "baseline"
+    )
 
 
 @pytest.mark.skipif("avx512" not in library.kernels(), reason="there is a choice of vectors only with AVX-512")

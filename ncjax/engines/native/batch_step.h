@@ -55,19 +55,34 @@ typedef struct {
     const int32_t *order;
     int64_t rows;
     int64_t first_step;
+    int64_t steps_done;
 } Window;
 
-/* A thread's share of a window: all its batches, for some of the groups. */
-static void train_share(Team *team, int64_t number, const void *work) {
-    const Window *window = work;
+/* A thread's share of a window: its batches, until the team gives up, for some of the groups. */
+static void train_share(Team *team, int64_t number, void *work) {
+    Window *window = work;
     Pack pack = window->packs[number];
     pack.team = team;
     pack.first_group = pack.groups * number / team->size;
     pack.end_group = pack.groups * (number + 1) / team->size;
-    train_batches(&pack, window->order, window->rows, window->first_step);
+    int64_t size = pack.call->loop.batch_size;
+    int64_t steps = 0;
+    for (int64_t start = 0; start < window->rows && !team->gives_up; start += size) {
+        train_batches(&pack, window->order + start, LEAST(size, window->rows - start), window->first_step + steps++);
+    }
+    if (number == 0) {
+        window->steps_done = steps;
+    }
 }
 
+/* `train_batches`, by a team for as long as that is faster, and then by this thread alone. */
 static void train_batches_as_team(const Pack *packs, const int32_t *order, int64_t rows, int64_t first_step) {
     Window window = {.packs = packs, .order = order, .rows = rows, .first_step = first_step};
-    work_as_team(packs->call->loop.threads, train_share, &window);
+    if (is_time_for_a_team()) {
+        work_as_team(packs->call->loop.threads, train_share, &window);
+    }
+    int64_t start = window.steps_done * packs->call->loop.batch_size;
+    if (start < rows) {
+        train_batches(packs, order + start, rows - start, first_step + window.steps_done);
+    }
 }
