@@ -103,7 +103,8 @@ typedef struct {
     int64_t shuffle;
     uint32_t key[2]; // of the rows' order
     int64_t keep;
-    int64_t patience; // or 0, for none
+    int64_t patience;   // or 0, for none
+    int64_t to_the_end; // whether runs that have stopped still train, and add to their histories
     double divergence_factor;
     int64_t threads; // more than one only for a single run
 } Loop;
@@ -121,22 +122,23 @@ typedef struct {
     vec *best; // shaped like Network.weights; NULL with KEEP_NONE
 } Runs;
 
-/* A sum in two floats, whose total has nearly a double's precision. */
+/* A sum for each run of a span, in two floats. In one, an epoch's would stop growing after some millions of batches. */
 typedef struct {
-    float rounded;
-    float rest;
+    vec rounded;
+    vec rest;
 } Sum;
 
-/* One term of a run's history. */
+/* One term of the runs' histories. */
 typedef struct {
-    Sum running;       // over this epoch's batches so far
-    float *train;      // (epochs)
-    float *validation; // (epochs), or NULL
+    Sum *running;      // (packs, spans): over this epoch's batches so far
+    float *train;      // (packs, runs, epochs)
+    float *validation; // likewise, or NULL
 } Curve;
 
-/* What a single run measures in each epoch. */
+/* What the runs measure in each epoch. */
 typedef struct {
-    Sum weight; // of this epoch's rows so far
+    int64_t epochs;
+    Sum *weight; // (packs, spans): of this epoch's rows so far
     Curve ensemble_error;
     Curve member_error;
     Curve ambiguity;

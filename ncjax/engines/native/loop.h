@@ -110,12 +110,12 @@ static void end_epoch(const Pack *pack) {
     if (call->loop.keep == KEEP_NONE && !call->history) {
         return; // nothing depends on this epoch's losses
     }
-    measure(pack, &call->probe, pack->probe_scores);
-    stop_diverged(pack, pack->probe_scores);
     measure(pack, &call->validation, pack->validation_scores); // NaN, if there are no such rows
     if (call->history) {
-        end_history_epoch(call->history, call->loop.epoch - 1, pack->validation_scores);
+        end_history_epoch(pack, pack->validation_scores);
     }
+    measure(pack, &call->probe, pack->probe_scores);
+    stop_diverged(pack, pack->probe_scores);
     if (call->loop.keep != KEEP_NONE) {
         keep_best(pack, pack->validation_scores);
     }
@@ -126,7 +126,7 @@ static void end_epoch(const Pack *pack) {
 /* Whether any of the pack's runs has not stopped. Those that have go on in their lanes, but nothing of them is kept. */
 static int is_going(const Pack *pack) {
     EACH (r, pack->call->network.runs) {
-        if (!pack->call->runs.stopped[pack->first_run + r]) {
+        if (run_is_going(pack, r)) {
             return 1;
         }
     }

@@ -64,6 +64,7 @@ typedef struct {
 
     // The pack that `turn_to` chose
     int64_t first_run;
+    int64_t first_span;
     int64_t first_weight; // where it starts in Network.weights, and in every array of that shape
     vec *weights;         // (groups, size)
     Key *key;             // (spans)
@@ -122,6 +123,10 @@ INLINE int64_t window_steps(const Call *call) {
     return call->table.n_columns && steps < TABLE_WINDOW_STEPS ? TABLE_WINDOW_STEPS : steps;
 }
 
+INLINE int run_is_going(const Pack *pack, int64_t r) {
+    return pack->call->loop.to_the_end || !pack->call->runs.stopped[pack->first_run + r];
+}
+
 /* A group's (rows, units) in one of a layer's arrays. */
 INLINE Matrix by_row(vec *values, const Layer *layer, int64_t g, int64_t rows) {
     return (Matrix){.start = values + g * (layer->units + layer->is_hidden) * rows, .down = 1, .across = rows};
@@ -147,6 +152,7 @@ static void turn_to(Pack *pack, int64_t number) {
     const Network *network = &pack->call->network;
     const Runs *runs = &pack->call->runs;
     pack->first_run = number * network->runs;
+    pack->first_span = number * pack->spans;
     pack->first_weight = number * pack->groups * pack->size;
     pack->weights = network->weights + pack->first_weight;
     if (!runs->strength) {

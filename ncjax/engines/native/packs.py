@@ -30,6 +30,14 @@ def widths_of(ensemble: Ensemble) -> tuple[int, ...]:
     return (n_inputs, *member.hidden, math.prod(ensemble.output_shape))
 
 
+def _aligned(values: np.ndarray) -> np.ndarray:
+    """A copy of float32 values that the kernel can read as vectors."""
+    memory = np.empty(values.nbytes + ALIGNMENT, np.uint8)
+    copy = memory[-memory.ctypes.data % ALIGNMENT :][: values.nbytes].view(np.float32).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
 @dataclass(frozen=True)
 class Packing:
     """How some runs' members are dealt into packs, and into the lanes of each pack's vectors."""
@@ -91,11 +99,7 @@ class Packing:
         weights = self.each_run(weights, np.float32).reshape(self.packs, self.runs, self.n_members, self.size)
         by_lane = np.zeros((self.packs, self.groups * self.lanes, self.size), np.float32)
         by_lane[:, : self.n_members * self.runs] = weights.swapaxes(1, 2).reshape(self.packs, -1, self.size)
-        memory = np.empty(by_lane.nbytes + ALIGNMENT, np.uint8)
-        packed = memory[-memory.ctypes.data % ALIGNMENT :][: by_lane.nbytes].view(np.float32)
-        packed = packed.reshape(self.packs, self.groups, self.size, self.lanes)
-        packed[...] = by_lane.reshape(self.packs, self.groups, self.lanes, self.size).swapaxes(2, 3)
-        return packed
+        return _aligned(by_lane.reshape(self.packs, self.groups, self.lanes, self.size).swapaxes(2, 3))
 
     def unpack(self, packed: np.ndarray) -> Layers:
         """Undo `pack`."""
@@ -103,3 +107,13 @@ class Packing:
         weights = by_lane.reshape(self.packs, self.n_members, self.runs, self.size).swapaxes(1, 2)
         layers = as_layers(weights.reshape(-1, self.n_members, self.size)[: self.n_runs], self.widths)
         return jax.tree.map(np.ndarray.copy, layers)
+
+    def pack_sums(self, sums: np.ndarray) -> np.ndarray:
+        """Each run's sum, `(runs, 2)`, as a new `(packs, spans, 2, lanes)`."""
+        by_run = self.each_run(sums, np.float32).reshape(self.packs, self.runs, 2)
+        by_lane = by_run[:, np.arange(max(self.runs, self.lanes)) % self.runs]
+        return _aligned(by_lane.reshape(self.packs, -1, self.lanes, 2).swapaxes(2, 3))
+
+    def unpack_sums(self, packed: np.ndarray) -> np.ndarray:
+        """Undo `pack_sums`."""
+        return packed.swapaxes(2, 3).reshape(self.packs, -1, 2)[:, : self.runs].reshape(-1, 2)[: self.n_runs]

@@ -14,8 +14,8 @@
 /* The `Terms` of one span's runs, summed over a slice. */
 typedef struct {
     vec ensemble_error;
-    vec member_error; // still to be averaged over the lanes of each run's members
-    vec ambiguity;    // likewise
+    vec member_error;
+    vec ambiguity;
     vec error_rate;
 } SpanTerms;
 
@@ -93,32 +93,42 @@ INLINE SpanTerms sum_slice(int loss, const Pack *pack, const Rows *data, const i
     return sums;
 }
 
-/* Adds the weighted terms of the rows that have just gone forward to `totals`. Returns those rows' weight.
-   order: (rows), positions in data    totals: (runs) */
-static double add_slice(const Pack *pack, const Rows *data, const int32_t *order, int64_t rows, Terms *totals) {
+/* The weighted terms of the rows that have just gone forward, for the runs of one span.
+   order: (rows), positions in data */
+INLINE SpanTerms slice_terms(const Pack *pack, const Rows *data, const int32_t *order, int64_t rows, int64_t span) {
     const Network *network = &pack->call->network;
-    EACH (span, pack->spans) {
-        SpanTerms sums = {0};
-        UNROLLED (loss, LOSSES) {
-            if (loss == network->loss) {
-                sums = sum_slice(loss, pack, data, order, rows, span);
-            }
-        }
-        vec member_error = across_members(pack, sums.member_error) / (float)network->members;
-        vec ambiguity = across_members(pack, sums.ambiguity) / (float)network->members;
-        EACH (lane, LEAST(LANES, network->runs)) {
-            Terms *total = totals + span * LANES + lane;
-            total->ensemble_error += sums.ensemble_error[lane];
-            total->member_error += member_error[lane];
-            total->ambiguity += ambiguity[lane];
-            total->error_rate += sums.error_rate[lane];
+    SpanTerms sums = {0};
+    UNROLLED (loss, LOSSES) {
+        if (loss == network->loss) {
+            sums = sum_slice(loss, pack, data, order, rows, span);
         }
     }
+    sums.member_error = across_members(pack, sums.member_error) / (float)network->members;
+    sums.ambiguity = across_members(pack, sums.ambiguity) / (float)network->members;
+    return sums;
+}
+
+INLINE double slice_weight(const Rows *data, const int32_t *order, int64_t rows) {
     double weight = 0;
     EACH (r, rows) {
         weight += data->weight[order[r]];
     }
     return weight;
+}
+
+/* Adds those terms, for every run, to `totals`.
+   totals: (runs) */
+static void add_slice(const Pack *pack, const Rows *data, const int32_t *order, int64_t rows, Terms *totals) {
+    EACH (span, pack->spans) {
+        SpanTerms sums = slice_terms(pack, data, order, rows, span);
+        EACH (lane, LEAST(LANES, pack->call->network.runs)) {
+            Terms *total = totals + span * LANES + lane;
+            total->ensemble_error += sums.ensemble_error[lane];
+            total->member_error += sums.member_error[lane];
+            total->ambiguity += sums.ambiguity[lane];
+            total->error_rate += sums.error_rate[lane];
+        }
+    }
 }
 
 /* Each term's weighted mean over all the rows of data.
@@ -131,7 +141,8 @@ static void measure(const Pack *pack, const Rows *data, Terms *means) {
     for (int64_t start = 0; start < data->count; start += SLICE) {
         int32_t order[SLICE];
         int64_t rows = forward_from(pack, data, start, order);
-        weight += add_slice(pack, data, order, rows, means);
+        add_slice(pack, data, order, rows, means);
+        weight += slice_weight(data, order, rows);
     }
     EACH (run, runs) {
         means[run].ensemble_error /= weight;
@@ -143,42 +154,63 @@ static void measure(const Pack *pack, const Rows *data, Terms *means) {
 
 /* ---- The history ---- */
 
-INLINE double total_of(Sum sum) {
-    return (double)sum.rounded + sum.rest;
+INLINE double total_of(const Sum *sum, int64_t lane) {
+    return (double)sum->rounded[lane] + sum->rest[lane];
 }
 
-/* Adds to a sum. In one float, an epoch's would stop growing after some millions of batches. */
-INLINE void add_to(Sum *sum, double value) {
-    double total = total_of(*sum) + value;
+/* Adds to a sum, by Kahan's method: `add_to_sum` in training/measures.py. */
+INLINE void add_to(Sum *sum, vec value) {
+    vec owed = value + sum->rest;
+    vec total = sum->rounded + owed;
+    bits is_finite = (bits)(total - total == 0);
+    sum->rest = choose(is_finite, owed - (total - sum->rounded), all(0));
     sum->rounded = total;
-    sum->rest = isfinite(sum->rounded) ? total - sum->rounded : 0;
 }
 
 /* Adds the training rows that have just gone forward to this epoch's sums, if the call keeps a history. */
 static void add_to_history(const Pack *pack, const int32_t *order, int64_t rows) {
-    History *history = pack->call->history;
+    const History *history = pack->call->history;
     if (!history || pack->first_group > 0) { // in a team, the first thread does it
         return;
     }
-    Terms terms = {0};
-    add_to(&history->weight, add_slice(pack, &pack->call->train, order, rows, &terms));
-    add_to(&history->ensemble_error.running, terms.ensemble_error);
-    add_to(&history->member_error.running, terms.member_error);
-    add_to(&history->ambiguity.running, terms.ambiguity);
-}
-
-INLINE void end_curve(Curve *curve, int64_t epoch, Sum weight, double validation) {
-    curve->train[epoch] = total_of(curve->running) / total_of(weight);
-    if (curve->validation) {
-        curve->validation[epoch] = validation;
+    float weight = slice_weight(&pack->call->train, order, rows);
+    EACH (span, pack->spans) {
+        SpanTerms terms = slice_terms(pack, &pack->call->train, order, rows, span);
+        int64_t at = pack->first_span + span;
+        add_to(history->weight + at, all(weight));
+        add_to(history->ensemble_error.running + at, terms.ensemble_error);
+        add_to(history->member_error.running + at, terms.member_error);
+        add_to(history->ambiguity.running + at, terms.ambiguity);
     }
-    curve->running = (Sum){0};
 }
 
-/* Writes an epoch's means into the history, and clears the sums for the next. */
-static void end_history_epoch(History *history, int64_t epoch, const Terms *validation) {
-    end_curve(&history->ensemble_error, epoch, history->weight, validation->ensemble_error);
-    end_curve(&history->member_error, epoch, history->weight, validation->member_error);
-    end_curve(&history->ambiguity, epoch, history->weight, validation->ambiguity);
-    history->weight = (Sum){0};
+/* Writes the means of the epoch that has just ended into one curve of the pack's run r. */
+INLINE void end_curve(const Pack *pack, const Curve *curve, int64_t r, double validation) {
+    const History *history = pack->call->history;
+    int64_t span = pack->first_span + r / LANES;
+    int64_t at = (pack->first_run + r) * history->epochs + pack->call->loop.epoch - 1;
+    curve->train[at] = total_of(curve->running + span, r % LANES) / total_of(history->weight + span, r % LANES);
+    if (curve->validation) {
+        curve->validation[at] = validation;
+    }
+}
+
+/* Writes an epoch's means into the histories of the runs that are going, and clears the sums for the next.
+   validation: (runs), their scores on the validation rows */
+static void end_history_epoch(const Pack *pack, const Terms *validation) {
+    const History *history = pack->call->history;
+    EACH (r, pack->call->network.runs) {
+        if (run_is_going(pack, r)) {
+            end_curve(pack, &history->ensemble_error, r, validation[r].ensemble_error);
+            end_curve(pack, &history->member_error, r, validation[r].member_error);
+            end_curve(pack, &history->ambiguity, r, validation[r].ambiguity);
+        }
+    }
+    EACH (span, pack->spans) {
+        int64_t at = pack->first_span + span;
+        history->weight[at] = (Sum){0};
+        history->ensemble_error.running[at] = (Sum){0};
+        history->member_error.running[at] = (Sum){0};
+        history->ambiguity.running[at] = (Sum){0};
+    }
 }

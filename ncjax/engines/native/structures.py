@@ -40,14 +40,13 @@ Loop = _structure(
     "Loop",
     (c_int64, "epoch slab batch steps ends_epoch budget until batch_size shuffle"),
     (c_uint32 * 2, "key"),
-    (c_int64, "keep patience"),
+    (c_int64, "keep patience to_the_end"),
     (c_double, "divergence_factor"),
     (c_int64, "threads"),
 )
 Runs = _structure("Runs", (c_void_p, "key strength step_scale initial_loss best_loss best_epoch stopped diverged best"))
-Sum = c_float * 2
-Curve = _structure("Curve", (Sum, "running"), (c_void_p, "train validation"))
-History = _structure("History", (Sum, "weight"), (Curve, " ".join(CURVES)))
+Curve = _structure("Curve", (c_void_p, "running train validation"))
+History = _structure("History", (c_int64, "epochs"), (c_void_p, "weight"), (Curve, " ".join(CURVES)))
 Call = _structure(
     "Call",
     (Network, "network"),

@@ -18,6 +18,7 @@ from ncjax.engines.native.library import Kernel
 from ncjax.engines.native.structures import CURVES, KEEP_BEST, KEEP_LAST, KEEP_NONE
 from ncjax.theory.named_rules import linear_form
 from ncjax.training.loop import Block
+from ncjax.training.measures import Terms
 from ncjax.training.model import State
 from ncjax.training.recipe import Recipe, batch_rows
 from ncjax.training.run import Run
@@ -107,7 +108,7 @@ def _set_loop(call: Call, recipe: Recipe, block: Block, data: TrainingData, budg
         steps=int(block.runs.state.steps[0]),
         ends_epoch=bool(data.ends_epoch),
         budget=min(budget, SCHEDULED_STEPS) if c.optimizer.rates or c.rule.strength_factors else budget,
-        until=until if block.history is None else min(until, *map(len, block.history.values())),
+        until=min([until, *(np.shape(curve)[-1] for curve in (block.history or {}).values())]),
         batch_size=size,
         shuffle=recipe.shuffle and data.train.capacity > size,
         key=tuple(np.asarray(data.order_key).tolist()),
@@ -130,39 +131,44 @@ def _set_runs(call: Call, runs: Run) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _set_history(call: Call, block: Block) -> Block:
-    """Give the call a copy of the block's history. Returns the block with that copy, which the kernel will change."""
-    if block.history is None or block.running is None:
-        return block
-    if call.packing.n_runs != 1:
-        raise ValueError(f"the native engine cannot keep a history for {call.packing.n_runs} runs at once")
-    arrays, history = (
-        {name: np.array(values, np.float32) for name, values in block.history.items()},
-        structures.History(),
-    )
+def _set_history(call: Call, block: Block) -> Callable[[], dict[str, Terms]]:
+    """Give the call a copy of the block's history. Returns a function that reads that copy, as fields of a block."""
+    given, running, packing = block.history, block.running, call.packing
+    if given is None or running is None:
+        return dict
+    # A lone run's have no axis of runs.
+    curves = {name: packing.each_run(np.atleast_2d(values), np.float32) for name, values in given.items()}
+    sums = {name: packing.pack_sums(np.atleast_2d(pairs)) for name, pairs in running.items()}
+    history = structures.History(epochs=curves["member_error"].shape[1], weight=sums["weight"].ctypes.data)
     for name in CURVES:
-        getattr(history, name).train = arrays[name].ctypes.data
-        if f"validation_{name}" in arrays:
-            getattr(history, name).validation = arrays[f"validation_{name}"].ctypes.data
-    running = {name: np.asarray(getattr(history, name).running) for name in CURVES} | {
-        "weight": np.asarray(history.weight)
-    }
-    for name, view in running.items():
-        view[:] = np.reshape(block.running[name], 2)
+        curve = getattr(history, name)
+        curve.running, curve.train = sums[name].ctypes.data, curves[name].ctypes.data
+        if f"validation_{name}" in curves:
+            curve.validation = curves[f"validation_{name}"].ctypes.data
     call.c.history = ctypes.pointer(history)
-    return replace(block, history=arrays, running=running)
+    return lambda: {
+        "history": {name: curves[name][: packing.n_runs].reshape(np.shape(given[name])) for name in given},
+        "running": {name: packing.unpack_sums(sums[name]).reshape(np.shape(running[name])) for name in running},
+    }
 
 
 def train_block(
-    kernel: Kernel, recipe: Recipe, block: Block, data: TrainingData, budget: int, until: int, threads: int
+    kernel: Kernel,
+    recipe: Recipe,
+    block: Block,
+    data: TrainingData,
+    budget: int,
+    until: int,
+    threads: int,
+    to_the_end: bool = False,
 ) -> tuple[Block, int]:
     """`advance` of training/loop.py, for a block whose runs are on the first axis."""
     runs, state = block.runs, block.runs.state
     call = Call(kernel, state, batch_rows(recipe, data.train.capacity))
-    moments, arrays, block = _set_step(call, recipe, state), _set_runs(call, runs), _set_history(call, block)
+    moments, arrays, read_history = _set_step(call, recipe, state), _set_runs(call, runs), _set_history(call, block)
     _set_loop(call, recipe, block, data, budget, until)
     loop, unpack = call.c.loop, call.packing.unpack
-    loop.threads = min(threads, call.packing.most_threads(loop.batch_size))
+    loop.threads, loop.to_the_end = min(threads, call.packing.most_threads(loop.batch_size)), to_the_end
 
     done = succeeded(kernel.train(call.c))
 
@@ -172,4 +178,4 @@ def train_block(
     verdict = {name: arrays[name][: call.packing.n_runs].astype(getattr(runs, name).dtype) for name in VERDICT}
     runs = replace(runs, state=state, best=runs.best and replace(runs.best, params=unpack(arrays["best"])), **verdict)
     place = {name: np.int32(getattr(loop, name)) for name in ("epoch", "slab", "batch")}
-    return replace(block, runs=runs, **place), done
+    return replace(block, runs=runs, **place, **read_history()), done
