@@ -47,7 +47,7 @@ def compile_c(name, **sizes):
         return ctypes.CDLL(f"{folder}/own.so")
 
 
-def _serve(pipe, prepare):
+def _serve(pipe, prepare, clock):
     try:
         call, share = prepare()
     except (ModuleNotFoundError, FileNotFoundError) as error:
@@ -55,12 +55,12 @@ def _serve(pipe, prepare):
         return
     pipe.send(share)
     while pipe.recv():
-        started = time.perf_counter()
+        started = clock()
         value = call()
-        pipe.send((time.perf_counter() - started, peak_mb(), value))
+        pipe.send((clock() - started, peak_mb(), value))
 
 
-def race(contenders, rounds=5):
+def race(contenders, rounds=5, clock=time.perf_counter):
     """Each of `contenders` is `prepare() -> (call, the share of the work that a call does)`.
 
     Returns a `Timing` for each, or the reason why it is missing. With no rounds, the first call is the timing.
@@ -68,7 +68,7 @@ def race(contenders, rounds=5):
     context, running, results = multiprocessing.get_context("spawn"), {}, {}
     for name, prepare in contenders.items():
         ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs, prepare))
+        process = context.Process(target=_serve, args=(theirs, prepare, clock))
         process.start()
         theirs.close()
         results[name] = ours.recv()

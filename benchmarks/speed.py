@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks import fits, kernels, sweeps, theory
+from benchmarks import fits, kernels, sweeps, theory, under_jit
 from benchmarks.harness import race, report
 
 SMALL = sweeps.Work("breast_cancer", members=2, hidden=5, strengths=21, folds=5, trials=40, epochs=100)
@@ -78,5 +78,6 @@ def main():
         )
         report(title, results[title], "covariance" if title.startswith("covariance") else "loss")
     report("The closed-form path: 100 members × 10 features, 10,000 rows", race(PATH))
+    under_jit.main()
     kernels.main()
     chart(results, Path("results/speed.png"))

@@ -6,6 +6,7 @@ from .diagnosis.experiment import bias_variance_sweep as bias_variance_sweep
 from .engines.predict import combination_weights as combination_weights
 from .engines.predict import member_outputs as member_outputs
 from .engines.predict import predict as predict
+from .engines.train import train as train
 from .estimators.classifier import NCClassifier as NCClassifier
 from .estimators.regressor import NCRegressor as NCRegressor
 from .evaluation.evaluate import evaluate as evaluate
@@ -66,6 +67,5 @@ from .training.stated import adamw as adamw
 from .training.stated import sgd as sgd
 from .training.step import init as init
 from .training.step import step as step
-from .training.train import train as train
 
 __version__: str

@@ -8,7 +8,7 @@ import numpy as np
 
 from ncjax.data.inputs import arrays_of, is_tree, map_arrays, shapes_of
 from ncjax.networks.protocol import Inputs, Network, code_columns, takes_integers
-from ncjax.theory.arrays import check_finite, is_traced, refuse
+from ncjax.theory.arrays import as_float, check_finite, is_traced, refuse
 
 
 def as_numbers(
@@ -17,13 +17,15 @@ def as_numbers(
     """A finite array in JAX's float type, with rows first."""
     if is_traced(values):
         values = jnp.asarray(values)
-        return values if keep_integers or jnp.issubdtype(values.dtype, jnp.floating) else values.astype(float)
+        return values if keep_integers and not jnp.issubdtype(values.dtype, jnp.floating) else as_float(values)
     if hasattr(values, "toarray"):
         raise TypeError(f"{name} must be dense; got a sparse {type(values).__name__}. Call .toarray()")
     try:
         array = np.asarray(values)
         if array.dtype.kind == "O" and array.ndim:
             array = values.to_numpy(float, na_value=np.nan) if hasattr(values, "to_numpy") else array.astype(float)
+        if jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize < 4:  # such as bfloat16
+            array = array.astype(np.float32)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers ({error})") from None
     if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size == 0:
@@ -48,7 +50,7 @@ def check_features(
 
     if is_tree(x) if as_tree is None else as_tree:
         x = map_arrays(check, x)
-        if len({len(array) for array in arrays_of(x)}) != 1:
+        if len({array.shape[0] for array in arrays_of(x)}) != 1:
             raise ValueError(f"{name} must hold arrays with the same number of rows; got shapes {shapes_of(x)}")
     elif (x := check(x)).ndim < 2:
         raise ValueError(f"{name} must have shape (rows, features); got {x.shape}. For one feature use x[:, None]")

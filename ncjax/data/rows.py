@@ -97,7 +97,8 @@ def probe_rows(train: Rows) -> Rows:
     index = np.linspace(0, n_rows - 1, min(PROBE_ROWS, n_rows)).astype(int)
     # A row without weight gives way to the next that has some, or else to the first.
     so_far = xp.cumsum(counts, dtype=np.int32)
-    index = xp.searchsorted(so_far, (so_far[index] - counts[index]) % xp.maximum(so_far[-1], 1) + 1)
+    before = so_far[index] - counts[index].astype(np.int32)
+    index = xp.searchsorted(so_far, before % xp.maximum(so_far[-1], 1) + 1)
     if n_rows > PROBE_ROWS:
         index = xp.append(index[:-1], xp.where(counts, abs(train.y).reshape(n_rows, -1).max(1), -1).argmax())
     probe = take_rows(train, index)

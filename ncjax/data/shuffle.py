@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ncjax.runtime.keys import Key, mix
+from ncjax.runtime.varying import varying_with
 
 ROUNDS = 6
 
@@ -20,7 +21,7 @@ def shuffled(positions: Array, count: Array, key: Key, *path: Array) -> Array:
         seed = mix(seed) + part.astype(jnp.uint32)
     count = jnp.asarray(count, jnp.uint32)
     side = jnp.ceil(jnp.sqrt(count.astype(jnp.float32))).astype(jnp.uint32)
-    side += side * side < count
+    side += (side * side < count).astype(jnp.uint32)
 
     def permute(index: Array) -> Array:
         """A bijection on a side × side grid."""
@@ -39,6 +40,6 @@ def shuffled(positions: Array, count: Array, key: Key, *path: Array) -> Array:
     rows, _ = jax.lax.while_loop(
         lambda carry: carry[1].any(),
         lambda carry: (rows := jnp.where(carry[1], permute(carry[0]), carry[0]), rows >= count),
-        (positions.astype(jnp.uint32), jnp.ones(positions.shape, bool)),
+        varying_with((positions.astype(jnp.uint32), jnp.ones(positions.shape, bool)), seed, count),
     )
     return rows.astype(jnp.int32)

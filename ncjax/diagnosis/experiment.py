@@ -12,6 +12,7 @@ import pandas as pd
 from jax import Array
 
 from ncjax.diagnosis.trials import Outputs, Trials, check_xy, in_chunks, outputs_of
+from ncjax.runtime.machine import in_float64
 from ncjax.runtime.progress import progress_bar
 from ncjax.storage import PathLike
 from ncjax.sweeps.grid import expand_grid, setting_folder
@@ -90,7 +91,7 @@ def _estimates(recipe: Recipe, trials: list[Outputs], x: Any, y: np.ndarray, tru
     """Each term, with its jackknife error and correction over trials. For squared loss that is exactly T/(T − 1)."""
     n, parts, sizes = len(trials), [], []
     for rows, f in in_chunks(trials, x, len(y)):
-        with jax.enable_x64(True):
+        with in_float64():
             own = y[rows], None if truth is None else truth[rows]
             found = _with_each_trial_left_out(*differentiable(recipe.loss, recipe.combiner), f, *own)
         parts.append(jax.device_get(found))

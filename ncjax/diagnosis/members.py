@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from ncjax.runtime.machine import in_float64
 from ncjax.theory.arrays import each_member
 from ncjax.theory.combiners import MEAN, Combiner, align, combined, takes_weights
 from ncjax.theory.losses import Loss
@@ -102,7 +103,7 @@ def tally_members(trials: np.ndarray, d: np.ndarray, loss: Loss, combiner: Combi
         return None
     if not takes_labels(loss):
         trials, d = np.asarray(trials, float), d if loss.labels else np.asarray(d, float)
-    with jax.enable_x64(True):
+    with in_float64():
         weights = None if weights is None else np.asarray(weights, float)
         tallies = (jax.device_get(_tally(loss, combiner, f, d, weights)) for f in trials)
         return sum(tallies, next(tallies))

@@ -11,6 +11,7 @@ import pandas as pd
 
 from ncjax.diagnosis.describe import describe_members, describe_terms
 from ncjax.diagnosis.members import Choices, Tally, choices_of, tally_members
+from ncjax.runtime.machine import in_float64
 from ncjax.theory.bias_variance import BiasVarianceCovariance, bias_variance_covariance, bias_variance_diversity
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.decompositions import ambiguity_decomposition
@@ -103,7 +104,7 @@ def decompose_outputs(
             f"and then the classes for cross-entropy; got {f.shape}"
         )
     decompose = ambiguity_decomposition if leading == 1 else bias_variance_diversity
-    with jax.enable_x64(True):
+    with in_float64():
         terms = decompose(f, d, weights=weights, loss=loss, combiner=combiner)
         is_plain = weights is None and is_the_papers_ensemble(loss, resolve_combiner(combiner, loss))
         covariance = bias_variance_covariance(f, d) if leading == 2 and is_plain else None

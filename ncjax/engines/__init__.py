@@ -6,23 +6,28 @@ from collections.abc import Callable
 
 from ncjax.engines.compiled import Single
 from ncjax.engines.lanes import Lanes
-from ncjax.engines.native import NOT_BUILT, Native
+from ncjax.engines.native import OTHER_MEMBERS, Native
 from ncjax.engines.protocol import Engine, Work
 from ncjax.engines.vmap import Vmap
 from ncjax.networks.tabular import TabularMLP
-from ncjax.runtime.sizes import ceil_div
 
 # A product is one weight times one row. `python -m benchmarks engines` shows how well these thresholds choose.
 FULL_VECTOR = 16  # members, over all runs
 NATIVE_PRODUCTS = 10_000  # in a lone member's step
 LANES_PRODUCTS, LANES_MEMBERS = 2000, 32
+HOST_PRODUCTS = 1e6  # in a step of all runs: a core needs about 0.1 ms. A guess, as no accelerator has been timed
 LONG_RUN_PRODUCTS = 2e10  # some ten seconds on a JAX engine
 
 
 def _suits_native(work: Work) -> bool:
-    """Whether the kernel beats XLA's matrix products, which win only on wide members too few to fill its vectors."""
+    """Whether the kernel beats XLA's matrix products, which win only on wide members too few to fill its vectors.
+
+    An accelerator is left all but the steps that are so small that launching them there would take as long.
+    """
     if type(work.recipe.member) is TabularMLP:
         return True  # only the kernel makes use of its ramps' sparseness
+    if work.platform != "cpu" and work.all_members * work.member_products > HOST_PRODUCTS:
+        return False
     return work.member_products <= NATIVE_PRODUCTS * min(work.all_members, FULL_VECTOR) ** 2
 
 
@@ -40,9 +45,21 @@ ENGINES: dict[Engine, Callable[[Work], bool]] = {
 }
 
 
-@functools.cache  # so that it is said once
-def _explain_slowness() -> None:
-    warnings.warn(f"this run would be faster on the native engine, which {NOT_BUILT}", stacklevel=5)
+@functools.cache  # so that each is said once
+def _warn_of(obstacle: str) -> None:
+    warnings.warn(f"this long run would be faster on the native engine, which {obstacle}", stacklevel=5)
+
+
+def lone_obstacle(work: Work) -> str | None:
+    """What keeps this work off the kernel, if one change would let it on. Other members would be other work."""
+    obstacles = Native().obstacles(work)
+    return obstacles[0] if len(obstacles) == 1 and obstacles != [OTHER_MEMBERS] else None
+
+
+def explain_slowness(obstacle: str | None, work: Work) -> None:
+    """Name the lone obstacle, if there is one and the work is long and suits the kernel."""
+    if obstacle and work.products > LONG_RUN_PRODUCTS and _suits_native(work):
+        _warn_of(obstacle)
 
 
 def engine_named(name: str) -> Engine:
@@ -59,8 +76,5 @@ def choose_engine(asked: str | Engine, work: Work) -> Engine:
         if obstacle := engine.obstacle(work):
             raise ValueError(f"engine={engine.name!r} {obstacle}; use engine='auto'")
         return engine
-    if Native().obstacle(work) == NOT_BUILT and _suits_native(work):
-        steps = work.recipe.epochs * ceil_div(work.rows.capacity, work.batch_rows)
-        if steps * work.all_members * work.member_products > LONG_RUN_PRODUCTS:
-            _explain_slowness()
+    explain_slowness(lone_obstacle(work), work)
     return next(engine for engine, suits in ENGINES.items() if not engine.obstacle(work) and suits(work))

@@ -14,6 +14,7 @@ from ncjax.data.checks import check_column_order, check_features, column_names
 from ncjax.data.inputs import TreeShape, arrays_of, is_tree, map_arrays, row_shape, rows_to_score, shapes_of
 from ncjax.engines.native import prediction_call
 from ncjax.networks.protocol import Inputs, apply_network, count_members, output_range
+from ncjax.runtime.machine import in_float64
 from ncjax.runtime.memory import release_pages
 from ncjax.theory.arrays import is_traced
 from ncjax.theory.combiners import Combiner
@@ -91,8 +92,8 @@ def predictor(model: Model, *, steady: bool = False) -> Predictor:
         if not steady:
             return _compiled_outputs(model, x)
         size = max(STEADY_ROWS, 4 ** math.ceil(math.log2(len(x)) / 2))
-        with jax.enable_x64(True):
-            f = _compiled_outputs(model, np.pad(x.astype(float), [(0, size - len(x)), (0, 0)]))
+        with in_float64():
+            f = _compiled_outputs(jax.device_get(model), np.pad(x.astype(float), [(0, size - len(x)), (0, 0)]))
         return np.asarray(f)[:, : len(x)]
 
     return outputs
@@ -116,8 +117,8 @@ def _in_chunks(model: Model, x: Any, reduce: Callable[[Any, Inputs], Any], axis:
 
     values = sum(map(math.prod, shape.shapes if isinstance(shape, TreeShape) else [shape]))
     size = rows_to_score(values, max(256, CHUNK_OUTPUTS // count_members(model)))
-    lengths = {len(array) if np.ndim(array) else 0 for array in arrays}
-    if is_traced(model, x) or len(lengths) != 1 or (n_rows := lengths.pop()) <= size:
+    lengths = set() if is_traced(model, x) else {len(array) if np.ndim(array) else 0 for array in arrays}
+    if len(lengths) != 1 or (n_rows := lengths.pop()) <= size:
         return jax.device_put(run(x))
     parts = []
     for start in range(0, n_rows, size):

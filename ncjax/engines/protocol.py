@@ -1,6 +1,7 @@
 """What `fit` and `train_runs` ask of an engine: to start, train and finish a block of runs."""
 
 import abc
+import contextlib
 import functools
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
@@ -12,7 +13,7 @@ from ncjax.data.rows import Rows, TrainingData
 from ncjax.networks.tabular import TabularMLP, count_activations
 from ncjax.runtime.machine import usable_devices
 from ncjax.runtime.processes import to_host
-from ncjax.runtime.sizes import count_bytes
+from ncjax.runtime.sizes import ceil_div, count_bytes
 from ncjax.theory.arrays import record, static
 from ncjax.training.layout import Layout, only_run
 from ncjax.training.loop import Block
@@ -90,6 +91,16 @@ class Work:
         """The size of one member's step: its weights times the batch's rows."""
         return sum(leaf.size for leaf in jax.tree.leaves(self.state.params)) / self.recipe.n_members * self.batch_rows
 
+    @property
+    def steps(self) -> int:
+        """The most that a run takes."""
+        return self.recipe.epochs * ceil_div(self.rows.capacity, self.batch_rows)
+
+    @property
+    def products(self) -> float:
+        """The size of all the work on one set of rows."""
+        return self.steps * self.all_members * self.member_products
+
 
 @record
 class Starts:
@@ -121,6 +132,10 @@ class Engine(abc.ABC):
     def obstacle(self, work: Work) -> str | None:
         """Why it cannot do this work, as the rest of a sentence that begins with its name; None if it can."""
         return None
+
+    def devices(self) -> contextlib.AbstractContextManager[Any]:
+        """A context in which the default devices are those that it works on, so that their cores and memory count."""
+        return contextlib.nullcontext()
 
     def width(self, work: Work) -> int:
         """How many runs it puts in a block."""

@@ -12,6 +12,7 @@ from jax import Array
 from ncjax.engines.predict import member_outputs
 from ncjax.family.task import Task
 from ncjax.family.unlabelled_error import unlabelled_error
+from ncjax.runtime.machine import in_float64
 from ncjax.theory.decompositions import ambiguity
 from ncjax.training.model import Model
 from ncjax.training.recipe import Recipe
@@ -39,7 +40,7 @@ def solve_weights(member_errors: np.ndarray, f: np.ndarray) -> np.ndarray:
     f = np.asarray(f, float).reshape(len(f), -1)
     f = f - f.mean(0)
     products = f @ f.T / f.shape[1]
-    with jax.enable_x64(True):
+    with in_float64():
         weights = np.asarray(_minimise_on_simplex(member_errors - np.diag(products), products))
     return weights / weights.sum()
 

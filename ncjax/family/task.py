@@ -21,6 +21,7 @@ from ncjax.runtime.progress import Report, progress_bar
 from ncjax.theory.arrays import each_member
 from ncjax.theory.losses import Loss, resolve_loss
 from ncjax.theory.named_rules import require_the_papers_ensemble
+from ncjax.theory.targets import has_sequence_axis
 from ncjax.training.inputs import check_rows, with_outputs
 from ncjax.training.model import Ensemble, Model, State, map_members, network_of
 from ncjax.training.recipe import Recipe, check_recipe, needs_validation
@@ -52,6 +53,8 @@ class Task:
             )
         refuse_disagreement(recipe)
         key, rows = root_key(key), check_rows(recipe, x, y, as_tree=False)
+        if has_sequence_axis(resolve_loss(recipe.loss), rows.y):
+            raise ValueError(f"{name} takes no targets with a sequence axis; got y of shape {rows.y.shape}")
         task = cls(name, key, with_outputs(recipe, rows.y), rows, host_seed(key), progress)
         check_memory(SINGLE, Work(task.recipe, rows), task.data())
         return task

@@ -127,6 +127,7 @@ def fit(
         )
         work = Work(recipe, data.train, metrics=data.metrics, is_fit=True)
         engine = choose_engine(engine, work)
+        stack.enter_context(engine.devices())
         check_memory(engine, work, data)
         warn_past_joint_bound(recipe, strength)
 

@@ -205,7 +205,7 @@ class AllAtOnce:
     def apply(self, variables: Variables, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Variables]:
         """The network's outputs, with the members moved to the first axis."""
         outputs, state = self.whole.apply(variables.shared_params, variables.shared_state, x, key=key, train=train)
-        if outputs.ndim not in (2, 3) or not -outputs.ndim <= self.members_axis < outputs.ndim:
+        if outputs.ndim < 2 or not -outputs.ndim <= self.members_axis < outputs.ndim:
             raise ValueError(f"outputs of shape {outputs.shape} must have rows, and members_axis={self.members_axis}")
         outputs = jax.numpy.moveaxis(outputs, self.members_axis, 0)
         return jax.numpy.atleast_3d(outputs), dataclasses.replace(variables, shared_state=state)

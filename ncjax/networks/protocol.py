@@ -85,7 +85,7 @@ class Member(Protocol):
             train: whether this is a training step.
 
         Returns:
-            The outputs `(rows, n_outputs)`, and the next state.
+            The outputs `(rows, n_outputs)`, or `(rows, positions, n_outputs)` for sequences; and the next state.
         """
         ...
 
@@ -221,8 +221,8 @@ def apply_network(
     outputs, after = network.apply(variables, widened(network, x), key=key, train=train)
     if isinstance(positions := variables.member_state, Positions):
         outputs, after = outputs[positions.index], replace(after, member_state=positions)
-    expected = count_members(variables), len(jax.tree.leaves(x)[0])
-    if outputs.ndim != 3 or outputs.shape[:2] != expected:
+    expected = count_members(variables), jax.tree.leaves(x)[0].shape[0]
+    if outputs.ndim < 3 or outputs.shape[:2] != expected:
         raise ValueError(
             f"a network must give ({expected[0]} members, {expected[1]} rows, outputs), and a member (rows, outputs); "
             f"the ensemble's outputs have shape {outputs.shape}"

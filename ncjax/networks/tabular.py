@@ -180,7 +180,7 @@ def _ramps(table: Table, kernel: Array, gates: Array, x: Array, mask: Array | No
     passed = jnp.clip((x[:, ramps.column] - ramps.low[None]) / (ramps.high - ramps.low)[None], 0, 1)
     centred = passed - ramps.centre[None]
     if mask is not None:
-        centred *= mask[:, ramps.column]
+        centred *= mask[:, ramps.column].astype(x.dtype)
     return centred * (ramps.height * gates[ramps.column])[None] @ kernel[table.is_ramp]
 
 
@@ -188,9 +188,9 @@ def _categories(table: Table, kernel: Array, gates: Array, x: Array, mask: Array
     """What the categories add to the first layer, `(rows, units)`."""
     which, first, count = np.unique(table.column[~table.is_ramp], return_index=True, return_counts=True)
     codes, first_row = x[:, which], np.flatnonzero(~table.is_ramp)[first]
-    is_known = (codes >= 0) & (codes < count[None])
+    is_known = (codes >= 0) & (codes < count[None].astype(x.dtype))
     rows = kernel[first_row[None] + jnp.where(is_known, codes, 0).astype(int)]
-    counts = is_known if mask is None else is_known * mask[:, which]
+    counts = is_known.astype(x.dtype) * (1 if mask is None else mask[:, which])
     return jnp.einsum("rc,rcu->ru", counts * gates[which][None], rows)
 
 

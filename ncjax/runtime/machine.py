@@ -30,6 +30,21 @@ def usable_devices() -> list[Any]:
     return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
 
 
+@contextlib.contextmanager
+def on_host() -> Generator[None]:
+    """A context in which JAX's default device is the CPU, unless `JAX_PLATFORMS` has left that out."""
+    has_cpu = "cpu" in (jax.config.jax_platforms or "cpu")  # ty: ignore[missing-attribute]
+    with jax.default_device("cpu") if has_cpu and usable_devices()[0].platform != "cpu" else contextlib.nullcontext():
+        yield
+
+
+@contextlib.contextmanager
+def in_float64() -> Generator[None]:
+    """A context in which JAX computes in float64. It does so on the CPU, as some accelerators have no such type."""
+    with on_host(), jax.enable_x64(True):
+        yield
+
+
 def count_workers() -> int:
     """How many threads may train: one for each accelerator, or each core, as a loop of small steps uses only one.
 

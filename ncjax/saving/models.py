@@ -2,7 +2,6 @@
 
 import functools
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from ncjax.networks.protocol import Member, Network, Positions, Variables, count
 from ncjax.storage.trees import by_path, fill, flatten, require_shapes, restore
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, loss_name, resolve_loss
+from ncjax.theory.targets import outputs_a_position
 from ncjax.training.model import History, Model, network_of, variables_of
 
 PLAIN = ("output_shape", "weights", "gate", "found", "engine", "columns")
@@ -135,7 +135,9 @@ def make_model(described: dict[str, Any], own: Own) -> Model:
     )
     network: Any = network_of(model)
     n_members, emitted = described["n_members"], described["emitted"]
-    like = _like_variables(network, model.input_shape, emitted or n_members, math.prod(model.output_shape))
+    like = _like_variables(
+        network, model.input_shape, emitted or n_members, outputs_a_position(model.loss, model.output_shape)
+    )
     if emitted:  # the members may be a selection
         like = replace(like, member_state=Positions(index=jax.numpy.arange(n_members), emitted=emitted))
     like = _as_stored(like)

@@ -22,6 +22,7 @@ from ncjax.runtime.sizes import round_up
 from ncjax.storage import digest_of
 from ncjax.theory.arrays import check_finite
 from ncjax.theory.losses import resolve_loss
+from ncjax.theory.targets import row_classes
 from ncjax.training.inputs import check_rows, check_targets, check_training_weights, for_training, with_outputs
 from ncjax.training.measures import term_names
 from ncjax.training.metrics import Metrics, metric_terms
@@ -82,7 +83,7 @@ class Folds:
         self.key, self.rows, self.splits, self.preprocess, self.metrics = key, rows, splits, preprocess, metrics
         self.recipe = with_outputs(recipe, rows.y)
         loss = resolve_loss(recipe.loss)
-        error_rate = ("error_rate",) * (loss.classes(rows.y) is not None)
+        error_rate = ("error_rate",) * (row_classes(loss, rows.y) is not None)
         self.terms = {
             "test": term_names(loss, metrics) + error_rate,
             "validation": ("ensemble_error", *metric_terms(metrics), *error_rate),

@@ -197,6 +197,7 @@ def train_runs(
         stack.callback(folds.prepare.cache_clear)  # or the last fold waits for the garbage collector
         work = Work(folds.recipe, folds.prepare(0).data.train, len(strengths) * trials, metrics)
         study, chosen = _Study(folds, work, strengths, scales, trials, keep_models), choose_engine(engine, work)
+        stack.enter_context(chosen.devices())
         width, store = chosen.width(work), None
         plan = Plan(chosen.name, width, width if recipe.patience is None else width * BLOCKS_A_GROUP)
         study.check_memory(chosen, plan)

@@ -17,6 +17,7 @@ from ncjax.sweeps.grid import expand_grid, setting_folder
 from ncjax.sweeps.results import Sweep, join_settings
 from ncjax.sweeps.runs import check_strengths, train_runs
 from ncjax.theory.losses import resolve_loss
+from ncjax.theory.targets import row_classes
 from ncjax.training.metrics import Metric, check_metrics
 from ncjax.training.recipe import Recipe, check_recipe, warn_past_joint_bound
 
@@ -91,7 +92,7 @@ def sweep(
             rows = check_raw_rows(own, x, y, sample_weight, preprocess)
             # Only once, as a splitter might not give the next setting the same.
             splits = splits or make_splits(
-                folds, validation, rows.x, rows.y, resolve_loss(own.loss).classes(rows.y), words
+                folds, validation, rows.x, rows.y, row_classes(resolve_loss(own.loss), rows.y), words
             )
             warn_past_joint_bound(own, strengths.max())
             folder, part = setting_folder(checkpoint, labels, number), part_of(report, number, len(settings))

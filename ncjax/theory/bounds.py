@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from ncjax.runtime.machine import in_float64
 from ncjax.runtime.sizes import check_count
 from ncjax.theory.arrays import as_float, compiled, record
 from ncjax.theory.curvature import MOST_MEMBERS, near_bound_if_passed, rule_upper
@@ -74,7 +75,7 @@ def as_liu(rule: str, strength: ArrayLike, n_members: int) -> LiuEquivalent:
 
 def _root(affine: Callable[[Array], Array]) -> float:
     """The strength at which an affine function of it reaches 0, in float64 even under the caller's jit."""
-    with jax.core.eval_context(), jax.enable_x64(True):
+    with jax.core.eval_context(), in_float64():
         at_0, at_1 = jax.jit(jax.vmap(affine))(jnp.array([0.0, 1.0])).tolist()
     # Rounded, so that a bound of exactly 1 compares as 1.
     return round(at_0 / (at_0 - at_1), 14) if at_0 > at_1 else math.inf

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from ncjax.runtime.machine import in_float64
 from ncjax.theory.arrays import check_strength, record
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, differentiable
@@ -162,7 +163,7 @@ def check_gradients(
     loss, combiner = differentiable(loss, combiner)
     rules = [rule] if rule is not None else list(RULES) if is_the_papers_ensemble(loss, combiner) else ["liu"]
     checks = {}
-    with jax.enable_x64(True):
+    with in_float64():
         outputs, targets = check_pair(np.asarray(f, np.float64), np.asarray(d), loss)
         refuse_invalid(loss, targets, outputs.shape[-1])
         for each in rules:

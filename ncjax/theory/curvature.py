@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ncjax.runtime.machine import in_float64
 from ncjax.theory.named_rules import gradient_of
 from ncjax.theory.rules import Rule
 
@@ -40,7 +41,7 @@ def _curvatures(rule: Rule, n_members: int, distance: float, strength: Array) ->
 
 def _least_curvature(rule: Rule, n_members: int, joint: bool, distance: float, strength: float) -> float:
     """The least eigenvalue, of all members together or of any one alone. It is negative where the rule is unstable."""
-    with jax.core.eval_context(), jax.enable_x64(True):
+    with jax.core.eval_context(), in_float64():
         try:
             matrix = np.asarray(_curvatures(rule, n_members, distance, float(strength)))
         except Exception as error:  # the user's code, on arrays that it may not have been written for

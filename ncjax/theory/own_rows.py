@@ -70,7 +70,7 @@ def _weighted(weights: Array, values: Array) -> Array:
 
 def _shares(weights: Array) -> Array:
     """Each member's share of each point. Where no member holds one it counts for nothing, and they share it evenly."""
-    weights = weights + (weights.sum(0, keepdims=True) == 0)
+    weights = weights + (weights.sum(0, keepdims=True) == 0).astype(weights.dtype)
     return weights / weights.sum(0, keepdims=True)
 
 

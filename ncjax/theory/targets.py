@@ -75,10 +75,32 @@ def refusing_invalid_targets(function: Callable[P, T]) -> Callable[P, T]:
     return wrapper
 
 
-def as_row_targets(loss: Loss, y: Any, n_outputs: int | None, reach: Range, name: str, row_numbers: Any) -> Any:
-    """A training set's targets, rows first, for a network whose outputs lie within `reach`."""
-    soft = loss._soft_labels and y.ndim == 2 and y.shape[1] > 1
-    if y.ndim > (1 if loss.labels and not soft else 2):
+def _are_soft_labels(loss: Loss, y: Any, n_outputs: int | None, sequences: bool) -> bool:
+    """Whether the last axis of `y` is that of the classes. Integers there are one-hot, unless they cannot be."""
+    if not loss._soft_labels or y.ndim < 2 or y.shape[-1] == 1:
+        return False
+    if not sequences or jnp.issubdtype(y.dtype, jnp.floating):
+        return True
+    return n_outputs in (None, y.shape[-1]) and (is_traced(y) or y.max() <= 1)
+
+
+def has_sequence_axis(loss: Loss, y: Any) -> bool:
+    """Whether each row of these checked targets is a sequence, or a grid, with a target at each position."""
+    return y.ndim > (1 if has_labels(loss, y) else 2)
+
+
+def row_classes(loss: Loss, y: Any) -> Any:
+    """The class of each row of these checked targets; None if a row has no one class."""
+    return None if has_sequence_axis(loss, y) else loss.classes(y)
+
+
+def as_row_targets(
+    loss: Loss, y: Any, n_outputs: int | None, reach: Range, name: str, row_numbers: Any, *, sequences: bool = False
+) -> Any:
+    """A training set's targets, rows first, for a network whose outputs lie within `reach`, and may be `sequences`."""
+    soft = _are_soft_labels(loss, y, n_outputs, sequences)
+    is_column = loss.labels and y.shape[1:] == (1,)
+    if y.ndim > (1 if loss.labels and not soft else 2) and (is_column or not sequences):
         shapes = "(rows,), a class label a row" if loss.labels else "(rows,) or (rows, outputs)"
         raise ValueError(f"{name} must have shape {shapes}; got {y.shape}")
     if soft:
@@ -94,14 +116,20 @@ def as_row_targets(loss: Loss, y: Any, n_outputs: int | None, reach: Range, name
     return y
 
 
+def outputs_a_position(loss: Loss, output_shape: tuple[int, ...]) -> int:
+    """A member's `n_outputs`: the size of a row's outputs of this shape, less any sequence axes."""
+    axes = 1 if loss.labels else len(loss.output_shape(np.zeros((1, 1)), 0)) - 1
+    return math.prod(output_shape[-axes:])
+
+
 def count_outputs(loss: Loss, targets: list[Any], stated: int | None) -> int:
-    """How many outputs a member needs for each row of these sets of targets."""
+    """How many outputs a member needs for these sets of targets, at each row or position."""
     n_classes = stated
     if has_labels(loss, targets[0]) and stated is None:
         if is_traced(targets):
             raise ValueError("class labels cannot be counted under jit or vmap: give Recipe(n_outputs=...)")
         n_classes = max(2, *(int(y.max()) + 1 for y in targets))
-    n_outputs = math.prod(loss.output_shape(targets[0], n_classes or 0)[1:])
+    n_outputs = outputs_a_position(loss, loss.output_shape(targets[0], n_classes or 0)[1:])
     if stated not in (None, n_outputs):
         raise ValueError(f"the recipe has n_outputs={stated}, but y of shape {targets[0].shape} needs {n_outputs}")
     return n_outputs

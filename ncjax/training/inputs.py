@@ -9,7 +9,9 @@ import numpy as np
 from ncjax.data.checks import as_numbers, check_column_order, check_features, check_weights, column_names
 from ncjax.data.inputs import count_rows, is_tree, row_shape, shapes_of
 from ncjax.data.rows import Rows, with_stand_ins, with_unit_mean_weight
+from ncjax.networks.mlp import MLP
 from ncjax.networks.protocol import output_range
+from ncjax.networks.tabular import TabularMLP
 from ncjax.theory.arrays import is_traced
 from ncjax.theory.losses import differentiable, resolve_loss
 from ncjax.theory.named_rules import require_own_rows
@@ -21,7 +23,8 @@ from ncjax.training.recipe import Recipe, batch_rows, needs_validation
 def check_targets(recipe: Recipe, y: Any, row_numbers: Any = None, name: str = "y") -> Any:
     loss, reach = resolve_loss(recipe.loss), output_range(network_of(recipe))
     y = as_numbers(name, y, row_numbers, keep_integers=loss.labels)
-    return as_row_targets(loss, y, recipe.n_outputs, reach, name, row_numbers)
+    is_flat = recipe.network is None and type(recipe.member) in (MLP, TabularMLP)
+    return as_row_targets(loss, y, recipe.n_outputs, reach, name, row_numbers, sequences=not is_flat)
 
 
 def check_training_weights(recipe: Recipe, sample_weight: Any, n_rows: int, row_numbers: Any = None) -> Any:

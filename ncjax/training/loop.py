@@ -12,7 +12,9 @@ from jax import Array
 from ncjax.data.rows import Rows, TrainingData
 from ncjax.data.shuffle import shuffled
 from ncjax.runtime.sizes import ceil_div, count_bytes
+from ncjax.runtime.varying import varying_with
 from ncjax.theory.arrays import record
+from ncjax.theory.losses import Loss
 from ncjax.training.layout import Layout
 from ncjax.training.measures import Terms, add_to_sum, measure, term_names, weighted_sums
 from ncjax.training.metrics import gather_metrics
@@ -38,14 +40,19 @@ class Block:
     history: Terms | None = None
 
 
+def history_names(loss: Loss, data: TrainingData) -> tuple[str, ...]:
+    """The curves of a run's history."""
+    terms = term_names(loss, data.metrics)
+    return terms + (() if data.validation is None else tuple(f"validation_{name}" for name in terms))
+
+
 def with_history(recipe: Recipe, run: Run, data: TrainingData) -> Block:
     """The block of a lone run, with an empty history."""
     terms, dtype = term_names(run.state.loss, data.metrics), run.best_loss.dtype
-    names = terms + (() if data.validation is None else tuple(f"validation_{name}" for name in terms))
     return Block(
         runs=run,
         running={name: np.zeros(2, dtype) for name in (*terms, "weight")},
-        history={name: np.zeros(recipe.epochs, dtype) for name in names},
+        history={name: np.zeros(recipe.epochs, dtype) for name in history_names(run.state.loss, data)},
     )
 
 
@@ -75,7 +82,8 @@ def _train_window(
         order = shuffled(order, rows.count, data.order_key, block.epoch, block.slab)
     order = order.reshape(window, size)
     x, y = jax.tree.map(lambda array: jnp.asarray(array)[order], (rows.x, rows.y))
-    weight = jnp.asarray(rows.weight).reshape(rows.capacity, -1)[order] * real[..., None]
+    weight = jnp.asarray(rows.weight).reshape(rows.capacity, -1)[order]
+    weight *= real[..., None].astype(weight.dtype)
     share = weight / jnp.maximum(real.sum(1), 1)[:, None, None].astype(weight.dtype)
     position = order if rows.position is None else jnp.asarray(rows.position)[order]
     names = term_names(runs.state.loss, data.metrics)
@@ -146,9 +154,10 @@ def advance(
         block = jax.lax.cond(epoch_over, lambda b: _end_epoch(layout, recipe, b, data), lambda b: b, block)
         return block, done + jnp.maximum(steps, 1)
 
-    block, done = jax.lax.while_loop(unfinished, train_on, (block, jnp.zeros((), jnp.int32)))
+    block, done = jax.lax.while_loop(unfinished, train_on, (block, varying_with(jnp.zeros((), jnp.int32), block)))
     slab_over = block.batch == n_batches
-    return replace(block, slab=block.slab + slab_over, batch=jnp.where(slab_over, 0, block.batch)), done
+    slab = jnp.where(slab_over, block.slab + 1, block.slab)
+    return replace(block, slab=slab, batch=jnp.where(slab_over, 0, block.batch)), done
 
 
 def whole_epoch(layout: Layout, recipe: Recipe, block: Block, data: TrainingData) -> Block:

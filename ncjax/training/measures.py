@@ -10,6 +10,7 @@ from jax import Array
 from ncjax.data.inputs import row_values, rows_to_score
 from ncjax.data.rows import Rows
 from ncjax.runtime.sizes import ceil_div, even_part
+from ncjax.runtime.varying import varying_with
 from ncjax.theory.arrays import each_member
 from ncjax.theory.combiners import combined
 from ncjax.theory.losses import Loss, resolve_combiner
@@ -47,7 +48,8 @@ def _at_each_row(name: str, ensemble: Ensemble, f: Array, y: Array, metrics: Met
         return each_member(loss.value, f, y).mean(0)
     if name == "ambiguity":
         return disagreements(loss, output, f, y).mean(0)
-    return loss.decide(output).ravel() != loss.classes(y)
+    classes = loss.classes(y)
+    return loss.decide(output).ravel().astype(classes.dtype) != classes
 
 
 def weighted_sums(
@@ -84,6 +86,7 @@ def measure(layout: Layout, names: tuple[str, ...], state: State, rows: Rows, me
 
     def summed(add: Callable[[Array, Array], Array], parts: tuple[int, ...]) -> Terms:
         zeros = {name: jnp.zeros(parts + like.shape, like.dtype) for name, like in jax.eval_shape(sums, 0).items()}
+        zeros = varying_with(zeros, state, rows)
         return layout.loop(n_batches, lambda i, totals: jax.tree.map(add, totals, sums(i)), zeros)
 
     if n_batches > PLAIN_ADDITIONS:

@@ -1,6 +1,7 @@
 """An optax optimiser for one member. Members never share one: clipping by norm would couple them."""
 
 import re
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
@@ -41,7 +42,8 @@ def updates_for(
     like = jax.eval_shape(optimizer.init, params)
     state = jax.tree.map(lambda like, leaf: typed_key(leaf) if is_typed_key(like) else leaf, like, state)
     try:
-        updates, state = optimizer.update(gradients, state, params)
+        with jax.numpy_dtype_promotion("standard"):  # optax mixes its counts with floats
+            updates, state = optimizer.update(gradients, state, params)
     except TypeError as error:
         if "required keyword-only argument" not in str(error):
             raise
@@ -60,6 +62,12 @@ def optimise(
     if step_scale is not None:
         updates = jax.tree.map(lambda update: step_scale * update, updates)
     return optax.apply_updates(params, updates), state
+
+
+def schedule_at(schedule: Callable[[Any], Any], step: Any) -> Any:
+    """A schedule's value. Those of optax mix the count with floats, which strict promotion would refuse."""
+    with jax.numpy_dtype_promotion("standard"):
+        return schedule(step)
 
 
 def is_schedule_free(state: OptimizerState) -> bool:

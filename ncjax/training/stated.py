@@ -43,6 +43,11 @@ def settings_of(optimizer: Any) -> OptimiserSettings | None:
     return getattr(optimizer, "settings", None) if isinstance(optimizer, _Stated) else None
 
 
+def with_rate(optimizer: Any, learning_rate: Any) -> optax.GradientTransformation:
+    """An optimiser from `sgd` or `adamw`, with another learning rate."""
+    return _make.__wrapped__(optimizer.settings._replace(learning_rate=learning_rate))
+
+
 def _checked(name: str, value: Any, below: float = math.inf) -> Any:
     if name == "learning_rate" and callable(value):
         return value

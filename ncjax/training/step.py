@@ -1,6 +1,5 @@
 """The one step behind all training: forward, the rule's gradient at the outputs, pull back, optimiser."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -23,17 +22,19 @@ from ncjax.networks.protocol import (
     widened,
 )
 from ncjax.runtime.keys import Key, derive_key, root_key, typed_key
+from ncjax.runtime.varying import varying_with
 from ncjax.runtime.xla import with_fast_convolutions
 from ncjax.theory.arrays import is_traced, record
+from ncjax.theory.combiners import align
 from ncjax.theory.losses import differentiable, resolve_loss
 from ncjax.theory.named_rules import rule_gradient
 from ncjax.theory.own_rows import Holdings, held_gradient
-from ncjax.theory.targets import in_type_of
+from ncjax.theory.targets import in_type_of, outputs_a_position
 from ncjax.theory.unlabelled import unlabelled_gradient
 from ncjax.training.inputs import check_one_strength, check_rows, with_outputs
 from ncjax.training.layout import Layout
 from ncjax.training.model import State, network_of, require_one, shaped
-from ncjax.training.optimizers import OptimizerState, evaluation_params, init_optimizer, is_schedule_free
+from ncjax.training.optimizers import OptimizerState, evaluation_params, init_optimizer, is_schedule_free, schedule_at
 from ncjax.training.recipe import Recipe, check_recipe
 from ncjax.training.unlabelled import check_unlabelled
 
@@ -97,7 +98,7 @@ def augmented(recipe: Recipe, x: Inputs, key: Key, *path: Any) -> Inputs:
 def _scheduled(recipe: Recipe, strength: Array, steps: Array) -> Array:
     if recipe.strength_schedule is None:
         return strength
-    return strength * recipe.strength_schedule(steps.astype(jnp.int32))
+    return strength * schedule_at(recipe.strength_schedule, steps.astype(jnp.int32))
 
 
 def _member_weights(recipe: Recipe, batch: Batch, key: Key) -> Array | None:
@@ -137,7 +138,7 @@ def update(
         at_outputs = rule_gradient(recipe.rule, loss, combiner)(f, d, strength)
         if at_outputs.shape != f.shape:
             raise ValueError(f"the rule's gradient must have the outputs' shape {f.shape}; got {at_outputs.shape}")
-        at_outputs, share = at_outputs.reshape(outputs.shape), batch.share.T[..., None]
+        at_outputs, share = at_outputs.reshape(outputs.shape), align(batch.share.T, outputs)
         is_ignored = (share == 0) & ~jnp.isfinite(at_outputs)  # 0 × ∞ would be NaN
         return (jnp.where(is_ignored, 0, at_outputs) * share).astype(outputs.dtype)
 
@@ -192,6 +193,7 @@ def init(key: Array, recipe: Recipe, x: Any, y: Any) -> State:
 
 @jax.jit
 def _step(recipe: Recipe, state: State, rows: Rows, strength: Array, unlabelled: Inputs | None) -> State:
+    state = varying_with(state, rows, strength, unlabelled)
     batch = Batch(
         x=augmented(recipe, rows.x, state.key, state.steps),
         y=rows.y,
@@ -238,7 +240,7 @@ def step(
         raise ValueError(
             "a state's trunk stays frozen, or not, as its recipe made it: to change that use fit(init=model)"
         )
-    n_outputs = math.prod(state.output_shape)
+    n_outputs = outputs_a_position(state.loss, state.output_shape)
     member = state.member or recipe.member  # the state's own, as some may have been selected
     recipe = replace(recipe, member=member, n_members=count_members(state), n_outputs=n_outputs)
     rows = check_rows(recipe, x, y, sample_weight, as_tree=isinstance(state.input_shape, TreeShape))

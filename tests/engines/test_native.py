@@ -347,6 +347,7 @@ def test_without_a_kernel_jax_does_the_work_and_a_long_run_says_why_once(monkeyp
     monkeypatch.setattr("ncjax.engines.native.kernels", dict)
     assert ncjax.fit(KEY, RECIPE, X, Y, 0.5).engine == "single"
     monkeypatch.setattr(engines, "LONG_RUN_PRODUCTS", 1)
+    engines._warn_of.cache_clear()
     with pytest.warns(UserWarning, match="C compiler") as warned:
         ncjax.fit(KEY, RECIPE, X, Y, 0.5), ncjax.fit(KEY, RECIPE, X, Y, 0.5)
     assert len(warned) == 1

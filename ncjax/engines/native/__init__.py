@@ -1,5 +1,6 @@
 """The native engine: a small C kernel for MLPs, with nothing to compile at run time. All state is in NumPy."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ from ncjax.networks.forest import Forest
 from ncjax.networks.mlp import MLP
 from ncjax.networks.protocol import count_members
 from ncjax.networks.tabular import TabularMLP
-from ncjax.runtime.machine import count_workers
+from ncjax.runtime.machine import count_workers, on_host
 from ncjax.runtime.sizes import count_bytes, even_part, round_up
 from ncjax.theory.arrays import is_traced
 from ncjax.theory.combiners import MEAN
@@ -43,7 +44,8 @@ KNOWN_SETTINGS = {
     MLP: {"hidden", "activation", "output", "init_range"},
     TabularMLP: {"hidden", "activation", "ramp_scale", "penalty", "gate_penalty", "columns", "dropout"},
 }
-NOT_BUILT = "was not built: install ncjax again with a C compiler on the path"
+OTHER_MEMBERS = "serves TabularMLP and MLP members only"
+NOT_BUILT = "was not built: install ncjax again with a C compiler on the path, or where pip can fetch ziglang"
 PREDICTED_WEIGHTS = 500  # in one MLP, for each member beside it: XLA's products are faster for few wide members
 MOST_RUNS, BLOCK_BYTES = 256, 2**24  # a wide block costs less of the host's time a run
 PACKED_COPIES = 4  # of the weights, beside those in the state: the gradient, and what packing them takes
@@ -73,6 +75,7 @@ class Native(Engine):
     """The engine that calls the kernel. `variant` names one of its builds; by default the fastest for the work."""
 
     variant: str | None = None
+    to_the_end: bool = False  # whether it goes on with runs that have diverged, as `train` does without patience
 
     name = "native"
     pads_blocks = False
@@ -86,25 +89,30 @@ class Native(Engine):
         packing = _packing(work, 1, narrow := kernels()["avx2"])
         return narrow if packing.groups == 1 or packing.most_threads(work.batch_rows) > 1 else kernel
 
-    def obstacle(self, work: Work) -> str | None:
+    def obstacles(self, work: Work) -> list[str]:
+        """Every reason why it cannot do this work."""
         recipe, (loss, combiner) = work.recipe, differentiable(work.recipe.loss, work.recipe.combiner)
         if recipe.network is not None or type(recipe.member) not in MEMBERS:
-            return "serves TabularMLP and MLP members only"
+            return [OTHER_MEMBERS]
         unknown = _unknown_settings(recipe) + _unknown_settings(recipe.member) + ["metrics"] * bool(work.metrics)
         needs = {
-            f"cannot do {' or '.join(unknown)}": not unknown,
+            **{f"cannot do {name}": False for name in unknown},
             f"serves the losses {list(LOSSES)} only": loss_name(loss) in LOSSES,
             "combines by the mean of the outputs only": combiner == MEAN,
             "serves the four built-in rules only": not isinstance(recipe.rule, Rule),
             "needs ncjax.sgd or ncjax.adamw, as optax's hide their settings": settings_of(recipe.optimizer) is not None,
-            "needs float32, and so no jax_enable_x64 or uint8 features": not jax.enable_x64.value
-            and getattr(work.rows.x, "dtype", None) == np.float32,
-            "runs on a CPU only": work.platform == "cpu",
+            "needs x in float32": getattr(work.rows.x, "dtype", None) == np.float32,
             "cannot stop for debug_nans or debug_infs": not (jax.debug_nans.value or jax.debug_infs.value),
             "draws its weights as jax_threefry_partitionable does": jax.threefry_partitionable.value,
             NOT_BUILT: kernels(),
         }
-        return next((reason for reason, is_met in needs.items() if not is_met), None)
+        return [reason for reason, is_met in needs.items() if not is_met]
+
+    def obstacle(self, work: Work) -> str | None:
+        return ", and ".join(self.obstacles(work)) or None
+
+    def devices(self) -> AbstractContextManager[None]:
+        return on_host()
 
     def width(self, work: Work) -> int:
         most = max(1, min(MOST_RUNS, BLOCK_BYTES // work.run_bytes))
@@ -124,7 +132,8 @@ class Native(Engine):
 
     def train(self, work: Work, block: Block, data: TrainingData, budget: Any, until: Any) -> tuple[Block, int]:
         threads = count_workers() if work.is_fit else 1  # a sweep has a block on each core already
-        return train_block(self._kernel(work), work.recipe, block, data, int(budget), int(until), threads)
+        limits = int(budget), int(until), threads, self.to_the_end
+        return train_block(self._kernel(work), work.recipe, block, data, *limits)
 
     def finish(
         self, work: Work, runs: Run, data: TrainingData, epochs: int, scored: dict[str, Scored]

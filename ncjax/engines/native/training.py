@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.core
 import numpy as np
 import optax
 
@@ -20,9 +21,10 @@ from ncjax.theory.named_rules import linear_form
 from ncjax.training.loop import Block
 from ncjax.training.measures import Terms
 from ncjax.training.model import State
+from ncjax.training.optimizers import schedule_at
 from ncjax.training.recipe import Recipe, batch_rows
 from ncjax.training.run import Run
-from ncjax.training.stated import settings_of
+from ncjax.training.stated import settings_of, with_rate
 
 SCHEDULED_STEPS = 2**14  # a schedule is evaluated for this many at a time
 VERDICT = {"best_loss": np.float32, "best_epoch": np.int32, "stopped": np.int32, "diverged": np.int32}
@@ -30,7 +32,37 @@ VERDICT = {"best_loss": np.float32, "best_epoch": np.int32, "stopped": np.int32,
 
 @functools.partial(jax.jit, static_argnums=0)
 def _compiled_schedule(schedule: Callable[[Any], Any], first: Any) -> Any:
-    return jax.vmap(lambda step: jax.numpy.float32(schedule(step)))(first + jax.numpy.arange(SCHEDULED_STEPS))
+    steps = first + jax.numpy.arange(SCHEDULED_STEPS, dtype=np.int32)
+    return jax.vmap(lambda step: jax.numpy.float32(schedule_at(schedule, step)))(steps)
+
+
+def schedules_of(recipe: Recipe) -> list[Callable[[Any], Any]]:
+    """The recipe's schedules that the kernel would follow: of the strength, and of the learning rate."""
+    settings = settings_of(recipe.optimizer)
+    return [own for own in (recipe.strength_schedule, settings and settings.learning_rate) if callable(own)]
+
+
+class _Tabulated:
+    """A schedule's values for some steps, which can then be looked up without JAX."""
+
+    takes_numpy = True
+
+    def __init__(self, schedule: Callable[[Any], Any], steps: int) -> None:
+        with jax.core.eval_context():
+            parts = [_compiled_schedule(schedule, np.int32(first)) for first in range(0, steps, SCHEDULED_STEPS)]
+        self.values = np.concatenate(parts)
+
+    def __call__(self, steps: Any) -> Any:
+        return self.values.take(steps, mode="clip")
+
+
+def tabulated(recipe: Recipe, steps: int) -> Recipe:
+    """The recipe with each schedule as a table, so that training for these steps computes nothing with JAX."""
+    if recipe.strength_schedule is not None:
+        recipe = replace(recipe, strength_schedule=_Tabulated(recipe.strength_schedule, steps))
+    if (settings := settings_of(recipe.optimizer)) and callable(settings.learning_rate):
+        recipe = replace(recipe, optimizer=with_rate(recipe.optimizer, _Tabulated(settings.learning_rate, steps)))
+    return recipe
 
 
 def _scheduled(call: Call, schedule: Any, first: int) -> int | None:
@@ -133,9 +165,9 @@ def _set_runs(call: Call, runs: Run) -> dict[str, np.ndarray]:
 
 def _set_history(call: Call, block: Block) -> Callable[[], dict[str, Terms]]:
     """Give the call a copy of the block's history. Returns a function that reads that copy, as fields of a block."""
-    given, running, packing = block.history, block.running, call.packing
-    if given is None or running is None:
+    if block.history is None or block.running is None:
         return dict
+    given, running, packing = block.history, block.running, call.packing
     # A lone run's have no axis of runs.
     curves = {name: packing.each_run(np.atleast_2d(values), np.float32) for name, values in given.items()}
     sums = {name: packing.pack_sums(np.atleast_2d(pairs)) for name, pairs in running.items()}
@@ -147,8 +179,8 @@ def _set_history(call: Call, block: Block) -> Callable[[], dict[str, Terms]]:
             curve.validation = curves[f"validation_{name}"].ctypes.data
     call.c.history = ctypes.pointer(history)
     return lambda: {
-        "history": {name: curves[name][: packing.n_runs].reshape(np.shape(given[name])) for name in given},
-        "running": {name: packing.unpack_sums(sums[name]).reshape(np.shape(running[name])) for name in running},
+        "history": {name: curves[name][: packing.n_runs].reshape(np.shape(own)) for name, own in given.items()},
+        "running": {name: packing.unpack_sums(sums[name]).reshape(np.shape(own)) for name, own in running.items()},
     }
 
 

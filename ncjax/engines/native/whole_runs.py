@@ -1,0 +1,112 @@
+"""`train` on the kernel, for all the runs of a caller's `vmap`s at once. It is called from a compiled program."""
+
+import collections
+import functools
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from ncjax.data.rows import TrainingData, with_stand_ins
+from ncjax.engines.native import Native
+from ncjax.engines.native.training import tabulated
+from ncjax.engines.protocol import Starts, Work
+from ncjax.runtime.callback import Axis
+from ncjax.runtime.machine import count_workers
+from ncjax.runtime.sizes import MAX_COUNT, ceil_div, even_part
+from ncjax.training.loop import history_of, with_history
+from ncjax.training.model import Model
+
+Index = tuple[int, ...]  # of a run, on each axis
+
+
+def _maps_rows(axis: Axis) -> bool:
+    """Whether the runs along this axis have different data."""
+    return any(jax.tree.leaves(replace(axis.is_mapped[0], order_key=None)))
+
+
+def _has_one_order(work: Work) -> bool:
+    """Whether every key gives the same order of the rows."""
+    return not work.recipe.shuffle or work.batch_rows == work.rows.capacity
+
+
+def count_in_step(work: Work, axes: list[Axis]) -> int:
+    """How many runs are sure to see the same batches, and so can be in one block."""
+    on_the_same_rows = [axis for axis in axes if not _maps_rows(axis)]
+    return math.prod(own.size for own in on_the_same_rows if _has_one_order(work) or not own.is_mapped[0].order_key)
+
+
+def _part_at(index: Index, array: np.ndarray, *is_mapped: bool) -> np.ndarray:
+    """One run's part of an array, which has some of the axes."""
+    return array[tuple(i for i, has_axis in zip(index, is_mapped, strict=True) if has_axis)]
+
+
+@dataclass(frozen=True)
+class WholeRuns:
+    """The twin of `whole_run`: it trains the runs that see the same batches as blocks, and a block on each core."""
+
+    engine: Native
+    work: Work
+    axes: list[Axis]
+    workers: int
+
+    @classmethod
+    def of(cls, engine: Native, work: Work, axes: list[Axis]) -> "WholeRuns":
+        """It does all that needs JAX, before the program runs."""
+        engine = replace(engine, to_the_end=work.recipe.patience is None)
+        work = replace(work, recipe=tabulated(work.recipe, work.steps), is_fit=all(axis.size == 1 for axis in axes))
+        with engine.devices():
+            return cls(engine, work, axes, count_workers())
+
+    def _each_run(self, array: Any, is_mapped: Callable[[Any], bool]) -> np.ndarray:
+        """A view of an array with all the axes."""
+        missing = [i for i, axis in enumerate(self.axes) if not is_mapped(axis.is_mapped)]
+        array = np.expand_dims(array, missing)
+        return np.broadcast_to(array, (*(axis.size for axis in self.axes), *array.shape[len(self.axes) :]))
+
+    def _blocks(self, keys: np.ndarray) -> list[list[Index]]:
+        """The runs of each block. They share their data and their order, which an equal key on any axis gives."""
+        in_step, own_rows = collections.defaultdict(list), list(map(_maps_rows, self.axes))
+        for index in np.ndindex(keys.shape[:-1]):
+            order = None if _has_one_order(self.work) else keys[index].tobytes()
+            in_step[order, *(i * is_own for i, is_own in zip(index, own_rows, strict=True))].append(index)
+        blocks, parts = [], ceil_div(self.workers, len(in_step))
+        width = functools.cache(lambda n_runs: self.engine.width(replace(self.work, n_runs=n_runs)))
+        for runs in in_step.values():
+            size = even_part(len(runs), width(ceil_div(len(runs), parts)))
+            blocks += [runs[start : start + size] for start in range(0, len(runs), size)]
+        return blocks
+
+    def _train(self, data: TrainingData, starts: Starts) -> Model:
+        """A block's models, with their histories."""
+        engine, work, epochs = self.engine, replace(self.work, n_runs=len(starts.key)), self.work.recipe.epochs
+        data = replace(data, train=with_stand_ins(data.train, data.probe))
+        block = with_history(work.recipe, engine.start(work, data, starts), data)
+        block = replace(
+            block,
+            running=jax.tree.map(lambda _: np.zeros((work.n_runs, 2), np.float32), block.running),
+            history=jax.tree.map(lambda _: np.full((work.n_runs, epochs), np.nan, np.float32), block.history),
+        )
+        while block.epoch < epochs and (engine.to_the_end or not block.runs.stopped.all()):
+            block = engine.train(work, block, data, MAX_COUNT, epochs)[0]
+        return replace(engine.finish(work, block.runs, data, epochs, {})[0], history=history_of(block))
+
+    def __call__(self, data: TrainingData, strength: np.ndarray) -> Model:
+        keys = self._each_run(data.order_key, lambda is_mapped: is_mapped[0].order_key)
+        strengths = self._each_run(strength, lambda is_mapped: is_mapped[1])
+
+        def train(runs: list[Index]) -> Model:
+            own = jax.tree.map(functools.partial(_part_at, runs[0]), data, *(axis.is_mapped[0] for axis in self.axes))
+            key, strength = (np.stack([values[index] for index in runs]) for values in (keys, strengths))
+            return self._train(own, Starts(key=key, strength=strength))
+
+        blocks = self._blocks(keys)
+        with ThreadPoolExecutor(self.workers) as pool:
+            models = list(pool.map(train, blocks))
+        indices = [index for runs in blocks for index in runs]
+        order = np.reshape(sorted(range(len(indices)), key=indices.__getitem__), strengths.shape)
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[order], *models)

@@ -1,0 +1,159 @@
+"""`train`: a whole run as one pure function, on the native kernel where that applies and otherwise in JAX."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from ncjax.data.resample import require_rows_for_each_member
+from ncjax.data.rows import TrainingData, probe_rows, with_unit_mean_weight
+from ncjax.engines import ENGINES, explain_slowness, lone_obstacle
+from ncjax.engines.native import Native
+from ncjax.engines.native.training import schedules_of
+from ncjax.engines.native.whole_runs import WholeRuns, count_in_step
+from ncjax.engines.protocol import Work
+from ncjax.runtime.callback import Axis, with_twin
+from ncjax.runtime.keys import derive_key, root_key
+from ncjax.runtime.varying import varying_with
+from ncjax.theory.arrays import is_traced
+from ncjax.training.inputs import (
+    check_one_strength,
+    check_rows,
+    check_validation,
+    for_training,
+    has_own_rows,
+    with_outputs,
+)
+from ncjax.training.loop import history_names
+from ncjax.training.model import History, Model, as_model
+from ncjax.training.optimizers import schedule_at
+from ncjax.training.recipe import Recipe, check_recipe
+from ncjax.training.step import initial_state
+from ncjax.training.unlabelled import check_unlabelled
+from ncjax.training.whole_run import whole_run
+
+NATIVE = Native()
+MOST_SCHEDULED_STEPS = 2**26  # the kernel is given a schedule's values for the whole run
+# Each block costs the host some milliseconds, in which JAX does about this many products. A few blocks cost less
+# than compiling the loop would.
+BLOCK_PRODUCTS, FEW_BLOCKS = 4e6, 256
+
+
+def _twin_for(work: Work, is_forced: bool, axes: list[Axis]) -> Callable[..., Model] | None:
+    """What trains the runs of these `vmap`s on the kernel; None if JAX would be faster."""
+    block = replace(work, n_runs=count_in_step(work, axes))
+    n_blocks = math.prod(axis.size for axis in axes) // block.n_runs
+    suits = ENGINES[NATIVE](block) and (n_blocks <= FEW_BLOCKS or block.products >= BLOCK_PRODUCTS)
+    return WholeRuns.of(NATIVE, work, axes) if is_forced or suits else None
+
+
+def _work_of(recipe: Recipe, data: TrainingData) -> Work:
+    """One run's work, holding nothing that is traced."""
+    return Work(recipe, jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), data.train))
+
+
+@functools.partial(jax.jit, static_argnames="is_forced")
+def _with_kernel(recipe: Recipe, data: TrainingData, strength: Any, is_forced: bool) -> Model:
+    """`whole_run`, with the kernel as its twin."""
+    work = _work_of(recipe, data)
+    curve = jax.ShapeDtypeStruct((recipe.epochs,), np.float32)
+    like = as_model(
+        work.state,
+        history=History(**dict.fromkeys(history_names(work.state.loss, data), curve)),  # ty: ignore[invalid-argument-type]
+        best_epoch=np.int32(0),
+        diverged=np.False_,
+    )
+    twin_for = functools.partial(_twin_for, work, is_forced)
+    return with_twin(functools.partial(whole_run, recipe), twin_for, like, data, strength)
+
+
+@functools.partial(jax.jit, static_argnames="obstacle")
+def _explained(recipe: Recipe, data: TrainingData, strength: Any, obstacle: str) -> Any:
+    """The strength. Compiling this names the obstacle if the runs are long, as only then is their number known."""
+    work = _work_of(recipe, data)
+
+    def explain(axes: list[Axis]) -> None:
+        explain_slowness(obstacle, replace(work, n_runs=math.prod(axis.size for axis in axes)))
+
+    return with_twin(lambda strength, _: strength, explain, strength, strength, data)
+
+
+def _obstacle_in_program(work: Work, data: TrainingData) -> str | None:
+    """Why the kernel cannot be called from the program that is being traced."""
+    schedules, meshes = schedules_of(work.recipe), {jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(data)}
+    if any(mesh.explicit_axes or (mesh.manual_axes and mesh.auto_axes) for mesh in meshes):
+        return "cannot be called on a mesh, except under a shard_map over all its axes"
+    if any(is_traced(jax.make_jaxpr(functools.partial(schedule_at, own))(np.int32(0)).consts) for own in schedules):
+        return "cannot follow a schedule that depends on a traced value"
+    if schedules and work.steps > MOST_SCHEDULED_STEPS:
+        return f"follows a schedule for at most {MOST_SCHEDULED_STEPS:,} steps in train, but for any number in fit"
+    return None
+
+
+def train(
+    key: Array,
+    recipe: Recipe,
+    x: Any,
+    y: Any,
+    strength: Any,
+    *,
+    validation: Any = None,
+    sample_weight: Any = None,
+    unlabelled: Any = None,
+    engine: str = "auto",
+) -> Model:
+    """Train a whole run as one pure function, for your own `jit`, `vmap` and `grad`. It gives `fit`'s model.
+
+    Where the native kernel can train the recipe, your compiled program calls it, once for all the runs of any `vmap`.
+    Derivatives and `jax.export` use the loop in JAX, which agrees with it to rounding. Without `patience`, `jax.grad`
+    goes through it to the strength, the rows' weights, `x` and `y`.
+
+    Args:
+        key: a JAX key, which fixes the initial weights, the row order, and any resampling and dropout.
+        recipe: what to train and how.
+        x: features, rows first: an array, or a pytree of arrays.
+        y: targets, as for `fit`.
+        strength: λ or γ, in the rule's own convention.
+        validation: `(x, y)` or `(x, y, sample_weight)`, for the history, `patience` and `keep_best`.
+        sample_weight: a weight a row, or `(rows, M)`, as for `fit`. Only their ratios matter.
+        unlabelled: features alone, for a recipe with `disagreement`, as for `fit`.
+        engine: "single" for pure JAX, "native" to refuse what the kernel cannot train, or "auto" for the faster.
+
+    Returns:
+        The `Model`. It cannot raise on what happens in training, so read `model.diverged`. The history has
+        `recipe.epochs` entries, which are NaN after an early stop.
+
+    Examples:
+        >>> import ncjax
+        >>> recipe, (x, y) = ncjax.Recipe(epochs=5), ncjax.datasets.phoneme()
+        >>> at_each = jax.jit(jax.vmap(lambda strength: ncjax.train(jax.random.key(0), recipe, x, y, strength)))
+        >>> at_each(np.array([0, 0.5, 0.9])).history.ensemble_error.shape
+        (3, 5)
+    """
+    if engine not in ("auto", "native", "single"):
+        raise ValueError(f"engine must be 'auto', 'native' or 'single'; got {engine!r}")
+    key, rows = root_key(key), with_unit_mean_weight(check_rows(check_recipe(recipe), x, y, sample_weight))
+    held_out, unlabelled = check_validation(recipe, validation, rows), check_unlabelled(recipe, unlabelled, rows)
+    recipe = with_outputs(recipe, rows.y, *([] if held_out is None else [held_out.y]))
+    if has_own_rows(recipe, rows) and not is_traced(run_key := derive_key(key, 0), rows.weight):
+        require_rows_for_each_member(recipe.resample, np.asarray(run_key), recipe.n_members, [rows])
+    probe = probe_rows(rows)
+    rows = for_training(recipe, jax.eval_shape(initial_state, key, recipe, probe), rows, probe)
+    data = TrainingData(train=rows, probe=probe, validation=held_out, order_key=key, unlabelled=unlabelled)
+    data, strength = varying_with((data, check_one_strength(strength)))
+    if engine == "single":
+        return whole_run(recipe, data, strength)
+    work = _work_of(recipe, data)
+    in_program = _obstacle_in_program(work, data)
+    if not (obstacle := NATIVE.obstacle(work) or in_program):
+        return _with_kernel(recipe, data, strength, engine == "native")
+    if engine == "native":
+        raise ValueError(f"engine='native' {obstacle}; use engine='auto'")
+    if not in_program and lone_obstacle(work):
+        strength = _explained(recipe, data, strength, obstacle)
+    return whole_run(recipe, data, strength)
