@@ -45,6 +45,7 @@ CALLS = {
     **{f"sweep on {engine}": sweep(engine) for engine in ("native", "lanes", "vmap")},
     "a source": lambda x, y: ncjax.fit(KEY, RECIPE, [(x, y, WEIGHT)], None, 0.5),
     "train": lambda x, y: ncjax.train(KEY, RECIPE, x, y, 0.5, sample_weight=WEIGHT),
+    "train in JAX": lambda x, y: ncjax.train(KEY, RECIPE, x, y, 0.5, sample_weight=WEIGHT, engine="single"),
     "step": lambda x, y: ncjax.step(RECIPE, ncjax.init(KEY, RECIPE, X, COUNTS), x, y, 0.5, sample_weight=WEIGHT),
 }
 
