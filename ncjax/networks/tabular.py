@@ -180,7 +180,7 @@ def _ramps(table: Table, kernel: Array, gates: Array, x: Array, mask: Array | No
     passed = jnp.clip((x[:, ramps.column] - ramps.low[None]) / (ramps.high - ramps.low)[None], 0, 1)
     centred = passed - ramps.centre[None]
     if mask is not None:
-        centred *= mask[:, ramps.column].astype(x.dtype)
+        centred *= mask[:, ramps.column]
     return centred * (ramps.height * gates[ramps.column])[None] @ kernel[table.is_ramp]
 
 
