@@ -26,9 +26,9 @@ def cpu_seconds(call):
     return time.process_time() - started
 
 
-def ratios(plain, others, rounds=ROUNDS):
+def ratios(plain, others):
     """The median of each other call's time over that of the plain one just before it. The first round is not timed."""
-    times = [[cpu_seconds(call) / base for call in others] for _ in range(rounds + 1) for base in [cpu_seconds(plain)]]
+    times = [[cpu_seconds(call) / base for call in others] for _ in range(ROUNDS + 1) for base in [cpu_seconds(plain)]]
     return [statistics.median(own) for own in zip(*times[1:], strict=True)]
 
 
@@ -72,8 +72,8 @@ def report_options():
         print(f"| {name} | {' | '.join([*cells, ''][:4])} |", flush=True)
 
 
-def fit_with_categories(n_categories, n_rows=32_000):
-    """A default estimator's fit on five numbers and a column with so many categories, each of which matters."""
+def fit_with_categories(n_categories, member, n_rows=32_000):
+    """An estimator's fit on five numbers and a column with so many categories, each of which matters."""
     rng = np.random.default_rng(0)
     table, codes = (
         pd.DataFrame(rng.normal(size=(n_rows, 5)), columns=list("abcde")),
@@ -81,10 +81,17 @@ def fit_with_categories(n_categories, n_rows=32_000):
     )
     y = np.sin(table.a) + table.b * table.c + rng.normal(size=n_categories)[codes] + rng.normal(size=n_rows) / 2
     table["shop"] = pd.Categorical(codes)
-    return lambda: ncjax.NCRegressor(random_state=0).fit(table, y).cv_terms_
+    return lambda: ncjax.NCRegressor(member=member, random_state=0).fit(table, y).cv_terms_
+
+
+def report_categories():
+    print("\n| NCRegressor on 32,000 rows | 8,000 categories over 100 |\n|---|--:|")
+    for name, member in {"by default": None, "with member=TabularMLP()": ncjax.TabularMLP()}.items():
+        few, many = (fit_with_categories(count, member) for count in (100, 8000))
+        few()  # the first fit imports and traces
+        print(f"| {name} | {cpu_seconds(many) / cpu_seconds(few):.2f} |", flush=True)
 
 
 def main():
     report_options()
-    (ratio,) = ratios(fit_with_categories(100), [fit_with_categories(8000)], rounds=2)
-    print(f"\nA default NCRegressor on 32,000 rows takes {ratio:.2f} times as long with 8,000 categories as with 100.")
+    report_categories()

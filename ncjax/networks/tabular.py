@@ -16,7 +16,6 @@ from jax import Array
 from ncjax.networks.mlp import MLP, Layers, as_layers, check_table, layer_activations
 from ncjax.runtime.keys import bits_below, random_bits, root_key
 from ncjax.runtime.sizes import ceil_div, check_count
-from ncjax.runtime.xla import stored
 from ncjax.theory.arrays import check_finite
 
 Column = int | tuple[float, ...]  # a count of categories, or a number's knots
@@ -171,7 +170,7 @@ class TabularMLP:
 def _mask(key: Array, x: Array, dropout: float) -> Array:
     """0 for each value of the batch `x` that a step drops, and otherwise 1."""
     rows, columns = np.indices(x.shape, sparse=True)
-    return stored((random_bits(root_key(key), columns, rows) >= bits_below(dropout)).astype(x.dtype))
+    return (random_bits(root_key(key), columns, rows) >= bits_below(dropout)).astype(x.dtype)
 
 
 def _ramps(table: Table, kernel: Array, gates: Array, x: Array, mask: Array | None) -> Array:
