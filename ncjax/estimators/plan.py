@@ -96,7 +96,7 @@ def make_plan(problem: Problem) -> tuple[Plan, np.ndarray]:
         copies[counted] = found
     splits = make_folds(cv, targets.values, copies=copies, groups=groups, weight=weight, seed=seed)
     n_train = max(len(train) for train, _ in splits)
-    settings: Any = tuning.settings_for(repeats, targets.n_outputs, with_trees=estimator.member is None)
+    settings: Any = tuning.settings_for(n_train, repeats, targets.n_outputs, with_trees=estimator.member is None)
     if estimator.strength != "auto":
         settings = tuple(dataclasses.replace(each, strength=float(estimator.strength)) for each in settings)
     refit = is_time_ordered(splits) if estimator.refit is None else bool(estimator.refit)

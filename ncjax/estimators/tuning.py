@@ -4,12 +4,12 @@ import math
 from dataclasses import replace
 
 from ncjax.estimators.kinds import DeepTrees, JointTrees, Networks, Setting
+from ncjax.estimators.kinds.networks import SMALL_TABLE
 from ncjax.estimators.kinds.trees import MOST_OUTPUTS
 
-# Short and held back, for little signal in much noise. It comes first, so that it is the one that a time limit leaves.
+# Short and held back, for little signal in much noise: on a small table, and for the intervals' widths.
 CAUTIOUS = Networks(0.0, 0.2, 64, 0.8, 0.2, "silu", 8, 1.0, 20.0, 0.2)
 NETWORKS = (
-    CAUTIOUS,
     # Fine ramps, for steps and thresholds. It has no masks, which harm a target that has little noise.
     Networks(0.96, 1.0, 96, 1.3, 0.05, "silu", 32, 2.0, 0.5, 0.01),
     # Smooth, and nearly one large network, which masks keep from overfitting.
@@ -24,11 +24,11 @@ TREES = (
 ONE_HOT_RAMP_INPUTS, ONE_HOT_RAMP_CELLS = 72, 5_000_000  # each such input costs time, and on a large table memory
 
 
-def settings_for(repeats: float, n_outputs: int, *, with_trees: bool) -> tuple[Setting, ...]:
-    """The settings for a table in which each different row stands `repeats` times on average."""
+def settings_for(n_rows: int, repeats: float, n_outputs: int, *, with_trees: bool) -> tuple[Setting, ...]:
+    """The settings for so many training rows, among which each different row stands `repeats` times on average."""
     networks = tuple(
         replace(each, penalty=each.penalty * repeats, gate_penalty=each.gate_penalty * math.sqrt(repeats))
-        for each in NETWORKS
+        for each in ((CAUTIOUS, *NETWORKS) if n_rows / repeats <= SMALL_TABLE else NETWORKS)
     )
     return networks + TREES if with_trees and n_outputs <= MOST_OUTPUTS else networks
 

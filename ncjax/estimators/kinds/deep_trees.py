@@ -8,9 +8,11 @@ from sklearn.tree import ExtraTreeRegressor
 from ncjax.estimators.kinds.trees import Ground, Trees
 from ncjax.forests.leaves import membership, solve_leaves
 from ncjax.forests.trees import as_model, node_values
+from ncjax.runtime.sizes import ceil_div
 from ncjax.training.model import Model
 
-LEAVES = 3200  # about the most in a tree of one output, which bounds a saved model's size
+LEAVES = 7500  # about the most in a tree of one output, which bounds a saved model's size
+MANY_ROWS = 5000  # beyond which there are fewer trees, so that each may be deeper
 SOLVER_STEPS, RIDGE = 10, 0.1
 
 
@@ -21,6 +23,9 @@ class DeepTrees(Trees):
     kind = "deep trees"
 
     columns: float  # the share of them that a split chooses from
+
+    def steps_for(self, longest: int, n_rows: int) -> int:
+        return ceil_div(super().steps_for(longest, n_rows) * (2 if n_rows > MANY_ROWS else 3), 3)
 
     def grow(self, ground: Ground, n_trees: int) -> Model:
         (n_rows, n_outputs), loss = ground.y.shape, ground.objective.loss
