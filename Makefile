@@ -5,7 +5,7 @@ C_FILES := $(wildcard ncjax/engines/native/*.[ch])
 BUILT_FROM := pyproject.toml hatch_build.py $(C_FILES)
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-all lint docs notebooks benchmark
+.PHONY: demo test test-all lint docs notebooks benchmark wheels
 
 demo: $(VENV)/.base
 	$(BIN)/ncjax reproduce table1 --out results
@@ -35,6 +35,12 @@ notebooks: $(VENV)/.test $(VENV)/.docs
 
 benchmark: $(VENV)/.base
 	$(BIN)/python -m benchmarks
+
+# Zig cross-compiles the kernel, so any one machine builds them all.
+wheels: $(VENV)/.test
+	for platform in $$($(BIN)/python -c 'import hatch_build; print(*hatch_build.PLATFORMS)'); do \
+	    NCJAX_PLATFORM=$$platform $(BIN)/python -m pip wheel -q --no-deps --wheel-dir dist . || exit; \
+	done
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
