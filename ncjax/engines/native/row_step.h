@@ -14,10 +14,18 @@
 
 enum { TILE_UNITS = 6 };
 
-#define EACH_TILE(j, size, width)                                                                                      \
-    for (int64_t j = 0; j < (width); j += TILE_UNITS)                                                                  \
-        UNROLLED (size, TILE_UNITS + 1)                                                                                \
-            if (size > 0 && size == LEAST((width) - j, TILE_UNITS))
+/* Calls work(units, j, ...) for each tile. With `units` from an UNROLLED loop, Clang 14 keeps the sums in memory. */
+#define EACH_TILE(width, work, ...)                                                                                    \
+    for (int64_t j = 0; j < (width); j += TILE_UNITS) {                                                                \
+        switch ((width) - j) {                                                                                         \
+        case 1: work(1, j, __VA_ARGS__); break;                                                                        \
+        case 2: work(2, j, __VA_ARGS__); break;                                                                        \
+        case 3: work(3, j, __VA_ARGS__); break;                                                                        \
+        case 4: work(4, j, __VA_ARGS__); break;                                                                        \
+        case 5: work(5, j, __VA_ARGS__); break;                                                                        \
+        default: work(TILE_UNITS, j, __VA_ARGS__);                                                                     \
+        }                                                                                                              \
+    }
 
 /* A group's learning rate, in each lane. `spans` is a power of two. */
 INLINE vec group_rate(const Pack *pack, int64_t g, float rate) {
@@ -26,7 +34,7 @@ INLINE vec group_rate(const Pack *pack, int64_t g, float rate) {
 
 /* A later layer's outputs, before the activation.
    output (units) = input (inputs) x weights (inputs, units) + bias */
-INLINE void row_forward(int units, const Pack *pack, const Layer *layer, int64_t j) {
+INLINE void row_forward(int units, int64_t j, const Pack *pack, const Layer *layer) {
     int64_t n = layer->inputs;
     int64_t stride = layer->units;
     EACH (g, pack->groups) {
@@ -50,7 +58,7 @@ INLINE void row_forward(int units, const Pack *pack, const Layer *layer, int64_t
 /* Takes a later layer's deltas back to the layer before, summing over its tiles, and moves its weights.
    delta before (inputs) = weights (inputs, units) x delta (units), times the slope before
    weights (inputs, units) -= rate * input (inputs) x delta (units) */
-INLINE void row_backward(int units, const Pack *pack, const Layer *layer, int64_t j, float rate) {
+INLINE void row_backward(int units, int64_t j, const Pack *pack, const Layer *layer, float rate) {
     int64_t n = layer->inputs;
     int64_t stride = layer->units;
     int is_last_tile = j + units == stride;
@@ -81,18 +89,14 @@ INLINE void row_backward(int units, const Pack *pack, const Layer *layer, int64_
 INLINE void later_layers_forward(const Pack *pack) {
     for (const Layer *layer = pack->first + 1; layer <= pack->last; layer++) {
         activate(layer - 1, 0, pack->groups * layer->inputs);
-        EACH_TILE (j, units, layer->units) {
-            row_forward(units, pack, layer, j);
-        }
+        EACH_TILE(layer->units, row_forward, pack, layer);
     }
 }
 
 /* From the last layer's deltas to the first's. */
 INLINE void later_layers_backward(const Pack *pack, float rate) {
     for (const Layer *layer = pack->last; layer > pack->first; layer--) {
-        EACH_TILE (j, units, layer->units) {
-            row_backward(units, pack, layer, j, rate);
-        }
+        EACH_TILE(layer->units, row_backward, pack, layer, rate);
     }
 }
 
@@ -104,7 +108,7 @@ INLINE int is_one_pass(const Pack *pack) {
 
 /* `row_backward` for the one output, in one group and for a tile of the hidden units.
    delta: (units), which gets theirs */
-INLINE void output_backward(int units, const Pack *pack, int64_t g, int64_t j, vec step, vec *delta) {
+INLINE void output_backward(int units, int64_t j, const Pack *pack, int64_t g, vec step, vec *delta) {
     const Layer *hidden = pack->first;
     vec *w = pack->weights + g * pack->size + pack->last->offset;
     vec output_delta = pack->last->delta[g];
@@ -120,7 +124,7 @@ INLINE void output_backward(int units, const Pack *pack, int64_t g, int64_t j, v
 
 /* The activation of those units, and then `row_forward` for the one output.
    values: (units), their sums, which become their outputs */
-INLINE void output_forward(int units, const Pack *pack, int64_t g, int64_t j, vec *values) {
+INLINE void output_forward(int units, int64_t j, const Pack *pack, int64_t g, vec *values) {
     const Layer *hidden = pack->first;
     const vec *w = pack->weights + g * pack->size + pack->last->offset;
     UNROLLED (kind, ACTIVATIONS) {
@@ -140,7 +144,7 @@ INLINE void output_forward(int units, const Pack *pack, int64_t g, int64_t j, ve
 /* The first layer has most of the weights, so one pass both moves them for row x and applies them to the next row.
    weights (features, units) -= rate * x (features) x delta (units)
    output (units) = next (features) x weights (features, units) + bias */
-INLINE void first_layer(int units, const Pack *pack, int64_t j, const float *x, const float *next, float rate) {
+INLINE void first_layer(int units, int64_t j, const Pack *pack, const float *x, const float *next, float rate) {
     const Layer *layer = pack->first;
     int64_t n = layer->inputs;
     int64_t stride = layer->units;
@@ -151,7 +155,7 @@ INLINE void first_layer(int units, const Pack *pack, int64_t j, const float *x, 
         vec move[TILE_UNITS];
         vec sum[TILE_UNITS];
         if (is_one_pass(pack)) {
-            output_backward(units, pack, g, j, step, delta);
+            output_backward(units, j, pack, g, step, delta);
         } else {
             UNROLLED (u, units) {
                 delta[u] = layer->delta[g * stride + j + u];
@@ -172,7 +176,7 @@ INLINE void first_layer(int units, const Pack *pack, int64_t j, const float *x, 
             w += stride;
         }
         if (is_one_pass(pack)) {
-            output_forward(units, pack, g, j, sum);
+            output_forward(units, j, pack, g, sum);
         }
         UNROLLED (u, units) {
             layer->output[g * stride + j + u] = sum[u];
@@ -198,9 +202,7 @@ static void train_rows(const Pack *restrict pack, const int32_t *order, int64_t 
     clear_values(pack);
     EACH (t, count + 1) {
         const float *next = t < count ? features_of(pack, &call->train, order[t]) : pack->blank_row;
-        EACH_TILE (j, units, pack->first->units) {
-            first_layer(units, pack, j, x, next, rate);
-        }
+        EACH_TILE(pack->first->units, first_layer, pack, x, next, rate);
         if (t == count) {
             break;
         }
