@@ -3,11 +3,12 @@ import importlib
 
 from benchmarks.harness import hardware
 
-SUITES = ("speed", "kernels", "scaling", "engines", "stopping", "members", "large", "deep", "accuracy", "first_fit")
+SUITES = ("speed", "scaling", "engines", "stopping", "members", "large", "deep", "accuracy", "first_fit")
+PARTS_OF_SPEED = ("under_jit", "kernels", "vectors", "busy", "compilers")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Run it on an idle machine.")
-    parser.add_argument("suite", nargs="?", default="speed", choices=[*SUITES, "all"])
+    parser.add_argument("suite", nargs="?", default="speed", choices=[*SUITES, *PARTS_OF_SPEED, "all"])
     chosen = parser.parse_args().suite
     print(hardware())
     for suite in SUITES if chosen == "all" else [chosen]:

@@ -31,6 +31,9 @@ class Work:
         return 2 * self.members * ROWS * self.epochs * (3 * sum(a * b for a, b in self.layers) - INPUTS * self.width)
 
 
+MEDIUM, WIDE = Work(16, 64, 128, epochs=10), Work(8, 256, 256, epochs=5)
+
+
 def data():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(ROWS + 1024, INPUTS)).astype(np.float32)

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,12 +39,13 @@ def cores():
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-def compile_c(name, **sizes):
+def compile_c(name, *flags, **sizes):
     """A C file of this folder as a library, for this processor alone."""
     options = ["-O3", "-march=native", "-ffast-math", "-shared", "-fPIC", *(f"-D{k}={v}" for k, v in sizes.items())]
     options += ["-mprefer-vector-width=512"] * (platform.machine() == "x86_64")
+    source = Path(__file__).with_name(name)
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["cc", *options, Path(__file__).with_name(name), "-o", f"{folder}/own.so", "-lm"], check=True)
+        subprocess.run(["cc", *options, *flags, source, "-o", f"{folder}/own.so", "-lm"], check=True)
         return ctypes.CDLL(f"{folder}/own.so")
 
 
@@ -89,6 +91,12 @@ def race(contenders, rounds=5, clock=time.perf_counter):
         steady, share = statistics.median(call[0] for call in calls[1:] or calls), results[name]
         results[name] = Timing(steady / share, max(0, calls[0][0] - steady), calls[-1][1], calls[-1][2], share)
     return results
+
+
+def in_turns(calls, clock, rounds):
+    """Each call's median time by this clock, all in this process."""
+    times = [[timeit.timeit(call, timer=clock, number=1) for call in calls] for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*times, strict=True)]
 
 
 def report(title, results, value="loss"):

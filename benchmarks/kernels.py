@@ -29,29 +29,33 @@ SHAPES = [  # members, inputs, member, optimiser, batch size, runs
 ]
 
 
+def name_of(members, inputs, member):
+    return f"{members} × {'-'.join(map(str, (inputs, *member.hidden, 1)))}"
+
+
 def work_of(recipe, n_inputs, n_runs):
     x = np.random.default_rng(0).normal(size=(ROWS, n_inputs)).astype(np.float32)
     rows = check_rows(recipe, x, x[:, 0] > 0)
     return Work(with_outputs(recipe, rows.y), rows, n_runs), padded_data(rows, None, np.zeros(2, np.uint32), (ROWS,))
 
 
-def nanoseconds(engine, work, data):
-    """For a step of one run, in a block as wide as a sweep would make it. The least of five timings."""
+def nanoseconds(engine, work, data, clock=time.perf_counter, timings=5):
+    """For a step of one run, in a block as wide as a sweep would make it. The least of some timings."""
     width = engine.width(work)
     keys = np.arange(2 * width, dtype=np.uint32).reshape(width, 2)
     starts = Starts(key=keys, strength=np.full(width, 0.5), step_scale=np.ones(width))
     block, data = engine.place((Block(runs=engine.start(work, data, starts)), data))
 
     def seconds(steps):
-        started = time.perf_counter()
+        started = clock()
         jax.block_until_ready(engine.train(work, block, data, np.int32(steps), np.int32(10**9)))
-        return time.perf_counter() - started
+        return clock() - started
 
     seconds(steps := 1)  # compiles
     while seconds(steps) < SECONDS:
         steps *= 2
     padding = math.ceil(work.n_runs / width) * width / work.n_runs if engine.pads_blocks else 1
-    return 1e9 * min(seconds(steps) for _ in range(5)) / steps / width * padding
+    return 1e9 * min(seconds(steps) for _ in range(timings)) / steps / width * padding
 
 
 def peak_gflops():
@@ -77,5 +81,5 @@ def main():
         by_jax = min(nanoseconds(engine_named(name), work, data) for name in ("lanes", "vmap")[max(widths[1:]) > 32 :])
         for variant in kernels():
             ns = nanoseconds(Native(variant), work, data)
-            name = f"{members} × {'-'.join(map(str, widths))}"
+            name = name_of(members, inputs, member)
             print(f"| {name} | {batch_size} | {variant} | {ns:,.0f} | {by_jax / ns:.2f} | {flops / ns / peak:.0%} |")

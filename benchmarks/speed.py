@@ -4,14 +4,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks import fits, kernels, sweeps, theory, under_jit
+from benchmarks import busy, compilers, fits, kernels, sweeps, theory, under_jit, vectors
+from benchmarks.fits import MEDIUM, WIDE
 from benchmarks.harness import race, report
+from benchmarks.sweeps import LARGE, SMALL, THIRD
 
-SMALL = sweeps.Work("breast_cancer", members=2, hidden=5, strengths=21, folds=5, trials=40, epochs=100)
-LARGE = sweeps.Work("phoneme", members=20, hidden=6, strengths=8, folds=4, trials=8, epochs=60, rows=1350)
-THIRD = sweeps.Work("heart", members=8, hidden=10, strengths=8, folds=4, trials=8, epochs=200)
 SHORT = replace(SMALL, epochs=10)  # for the slowest peers
-MEDIUM, WIDE = fits.Work(16, 64, 128, epochs=10), fits.Work(8, 256, 256, epochs=5)
 RACES = {
     "4,200 runs of 2 × 9-5-1": {
         "ncjax": partial(sweeps.ours, SMALL),
@@ -81,3 +79,6 @@ def main():
     under_jit.main()
     kernels.main()
     chart(results, Path("results/speed.png"))
+    vectors.main()
+    busy.main()
+    compilers.main()

@@ -43,6 +43,11 @@ class Work:
         return x[rows].astype(np.float32), y[rows].astype(np.float32), folds
 
 
+SMALL = Work("breast_cancer", members=2, hidden=5, strengths=21, folds=5, trials=40, epochs=100)
+LARGE = Work("phoneme", members=20, hidden=6, strengths=8, folds=4, trials=8, epochs=60, rows=1350)
+THIRD = Work("heart", members=8, hidden=10, strengths=8, folds=4, trials=8, epochs=200)
+
+
 class Peer:
     """What a peer starts from for `n_runs` runs, with runs first in each array of weights."""
 
@@ -118,19 +123,19 @@ def plain_jax(work, block_sizes):
     return lambda: peer.loss(peer.in_blocks(train(peer.order), best)), len(peer.lams) / work.runs
 
 
-def plain_c(work):
+def plain_c(work, *flags):
     """At its best width."""
 
     def seconds(lanes):
-        call, share = c_at_width(replace(work, epochs=max(1, work.epochs // 10)), lanes)
-        return min(timeit.repeat(call, number=1, repeat=3)) / share
+        call, share = c_at_width(replace(work, epochs=max(1, work.epochs // 10)), lanes, flags)
+        return min(timeit.repeat(call, timer=time.process_time, number=1, repeat=3)) / share
 
-    return c_at_width(work, min((8, 16, 32, 64), key=seconds))
+    return c_at_width(work, min((8, 16, 32, 64), key=seconds), flags)
 
 
-def c_at_width(work, lanes):
+def c_at_width(work, lanes, flags):
     peer = Peer(work, -(-work.runs // (lanes * cores())) * lanes * cores())
-    library = compile_c("lanes.c", M=work.members, INPUTS=peer.x.shape[1], HIDDEN=work.hidden, LANES=lanes)
+    library = compile_c("lanes.c", *flags, M=work.members, INPUTS=peer.x.shape[1], HIDDEN=work.hidden, LANES=lanes)
 
     def train(weights, lams):
         packed = np.concatenate([w.reshape(lanes, -1).T for w in weights]).copy(order="C")
