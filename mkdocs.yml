@@ -15,6 +15,7 @@ validation:
 
 nav:  # the hooks add the notebooks and the API reference
   - Home: README.md
+  - installing.md
   - Tables:
       - guide.md
       - estimators.md
