@@ -32,7 +32,7 @@ def contender(batch_size, how):
 
     def test_loss(key, lam):
         model = train_one(key, recipe, x[train], y[train], lam, engine=how)
-        return ((ncjax.predict(model, x[test]) - y[test]) ** 2).mean() / 2
+        return ((ncjax.predict(model, x[test]) - y[test]) ** 2).mean()
 
     script = jax.jit(jax.vmap(jax.vmap(test_loss, (None, 0)), (0, None)))
 

@@ -134,6 +134,8 @@ def test_a_row_with_a_sequence_axis_trains_as_its_positions_would(loss, tmp_path
     model = ncjax.train(KEY, recipe, x, y, 0.5)
     assert_trees_close(model, flat)
     assert_trees_close(ncjax.step(recipe, ncjax.init(KEY, recipe, x, y), x, y, 0.5).params, flat.params)
+    if loss == "cross_entropy":  # whose rows would otherwise each have a class, by which to stratify
+        assert np.isfinite(ncjax.sweep(KEY, recipe, x, y, [0.5], folds=2).test_loss).all()
     ncjax.save(model, tmp_path / "model")
     found = ncjax.predict(ncjax.load(tmp_path / "model", member=recipe.member), x)
     assert_allclose(found, ncjax.predict(flat, X).reshape(10, 4, -1), atol=1e-5)

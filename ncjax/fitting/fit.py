@@ -62,7 +62,7 @@ def fit(
             `np.memmap` is read a part at a time. With `y=None`, a re-iterable source of `(x, y)` or
             `(x, y, sample_weight)` batches.
         y: targets `(rows,)` or `(rows, outputs)`, or for cross-entropy integer labels or `(rows, classes)`
-            probabilities.
+            probabilities. For a member that gives sequences, the positions follow the rows.
         strength: λ or γ, in the rule's own convention.
         validation: `(x, y)` or `(x, y, sample_weight)`, for the history, `patience` and `keep_best`.
         sample_weight: a weight a row. Only their ratios matter. With shape `(rows, M)` each member has its own, under

@@ -79,6 +79,16 @@ def test_a_run_that_diverges_goes_on_and_leaves_the_others_alone():
     assert_allclose(alone.history.member_error, expected.history.member_error[0, 1], rtol=1e-3)
 
 
+@pytest.mark.parametrize("batch_size", [1, 16])
+def test_a_traced_label_that_is_no_class_is_never_trained_on_in_silence(batch_size):
+    recipe, y = replace(RECIPE, loss="cross_entropy", n_outputs=2, batch_size=batch_size), (Y > 0).astype(int)
+    ys = np.stack([y, np.append(y[:-1], 2), np.append(y[:-1], -1)])
+    models = jax.vmap(lambda own: ncjax.train(KEY, recipe, X, own, 0.5, engine="native"))(ys)
+    assert models.diverged.tolist() == [False, True, True]
+    models = jax.vmap(lambda own: ncjax.train(KEY, recipe, X, y, 0.5, validation=(X, own), engine="native"))(ys)
+    assert np.isnan(models.history.validation_ensemble_error).all(1).tolist() == [False, True, True]
+
+
 def test_a_lone_run_has_the_bits_of_a_fit():
     assert_trees_close(ncjax.train(KEY, RECIPE, X, Y, 0.5), ncjax.fit(KEY, RECIPE, X, Y, 0.5), atol=0)
 

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ncjax.data.rows import TrainingData, with_stand_ins
+from ncjax.data.rows import Rows, TrainingData, with_stand_ins
 from ncjax.engines.native import Native
 from ncjax.engines.native.training import tabulated
 from ncjax.engines.protocol import Starts, Work
@@ -43,6 +43,14 @@ def count_in_step(work: Work, axes: list[Axis]) -> int:
 def _part_at(index: Index, array: np.ndarray, *is_mapped: bool) -> np.ndarray:
     """One run's part of an array, which has some of the axes."""
     return array[tuple(i for i, has_axis in zip(index, is_mapped, strict=True) if has_axis)]
+
+
+def _poisoned(rows: Rows, n_classes: Any) -> Rows:
+    """The rows, with a weight of NaN for a label that is no class. None could be refused while it was traced."""
+    if rows.y.dtype.kind != "i":
+        return rows
+    is_bad = (rows.y < 0) | (rows.y >= n_classes)
+    return replace(rows, weight=np.where(is_bad & (rows.weight.T != 0), np.nan, rows.weight.T).T)
 
 
 @dataclass(frozen=True)
@@ -84,7 +92,8 @@ class WholeRuns:
     def _train(self, data: TrainingData, starts: Starts) -> Model:
         """A block's models, with their histories."""
         engine, work, epochs = self.engine, replace(self.work, n_runs=len(starts.key)), self.work.recipe.epochs
-        data = replace(data, train=with_stand_ins(data.train, data.probe))
+        train, validation = (rows and _poisoned(rows, work.recipe.n_outputs) for rows in (data.train, data.validation))
+        data = replace(data, train=with_stand_ins(train, data.probe), validation=validation)
         block = with_history(work.recipe, engine.start(work, data, starts), data)
         block = replace(
             block,
