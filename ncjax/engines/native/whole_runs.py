@@ -92,8 +92,9 @@ class WholeRuns:
     def _train(self, data: TrainingData, starts: Starts) -> Model:
         """A block's models, with their histories."""
         engine, work, epochs = self.engine, replace(self.work, n_runs=len(starts.key)), self.work.recipe.epochs
-        train, validation = (rows and _poisoned(rows, work.recipe.n_outputs) for rows in (data.train, data.validation))
-        data = replace(data, train=with_stand_ins(train, data.probe), validation=validation)
+        train = with_stand_ins(_poisoned(data.train, work.recipe.n_outputs), data.probe)
+        validation = data.validation and _poisoned(data.validation, work.recipe.n_outputs)
+        data = replace(data, train=train, validation=validation)
         block = with_history(work.recipe, engine.start(work, data, starts), data)
         block = replace(
             block,
