@@ -14,9 +14,10 @@
 
 // Times are in microseconds.
 enum {
-    LEAST_PATIENCE = 50,  // a shorter wait is never a stall
-    LEAST_STALLED = 1000, // no team gives up over less
-    REST_PER_STALL = 16,  // so teams that give up cost at most a sixteenth of the time
+    LEAST_PATIENCE = 50, // a shorter wait is never a stall
+    LEAST_CREDIT = 5000, // about a turn of another process, which a new thread may have to wait for
+    MOST_CREDIT = 30000,
+    REST_PER_STALL = 16, // so teams that give up cost about a sixteenth of the time
 };
 
 typedef struct Team Team;
@@ -38,6 +39,7 @@ struct Team {
 };
 
 static _Atomic int64_t rest_ends; // no team forms before this time
+static _Atomic int64_t credit;    // what recent teams have gained, so that a rare stall does not end the next
 
 static int64_t now(void) {
     struct timespec time;
@@ -49,10 +51,14 @@ static int is_time_for_a_team(void) {
     return now() >= rest_ends;
 }
 
-/* Whether one thread would have been nearly as fast: it would take `size` times as long as the team has worked. */
-static int is_behind(const Team *team) {
+/* The time that the team has saved. One thread would take nearly `size` times as long as the team has worked. */
+static int64_t gain(const Team *team) {
     int64_t elapsed = team->last_met - team->formed;
-    return team->stalled > LEAST_STALLED && team->size * (elapsed - team->stalled) < 1.25 * elapsed;
+    return 0.8 * team->size * (elapsed - team->stalled) - elapsed;
+}
+
+static int is_behind(const Team *team) {
+    return LEAST_CREDIT + credit + gain(team) < 0;
 }
 
 /* Waits for the rest of the team, if there is one. A step is too short to sleep in, so a thread keeps its core for as
@@ -111,4 +117,6 @@ static void work_as_team(int64_t threads, Share *share, void *work) {
     if (is_behind(&team)) {
         rest_ends = now() + REST_PER_STALL * team.stalled;
     }
+    int64_t left = credit + gain(&team);
+    credit = left < 0 ? 0 : LEAST(left, MOST_CREDIT);
 }
