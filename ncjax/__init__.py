@@ -4,7 +4,7 @@ import lazy_loader
 
 from ncjax.migrations import names as _pickled_names
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _pickled_names.install()
 
