@@ -3,7 +3,7 @@ import importlib
 
 from benchmarks.harness import hardware
 
-SUITES = ("speed", "scaling", "engines", "stopping", "members", "large", "deep", "accuracy", "first_fit")
+SUITES = ("speed", "scaling", "engines", "stopping", "members", "large", "deep", "forests", "accuracy", "first_fit")
 PARTS_OF_SPEED = ("under_jit", "kernels", "vectors", "busy", "compilers")
 
 if __name__ == "__main__":

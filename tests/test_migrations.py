@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import ncjax
 from tests import stored_table as stored
-from tests.helpers import FIXTURES
+from tests.helpers import FIXTURES, regression
 
 ROWS = np.arange(210)
 X = pd.DataFrame(
@@ -70,3 +70,30 @@ def test_pickles_open_and_are_pickled_anew(version):
         assert_allclose(old["sweep"].test_loss, expected["sweep"])
         assert_allclose(old["diagnosis"].to_frame().value, expected["diagnosis"])
         assert (old["recipe"].epochs, old["unfitted"].get_params()["time_limit"]) == (2, None)
+
+
+FORMAT_4 = json.loads((FIXTURES / "format-4-predictions.json").read_text())
+LATER = NEW.assign(when=NEW.when + np.timedelta64(200, "D"))  # half of them past the last training date
+
+
+def test_format_4s_files_and_pickles_open():
+    x = regression()[0][:3]
+    result_of = {
+        "regressor": lambda model: model.predict_interval(LATER),
+        "classifier": lambda model: model.predict_proba(LATER),
+        "model": lambda model: ncjax.predict(model, x),
+        "forest": lambda model: ncjax.predict(model, x),
+        "sweep": lambda result: result.test_loss,
+    }
+    loaded = {name: ncjax.load(FIXTURES / f"{name}-4.ncjax") for name in result_of}
+    for name, stored_thing in [*loaded.items(), *pickle.loads((FIXTURES / "pickles-4.pickle").read_bytes()).items()]:
+        assert_allclose(result_of[name](stored_thing), FORMAT_4[name], rtol=1e-4, atol=1e-5)
+
+
+def test_a_format_4_fit_resumes_by_its_stored_plan(tmp_path, monkeypatch):
+    folder = shutil.copytree(FIXTURES / "checkpoint-4-estimator", tmp_path / "work")
+    shutil.rmtree(folder / "setting-0")
+    monkeypatch.delattr("ncjax.estimators.plan.make_plan")
+    model = ncjax.NCRegressor(**stored.ARGUMENTS)
+    model.fit(stored.TABLE[["size", "depth", "shop"]], stored.AMOUNT, checkpoint=folder)
+    assert_allclose(model.predict(NEW), FORMAT_4["checkpoint"], rtol=1e-3)
