@@ -198,17 +198,23 @@ cli.main()
 """
 
 
+NO_KERNEL = "from ncjax.engines.native import library; library.FOLDER /= 'none'; "
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("settings", "sign_of_training"),
-    [({}, "work/runs-*"), ({"JAX_ENABLE_X64": "1"}, "ncjax/*advance*")],  # the native engine has no float64
+    ("first", "sign_of_training"),
+    [("", "work/runs-*"), (NO_KERNEL, "ncjax/*advance*")],
     ids=["native", "compiled"],
 )
-def test_ctrl_c_ends_a_command_quietly_and_the_cache_is_kept(settings, sign_of_training, run, tmp_path):
+def test_ctrl_c_ends_a_command_quietly_and_the_cache_is_kept(first, sign_of_training, run, tmp_path):
     arguments = ["sweep", "heart", "--epochs", "100000000", "--patience", "100000000", "--checkpoint", "work"]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")} | settings
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
     with subprocess.Popen(
-        [sys.executable, "-c", SAVES_OFTEN, *arguments], stderr=subprocess.PIPE, text=True, env=environment
+        [sys.executable, "-c", SAVES_OFTEN.replace("cli.main()", f"{first}cli.main()"), *arguments],
+        stderr=subprocess.PIPE,
+        text=True,
+        env=environment,
     ) as process:
         try:
             deadline = time.monotonic() + 120
