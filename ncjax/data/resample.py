@@ -57,7 +57,7 @@ def require_rows_for_each_member(resample: Resample, key: Key, n_members: int, p
             has_rows |= (weights[some].T * copies).any(1)
             if has_rows.all():
                 return
-    cause = f"column {has_rows.argmin()} of sample_weight is zero for every one"
+    cause = f"column {np.argmin(has_rows)} of sample_weight is zero for every one"
     if resample is not None:
         cause = f"resample={resample!r} drew it none that has weight. Give more rows, or a larger fraction"
-    raise ValueError(f"member {has_rows.argmin()} has no training rows: {cause}")
+    raise ValueError(f"member {np.argmin(has_rows)} has no training rows: {cause}")

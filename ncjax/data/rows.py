@@ -100,7 +100,7 @@ def probe_rows(train: Rows) -> Rows:
     before = so_far[index] - counts[index].astype(np.int32)
     index = xp.searchsorted(so_far, before % xp.maximum(so_far[-1], 1) + 1)
     if n_rows > PROBE_ROWS:
-        index = xp.append(index[:-1], xp.where(counts, abs(train.y).reshape(n_rows, -1).max(1), -1).argmax())
+        index = xp.append(index[:-1], xp.argmax(xp.where(counts, abs(train.y).reshape(n_rows, -1).max(1), -1)))
     probe = take_rows(train, index)
     return replace(probe, weight=np.ones(probe.capacity, np.float32))
 

@@ -63,7 +63,8 @@ def _joined(groups: Any, copies: np.ndarray, n_folds: int) -> Any:
     numbers = pd.factorize(np.ravel(groups))[0]
     _, first, copies = np.unique(copies, return_index=True, return_inverse=True)
     joined = linked(numbers.max() + 1, numbers, numbers[first[copies]])[numbers]
-    is_usable = n_folds <= joined.max() + 1 <= numbers.max() and np.bincount(joined).max() <= 2 * len(joined) / n_folds
+    sizes = np.bincount(joined)
+    is_usable = n_folds <= len(sizes) <= numbers.max() and np.max(sizes) <= 2 * len(joined) / n_folds
     return joined if is_usable else groups
 
 

@@ -165,7 +165,7 @@ def _describe(name: str, column: pd.Series, keep: bool) -> Feature:
         return describe_typed(name, column, keep)
     held = holds(values := column.dropna())
     if held == "other" and (is_nested := ~values.map(pd.api.types.is_scalar).to_numpy(bool)).any():
-        nested = values.iloc[is_nested.argmax()]
+        nested = values.iloc[int(np.argmax(is_nested))]
         raise TypeError(f"column {name!r}: each argument must be a string, a number or a date; got {nested!r}")
     column, spelling = read_text(name, column) if held == "text" else (column, Spelling())
     return replace(describe_typed(name, column, keep), spelling=spelling)

@@ -65,9 +65,9 @@ def _grid(feature: Feature, column: np.ndarray) -> tuple[np.ndarray, pd.Index]:
     if feature.categories:
         picked = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
     else:
-        is_mostly_one = counts.max(initial=0) > 0.9 * counts.sum()  # whose quantiles would miss all the other values
+        is_mostly_one = np.max(counts, initial=0) > 0.9 * counts.sum()  # whose quantiles would miss all other values
         shares = np.ones(len(counts)) if is_mostly_one else counts
-        picked = np.unique(np.searchsorted(shares.cumsum(), LEVELS * shares.sum()))[: len(distinct)]
+        picked = np.unique(np.searchsorted(np.cumsum(shares), LEVELS * shares.sum()))[: len(distinct)]
     shown: Any = distinct[picked]
     if feature.categories:
         shown = [feature.categories[int(code)] for code in shown]

@@ -33,7 +33,7 @@ def usable_devices() -> list[Any]:
 @contextlib.contextmanager
 def on_host() -> Generator[None]:
     """A context in which JAX's default device is the CPU, unless `JAX_PLATFORMS` has left that out."""
-    has_cpu = "cpu" in (jax.config.jax_platforms or "cpu")  # ty: ignore[missing-attribute]
+    has_cpu = "cpu" in (jax.config.values["jax_platforms"] or "cpu")
     with jax.default_device("cpu") if has_cpu and usable_devices()[0].platform != "cpu" else contextlib.nullcontext():
         yield
 

@@ -56,11 +56,11 @@ class Column:
         return len(text) > 0 and all(matches(part, pattern).all() for part in (text[:200], text))
 
     def first(self, where: np.ndarray) -> str:
-        return self.text[int(where.argmax())].as_py()[:40]
+        return self.text[int(np.argmax(where))].as_py()[:40]
 
     def cite(self, where: np.ndarray) -> str:
         """The first of these cells and its place, as the start of a message."""
-        row = f"row {self.rows[where.argmax()]}{' (counting from 0)' * self.in_frame}"
+        row = f"row {self.rows[np.argmax(where)]}{' (counting from 0)' * self.in_frame}"
         return f"{row}, column {self.name!r} has {self.first(where)!r}"
 
     def refuse(self, where: np.ndarray, why: str) -> None:

@@ -38,7 +38,7 @@ def _trimmed_columns(grid: Grid, options: Options) -> list[Column]:
             filled |= sizes > 0
     if not filled.any():
         raise ValueError("the table has a header but no rows")
-    span = slice(filled.argmax(), np.flatnonzero(filled)[-1])
+    span = slice(np.argmax(filled), np.flatnonzero(filled)[-1])
     if len(columns) == 1 and (filled[span][1:] & filled[span][:-1]).any():  # one column, not double-spaced
         filled[span] = ~np.isin(grid.rows[span], options.skip_rows)  # a blank row is the only way to leave a value out
     return _only(filled, columns)

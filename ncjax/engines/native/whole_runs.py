@@ -73,7 +73,7 @@ class WholeRuns:
     def _each_run(self, array: Any, is_mapped: Callable[[Any], bool]) -> np.ndarray:
         """A view of an array with all the axes."""
         missing = [i for i, axis in enumerate(self.axes) if not is_mapped(axis.is_mapped)]
-        array = np.expand_dims(array, missing)
+        array = np.expand_dims(array, tuple(missing))
         return np.broadcast_to(array, (*(axis.size for axis in self.axes), *array.shape[len(self.axes) :]))
 
     def _blocks(self, keys: np.ndarray) -> list[list[Index]]:

@@ -15,7 +15,7 @@ def run(options: Options, ax: Axes) -> tuple[pd.DataFrame, Findings]:
         recipe = recipe_of_2003("linear", n_members=4, epochs=epochs)
         with past_the_bound():
             result = ncjax.sweep(jax.random.key(0), recipe, x, y, 1 + excesses, preprocess=preprocessing("standard"))
-        excess = excesses[result.diverged.mean((1, 2)) >= 0.5].min()
+        excess = np.min(excesses[result.diverged.mean((1, 2)) >= 0.5])
         time = LINEAR_RATE * epochs * len(result.splits[0].train)
         rows.append({"epochs": epochs, "lambda": 1 + excess, "excess_times_time": excess * time})
     table = pd.DataFrame(rows)

@@ -25,9 +25,9 @@ def search(n_members: int) -> dict[str, float]:
     between = ((best > 0) & (best < 1)).sum(1).max(1)
     return {
         "members": n_members,
-        "most_between": between.max(),
+        "most_between": int(np.max(between)),
         "none_between_from": STRENGTHS[between == 0].min(),
-        "wrong_side_from": STRENGTHS[best[:, :, -1].min(1) < 1].min(),
+        "wrong_side_from": np.min(STRENGTHS[best[:, :, -1].min(1) < 1]),
         "lambda_upper": ncjax.lambda_upper(n_members),
     }
 
