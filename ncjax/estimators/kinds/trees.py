@@ -1,6 +1,5 @@
 """What the kinds of trees share: a fold's rows as scikit-learn's trees take them, and a forest for each fold."""
 
-import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
@@ -104,20 +103,20 @@ class Trees:
                 report((done := done + 1) / n_trees / len(training))
                 yield tree
 
-        with contextlib.ExitStack() as stack:
-            stack.callback(pool.shutdown, cancel_futures=True)
+        try:
             for number, rows in enumerate(training):
                 rng = np.random.default_rng([trainer.seed, number, self.n_trees])
                 rows = rng.permutation(rows)[:MOST_ROWS]
                 y, weight = targets.at(rows).scaled(), trainer.weight[rows] / trainer.weight[rows].mean()
                 y = np.eye(targets.n_outputs)[y, int(targets.n_outputs == 2) :] if y.ndim == 1 else y
-                y = y.astype(np.float32).astype(
-                    float
-                )  # so that no rounding in its scaling decides between equal splits
+                # Rounded, so that no error in its scaling decides between equal splits.
+                y = y.astype(np.float32).astype(float)
                 ground = Ground(trainer.x[rows], y, weight, targets.objective, trainer.n_members, rng, each)
                 places, model = _place_categories(ground, categories), self.grow(ground, n_trees)
                 network = dataclasses.replace(model.network, categories=categories)  # ty: ignore[invalid-argument-type]
                 models.append(dataclasses.replace(model, network=network, shared_state=places))
+        finally:
+            pool.shutdown(cancel_futures=True)
         return models
 
     def fit(self, trainer: "Trainer", steps: int, training: list[np.ndarray], name: str, report: Report) -> list[Model]:
