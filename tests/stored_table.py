@@ -1,14 +1,28 @@
-"""The table from which the stored estimators, their pickles and their checkpoint were made. It must not change."""
+"""The tables from which the stored estimators, pickles and checkpoints were made. They must not change.
+
+A checkpoint knows its rows by their digest, and the last bits of `np.exp` differ by processor. So the floats are stored.
+"""
 
 import numpy as np
 import pandas as pd
+
+from tests.helpers import FIXTURES
+
+with np.load(FIXTURES / "tables.npz") as file:
+    FLOATS = dict(file)
+
+X, Y = FLOATS["x"], FLOATS["y"]  # of the fits and the sweeps
+
+# Of format 1's estimator: a long tail, and over 64 shops.
+FIRST_TABLE = pd.DataFrame({"size": FLOATS["first_size"], "shop": [f"shop {i % 70}" for i in range(210)]})
+FIRST_TARGET = FLOATS["first_y"]
 
 ROWS = np.arange(240)
 SOURCE = ROWS // 2  # each row has a copy, which differs in its time alone
 TABLE = pd.DataFrame(
     {
-        "size": np.where(SOURCE % 29 == 0, np.nan, np.exp(2 * np.sin(1.7 * SOURCE))),
-        "depth": np.cos(2.9 * SOURCE),
+        "size": FLOATS["size"],
+        "depth": FLOATS["depth"],
         "shop": [f"shop {i}" for i in SOURCE % 5],
         "when": pd.Timestamp("2024-01-01", tz="Europe/Oslo") + pd.to_timedelta(ROWS * 37, "h"),
         "day": [
@@ -17,6 +31,6 @@ TABLE = pd.DataFrame(
         "wait": [f"{i % 50}:{i % 60:02}" for i in SOURCE],
     }
 )
-AMOUNT = np.exp(TABLE.depth + SOURCE % 5 / 4 + np.sin(5.3 * SOURCE) * (TABLE.depth > 0) / 2).to_numpy()
+AMOUNT = FLOATS["amount"]
 LABEL = np.where(AMOUNT > 2, "high", "low")
 ARGUMENTS = {"n_members": 2, "steps": 40, "cv": 2, "random_state": 0}

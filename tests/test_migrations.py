@@ -5,7 +5,6 @@ import pickle
 import shutil
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -13,11 +12,7 @@ import ncjax
 from tests import stored_table as stored
 from tests.helpers import FIXTURES, regression
 
-ROWS = np.arange(210)
-X = pd.DataFrame(
-    {"size": np.exp(ROWS % 17 / 2), "shop": [f"shop {i}" for i in ROWS % 70]}
-)  # a long tail; over 64 shops
-Y = np.log(X["size"]) + ROWS % 7 / 4
+X, Y = stored.FIRST_TABLE, stored.FIRST_TARGET
 ARGUMENTS = {"n_members": 2, "member": ncjax.MLP((2,), "tanh"), "steps": 60, "cv": 2, "random_state": 0}
 
 

@@ -18,9 +18,9 @@ from ncjax.fitting.fingerprint import differences, recipe_fingerprint
 from ncjax.runtime.progress import Pace
 from ncjax.sweeps.runs import train_runs
 from ncjax.training.inputs import check_rows
-from tests.helpers import FIXTURES, KEY, TANH_MLP, assert_trees_close, regression
+from tests.helpers import FIXTURES, KEY, TANH_MLP, assert_trees_close
+from tests.stored_table import X, Y
 
-X, Y = regression()
 RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=2, optimizer=optax.adam(0.01), epochs=10, batch_size=8)
 
 
