@@ -1,6 +1,6 @@
 """The tables from which the stored estimators, pickles and checkpoints were made. They must not change.
 
-A checkpoint knows its rows by their digest, and the last bits of `np.exp` differ by processor. So the floats are stored.
+A checkpoint knows its rows by their digest, and the last bits of `np.exp` differ by processor, so floats are stored.
 """
 
 import numpy as np

@@ -69,6 +69,8 @@ def test_a_users_loss_is_passed_back_in(tmp_path):
     assert_array_equal(ncjax.predict(ncjax.load(tmp_path / "m", loss=loss), X), ncjax.predict(model, X))
     with pytest.raises(ValueError, match="loss="):
         ncjax.load(tmp_path / "m")
+    with pytest.raises(ValueError, match="inverse_link, is not the one"):
+        ncjax.load(tmp_path / "m", loss=ncjax.Loss(loss.value, inverse_link=jax.numpy.exp))
 
 
 def test_any_changed_byte_is_caught(tmp_path):

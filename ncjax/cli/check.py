@@ -15,7 +15,9 @@ def check(
     *,
     members: int = 4,
     strength: float = 0.6,
-    loss: Literal["squared", "cross_entropy", "poisson", "absolute", "logistic", "exponential", "gaussian"] = "squared",
+    loss: Literal[
+        "squared", "cross_entropy", "poisson", "absolute", "logistic", "exponential", "gaussian", "brier"
+    ] = "squared",
     seed: int = 0,
     json: bool = False,
     combiner: Literal["centroid", "probabilities", "median"] = "centroid",
@@ -30,7 +32,7 @@ def check(
         seed: Fixes the random outputs and targets.
         json: Print JSON.
         combiner: How the members are combined. Only Liu's rule exists for combiners other than the mean.
-        soft_labels: For cross-entropy, draw probabilities as the targets.
+        soft_labels: For cross-entropy or Brier loss, draw probabilities as the targets.
     """
     check_counts(members=members, seed=seed, most_members=MOST_MEMBERS)
     import numpy as np
@@ -46,7 +48,7 @@ def check(
         d %= 2
     if soft_labels:
         if not scoring.labels:
-            raise ValueError("--soft-labels is for --loss cross_entropy")
+            raise ValueError("--soft-labels is for --loss cross_entropy or brier")
         d = rng.dirichlet(np.ones(CLASSES), POINTS)
     checks = ncjax.check_gradients(f, d, strength, loss=loss, combiner=combiner)
     gaps = {

@@ -8,7 +8,7 @@ import numpy as np
 
 from ncjax.data.checks import as_numbers
 from ncjax.diagnosis.models import diagnose_models, has_members
-from ncjax.diagnosis.others import unwrap
+from ncjax.diagnosis.others import unwrap, with_predict
 from ncjax.diagnosis.refits import by_rows, paired_rows, refitted, thawed
 from ncjax.diagnosis.result import Diagnosis, diagnose_outputs, joined, named
 from ncjax.diagnosis.trials import Trials, check_xy, in_chunks, outputs_of
@@ -86,7 +86,7 @@ def _kind_of(ensemble: Any, is_refitted: bool) -> str:
         return "other"
     if isinstance(ensemble, Mapping | list | tuple):
         members = _by_name(ensemble)
-        predict = {name: hasattr(member, "predict") for name, member in members.items()}
+        predict = {name: hasattr(with_predict(member), "predict") for name, member in members.items()}
         if not members:
             raise ValueError("there are no members to diagnose")
         if all(predict.values()):
@@ -101,7 +101,9 @@ def _by_name(members: Any) -> dict[Any, Any]:
     """The members by name, from a dict, a list, or a list of (name, model) pairs."""
     if isinstance(members, Mapping):
         return dict(members)
-    are_pairs = all(isinstance(each, tuple) and len(each) == 2 and hasattr(each[1], "predict") for each in members)
+    are_pairs = all(
+        isinstance(each, tuple) and len(each) == 2 and hasattr(with_predict(each[1]), "predict") for each in members
+    )
     if are_pairs and len(dict(members)) < len(members):
         raise ValueError("two members have the same name")
     return dict(members) if are_pairs else dict(enumerate(members))
@@ -129,7 +131,7 @@ def diagnose(
     Args:
         ensemble: any of these.
 
-            - A list or a dict of fitted models, whose predictions are averaged.
+            - A list or a dict of fitted models, ours or others', whose predictions are averaged.
             - A scikit-learn bagging, forest or voting model, also inside a pipeline or a search.
             - With `train`, any other model that has `fit` and `predict`. It gets bias and variance.
             - An ncjax model, estimator or `Recipe`.
@@ -180,7 +182,10 @@ def diagnose(
         return named(found, names)
 
     models = _by_name(ensemble) if kind == "several" else {"model": ensemble}
-    fitted = [models] if train is None else refitted(models, train, trials, random_state, progress)
+    if train is None:
+        fitted = [{name: with_predict(model) for name, model in models.items()}]
+    else:
+        fitted = refitted(models, train, trials, random_state, progress)
     if kind == "estimator" and train is None:
         estimator, transform = unwrap(ensemble)
         return estimator.decompose(transform(X), y)

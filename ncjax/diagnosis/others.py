@@ -12,6 +12,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
+from ncjax.engines.predict import predict as predict_with
+from ncjax.theory.losses import GAUSSIAN
+from ncjax.theory.predictions import can_vote
+from ncjax.training.model import Ensemble
+
 BAGGING = (sk.BaggingClassifier, sk.BaggingRegressor)
 FORESTS = (sk.RandomForestClassifier, sk.RandomForestRegressor, sk.ExtraTreesClassifier, sk.ExtraTreesRegressor)
 VOTING = (sk.VotingClassifier, sk.VotingRegressor)
@@ -25,6 +30,39 @@ class Members:
     predict: Callable[[Any], np.ndarray]
     names: list[Any] | None = None
     weights: np.ndarray | None = None
+
+
+class _AsRegressor:
+    """One of our own models, with the methods by which scikit-learn's are diagnosed."""
+
+    def __init__(self, model: Ensemble) -> None:
+        self.model = model
+
+    def predict(self, x: Any) -> np.ndarray:
+        predictions = np.asarray(predict_with(self.model, x))
+        return predictions[..., 0] if self.model.loss == GAUSSIAN else predictions  # its means
+
+
+class _AsClassifier(_AsRegressor):
+    """Likewise, for one that gives probabilities. Its classes are the positions 0, 1 and so on."""
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.arange(self.model.output_shape[-1] if self.model.loss.labels else 2)
+
+    def predict_proba(self, x: Any) -> np.ndarray:
+        probabilities = super().predict(x)
+        return probabilities if self.model.loss.labels else np.column_stack([1 - probabilities, probabilities])
+
+    def predict(self, x: Any) -> np.ndarray:
+        return self.predict_proba(x).argmax(1)
+
+
+def with_predict(model: Any) -> Any:
+    """A `Model` or a `State` as an object that has `predict`. Anything else is left as it is."""
+    if not isinstance(model, Ensemble):
+        return model
+    return _AsClassifier(model) if can_vote(model.loss) else _AsRegressor(model)
 
 
 def class_positions(classes: np.ndarray, labels: Any) -> np.ndarray:

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import tempfile
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from sklearn.utils import _safe_indexing, indexable  # the first is public, desp
 
 from ncjax.runtime.progress import progress_bar
 from ncjax.runtime.sizes import check_count, even_part
+from ncjax.runtime.warn import warn
 
 CHUNK_VALUES = 2**22  # predictions held at a time
 SPOOL_BYTES = 2**28  # more predictions than this wait in a temporary file
@@ -49,7 +49,7 @@ def _trainable(model: Any) -> Any:
     if not hasattr(model, "fit"):
         raise TypeError(f"train= needs a model with a fit method; got {type(model).__name__}")
     if frozen := [name for name, part in _parameters(model).items() if isinstance(part, FrozenEstimator)]:
-        warnings.warn(f"{frozen[0]!r} is frozen and is not trained again, so its variance counts as bias", stacklevel=2)
+        warn(f"{frozen[0]!r} is frozen and is not trained again, so its variance counts as bias")
     return model
 
 

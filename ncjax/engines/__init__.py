@@ -1,7 +1,6 @@
 """Ways to run the training loop on a machine, and the choice among them."""
 
 import functools
-import warnings
 from collections.abc import Callable
 
 from ncjax.engines.compiled import Single
@@ -10,6 +9,7 @@ from ncjax.engines.native import OTHER_MEMBERS, Native
 from ncjax.engines.protocol import Engine, Work
 from ncjax.engines.vmap import Vmap
 from ncjax.networks.tabular import TabularMLP
+from ncjax.runtime.warn import warn
 
 # A product is one weight times one row. `python -m benchmarks engines` shows how well these thresholds choose.
 FULL_VECTOR = 16  # members, over all runs
@@ -47,7 +47,7 @@ ENGINES: dict[Engine, Callable[[Work], bool]] = {
 
 @functools.cache  # so that each is said once
 def _warn_of(obstacle: str) -> None:
-    warnings.warn(f"this long run would be faster on the native engine, which {obstacle}", stacklevel=5)
+    warn(f"this long run would be faster on the native engine, which {obstacle}")
 
 
 def lone_obstacle(work: Work) -> str | None:

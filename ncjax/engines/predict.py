@@ -106,18 +106,20 @@ def _in_chunks(model: Model, x: Any, reduce: Callable[[Any, Inputs], Any], axis:
     """`reduce` of the members' outputs and the checked rows, a chunk of `x` at a time, joined on `axis`."""
     check_column_order(model.columns, column_names(x))
     shape, outputs = model.input_shape, predictor(model)
+    if is_sparse := hasattr(x, "tocsr"):
+        x = x.tocsr()  # whose rows can be sliced, so that only a chunk is ever dense
     as_tree = is_tree(x) or (isinstance(shape, TreeShape) and type(x) is tuple)
     arrays = arrays_of(x) if as_tree else [x]
 
     def run(x: Any, row_numbers: Any = None) -> Array:
-        x = check_features(network_of(model), x, row_numbers, as_tree=as_tree)
+        x = check_features(network_of(model), x.toarray() if is_sparse else x, row_numbers, as_tree=as_tree)
         if row_shape(x) != shape:
             raise ValueError(f"the model was trained on rows of shape {shape}; x has shape {shapes_of(x)}")
         return reduce(shaped(model, outputs(x)), x)
 
     values = sum(map(math.prod, shape.shapes if isinstance(shape, TreeShape) else [shape]))
     size = rows_to_score(values, max(256, CHUNK_OUTPUTS // count_members(model)))
-    lengths = set() if is_traced(model, x) else {len(array) if np.ndim(array) else 0 for array in arrays}
+    lengths = set() if is_traced(model, x) else {np.shape(array)[0] if np.ndim(array) else 0 for array in arrays}
     if len(lengths) != 1 or (n_rows := lengths.pop()) <= size:
         return jax.device_put(run(x))
     parts = []
@@ -134,7 +136,7 @@ def member_outputs(model: Ensemble, x: Any) -> Array:
 
     Args:
         model: a `Model` or a `State`.
-        x: features, rows first. Many rows, in a memory-mapped `x` too, are done in chunks.
+        x: features, rows first. Many rows, in a sparse or memory-mapped `x` too, are done in chunks.
 
     Returns:
         The members' raw outputs, such as values, logits or log-rates, `(M, rows, ...)`.
@@ -147,7 +149,7 @@ def predict(model: Ensemble, x: Any, *, combiner: str | Combiner | None = None) 
 
     Args:
         model: a `Model` or a `State`.
-        x: features, rows first. Many rows, in a memory-mapped `x` too, are done in chunks.
+        x: features, rows first. Many rows, in a sparse or memory-mapped `x` too, are done in chunks.
         combiner: by default the one that the model was trained with. "vote" gives each class's share of the
             members' votes.
 

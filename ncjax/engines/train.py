@@ -17,9 +17,9 @@ from ncjax.engines.native import Native
 from ncjax.engines.native.training import schedules_of
 from ncjax.engines.native.whole_runs import WholeRuns, count_in_step
 from ncjax.engines.protocol import Work
-from ncjax.runtime.callback import Axis, with_twin
+from ncjax.runtime.callback import Axis, interruptible, with_twin
 from ncjax.runtime.keys import derive_key, root_key
-from ncjax.runtime.varying import varying_with
+from ncjax.runtime.varying import varying_with, with_automatic_axes
 from ncjax.theory.arrays import is_traced
 from ncjax.training.inputs import (
     check_one_strength,
@@ -86,13 +86,47 @@ def _explained(recipe: Recipe, data: TrainingData, strength: Any, obstacle: str)
 def _obstacle_in_program(work: Work, data: TrainingData) -> str | None:
     """Why the kernel cannot be called from the program that is being traced."""
     schedules, meshes = schedules_of(work.recipe), {jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(data)}
-    if any(mesh.explicit_axes or (mesh.manual_axes and mesh.auto_axes) for mesh in meshes):
+    if any(mesh.manual_axes and mesh.auto_axes for mesh in meshes):
         return "cannot be called on a mesh, except under a shard_map over all its axes"
     if any(is_traced(jax.make_jaxpr(functools.partial(schedule_at, own))(np.int32(0)).consts) for own in schedules):
         return "cannot follow a schedule that depends on a traced value"
     if schedules and work.steps > MOST_SCHEDULED_STEPS:
         return f"follows a schedule for at most {MOST_SCHEDULED_STEPS:,} steps in train, but for any number in fit"
     return None
+
+
+def _train(
+    recipe: Recipe,
+    engine: str,
+    key: Array,
+    x: Any,
+    y: Any,
+    strength: Any,
+    validation: Any,
+    sample_weight: Any,
+    unlabelled: Any,
+) -> Model:
+    """`train`, on arrays that are on no explicit axes of a mesh."""
+    key, rows = root_key(key), with_unit_mean_weight(check_rows(check_recipe(recipe), x, y, sample_weight))
+    held_out, unlabelled = check_validation(recipe, validation, rows), check_unlabelled(recipe, unlabelled, rows)
+    recipe = with_outputs(recipe, rows.y, *([] if held_out is None else [held_out.y]))
+    if has_own_rows(recipe, rows) and not is_traced(run_key := derive_key(key, 0), rows.weight):
+        require_rows_for_each_member(recipe.resample, np.asarray(run_key), recipe.n_members, [rows])
+    probe = probe_rows(rows)
+    rows = for_training(recipe, jax.eval_shape(initial_state, key, recipe, probe), rows, probe)
+    data = TrainingData(train=rows, probe=probe, validation=held_out, order_key=key, unlabelled=unlabelled)
+    data, strength = varying_with((data, check_one_strength(strength)))
+    if engine == "single":
+        return whole_run(recipe, data, strength)
+    work = _work_of(recipe, data)
+    in_program = _obstacle_in_program(work, data)
+    if not (obstacle := NATIVE.obstacle(work) or in_program):
+        return _with_kernel(recipe, data, strength, engine == "native")
+    if engine == "native":
+        raise ValueError(f"engine='native' {obstacle}; use engine='auto'")
+    if not in_program and lone_obstacle(work):
+        strength = _explained(recipe, data, strength, obstacle)
+    return whole_run(recipe, data, strength)
 
 
 def train(
@@ -137,23 +171,6 @@ def train(
     """
     if engine not in ("auto", "native", "single"):
         raise ValueError(f"engine must be 'auto', 'native' or 'single'; got {engine!r}")
-    key, rows = root_key(key), with_unit_mean_weight(check_rows(check_recipe(recipe), x, y, sample_weight))
-    held_out, unlabelled = check_validation(recipe, validation, rows), check_unlabelled(recipe, unlabelled, rows)
-    recipe = with_outputs(recipe, rows.y, *([] if held_out is None else [held_out.y]))
-    if has_own_rows(recipe, rows) and not is_traced(run_key := derive_key(key, 0), rows.weight):
-        require_rows_for_each_member(recipe.resample, np.asarray(run_key), recipe.n_members, [rows])
-    probe = probe_rows(rows)
-    rows = for_training(recipe, jax.eval_shape(initial_state, key, recipe, probe), rows, probe)
-    data = TrainingData(train=rows, probe=probe, validation=held_out, order_key=key, unlabelled=unlabelled)
-    data, strength = varying_with((data, check_one_strength(strength)))
-    if engine == "single":
-        return whole_run(recipe, data, strength)
-    work = _work_of(recipe, data)
-    in_program = _obstacle_in_program(work, data)
-    if not (obstacle := NATIVE.obstacle(work) or in_program):
-        return _with_kernel(recipe, data, strength, engine == "native")
-    if engine == "native":
-        raise ValueError(f"engine='native' {obstacle}; use engine='auto'")
-    if not in_program and lone_obstacle(work):
-        strength = _explained(recipe, data, strength, obstacle)
-    return whole_run(recipe, data, strength)
+    arrays = key, x, y, strength, validation, sample_weight, unlabelled
+    with interruptible():
+        return with_automatic_axes(functools.partial(_train, recipe, engine), *arrays)

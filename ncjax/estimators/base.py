@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import time
-import warnings
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -34,6 +33,7 @@ from ncjax.networks.tabular import TabularMLP
 from ncjax.runtime.machine import limited_threads
 from ncjax.runtime.progress import part_of, progress_bar
 from ncjax.runtime.sizes import check_count
+from ncjax.runtime.warn import warn
 from ncjax.storage import PathLike
 
 SETTINGS_TIME = 0.8  # their share of a time limit; the rest is for the blend and the intervals
@@ -246,7 +246,7 @@ class NCEstimator(BaseEstimator):
             )
         if had_names != has_names:  # scikit-learn's own words, which users filter by
             has, fitted = ("has", "without") if has_names else ("does not have valid", "with")
-            warnings.warn(f"X {has} feature names, but {name} was fitted {fitted} feature names", stacklevel=3)
+            warn(f"X {has} feature names, but {name} was fitted {fitted} feature names")
         values = as_floats(self.features_, table, by_name=by_name)
         warn_of_surprises(self.features_, values)
         return values

@@ -1,6 +1,5 @@
 """The classifier, with calibrated probabilities."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from ncjax.estimators.kinds import Networks
 from ncjax.estimators.objectives import CLASSES, Objective
 from ncjax.estimators.targets import Targets, class_targets
 from ncjax.estimators.trainer import Trainer
+from ncjax.runtime.warn import warn
 from ncjax.theory.arrays import check_finite
 
 MAX_CLASSES = 1000
@@ -40,7 +40,7 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"y has one class, {classes.tolist()[0]!r}, and a classifier needs at least two")
     if np.min(counts) == 1:
         rare = classes.tolist()[np.argmin(counts)]
-        warnings.warn(f"class {rare!r} has one row, so one fold trains without it", stacklevel=3)
+        warn(f"class {rare!r} has one row, so one fold trains without it")
     return classes, labels
 
 

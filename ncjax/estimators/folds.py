@@ -1,6 +1,5 @@
 """Which rows each of an estimator's folds holds out."""
 
-import warnings
 from numbers import Integral
 from typing import Any
 
@@ -11,6 +10,7 @@ from sklearn.model_selection import GroupKFold, check_cv
 from ncjax.data.splits import k_fold, make_splits
 from ncjax.estimators.copies import linked
 from ncjax.runtime.sizes import check_count
+from ncjax.runtime.warn import warn
 
 Splits = list[tuple[np.ndarray, np.ndarray]]  # each fold's training rows and held-out rows
 
@@ -23,7 +23,7 @@ def _shuffled_folds(n_folds: int, copies: np.ndarray, labels: np.ndarray | None,
     if len(first) < 2:
         raise ValueError(f"too few rows to hold any out: got n_samples={len(first)}")
     if len(first) < n_folds:
-        warnings.warn(f"only {len(first)} rows, so there are {len(first)} folds, not {n_folds}", stacklevel=4)
+        warn(f"only {len(first)} rows, so there are {len(first)} folds, not {n_folds}")
     own = None if labels is None else labels[first]
     folds = k_fold(min(n_folds, len(first)), len(first), own, np.random.default_rng(seed))
     return [
@@ -34,10 +34,9 @@ def _shuffled_folds(n_folds: int, copies: np.ndarray, labels: np.ndarray | None,
 def _warn_of_split_copies(splits: Splits, copies: np.ndarray) -> None:
     leaked = np.concatenate([np.isin(copies[held], copies[train]) for train, held in splits])
     if leaked.mean() > 0.05:
-        warnings.warn(
+        warn(
             f"{leaked.mean():.0%} of the held-out rows have a copy among their fold's training rows, so the "
-            "cross-validated loss and the intervals are too good: drop the copies, or give cv a number",
-            stacklevel=4,
+            "cross-validated loss and the intervals are too good: drop the copies, or give cv a number"
         )
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import warnings
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ncjax.estimators.dates import AS_WRITTEN, PARTS, find_parts, find_zone, local_clocks
+from ncjax.runtime.warn import warn
 from ncjax.tables.grid import check_size
 from ncjax.tables.names import as_label, find_column
 from ncjax.tables.options import Spelling, listed
@@ -187,4 +187,4 @@ def report_left_out(features: tuple[Feature, ...]) -> None:
     named = ", ".join(f"{feature.name!r} ({feature.kind})" for feature in left[:20]) + ", …" * (len(left) > 20)
     if not any(feature.used for feature in features):
         raise ValueError(f"every column would be left out: {named}. To use one, name it in keep= or --keep")
-    warnings.warn(f"left out {named}. To use a column, name it in keep= or --keep", stacklevel=3)
+    warn(f"left out {named}. To use a column, name it in keep= or --keep")

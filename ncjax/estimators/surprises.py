@@ -1,12 +1,11 @@
 """Warnings about values that a model will take in silence, and that are probably mistakes."""
 
-import warnings
-
 import numpy as np
 from scipy import special
 
 from ncjax.estimators.schema import Feature, first_slots
 from ncjax.estimators.values import UNSEEN
+from ncjax.runtime.warn import warn
 
 IMPROBABLE = 1e-4  # the chance, for rows like the training rows, below which a count is a surprise
 DRIFT = 0.15  # the share of numbers beyond the 1st and 99th percentiles that is put down to ordinary drift
@@ -54,7 +53,7 @@ def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray) -> None
     ]
     if found:
         more = f"; and {len(found) - 10} more" * (len(found) > 10)
-        warnings.warn(f"these rows are unlike the training rows: {'; '.join(found[:10])}{more}", stacklevel=4)
+        warn(f"these rows are unlike the training rows: {'; '.join(found[:10])}{more}")
 
 
 def warn_of_wild_targets(y: np.ndarray, is_counted: np.ndarray) -> None:
@@ -64,8 +63,7 @@ def warn_of_wild_targets(y: np.ndarray, is_counted: np.ndarray) -> None:
     if is_counted.sum() >= 20 and (wild := (distance > WILD * usual) & (usual > 0)).any():
         row, target = np.unravel_index(np.argmax(distance * wild), y.shape)
         others = f", and {wild.sum() - 1:,} more are like it" * bool(wild.sum() > 1)
-        warnings.warn(
+        warn(
             f"y is {y[row, target]:g} at row {row} (counting from 0), far from the other values{others}. If it stands "
-            "for no value, drop the row. If it is real, try loss='absolute', 'poisson' or 'squared_log'",
-            stacklevel=4,
+            "for no value, drop the row. If it is real, try loss='absolute', 'poisson' or 'squared_log'"
         )

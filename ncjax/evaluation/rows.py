@@ -1,6 +1,5 @@
 """Rows whose true values are known, in the form that the measures take."""
 
-import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from ncjax.diagnosis.result import Diagnosis
 from ncjax.estimators.decisions import class_position, some_labels
 from ncjax.estimators.summary import target_names
 from ncjax.estimators.values import as_table
+from ncjax.runtime.warn import warn
 from ncjax.tables.names import as_label
 
 
@@ -38,7 +38,7 @@ def labelled_rows(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     if not labelled.any():
         raise ValueError(f"no row has a value for the target {', '.join(map(repr, names))}")
     if not labelled.all():
-        warnings.warn(f"left out {(~labelled).sum()} rows that have no target", stacklevel=2)
+        warn(f"left out {(~labelled).sum()} rows that have no target")
     return table[labelled]
 
 

@@ -63,8 +63,8 @@ def _divergence(engine: Engine, work: Work, block: Block, data: TrainingData, st
                 f"collusion, in which the members' errors cancel, so the ensemble's loss is only {ensemble:.4g}. "
                 "Lower the strength, or to study it give the recipe divergence_factor=None"
             )
-        if (work.recipe.disagreement or 0) > 0:
-            cause = f"disagreement, which drives unbounded predictions ever further apart; or else {cause}"
+        if work.recipe.disagreement:
+            cause = f"a disagreement too large for the learning rate; or else {cause}"
     return DivergenceError(
         f"training diverged in epoch {int(block.epoch)}: a weight has blown up, or the members' loss has, "
         f"from {first:.4g} to {members:.4g}. Likely cause: {cause}"

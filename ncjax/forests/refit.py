@@ -21,6 +21,7 @@ FORESTS = (
     *(ensemble.ExtraTreesRegressor, ensemble.ExtraTreesClassifier),
 )
 MOST_STEPS = 3000
+OTHER_CRITERIA = {"poisson": "rates that cannot be negative", "absolute_error": "medians"}  # what their leaves hold
 
 
 def _check_arguments(forest: Any, strength: float, ridge: float) -> None:
@@ -31,6 +32,13 @@ def _check_arguments(forest: Any, strength: float, ridge: float) -> None:
         raise ValueError("a classifier must have one target: grow a forest for each")
     if forest.monotonic_cst is not None:
         raise ValueError("new leaves would break this forest's monotonic_cst")
+    if np.any(getattr(forest, "is_categorical_", None)):
+        raise ValueError("a Model cannot hold categorical splits: grow the forest without categorical_features")
+    if forest.criterion in OTHER_CRITERIA:
+        raise ValueError(
+            f"with criterion={forest.criterion!r} the leaves are {OTHER_CRITERIA[forest.criterion]}, and new ones are "
+            "fitted by least squares. To accept that, call forest.set_params(criterion='squared_error')"
+        )
     if not (isinstance(strength, Real) and 0 <= strength <= 1):
         raise ValueError(f"strength must be a λ from 0 to 1; got {strength!r}")
     if not (isinstance(ridge, Real) and 0 <= ridge < np.inf):
@@ -52,6 +60,22 @@ def _targets(forest: Any, y: Any, n_rows: int) -> np.ndarray:
     return one_hot.astype(float)
 
 
+def _row_weights(forest: Any, y: Any, one_hot: np.ndarray, sample_weight: Any) -> np.ndarray:
+    """The rows' weights with the forest's `class_weight`, at a mean of 1 over the rows that have any."""
+    weight = np.asarray(check_weights(sample_weight, len(one_hot)), float)
+    class_weight = getattr(forest, "class_weight", None)
+    if isinstance(class_weight, str):
+        # What "balanced" makes of weighted rows differs among scikit-learn's releases. The roots show what it did.
+        grown_shares = np.mean([estimator.tree_.value[0, 0] for estimator in forest.estimators_], axis=0)
+        totals = weight @ one_hot
+        weight = weight * (one_hot @ (grown_shares / np.where(totals > 0, totals, 1)))
+    elif class_weight:
+        weight = weight * compute_sample_weight(class_weight, y)
+    if not weight.any():
+        raise ValueError("sample_weight is zero for every row")
+    return weight / weight[weight > 0].mean()
+
+
 def refit_forest(
     forest: Any, x: Any, y: Any, strength: float, *, ridge: float = 0.0, sample_weight: Any = None
 ) -> Model:
@@ -67,11 +91,11 @@ def refit_forest(
 
     Args:
         forest: scikit-learn's fitted random forest or extra trees, for regression or classes.
-        x: `(rows, features)`, as the forest takes them. NaN is a missing value.
+        x: `(rows, features)`, as the forest takes them, dense or sparse. NaN is a missing value.
         y: `(rows,)` labels or numbers, or `(rows, targets)`.
         strength: Liu's λ, from 0 to 1.
-        ridge: as if each leaf had so many more rows, at the mean target.
-        sample_weight: `(rows,)`. The forest's `class_weight` multiplies it.
+        ridge: as if each leaf had so many more rows of average weight, at the mean target.
+        sample_weight: `(rows,)`. Only their ratios matter. The classes are weighted as the forest weighted them.
 
     Returns:
         A `Model` with a member for each tree. A classifier's has the loss "brier": it predicts probabilities in the
@@ -90,11 +114,7 @@ def refit_forest(
     trees, n_rows = [estimator.tree_ for estimator in forest.estimators_], np.shape(x)[0]
     require_memory(32 * n_rows * len(trees), "the rows or the trees")
     matrix, targets = membership(trees, forest.apply(x).T), _targets(forest, y, n_rows)
-    weight = np.asarray(check_weights(sample_weight, n_rows), float)
-    if class_weight := getattr(forest, "class_weight", None):
-        weight = weight * compute_sample_weight("balanced" if isinstance(class_weight, str) else class_weight, y)
-    if not weight.any():
-        raise ValueError("sample_weight is zero for every row")
+    weight = _row_weights(forest, y, targets, sample_weight)
     mean, weight = np.average(targets, 0, weight), weight[:, None]
     solved = solve_leaves(matrix, targets - mean, weight, strength, ridge, node_values(trees) - mean, MOST_STEPS)
     if not solved.converged:

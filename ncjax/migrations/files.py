@@ -116,8 +116,14 @@ def _from_3(content: Content) -> None:
         estimator["intervals"] = (own | folds | {"n_scores": len(scores)},)
 
 
+def _from_4(content: Content) -> None:
+    """A model had no record of what its own code gives."""
+    for model in _parts_with({"arrays", "n_members", "best_epoch"}, content):
+        model["witness"] = None
+
+
 def upgrade(content: Content, version: int) -> Content:
     """The content of a file or a pickle of that format, changed in place into today's."""
-    for step in (_from_1, _from_2, _from_3)[version - 1 :]:
+    for step in (_from_1, _from_2, _from_3, _from_4)[version - 1 :]:
         step(content)
     return content

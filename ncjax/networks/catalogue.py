@@ -6,6 +6,7 @@ from ncjax.networks.batch_ensemble import BatchEnsemble
 from ncjax.networks.forest import Forest
 from ncjax.networks.masked import Masked
 from ncjax.networks.mlp import MLP
+from ncjax.networks.protocol import as_given
 from ncjax.networks.shared import Shared
 from ncjax.networks.tabular import TabularMLP
 
@@ -47,7 +48,8 @@ def rebuild(described: Any, own: Any) -> Any:
         return tuple(rebuild(part, own) for part in described) if isinstance(described, tuple) else described
     if described == OWN:
         return own
-    settings = {name: rebuild(value, own) for name, value in described.items() if name != "kind"}
+    # A head's weights come from the file, so an nnx instance can stand for it as it is.
+    settings = {name: rebuild(value, as_given(own)) for name, value in described.items() if name != "kind"}
     return BUILT_IN[described["kind"]](**settings)
 
 

@@ -2,13 +2,11 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
-import numpy as np
 from flax import linen, nnx
 from jax import Array
 
@@ -16,8 +14,6 @@ from ncjax.networks.flax_modes import argument_names, check_mode, flags_among, l
 from ncjax.networks.protocol import BUILD_KEY, Buffers, Inputs, Member, Params, Variables, as_given
 from ncjax.runtime.keys import root_key, typed_key
 from ncjax.theory.arrays import depends_on_argument
-
-NEW_KERNEL_LIMIT = 3.3  # times 1/√(its inputs): no weight from LeCun's, Glorot's or He's initialiser is larger
 
 
 def _with_output_axis(outputs: Any) -> Any:
@@ -78,19 +74,6 @@ def _with_new_streams(module: nnx.Module, rngs: nnx.Rngs) -> nnx.Module:
     return nnx.merge(graph, jax.tree.map(lambda key: jax.random.split(rngs(), key.shape), keys), rest, copy=True)
 
 
-def _is_untrained(module: nnx.Module) -> bool:
-    """Whether every layer is as flax's usual initialisers leave it. Training moves a layer's bias with its kernel."""
-    weights = {path: np.asarray(param[...], float) for path, param in nnx.to_flat_state(nnx.state(module, nnx.Param))}
-
-    def is_new(path: tuple[Any, ...], values: np.ndarray) -> bool:
-        if path[-1] != "kernel" or (*path[:-1], "bias") not in weights:
-            return not values.any() or (path[-1] == "scale" and bool((values == 1).all()))
-        n_inputs = values.size / weights[*path[:-1], "bias"].size
-        return abs(values).max() <= NEW_KERNEL_LIMIT / math.sqrt(n_inputs)
-
-    return all(is_new(path, values) for path, values in weights.items())
-
-
 class _Redraw:
     """Builds new copies of an untrained nnx instance, whose constructor is out of reach, by shuffling each parameter.
 
@@ -112,6 +95,7 @@ class NnxMember:
 
     build: Callable[..., nnx.Module]
     train_flag: str | None = None
+    redraw: bool = False  # whether the user lets members shuffle an instance's weights
 
     @property
     def _as_given(self) -> "NnxMember":
@@ -120,11 +104,12 @@ class NnxMember:
         return NnxMember(functools.partial(_given, build.template), self.train_flag) if type(build) is _Redraw else self
 
     def _check_copyable(self) -> None:
-        if type(self.build) is _Redraw and not _is_untrained(self.build.template):
+        if type(self.build) is _Redraw and not self.redraw:
             raise ValueError(
-                f"this {type(self.build.template).__name__} may hold trained weights, so members cannot be drawn from "
-                "it. To start each member from these weights, use from_flax(lambda rngs: network). For new ones, build "
-                "it in the function, as from_flax(lambda rngs: Network(rngs=rngs))"
+                f"members cannot be drawn from an instance of {type(self.build.template).__name__}, which may hold "
+                "trained weights. For new weights, build it in a function: from_flax(lambda rngs: Network(rngs=rngs)). "
+                "To start each member from these, use from_flax(lambda rngs: network). To give each a shuffle of them, "
+                "use from_flax(network, redraw=True)"
             )
 
     def _call_build(self, rngs: nnx.Rngs) -> Any:
@@ -211,7 +196,9 @@ class AllAtOnce:
         return jax.numpy.atleast_3d(outputs), dataclasses.replace(variables, shared_state=state)
 
 
-def from_flax(network: Any, *, train_flag: str | None = None, members_axis: int | None = None) -> Any:
+def from_flax(
+    network: Any, *, train_flag: str | None = None, members_axis: int | None = None, redraw: bool = False
+) -> Any:
     """Make a member from a flax network that maps a batch to `(rows, n_outputs)`, or a whole ensemble from one.
 
     Every member gets its own dropout masks and batch statistics. Weights that were trained before are never lost.
@@ -221,13 +208,15 @@ def from_flax(network: Any, *, train_flag: str | None = None, members_axis: int 
 
             - A function from `nnx.Rngs` to an nnx module. Layers that it builds are new for each member, and those
               that it takes from outside keep their weights, as in `lambda rngs: trained`.
-            - An nnx module. As a trunk, or with `members_axis`, it keeps its weights. As a member it is redrawn by
-              shuffling each array, and is refused unless its layers are as flax's usual initialisers leave them.
+            - An nnx module. As a trunk, or with `members_axis`, it keeps its weights. As a member it is refused,
+              unless you pass `redraw`.
             - A linen module. It gets new weights, unless it is bound to some by `module.bind(variables)`.
         train_flag: the argument or attribute that is true in training, or "not " and one that is false. The usual
             ones, such as `train`, `is_training`, `inference` and `deterministic`, are set without being named.
         members_axis: for a network that emits all members at once, the axis of its outputs that holds them: 1 for
             `(rows, members, n_outputs)`. All its weights count as shared, and take the members' mean gradient.
+        redraw: for an untrained nnx module whose constructor is out of reach. Each member gets its own shuffle of each
+            of its arrays.
 
     Returns:
         A `Member`, for `Recipe(member=...)` or `Shared`. With `members_axis` a `Network`, for `Recipe(network=...)`.
@@ -236,6 +225,8 @@ def from_flax(network: Any, *, train_flag: str | None = None, members_axis: int 
         >>> import ncjax
         >>> recipe = ncjax.Recipe(member=ncjax.from_flax(lambda rngs: nnx.Linear(13, 1, rngs=rngs)))
     """
+    if redraw and (members_axis is not None or not isinstance(network, nnx.Module)):
+        raise ValueError("redraw is for an instance of an nnx module, of which the members are copies")
     if members_axis is not None:
         return AllAtOnce(from_flax(network, train_flag=train_flag), members_axis)
     if isinstance(network, linen.Module) and network.scope is not None:
@@ -244,7 +235,7 @@ def from_flax(network: Any, *, train_flag: str | None = None, members_axis: int 
     if isinstance(network, linen.Module):
         return LinenMember(network, train_flag)
     if isinstance(network, nnx.Module):
-        return NnxMember(_Redraw(network), train_flag)
+        return NnxMember(_Redraw(network), train_flag, redraw)
     if isinstance(network, type) and issubclass(network, linen.Module):
         raise TypeError(f"from_flax needs an instance of a linen module; got the class {network.__name__}")
     if callable(network):

@@ -3,12 +3,13 @@
 import dataclasses
 import inspect
 import re
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import jax
 from flax import linen, nnx
+
+from ncjax.runtime.warn import warn
 
 # Flax has no one name for the flag that tells training from evaluation.
 TRUE_IN_TRAINING = re.compile(r"(is_|in_|do_|for_)?train(ing)?(_mode|_phase|_time)?")
@@ -49,9 +50,9 @@ def check_mode(module: Any, train_flag: str | None, train: bool, moved: list[boo
             f"{kind}'s batch statistics move in evaluation, so a prediction depends on its batch: {remedy}"
         )
     if train and moved and not any(moved):
-        warnings.warn(f"{kind}'s batch statistics stand still in training. If they should not, {remedy}", stacklevel=2)
+        warn(f"{kind}'s batch statistics stand still in training. If they should not, {remedy}")
     elif train and unset:
-        warnings.warn(f"{kind}'s flag {unset[0]!r} is never set. If it should be, {remedy}", stacklevel=2)
+        warn(f"{kind}'s flag {unset[0]!r} is never set. If it should be, {remedy}")
 
 
 def which_moved(before: Any, after: Any) -> list[bool]:

@@ -4,7 +4,8 @@
 will repeat it. This primitive notes each `vmap`, and chooses only when the program is compiled.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 import jax
@@ -98,3 +99,14 @@ def with_twin(function: Callable[..., Any], twin_for: TwinFor, like: Any, *argum
     (arrays, structure), (results, result_structure) = jax.tree.flatten(arguments), jax.tree.flatten(like)
     shapes = tuple(jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results)
     return result_structure.unflatten(_primitive.bind(*arrays, call=_Call(function, twin_for, structure, shapes)))
+
+
+@contextlib.contextmanager
+def interruptible() -> Generator[None]:
+    """A context in which Ctrl-C in a twin is a `KeyboardInterrupt`. XLA keeps only the text of a callback's error."""
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "KeyboardInterrupt" in str(error):
+            raise KeyboardInterrupt from None
+        raise

@@ -19,8 +19,8 @@ Report = Callable[[float], None]  # takes the fraction done
 class Pace:
     """Sizes each compiled chunk so that it is long enough to hide its overhead and short enough for Ctrl-C."""
 
-    def __init__(self) -> None:
-        self.budget = 2
+    def __init__(self, budget: int = 2) -> None:
+        self.budget = budget  # of batches, for the next chunk
 
     def run(self, chunk: Callable[[np.int32], tuple[Any, Any]]) -> Any:
         """The result of `chunk(budget)`, which also gives the number of batches that it did."""

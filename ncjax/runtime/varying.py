@@ -1,5 +1,6 @@
-"""What `jax.shard_map` asks of a loop: its first state must vary among the devices as its later ones will."""
+"""What a mesh asks of a loop: its first state must be laid out among the devices as its later ones will."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -23,3 +24,25 @@ def varying_with(tree: T, *others: Any) -> T:
         return jax.lax.pcast(leaf, tuple(sorted(missing, key=str)), to="varying") if missing else leaf
 
     return jax.tree.map(marked, tree) if axes else tree
+
+
+def _has_explicit_axes(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and bool(jax.typeof(leaf).sharding.mesh.explicit_axes)
+
+
+def with_automatic_axes(function: Callable[..., T], *arguments: Any) -> T:
+    """`function(*arguments)`, within which the compiler lays out arrays that came on a mesh's explicit axes.
+
+    Under such axes an array's type says how it is sharded, and a loop that `vmap` has spread over them is refused.
+    """
+    leaves, structure = jax.tree.flatten(arguments, is_leaf=lambda node: isinstance(node, list))
+    on_the_mesh = {i: leaf for i, leaf in enumerate(leaves) if _has_explicit_axes(leaf)}
+    if not on_the_mesh:
+        return function(*arguments)
+
+    def call(converted: dict[int, Any]) -> T:
+        return function(*structure.unflatten(converted.get(i, leaf) for i, leaf in enumerate(leaves)))
+
+    mesh = jax.typeof(leaves[min(on_the_mesh)]).sharding.mesh
+    with jax.sharding.use_abstract_mesh(mesh):
+        return jax.sharding.auto_axes(call, axes=mesh.explicit_axes, out_sharding=jax.P())(on_the_mesh)

@@ -6,7 +6,6 @@
 import functools
 import itertools
 import operator
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +16,8 @@ from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import subjaxprs
 from jax.interpreters.partial_eval import dce_jaxpr_consts
+
+from ncjax.runtime.warn import warn
 
 UNROLL = 32  # the longest chain of additions; compile time grows with it
 CPU_OPTIONS: dict[str, Any] = {
@@ -98,7 +99,7 @@ def tuned_or_plain(tuned: Callable[..., Any], plain: Callable[..., Any]) -> Call
             result = plain(case, *arguments)  # first, as it raises if the tuning was not to blame
             refused.add(case)
             cause = str(error).splitlines()[0]
-            warnings.warn(f"this XLA refused our CPU tuning, so training is slower: {cause}", stacklevel=2)
+            warn(f"this XLA refused our CPU tuning, so training is slower: {cause}")
             return result
 
     return call

@@ -75,6 +75,8 @@ def load(
 ) -> Any:
     """Read what `save` wrote, in this release or an earlier one. A file holds no code, so pass your own back in.
 
+    Code that gives other results from the saved weights is refused.
+
     Args:
         path: the file.
         member: your own member, if the model had one, such as `from_flax(Network)`, also as a trunk or a head.

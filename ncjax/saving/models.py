@@ -13,6 +13,7 @@ from ncjax.data.inputs import TreeShape, row_shape
 from ncjax.engines.predict import usable_model
 from ncjax.networks.catalogue import count_own, describe, rebuild
 from ncjax.networks.protocol import Member, Network, Positions, Variables, count_members, init_network
+from ncjax.saving.witness import require_same_code, witness
 from ncjax.storage.trees import by_path, fill, flatten, require_shapes, restore
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, loss_name, resolve_loss
@@ -61,6 +62,7 @@ def describe_model(model: Model) -> dict[str, Any]:
         "arrays": by_path(_as_stored(variables_of(model))),
         "history": model.history and vars(model.history),
         "best_epoch": int(model.best_epoch),
+        "witness": None if own_code(model) == Own() else witness(model),
     }
 
 
@@ -147,4 +149,7 @@ def make_model(described: dict[str, Any], own: Own) -> Model:
     mismatch = "your network does not match the saved weights" if is_own else "the model is damaged"
     arrays = fill(like, added | described["arrays"], mismatch)
     _check_sizes(model, n_members)
-    return replace(model, **{name: arrays[stored] for name, stored in STORED_AS.items()})
+    model = replace(model, **{name: arrays[stored] for name, stored in STORED_AS.items()})
+    if described["witness"]:
+        require_same_code(model, described["witness"])
+    return model

@@ -13,7 +13,7 @@ import safetensors.numpy
 from ncjax.migrations.checksums import checked_text
 from ncjax.storage.atomic import PathLike, write_atomically
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 DIGEST_VALUES = 2**20  # at a time
 
 

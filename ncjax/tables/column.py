@@ -1,6 +1,5 @@
 """One column of text, and what can be asked of it whatever it holds."""
 
-import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 
+from ncjax.runtime.warn import warn
 from ncjax.tables.cells import MISSING
 from ncjax.tables.grid import skipping
 
@@ -84,5 +84,5 @@ class Column:
             advice = f"If it means no value, {blank}; if the column is categories, {keep}{notes}"
             raise ValueError(f"{self.cite(odd)} among {what}. {advice}")
         if most_fit or n_values > max(1, n_words / 3):
-            warnings.warn(f"{self.cite(odd)}: the column mixes {what} and words, so it is read as text", stacklevel=2)
+            warn(f"{self.cite(odd)}: the column mixes {what} and words, so it is read as text")
         return False

@@ -6,7 +6,6 @@ import csv
 import io
 import itertools
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -15,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from ncjax.runtime.warn import warn
 from ncjax.tables.cells import is_word
 from ncjax.tables.grid import MAX_CELL_LENGTH, Grid, check_size
 from ncjax.tables.layout import SAMPLE_ROWS, Layout, as_grid, column_names, find_layout
@@ -34,7 +34,7 @@ def to_utf8(content: bytes, encoding: str | None) -> bytes:
         found = chardet.detect(content, max_bytes=window, include_encodings=ENCODINGS, compat_names=False)
         encoding = found["encoding"] or "utf-8"  # it names none for text with many control characters
         if encoding == "cp1252":
-            warnings.warn("not UTF-8, so read as Windows-1252; --encoding NAME overrides", stacklevel=2)
+            warn("not UTF-8, so read as Windows-1252; --encoding NAME overrides")
     try:
         content = content if encoding == "ascii" else content.decode(encoding).removeprefix("\ufeff").encode()
     except (UnicodeError, LookupError) as error:

@@ -2,13 +2,13 @@
 
 import collections
 import itertools
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from ncjax.runtime.warn import warn
 from ncjax.tables.cells import MISSING, is_value, is_word
 from ncjax.tables.grid import Grid, check_size, skipping
 from ncjax.tables.names import tidy
@@ -132,10 +132,10 @@ def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
         start -= 1  # or a row of data with few values
     number, cells = rows[start]
     if start:
-        warnings.warn(f"the table starts at row {number}; what is above it was taken as a title", stacklevel=2)
+        warn(f"the table starts at row {number}; what is above it was taken as a title")
     if not has_header:
         if header_row is None:
-            warnings.warn(f"found no header, so row {number} is data; --header-row {number} overrides", stacklevel=2)
+            warn(f"found no header, so row {number} is data; --header-row {number} overrides")
         return Layout(None, number, width)
     body = [(number, cells) for number, cells in rows[start + 1 :] if len(cells) == width]
     if header_row is None and body and _is_second_header(body[0][1], [cells for _, cells in body[1:]]):
@@ -153,7 +153,7 @@ def column_names(header: list[str] | None, width: int) -> list[str]:
     for position, cell in enumerate(header or [""] * width, 1):
         name = tidy(cell) or f"column_{position}"
         while name in names:
-            warnings.warn(f"two columns are called {name!r}; the second is now '{name}_{position}'", stacklevel=2)
+            warn(f"two columns are called {name!r}; the second is now '{name}_{position}'")
             name = f"{name}_{position}"
         names[name] = None
     return list(names)

@@ -1,7 +1,6 @@
 """A user's file to a DataFrame."""
 
 import os
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ncjax.runtime.warn import warn
 from ncjax.tables.arff import ARFF_START, read_arff
 from ncjax.tables.cells import MISSING
 from ncjax.tables.delimited import read_delimited, to_utf8
@@ -59,7 +59,7 @@ def _any_format(
         fault = f"column {name!r} has formulas with no saved value: recalculate the workbook in a spreadsheet"
         if columns:
             raise ValueError(fault)
-        warnings.warn(f"{fault}. Until then those cells are missing", stacklevel=2)
+        warn(f"{fault}. Until then those cells are missing")
     nominal = [name for name, spelling in grid.declared.items() if spelling.get("kind") == "text"]
     as_text: dict[str, Spelling] = {name: {"kind": "text"} for name in grid.names if loose(name) not in wanted}
     for name, words in {**dict.fromkeys([*nominal, *options.text], ()), **categories}.items():
@@ -100,10 +100,10 @@ def read_with_conventions(
         raise ValueError(f"{path}: {error}") from None
     if training and (gaps := np.diff(table.index) > 1).any():
         advice = "so the results after it move up; a ? in one cell keeps a blank row"
-        warnings.warn(f"row {table.index[:-1][gaps][0] + 1} is blank or skipped, {advice}", stacklevel=3)
+        warn(f"row {table.index[:-1][gaps][0] + 1} is blank or skipped, {advice}")
     for name in (name for name, spelling in found.columns.items() if spelling.get("padded") and not training):
         remedy = f"--text {name!r} keeps codes"
-        warnings.warn(f"column {name!r} has leading zeros and is read as numbers; {remedy}", stacklevel=3)
+        warn(f"column {name!r} has leading zeros and is read as numbers; {remedy}")
     for name, values in table.items():
         if values.dtype.kind in "biuf":
             found.columns.setdefault(str(name), {})["sizes"] = sizes_of(values)

@@ -1,11 +1,10 @@
 """Rows that are no data: totals, subtotals, and notes below the table."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ncjax.runtime.warn import warn
 from ncjax.tables.column import Column, as_mask, matches, pc
 from ncjax.tables.grid import skipping
 from ncjax.tables.numbers import Numbers
@@ -104,5 +103,5 @@ def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarra
         )
         if (labelled & extra).any() or (doubtful[end - 1 :].any() and _ends_each_group(label, doubtful)):
             raise ValueError(message)
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     return extra

@@ -1,6 +1,5 @@
 """From a grid of text to typed columns. What is ambiguous is settled once a file, or refused."""
 
-import warnings
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ncjax.runtime.warn import warn
 from ncjax.tables.cells import MISSING
 from ncjax.tables.column import Column, has_bytes, matches, pc
 from ncjax.tables.grid import MAX_CELL_LENGTH, Grid
@@ -74,7 +74,7 @@ def typed_table(
     labels = [column for column in worded if loose(column.name) not in map(loose, options.text)]
     if (extra := totals_and_notes(readings, labels)).any():
         rows = ", ".join(map(str, columns[0].rows[extra][:20])) + ", …" * int(extra.sum() > 20)
-        warnings.warn(f"left out totals or notes, in row{'s' * int(extra.sum() > 1)} {rows}", stacklevel=2)
+        warn(f"left out totals or notes, in row{'s' * int(extra.sum() > 1)} {rows}")
         readings = _as_numbers(_only(~extra, columns), before)
 
     chosen: Spelling = {"decimal": options.decimal, "date_order": options.date_order}

@@ -1,10 +1,9 @@
 """A new file's units against the training file's."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
+from ncjax.runtime.warn import warn
 from ncjax.tables.names import loose
 from ncjax.tables.numbers import same_unit
 from ncjax.tables.options import Conventions, Spelling
@@ -31,7 +30,7 @@ def _are_fractions(values: pd.Series, training: Spelling) -> bool:
         )
     for size in sizes[:1]:
         reading = f"{size:g} is read as {100 * size if lead > 0 else size:g}%"
-        warnings.warn(f"column {values.name!r} was in % in training: its {reading}", stacklevel=2)
+        warn(f"column {values.name!r} was in % in training: its {reading}")
     return lead > 0
 
 

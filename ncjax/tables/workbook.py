@@ -3,7 +3,6 @@
 import datetime
 import itertools
 import os
-import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -15,6 +14,7 @@ from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 from openpyxl.xml.functions import fromstring
 
+from ncjax.runtime.warn import warn
 from ncjax.tables.grid import Grid, check_size, check_text
 from ncjax.tables.layout import SAMPLE_ROWS, as_grid, find_layout
 from ncjax.tables.options import Options, Spelling
@@ -74,7 +74,7 @@ def _choose_sheet(book: Any, name: str | None) -> Any:
             sizes[sheet.title] = sum(len(row) - row.count(None) for row in itertools.islice(sheet.values, SAMPLE_ROWS))
         name = max(sizes, key=lambda name: sizes[name])
         if sum(map(bool, sizes.values())) > 1:
-            warnings.warn(f"read the fullest sheet, {name!r}; --sheet NAME chooses another", stacklevel=2)
+            warn(f"read the fullest sheet, {name!r}; --sheet NAME chooses another")
     if name not in (names := [sheet.title for sheet in book.worksheets]):
         raise ValueError(f"there is no sheet {name!r}; the workbook has {names}")
     return book[name]

@@ -20,36 +20,44 @@ ROWS = 2  # more than one, so that a penalty may compare rows
 NEAR, FAR = 2.0**-7, 4.0  # how far from their target the members are put, to measure the curvature
 STRENGTHS = 2.0 ** np.arange(-6, 21)  # tried in turn, until one is unstable
 FLAT = 1e-8  # a curvature nearer to 0 than this is rounding
+REMOTE, REMOTE_FLAT = 2.0**30, 1e-4  # so far out, a repulsion that levels off leaves a slope nearer to 0 than this
 
 
-def _jacobian(gradient: Callable[[Array], Array], f: Array, step: float) -> Array:
-    """The derivative of every member's gradient by every output: row i of `jax.hessian` of member i's loss."""
-    if "stop_gradient" not in str(jax.make_jaxpr(gradient)(f)):
-        return jax.jacfwd(gradient)(f).reshape(f.size, f.size)
-    # What a rule holds constant, such as Liu's mean, still moves from step to step. Only differences see that.
+def _slopes(gradient: Callable[[Array], Array], f: Array, step: float) -> Array:
+    """The mean slope of every member's gradient by every output, over a `step` to each side."""
     nudges = step * jnp.eye(f.size).reshape(-1, *f.shape)
     slopes = jax.vmap(lambda nudge: gradient(f + nudge) - gradient(f - nudge))(nudges) / (2 * step)
     return slopes.reshape(f.size, f.size).T
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _curvatures(rule: Rule, n_members: int, distance: float, strength: Array) -> Array:
-    """The Jacobian where members are up to `distance` from a target of ½. No two are equal, which could be a kink."""
-    offsets, d = jnp.sin(jnp.arange(1.0, n_members * ROWS + 1)).reshape(n_members, ROWS), jnp.full(ROWS, 0.5)
-    return _jacobian(lambda f: gradient_of(rule, f, d, strength), d[None] + distance * offsets, distance / 2**8)
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _curvatures(rule: Rule, n_members: int, is_remote: bool, distance: float, strength: Array) -> Array:
+    """The derivative of every member's gradient by every output: row i of `jax.hessian` of member i's loss.
+
+    The members are up to `distance` from a target of ½. No two are equal, which could be a kink.
+    """
+    offsets = jnp.sin(jnp.arange(1.0, n_members * ROWS + 1)).reshape(n_members, ROWS)
+    d = jnp.full(ROWS, 0.5)
+    f = d[None] + distance * offsets
+    gradient = functools.partial(gradient_of, rule, d=d, strength=strength)
+    # What a rule holds constant, such as Liu's mean, still moves from step to step, and only differences see that.
+    # Far out, they also smooth over a penalty's ripples.
+    if is_remote or "stop_gradient" in str(jax.make_jaxpr(gradient)(f)):
+        return _slopes(gradient, f, distance / 2**8)
+    return jax.jacfwd(gradient)(f).reshape(f.size, f.size)
 
 
 def _least_curvature(rule: Rule, n_members: int, joint: bool, distance: float, strength: float) -> float:
     """The least eigenvalue, of all members together or of any one alone. It is negative where the rule is unstable."""
     with jax.core.eval_context(), in_float64():
         try:
-            matrix = np.asarray(_curvatures(rule, n_members, distance, float(strength)))
+            matrix = np.asarray(_curvatures(rule, n_members, distance == REMOTE, distance, float(strength)))
         except Exception as error:  # the user's code, on arrays that it may not have been written for
             raise ValueError(
                 f"a bound needs a rule that takes outputs (members, rows) and float targets (rows,). Yours: {error}"
             ) from error
     if not np.isfinite(matrix).all():
-        return -1.0
+        return math.nan if distance == REMOTE else -1.0  # an overflow so far out shows nothing
     blocks = matrix if joint else np.einsum("iaib->iab", matrix.reshape(n_members, ROWS, n_members, ROWS))
     return float(np.linalg.eigvals(blocks).real.min())
 
@@ -69,9 +77,15 @@ def _bound(rule: Rule, n_members: int, joint: bool, distance: float) -> float:
 
 
 def near_bound_if_passed(rule: Rule, n_members: int, strength: float) -> float:
-    """The joint bound near the target if `strength` is past it. Otherwise, or if none can be found, infinity."""
+    """The joint bound near the target, if at this `strength` members part there and go on parting at any distance.
+
+    Otherwise, or if no bound can be found, it is infinity.
+    """
+    if not 1 < n_members <= MOST_MEMBERS:
+        return math.inf
+    curvature_at = functools.partial(_least_curvature, rule, n_members, True, strength=strength)
     with contextlib.suppress(ValueError):  # a rule that we cannot bound may still train well
-        if 1 < n_members <= MOST_MEMBERS and _least_curvature(rule, n_members, True, NEAR, strength) < -FLAT:
+        if curvature_at(NEAR) < -FLAT and curvature_at(REMOTE) < -REMOTE_FLAT:
             return _bound(rule, n_members, True, NEAR)
     return math.inf
 

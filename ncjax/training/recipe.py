@@ -1,6 +1,5 @@
 """Everything about a training run but its data, key and strength."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -16,6 +15,7 @@ from ncjax.data.resample import Resample, check_resample
 from ncjax.networks.mlp import MLP
 from ncjax.networks.protocol import Inputs, Member, Network, check_protocol, output_range
 from ncjax.runtime.sizes import check_count
+from ncjax.runtime.warn import warn
 from ncjax.theory.bounds import bound_if_passed
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, differentiable, resolve_loss
@@ -73,7 +73,7 @@ class Recipe:
             "bootstrap" gives it a Poisson number of copies of each row, with mean 1; at strength 0 that is bagging.
             A fraction keeps each row with that chance.
         disagreement: μ, for `fit(unlabelled=)`. The loss is lowered by μ times the variance of the members'
-            predictions on those rows, so above 0 they differ there, and below 0 they agree.
+            predictions on those rows, so above 0 they differ there, up to a variance of 1, and below 0 they agree.
 
     Examples:
         The 2003 paper trains two members on one row at a time.
@@ -188,4 +188,4 @@ def past_joint_bound(recipe: Recipe, strength: float) -> str | None:
 def warn_past_joint_bound(recipe: Recipe, strength: float) -> None:
     """Warn, at the user's call, if this strength drives the members apart."""
     if message := past_joint_bound(recipe, strength):
-        warnings.warn(f"{message}. Lower it, or bound the outputs with a sigmoid.", stacklevel=3)
+        warn(f"{message}. Lower it, or bound the outputs with a sigmoid.")

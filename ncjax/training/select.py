@@ -12,12 +12,22 @@ from ncjax.training.model import Model, State, map_members, require_one
 T = TypeVar("T", Model, State)
 
 
+def _refuse_if_like_a_mask(index: np.ndarray, n_members: int) -> None:
+    is_zeros_and_ones = index.dtype.kind in "iuf" and index.shape == (n_members,) and np.isin(index, (0, 1)).all()
+    if is_zeros_and_ones and index.any() and len(np.unique(index)) < n_members:
+        raise ValueError(
+            f"{n_members} zeros and ones could be a mask or positions. For a mask, pass np.asarray(indices, bool). "
+            f"For copies of members 0 and 1, count their positions from the end: np.asarray(indices, int) - {n_members}"
+        )
+
+
 def select_members(model: T, indices: Any) -> T:
     """Keep some of the members. Shared weights stay as they are, and nothing is retrained.
 
     Args:
         model: a `Model` or a `State`.
-        indices: the positions of the members to keep, in their new order, or a mask of shape `(M,)`.
+        indices: the positions of the members to keep, in their new order, or a boolean mask of shape `(M,)`.
+            A list such as `[0, 0, 1, 1]` for four members could be either, and is refused.
 
     Returns:
         The smaller ensemble. Combination weights are scaled to sum to 1 again. The history and `found`, which
@@ -34,6 +44,7 @@ def select_members(model: T, indices: Any) -> T:
         raise TypeError(f"select_members takes a Model or a State; got {type(model).__name__}")
     require_one(model)
     n_members, index = count_members(model), np.asarray(indices)
+    _refuse_if_like_a_mask(index, n_members)
     if index.dtype == bool and index.shape == (n_members,):
         index = np.flatnonzero(index)
     is_list = index.ndim == 1 and index.size and index.dtype.kind in "iu"

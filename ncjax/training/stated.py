@@ -5,7 +5,11 @@ import math
 from numbers import Real
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
+import numpy as np
 import optax
+
+from ncjax.theory.arrays import is_traced
 
 LEAST_EPS = 1e-19  # float32 cannot hold the square of a smaller gradient, so a step could be of any size
 
@@ -51,9 +55,10 @@ def with_rate(optimizer: Any, learning_rate: Any) -> optax.GradientTransformatio
 def _checked(name: str, value: Any, below: float = math.inf) -> Any:
     if name == "learning_rate" and callable(value):
         return value
-    if not isinstance(value, Real) or not 0 <= value < below:
-        raise ValueError(f"{name} must be a plain number of at least 0 and below {below}; got {value!r}")
-    return float(value)
+    number = value.item() if hasattr(value, "item") and np.ndim(value) == 0 else value
+    if not isinstance(number, Real) or not 0 <= number < below:
+        raise ValueError(f"{name} must be one number of at least 0 and below {below}; got {value!r}")
+    return float(number)
 
 
 def sgd(learning_rate: optax.ScalarOrSchedule, momentum: float = 0.0) -> optax.GradientTransformation:
@@ -68,8 +73,11 @@ def sgd(learning_rate: optax.ScalarOrSchedule, momentum: float = 0.0) -> optax.G
         momentum: from 0 to below 1.
 
     Returns:
-        An optax optimiser, for `Recipe(optimizer=...)` or any other use.
+        An optax optimiser, for `Recipe(optimizer=...)` or any other use. With a traced setting, as under
+        `jax.vmap`, it is optax's own, and trains on JAX.
     """
+    if is_traced(learning_rate, momentum):
+        return optax.sgd(learning_rate, momentum if is_traced(momentum) else momentum or None)
     return _make(OptimiserSettings(_checked("learning_rate", learning_rate), _checked("momentum", momentum, 1)))
 
 
@@ -96,8 +104,11 @@ def adamw(
         weight_decay: applies to biases too.
 
     Returns:
-        An optax optimiser, for `Recipe(optimizer=...)` or any other use.
+        An optax optimiser, for `Recipe(optimizer=...)` or any other use. With a traced setting, as under
+        `jax.vmap`, it is optax's own, and trains on JAX.
     """
+    if is_traced(learning_rate, b1, b2, eps, weight_decay):
+        return optax.adamw(learning_rate, b1, b2, jnp.maximum(eps, LEAST_EPS), weight_decay=weight_decay)
     if not _checked("eps", eps):
         raise ValueError("eps must be above 0")
     rate, decays = _checked("learning_rate", learning_rate), (_checked("b1", b1, 1), _checked("b2", b2, 1))

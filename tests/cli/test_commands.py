@@ -113,6 +113,7 @@ def test_decompose_takes_a_table_of_predictions(run, tmp_path):
 
 def test_check_and_the_list_of_experiments(run):
     assert "midpoint" in run("check").out
+    assert json.loads(run("check", "--loss", "brier", "--json").out)["liu"]["autodiff_gap"] < 1e-12
     assert json.loads(run("check", "--loss", "poisson", "--json").out)["liu"]["autodiff_gap"] < 1e-12
     for options in ("--loss gaussian", "--loss logistic --combiner median", "--loss cross_entropy --soft-labels"):
         assert json.loads(run("check", *options.split(), "--json").out)["liu"]["autodiff_gap"] < 1e-11

@@ -338,3 +338,18 @@ def test_many_predictions_are_never_held_at_once(monkeypatch):
     tracemalloc.stop()
     assert peak < 8 * n_members * n_trials * n_rows / 2
     assert_allclose(found.decomposition.error[-1000:], last_chunk.decomposition.error)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "cross_entropy"])
+def test_our_own_models_can_be_the_members(loss):
+    y = Y if loss == "squared" else (Y > 0).astype(int)
+    recipe = ncjax.Recipe(loss=loss, n_members=2, epochs=2)
+    models = {"low": ncjax.fit(KEY, recipe, X, y, 0.0), "high": ncjax.fit(KEY, recipe, X, y, 1.0)}
+    predictions = np.array([ncjax.predict(model, X) for model in models.values()])
+    predictions = predictions[..., 1] if loss == "cross_entropy" else predictions
+    classes = 1 if loss == "squared" else 2  # the Brier score counts each
+    found = ncjax.diagnose(models, X, y)
+    assert_allclose(found.decomposition.ensemble_error, classes * (predictions.mean(0) - y) ** 2, atol=1e-5)
+    assert_allclose(found.members.loss[["low", "high"]], classes * ((predictions - y) ** 2).mean(1), rtol=1e-5)
+    other = (LinearRegression if loss == "squared" else LogisticRegression)().fit(X, y)
+    assert len(ncjax.diagnose([*models.values(), other], X, y).members) == 3

@@ -1,6 +1,8 @@
 """`train` on the kernel, under the caller's own transformations. The loop in JAX is what it is held to."""
 
 import functools
+import signal
+import threading
 from dataclasses import replace
 
 import jax
@@ -170,3 +172,49 @@ def test_runs_that_are_long_only_together_are_told_once_what_to_change(monkeypat
     with pytest.warns(UserWarning, match="faster on the native engine, which needs ncjax.sgd") as warned:
         lower(20), lower(21)
     assert len(warned) == 1
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(ncjax.sgd, optax.sgd), (ncjax.adamw, optax.adamw)])
+def test_a_traced_rate_trains_as_it_does_in_optax(ours, theirs):
+    def run(optimizer, rate):
+        return ncjax.train(KEY, replace(RECIPE, optimizer=optimizer(rate)), X, Y, 0.5)
+
+    rates = jnp.array([0.01, 0.1])
+    found = jax.vmap(functools.partial(run, ours))(rates)
+    assert_trees_close(found, jax.vmap(functools.partial(run, theirs))(rates), atol=0)
+    assert_trees_close(jax.tree.map(lambda leaf: leaf[1], found), run(ours, rates[1]), atol=1e-4)
+
+
+@pytest.mark.parametrize("engine", ["auto", "single"])
+def test_runs_may_be_spread_over_a_meshs_explicit_axis(engine):
+    mesh = jax.make_mesh((1,), ("runs",), axis_types=(jax.sharding.AxisType.Explicit,))
+    runs = jax.jit(jax.vmap(lambda key, strength: ncjax.train(key, RECIPE, X, Y, strength, engine=engine)))
+    spread = jax.device_put((KEYS, STRENGTHS[:2]), jax.NamedSharding(mesh, jax.P("runs")))
+    with jax.set_mesh(mesh):
+        found = runs(*spread)
+    assert jax.typeof(found.diverged).sharding.spec == jax.P("runs")
+    assert_trees_close(found, runs(KEYS, STRENGTHS[:2]))
+
+
+@pytest.mark.parametrize("transform", [lambda run: run, lambda run: lambda s: jax.vmap(run)(np.float32([s, s]))])
+def test_ctrl_c_abandons_a_run_on_the_kernel(transform, monkeypatch):
+    recipe = replace(RECIPE, batch_size=1, epochs=2_000_000, optimizer=ncjax.sgd(0.001))
+    epochs, train, first = [], engines.Native.train, threading.Lock()
+
+    def interrupted(*arguments, **options):
+        if first.acquire(blocking=False):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        block, done = train(*arguments, **options)
+        epochs.append(block.epoch)
+        return block, done
+
+    monkeypatch.setattr(engines.Native, "train", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        transform(lambda strength: ncjax.train(KEY, recipe, X, Y, strength))(0.5)
+    assert max(epochs) < recipe.epochs
+
+
+def test_chunks_leave_a_runs_bits_as_they_are(monkeypatch):
+    whole = ncjax.train(KEY, RECIPE, X, Y, 0.5)
+    monkeypatch.setattr("ncjax.engines.native.whole_runs.FIRST_STEPS", 1)
+    assert_trees_close(ncjax.train(KEY, RECIPE, X, Y, 0.5), whole, atol=0)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import ensemble
 from sklearn.exceptions import NotFittedError
 
@@ -37,7 +38,7 @@ def dense(forest, y, strength, ridge, weight):
 def test_it_matches_a_dense_solve(forest, strength, ridge):
     weight = 1.0 + np.arange(300) % 3
     model = ncjax.refit_forest(forest, X[:300], Y[:300], strength, ridge=ridge, sample_weight=weight)
-    assert_allclose(ncjax.predict(model, NEW), dense(forest, Y[:300], strength, ridge, weight), atol=1e-4)
+    assert_allclose(ncjax.predict(model, NEW), dense(forest, Y[:300], strength, ridge, weight / 2), atol=1e-4)
 
 
 def test_classes_match_it_too_and_get_probabilities():
@@ -46,7 +47,7 @@ def test_classes_match_it_too_and_get_probabilities():
     expected = dense(forest, 1.0 * (LABELS[:300, None] == forest.classes_), 0.99, 0, np.ones(300))
     f, d = ncjax.member_outputs(model, NEW), np.searchsorted(forest.classes_, LABELS[299:])
     assert_allclose(f.mean(0), expected, atol=1e-4)
-    assert expected.min() < 0 <= ncjax.predict(model, NEW).min()
+    assert expected.min() < 0 < ncjax.predict(model, NEW).min()
     assert_allclose(ncjax.predict(model, NEW).sum(1), 1, rtol=1e-6)
     terms = ncjax.ambiguity_decomposition(f, d, loss=model.loss)
     assert_allclose(terms.average_error - terms.ambiguity, ((expected - np.eye(3)[d]) ** 2).sum(1), atol=1e-3)
@@ -108,3 +109,47 @@ def test_bad_arguments_are_named(forest):
             ncjax.refit_forest(*arguments)
     with pytest.raises(ValueError, match="ridge"):
         ncjax.refit_forest(forest, X, Y, 0, ridge=-1)
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", "balanced_subsample", {False: 3, True: 1}])
+@pytest.mark.parametrize("bootstrap", [False, True])
+def test_at_no_strength_the_classes_keep_the_weights_that_they_were_grown_with(class_weight, bootstrap):
+    y, weight = Y > 0.8, np.where(Y > 0.8, 5.0, 1.0)
+    forest = ensemble.RandomForestClassifier(30, max_depth=3, class_weight=class_weight, bootstrap=bootstrap)
+    forest.set_params(random_state=0).fit(X, y, weight)
+    found = ncjax.predict(ncjax.refit_forest(forest, X, y, 0, sample_weight=weight), NEW)
+    assert_allclose(found.mean(0), forest.predict_proba(NEW).mean(0), atol=0.02 if bootstrap else 1e-5)
+
+
+def test_only_the_ratios_of_the_weights_matter(forest):
+    def refit(rows, weight):
+        return ncjax.predict(ncjax.refit_forest(forest, X[rows], Y[rows], 0.9, ridge=5, sample_weight=weight), NEW)
+
+    expected = refit(slice(300), None)
+    assert_allclose(refit(slice(300), np.full(300, 1 / 300)), expected, atol=1e-5)
+    assert_allclose(refit(slice(600), 1e4 * (np.arange(600) < 300)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_array, sparse.coo_matrix])
+def test_sparse_rows_predict_as_dense_ones_in_any_number_of_chunks(form, monkeypatch):
+    x = np.nan_to_num(X) * (X > 0)
+    model = ncjax.refit_forest(ensemble.ExtraTreesRegressor(3, max_depth=4).fit(form(x), Y), form(x), Y, 0.5)
+    expected = ncjax.predict(model, x)
+    assert_array_equal(ncjax.predict(model, form(x)), expected)
+    monkeypatch.setattr("ncjax.data.inputs.SCORED_VALUES", 1000)
+    assert_allclose(ncjax.predict(model, form(x)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("criterion", ["poisson", "absolute_error"])
+def test_leaves_that_are_no_least_squares_are_refused_by_name(criterion):
+    x, y = np.nan_to_num(X), np.abs(Y)
+    with pytest.raises(ValueError, match=f"criterion='{criterion}'"):
+        ncjax.refit_forest(ensemble.RandomForestRegressor(2, criterion=criterion, max_depth=2).fit(x, y), x, y, 0.9)
+
+
+def test_categorical_splits_are_refused_by_name():
+    forest, x = ensemble.RandomForestRegressor(2, max_depth=2), 1.0 * (X > 0)
+    if "categorical_features" not in forest.get_params():
+        pytest.skip("this scikit-learn has no categorical splits")
+    with pytest.raises(ValueError, match="categorical splits"):
+        ncjax.refit_forest(forest.set_params(categorical_features=[1]).fit(x, Y), x, Y, 0.9)

@@ -34,7 +34,8 @@ NETWORKS = {"function": Nnx, "nnx instance": Nnx(nnx.Rngs(0)), "linen": Linen()}
 
 @pytest.fixture(params=NETWORKS)
 def recipe(request):
-    return ncjax.Recipe(member=ncjax.from_flax(NETWORKS[request.param]), n_members=3, optimizer=ADAM, epochs=30)
+    member = ncjax.from_flax(NETWORKS[request.param], redraw=request.param == "nnx instance")
+    return ncjax.Recipe(member=member, n_members=3, optimizer=ADAM, epochs=30)
 
 
 def test_members_start_apart_and_drop_different_units_each_step(recipe):
@@ -126,14 +127,45 @@ def test_a_network_of_all_members_keeps_its_weights():
     assert_allclose(ncjax.member_outputs(state, X), network(X).T, atol=1e-6)
 
 
-def test_what_may_be_trained_is_not_shuffled_into_members():
+def test_no_instance_is_shuffled_into_members_unless_that_is_asked_for():
     by_hand = nnx.Linear(3, 1, rngs=nnx.Rngs(0))
-    by_hand.kernel[...] = np.array([[1.0], [2.0], [3.0]], np.float32)
-    for network in (trained(), by_hand, nnx.Embed(5, 1, rngs=nnx.Rngs(0))):
+    by_hand.kernel[...] = np.array([[0.1], [0.2], [0.3]], np.float32)
+    for network in (trained(), by_hand, Nnx(nnx.Rngs(0)), nnx.Embed(5, 1, rngs=nnx.Rngs(0))):
         with pytest.raises(ValueError, match="lambda rngs: network"):
             ncjax.Recipe(member=ncjax.from_flax(network))
         with pytest.raises(ValueError, match="lambda rngs: network"):
             ncjax.Shared(ncjax.MLP(), ncjax.from_flax(network))
+
+
+def test_an_instance_still_opens_a_model_whose_head_it_was(tmp_path):
+    head = nnx.Linear(4, 1, rngs=nnx.Rngs(0))
+    network = ncjax.Shared(ncjax.MLP((4,)), ncjax.from_flax(head, redraw=True))
+    model = ncjax.fit(KEY, ncjax.Recipe(network=network, n_members=2, epochs=1), X, Y, 0.0)
+    ncjax.save(model, tmp_path / "m")
+    assert_allclose(ncjax.predict(ncjax.load(tmp_path / "m", member=ncjax.from_flax(head)), X), ncjax.predict(model, X))
+
+
+class WithConstants(linen.Module):
+    factor: float = 9.5
+    ceiling: float = 20.0
+    dtype: type = np.float32
+
+    @linen.compact
+    def __call__(self, x):
+        return self.factor * linen.Dense(1, dtype=self.dtype)(x.clip(max=self.ceiling))
+
+
+@pytest.mark.parametrize(
+    ("saved", "other"),
+    [({}, {"factor": 1.0}), ({}, {"factor": 9.52}), ({}, {"ceiling": 30.0}), ({"dtype": np.float16}, {"factor": 8.0})],
+)
+def test_other_code_with_the_same_shapes_is_refused_by_load(saved, other, tmp_path):
+    model = ncjax.fit(KEY, ncjax.Recipe(member=ncjax.from_flax(WithConstants(**saved)), epochs=1), X, Y, 0.0)
+    ncjax.save(model, tmp_path / "m")
+    again = ncjax.load(tmp_path / "m", member=ncjax.from_flax(WithConstants(**saved)))
+    assert_array_equal(ncjax.predict(again, X), ncjax.predict(model, X))
+    with pytest.raises(ValueError, match="your network is not the one that this model was saved with"):
+        ncjax.load(tmp_path / "m", member=ncjax.from_flax(WithConstants(**saved | other)))
 
 
 def first_step(network, **options):

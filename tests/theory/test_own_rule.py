@@ -120,3 +120,17 @@ def test_fit_and_sweep_warn_only_past_the_rules_own_bound():
         ncjax.fit(KEY, recipe, x, y, 0.8)
     with pytest.warns(UserWarning, match=message):
         ncjax.sweep(KEY, recipe, x, y, [0, 0.8], folds=2)
+
+
+@pytest.mark.parametrize(
+    "repulsion",
+    [lambda z: jax.numpy.tanh(z**2 / 2), lambda z: jax.numpy.minimum(z**2, 100) / 2, lambda z: 1 - jax.numpy.cos(z)],
+    ids=["tanh", "clipped", "periodic"],
+)
+def test_a_bounded_repulsion_is_not_said_to_fly_apart(repulsion):
+    def loss(f, d, strength):
+        return (f - d[None]) ** 2 / 2 - strength * repulsion(f - jax.lax.stop_gradient(f.mean(0, keepdims=True)))
+
+    recipe, x = ncjax.Recipe(rule=ncjax.Rule(loss), n_members=4, epochs=50), np.eye(4)
+    model = ncjax.fit(jax.random.key(0), recipe, x, x[0], 1.2)  # a warning would be an error
+    assert np.abs(ncjax.member_outputs(model, x)).max() < 20

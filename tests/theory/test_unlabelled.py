@@ -36,5 +36,10 @@ def test_a_worked_value():
 def test_the_hand_gradient_is_that_of_the_variance_of_the_predictions(name, float64):
     loss = LOSSES.get(name, OWN)
     assert_allclose(unlabelled_disagreement(F, loss), PREDICTIONS[name](F).var(0).sum(-1), atol=1e-12)
-    by_autodiff = jax.jit(jax.grad(lambda f: -0.3 * unlabelled_disagreement(f, loss).sum()))(F)
-    assert_allclose(unlabelled_gradient(F, 0.3, loss), 3 * loss.gradient_scale * by_autodiff, atol=1e-12)
+    by_autodiff = jax.jit(jax.grad(lambda f: 0.3 * unlabelled_disagreement(f, loss).sum()))(F)
+    assert_allclose(unlabelled_gradient(F, -0.3, loss), 3 * loss.gradient_scale * by_autodiff, atol=1e-12)
+
+
+def test_members_are_parted_up_to_a_variance_of_1_and_drawn_back_beyond_it():
+    f = np.array([[[-0.9, -2.0]], [[0.9, 2.0]]])
+    assert_allclose(unlabelled_gradient(f, 0.5, SQUARED), [[[0.45, -1]], [[-0.45, 1]]], rtol=1e-6)

@@ -72,6 +72,12 @@ def test_selected_members_keep_their_outputs_and_their_share():
     for indices in ([], [3], [0.5], [True, False]):
         with pytest.raises(ValueError, match="members 0 to 2"):
             ncjax.select_members(model, indices)
+    for indices in ([0, 1, 1], np.ones(3, np.uint8), [1.0, 0.0, 0.0]):
+        with pytest.raises(ValueError, match=r"mask or positions.*bool.*int\) - 3"):
+            ncjax.select_members(model, indices)
+    assert_allclose(
+        ncjax.member_outputs(ncjax.select_members(model, np.array([0, 1, 1]) - 3), X), f[np.array([0, 1, 1])], atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(

@@ -95,9 +95,18 @@ def test_a_run_resumes_within_an_epoch_to_the_same_bits_and_only_on_the_same_row
         fit(replace(RECIPE, disagreement=0.5), checkpoint=tmp_path)
 
 
-def test_values_that_fly_apart_are_blamed_on_the_disagreement():
-    with pytest.raises(ncjax.DivergenceError, match="Likely cause: disagreement"):
-        fit(replace(RECIPE, member=ncjax.MLP(()), disagreement=50))
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_unbounded_predictions_stop_parting(loss):
+    x = X * [1, 1, 0]  # so no label holds the members' weights of the last column
+    recipe = ncjax.Recipe(member=ncjax.MLP(()), n_members=3, loss=loss, disagreement=0.3, epochs=3000)
+    f = ncjax.member_outputs(ncjax.fit(KEY, recipe, x, Y, 0.0, unlabelled=U), U)
+    variances = np.var(np.exp(f) if loss == "poisson" else f, 0)
+    assert 0.9 < variances.max() < 20
+
+
+def test_too_large_a_disagreement_is_blamed():
+    with pytest.raises(ncjax.DivergenceError, match="Likely cause: a disagreement"):
+        fit(replace(RECIPE, member=ncjax.MLP(()), disagreement=500))
 
 
 NO_ROWS, NO_USE = "acts on unlabelled rows, and there are none", r"need Recipe\(disagreement=\)"

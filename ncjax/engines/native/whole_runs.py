@@ -3,8 +3,9 @@
 import collections
 import functools
 import math
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,11 +18,15 @@ from ncjax.engines.native.training import tabulated
 from ncjax.engines.protocol import Starts, Work
 from ncjax.runtime.callback import Axis
 from ncjax.runtime.machine import count_workers
-from ncjax.runtime.sizes import MAX_COUNT, ceil_div, even_part
+from ncjax.runtime.progress import Pace
+from ncjax.runtime.sizes import ceil_div, even_part
 from ncjax.training.loop import history_of, with_history
 from ncjax.training.model import Model
 
 Index = tuple[int, ...]  # of a run, on each axis
+
+# A block's first chunk is at most so long, which is a small part of a second. Most blocks need no second one.
+FIRST_PRODUCTS, FIRST_STEPS = 2e8, 2**16
 
 
 def _maps_rows(axis: Axis) -> bool:
@@ -89,8 +94,8 @@ class WholeRuns:
             blocks += [runs[start : start + size] for start in range(0, len(runs), size)]
         return blocks
 
-    def _train(self, data: TrainingData, starts: Starts) -> Model:
-        """A block's models, with their histories."""
+    def _train(self, data: TrainingData, starts: Starts, abandoned: threading.Event) -> Model:
+        """A block's models, with their histories. It trains in chunks, and gives up once the call is `abandoned`."""
         engine, work, epochs = self.engine, replace(self.work, n_runs=len(starts.key)), self.work.recipe.epochs
         train = with_stand_ins(_poisoned(data.train, work.recipe.n_outputs), data.probe)
         validation = data.validation and _poisoned(data.validation, work.recipe.n_outputs)
@@ -101,22 +106,29 @@ class WholeRuns:
             running=jax.tree.map(lambda _: np.zeros((work.n_runs, 2), np.float32), block.running),
             history=jax.tree.map(lambda _: np.full((work.n_runs, epochs), np.nan, np.float32), block.history),
         )
+        pace = Pace(int(np.clip(FIRST_PRODUCTS * work.steps / work.products, 1, FIRST_STEPS)))
         while block.epoch < epochs and (engine.to_the_end or not block.runs.stopped.all()):
-            block = engine.train(work, block, data, MAX_COUNT, epochs)[0]
+            if abandoned.is_set():
+                raise CancelledError
+            block = pace.run(functools.partial(engine.train, work, block, data, until=epochs))
         return replace(engine.finish(work, block.runs, data, epochs, {})[0], history=history_of(block))
 
     def __call__(self, data: TrainingData, strength: np.ndarray) -> Model:
         keys = self._each_run(data.order_key, lambda is_mapped: is_mapped[0].order_key)
         strengths = self._each_run(strength, lambda is_mapped: is_mapped[1])
+        abandoned = threading.Event()
 
         def train(runs: list[Index]) -> Model:
             own = jax.tree.map(functools.partial(_part_at, runs[0]), data, *(axis.is_mapped[0] for axis in self.axes))
             key, strength = (np.stack([values[index] for index in runs]) for values in (keys, strengths))
-            return self._train(own, Starts(key=key, strength=strength))
+            return self._train(own, Starts(key=key, strength=strength), abandoned)
 
         blocks = self._blocks(keys)
         with ThreadPoolExecutor(self.workers) as pool:
-            models = list(pool.map(train, blocks))
+            try:
+                models = list(pool.map(train, blocks))
+            finally:
+                abandoned.set()  # after Ctrl-C, so that the pool need not wait for whole runs
         indices = [index for runs in blocks for index in runs]
         order = np.reshape(sorted(range(len(indices)), key=indices.__getitem__), strengths.shape)
         return jax.tree.map(lambda *parts: np.concatenate(parts)[order], *models)

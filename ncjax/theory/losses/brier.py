@@ -7,6 +7,8 @@ from jax import Array
 from ncjax.theory.combiners import MEAN
 from ncjax.theory.losses.cross_entropy import OnClasses, as_probabilities
 
+LEAST_PROBABILITY = 1e-6  # so that no class is ruled out, and float32 can tell the others' sum from 1
+
 
 def _residual(f: Array, d: Array) -> Array:
     target, poison = as_probabilities(f, d)
@@ -22,8 +24,8 @@ def _squared_distance(a: Array, b: Array) -> Array:
 
 
 def _clipped(f: Array) -> Array:
-    """Outputs as probabilities: a negative one counts as 0, and the rest are scaled to sum to 1."""
-    positive = jnp.maximum(f, jnp.finfo(f.dtype).tiny)
+    """Outputs as probabilities: a negative one counts as nearly 0, and the rest are scaled to sum to 1."""
+    positive = jnp.maximum(f, LEAST_PROBABILITY)
     return positive / positive.sum(-1, keepdims=True)
 
 
