@@ -14,6 +14,7 @@ SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel'
 SHEET_DIGITS = 15  # Excel rounds a longer whole number
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_LIKE_AN_ESCAPE = re.compile("_(?=x[0-9A-Fa-f]{4}_)")  # a spreadsheet reads _x1024_ as one character
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
@@ -71,7 +72,7 @@ def _as_sheet_value(value: Any) -> Any:
     if too_long or getattr(value, "tzinfo", None) or (isinstance(value, float) and math.isinf(value)):
         return str(value)
     if isinstance(value, str):
-        value = _NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], value)
+        value = _LIKE_AN_ESCAPE.sub("_x005F_", _NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], value))
         if len(value) > CELL_CHARACTERS:
             raise ValueError(f"a cell holds {CELL_CHARACTERS:,} characters, and {printable(value[:20])}… has more")
     return value

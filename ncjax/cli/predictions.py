@@ -8,7 +8,7 @@ import pandas as pd
 from ncjax.diagnosis.diagnose import diagnose
 from ncjax.diagnosis.result import named
 from ncjax.estimators.schema import describe_typed
-from ncjax.tables.names import find_column
+from ncjax.tables.names import find_column, find_columns
 from ncjax.theory.losses import resolve_loss
 from ncjax.theory.predictions import takes_labels
 
@@ -30,7 +30,7 @@ def diagnose_table(
         raise ValueError(
             f"name the column of true values with --target, such as {table.columns[-1]!r}, or pass --model"
         )
-    table = table.drop(columns=[table.columns[find_column(name, table)] for name in drop])
+    table = table.drop(columns=table.columns[find_columns(drop, table)])
     target = str(table.columns[find_column(target, table)])
     trial = trial and str(table.columns[find_column(trial, table)])
     members = [name for name in table if name not in (target, trial)]

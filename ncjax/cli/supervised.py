@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.model_selection import TimeSeriesSplit
 
 from ncjax.evaluation.rows import labelled_rows
-from ncjax.tables.names import as_label, find_column
+from ncjax.tables.names import as_label, find_column, find_columns
 from ncjax.tables.options import Conventions, Options
 from ncjax.tables.read import read_with_conventions
 from ncjax.tables.text import read_text
@@ -67,7 +67,7 @@ def as_supervised(
     """A table's task. `extras` name columns that are neither features nor targets, such as weights."""
 
     def named(names: Any) -> list[str]:
-        return list(dict.fromkeys(table.columns[find_column(name, table)] for name in names))
+        return list(dict.fromkeys(table.columns[find_columns(names, table)]))
 
     if not targets:
         raise ValueError(f"name the column to predict with --target, such as {table.columns[-1]!r}")

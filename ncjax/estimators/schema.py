@@ -11,7 +11,7 @@ import pandas as pd
 from ncjax.estimators.dates import AS_WRITTEN, PARTS, find_parts, find_zone, local_clocks
 from ncjax.runtime.warn import warn
 from ncjax.tables.grid import check_size
-from ncjax.tables.names import as_label, find_column
+from ncjax.tables.names import as_label, find_columns
 from ncjax.tables.options import Spelling, listed
 from ncjax.tables.text import read_text
 
@@ -176,7 +176,7 @@ def describe_columns(table: pd.DataFrame, keep: tuple[str, ...] = ()) -> tuple[F
     check_size(*table.shape)
     if (names := pd.Index(map(str, table.columns))).has_duplicates:
         raise ValueError(f"two columns are called {names[names.duplicated()][0]!r}")
-    kept = {find_column(name, table) for name in listed(keep)}
+    kept = set(find_columns(listed(keep), table))
     return tuple(_describe(str(name), column, i in kept) for i, (name, column) in enumerate(table.items()))
 
 

@@ -12,7 +12,7 @@ from sklearn.utils import check_array
 from ncjax.estimators.dates import date_values, local_clocks
 from ncjax.estimators.schema import Feature, as_seconds, first_slots, holds, slots
 from ncjax.tables.cells import MISSING
-from ncjax.tables.names import as_label, find_column
+from ncjax.tables.names import as_label, find_columns
 from ncjax.tables.text import read_text
 
 UNSEEN = -1  # the code of a category that training did not have
@@ -99,10 +99,11 @@ def as_floats(features: tuple[Feature, ...], table: pd.DataFrame, *, by_name: bo
     """Numbers, date parts and category codes, with NaN where a value is missing."""
     values = np.empty((len(table), len(slots(features))), order="F")
     names, columns = zip(*((str(name), column) for name, column in table.items()), strict=True)
+    used = first_slots(features)
     order = names if by_name else [feature.name for feature in features]
-    positions = {name: i for i, name in enumerate(order)} if len(set(order)) == len(order) else {}
-    for feature, start in first_slots(features):
-        column = columns[positions[feature.name] if feature.name in positions else find_column(feature.name, names)]
+    positions = find_columns([feature.name for feature, _ in used], order)
+    for (feature, start), position in zip(used, positions, strict=True):
+        column = columns[position]
         read = {"date": _dates, "number": _numbers, "category": _codes}[feature.kind]
         values[:, start : start + len(feature.slots)] = read(feature, column).reshape(len(table), -1)
     return values

@@ -30,7 +30,7 @@ from ncjax.migrations.files import feature_from_3
 from ncjax.networks.mlp import MLP
 from ncjax.storage import PathLike
 from ncjax.sweeps.sweep import sweep
-from ncjax.tables.names import find_column
+from ncjax.tables.names import find_columns
 from ncjax.tables.options import listed
 from ncjax.tables.text import read_text
 from ncjax.training.recipe import Recipe
@@ -184,7 +184,7 @@ def upgraded_plan(problem: Problem, path: PathLike) -> tuple[Plan, np.ndarray] |
     call = manifest and manifest.version < 4 and manifest.metadata["fingerprint"].get("call")
     if call not in ("estimator", "sweep"):
         return None
-    kept = {find_column(name, table) for name in listed(problem.estimator.keep)}
+    kept = set(find_columns(listed(problem.estimator.keep), table))
     features = tuple(_feature(str(name), column, i in kept) for i, (name, column) in enumerate(table.items()))
     values = as_floats(features, table, by_name=False)
     if call == "estimator":

@@ -10,7 +10,7 @@ import pyarrow.compute
 
 from ncjax.runtime.warn import warn
 from ncjax.tables.cells import MISSING
-from ncjax.tables.grid import skipping
+from ncjax.tables.grid import MOST_LISTED, skipping
 
 pc: Any = pyarrow.compute  # its functions are made at import, where a type checker cannot see them
 
@@ -78,10 +78,11 @@ class Column:
         most_fit, has_placeholders = fits.sum() > odd.sum(), n_words <= 3 and n_values > 20
         if has_placeholders or (most_fit and odd.sum() <= max(1, DIRTY_SHARE * fits.sum())):
             blank, keep = f"pass --missing {self.first(odd)!r}", f"pass --text {self.name!r}"
-            notes = f"; if it is a note or a total, pass {skipping(self.rows[odd])}" * int(odd.sum() <= 20)
+            notes = f"; if it is a note or a total, pass {skipping(self.rows[odd])}" * int(odd.sum() <= MOST_LISTED)
             if self.in_frame:
                 blank, keep, notes = "replace it with None", "give it the dtype 'category'", ""
-            advice = f"If it means no value, {blank}; if the column is categories, {keep}{notes}"
+            zero = "; if it means 0, write that" if what == "numbers" and self.first(odd) in "-–" else ""
+            advice = f"If it means no value, {blank}{zero}; if the column is categories, {keep}{notes}"
             raise ValueError(f"{self.cite(odd)} among {what}. {advice}")
         if most_fit or n_values > max(1, n_words / 3):
             warn(f"{self.cite(odd)}: the column mixes {what} and words, so it is read as text")

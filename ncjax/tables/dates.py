@@ -1,4 +1,4 @@
-"""Dates and durations as people write them, with one order of day and month a file."""
+"""Dates as people write them. dateutil reads the spellings, and is held to one order of day and month a file."""
 
 import contextlib
 import datetime
@@ -7,40 +7,63 @@ import re
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from dateutil import parser
 
+from ncjax.runtime.warn import warn
 from ncjax.tables import cells
 from ncjax.tables.column import Column, as_mask, matches, pc
+from ncjax.tables.durations import since_midnight
+from ncjax.tables.zones import in_zones
 
-# Each form is tried strictly: parsers that guess read 32-Jan-24 as a day in 2032.
-CLEAR_FORMS = ("%Y %m %d", "%Y%m%d", "%Y %b %d", "%d %b %Y", "%b %d %Y", "%b %d %y")
-PERIOD_FORMS = ("%Y %m", "%m %Y", "%Y %b", "%b %Y")
-FORMS = {
-    "dmy": ("%d %m %Y", "%d %m %y", "%d %b %y"),
-    "mdy": ("%m %d %Y", "%m %d %y", "%d %b %y"),
-    "ymd": ("%y %m %d", "%y %b %d"),
-}
 USUAL_LAST_YEAR = 2035  # where nothing else tells, 35 is 2035 and 36 is 1936
-SHORT_YEAR_FIRST = r"^[0-9]{2}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])($|[T ])"
+SAMPLE_CELLS = 200  # spread over a column, among which a column of dates has one
+FIRST_TWO_NUMBERS = rf"^{cells.WEEKDAY}(?P<first>[0-9]{{1,2}})(?P<mark>[-/.]) ?(?P<second>[0-9]{{1,2}})[-/.]"
+SHORT_YEAR_FIRST = rf"^{cells.WEEKDAY}[0-9]{{2}}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])($|[^0-9])"
+NO_DAY_OF_A_MONTH = "(00|3[2-9]|[4-9][0-9])$"
 DOTTED_TIME = r"^([01]?[0-9]|2[0-3])\.[0-5][0-9]\.[0-5][0-9]$"
 DOTTED_DAY = r"^(0?[1-9]|[12][0-9])\.(0[1-9]|1[0-2])\."
 VERSION = r"^(?:[0-9]\.[0-9]+|[0-9]+\.[0-9])\.[0-9]{2}$"  # such as 1.2.10
+WITH_A_TIME = rf"^(?P<day>.*?[0-9][.日일]?)(?P<time>{cells.TIME})(?P<zone>{cells.ZONE})(?P<year>(?: [0-9]{{4}})?)$"
+
+
+class _Names(parser.parserinfo):
+    """dateutil's words, with a month known by its first three letters, as Januar and septembre are."""
+
+    def month(self, name: str) -> int | None:
+        return super().month(name[:3])
+
+
+_PARSER = parser.parser(_Names())
+
+
+def _holds_months_with_short_years(column: Column) -> bool:
+    """Whether cells such as Sep-95 are months. Unless one number can be no day, they could be days of any year."""
+    if not column.all_match(cells.MONTH_AND_TWO_DIGITS):
+        return False
+    if matches(column.text, NO_DAY_OF_A_MONTH).any():
+        return True
+    warn(f"{column.cite(column.filled)}, which may end in a year or a day, so it is read as text: write years in full")
+    return False
 
 
 def holds_dates(column: Column) -> bool:
     """Whether the column is dates. Cells such as 18.30.00 are times if one of them can be no date."""
-    if column.all_match(cells.PERIOD):
+    if column.all_match(cells.PERIOD) or _holds_months_with_short_years(column):
         return True
     if column.all_match(DOTTED_TIME) and not column.all_match(DOTTED_DAY):
         return False
-    likely = matches(column.text.drop_null()[:200], cells.DATE).any()
-    return bool(likely) and column.mostly(matches(column.text, cells.DATE) & ~matches(column.text, VERSION), "dates")
+    filled = column.text.drop_null()
+    sample = filled.take(np.arange(0, len(filled), 1 + len(filled) // SAMPLE_CELLS))
+    if not matches(sample, cells.DATE).any():
+        return False
+    return column.mostly(matches(column.text, cells.DATE) & ~matches(column.text, VERSION), "dates")
 
 
 def order_evidence(column: Column) -> dict[str, str]:
     """A cell that needs each order of day and month, and under "?" one whose date depends on it."""
-    if (short := matches(column.text, SHORT_YEAR_FIRST))[column.filled].all():
-        return {"?": column.cite(short)}  # such as 24-01-15, where the year too may come first
-    parts = pc.extract_regex(column.text, r"^(?P<first>[0-9]{1,2})(?P<mark>[-/.]) ?(?P<second>[0-9]{1,2})[-/.]")
+    if column.all_match(SHORT_YEAR_FIRST):
+        return {"?": column.cite(column.filled)}  # such as 24-01-15, where the year too may come first
+    parts = pc.extract_regex(column.text, FIRST_TWO_NUMBERS)
     first, second = (
         pc.struct_field(parts, name).fill_null("0").cast("int8").to_numpy() for name in ("first", "second")
     )
@@ -49,16 +72,45 @@ def order_evidence(column: Column) -> dict[str, str]:
     return {kind: column.cite(where) for kind, where in kinds.items() if where.any()}
 
 
+def _first_day(period: str) -> str:
+    """The first day of a month, a quarter or a week, with its year first."""
+    year = re.findall("^[0-9]{4}|[0-9]{4}$|[0-9]{2}$", period)[0]
+    rest = period.removeprefix(year) if period.startswith(year) else period.removesuffix(year)
+    rest = rest.strip("-/.' ")
+    if rest.startswith("W"):
+        first_monday = datetime.date.fromisocalendar(int(year), 1, 1)
+        return str(first_monday + datetime.timedelta(weeks=int(rest[1:]) - 1))
+    month = 3 * int(rest[1:]) - 2 if rest.startswith("Q") else re.sub("^M(?=[0-9])", "", rest)
+    return f"{year} {month} 1"
+
+
 def _day(text: str, order: str) -> tuple[datetime.date, bool] | None:
     """The day that the text names, or the first of its period, and whether its year has only two digits."""
-    if week := re.fullmatch("([0-9]{4})[- ]?W([0-9]{2})", text):
-        text = str(datetime.date.fromisocalendar(int(week[1]), 1, 1) + datetime.timedelta(weeks=int(week[2]) - 1))
-    text = re.sub("Q([1-4])", lambda quarter: f" {3 * int(quarter[1]) - 2} ", text)
-    words = [number or month for number, month in re.findall(r"([0-9]+)|([A-Za-z]{3})[a-z]*", text)]
-    for form in PERIOD_FORMS if len(words) == 2 else CLEAR_FORMS + FORMS[order]:
-        with contextlib.suppress(ValueError):
-            return datetime.datetime.strptime(" ".join(words), form).date(), "%y" in form
-    return None
+    text = re.sub("^([0-9]{4})([0-9]{2})([0-9]{2})$", r"\1-\2-\3", re.sub(f"^{cells.WEEKDAY}", "", text))
+    if re.match(f"{cells.PERIOD}|{cells.MONTH_AND_TWO_DIGITS}", text):
+        text, order = _first_day(text), "ymd"
+    elif not re.match(cells.DATE, text):
+        return None
+    numbers = re.findall("[0-9]+", text)
+    is_year_first = len(numbers[0]) == 4 or (order == "ymd" and text[0].isdigit() and len(numbers[-1]) <= 2)
+    if is_year_first:
+        year, day = numbers[0], numbers[-1]
+    elif len(numbers) == 2 or order == "dmy":  # with two, the month has a name
+        year, day = numbers[-1], numbers[0]
+    elif order == "mdy":
+        year, day = numbers[-1], numbers[1]
+    else:
+        return None
+    try:
+        words = " ".join(re.findall("[0-9]+|[A-Za-z]+", text))
+        found = _PARSER.parse(words, yearfirst=is_year_first, dayfirst=order == "dmy" and not is_year_first).date()
+        is_short = len(year) == 2
+        # dateutil would sooner swap the fields than fail: it reads 32-Jan-24 as a day in 2032.
+        if len(year) not in (2, 4) or (found.year % 100, found.day) != (int(year) % 100, int(day)):
+            return None
+        return found.replace(year=int(year) + 2000 * is_short), is_short
+    except ValueError:
+        return None
 
 
 def _full_year(year: int, is_short: bool, last_year: int) -> int:
@@ -73,57 +125,27 @@ def _last_year(years: set[tuple[int, bool]]) -> int:
     return (min(span) + max(span) + 100) // 2 if np.ptp(span) < 100 else USUAL_LAST_YEAR
 
 
-def _colons(times: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The times with 18:30:00 for 18.30.00."""
-    return pc.replace_substring_regex(times, r"\.([0-9]{2})\.", r":\1:")
-
-
-def _in_zones(clocks: pd.Series, zones: pd.Series) -> pd.Series:
-    """Local times with their offsets from UTC. A dtype has one zone, so several give a column of objects."""
-    groups = [group.dt.tz_localize(pd.Timestamp(f"2000-01-01 00:00{zone}").tz) for zone, group in clocks.groupby(zones)]
-    return pd.concat(groups).reindex(clocks.index, fill_value=pd.NaT)
+def _midnights(written: pa.ChunkedArray, order: str, last_year: int | None) -> tuple[np.ndarray, int]:
+    """The start of each day, or NaT, and the last year of the hundred. Microseconds reach the year 9999."""
+    distinct = written.drop_null().unique()
+    days = [_day(text, order) for text in distinct.to_pylist()]
+    last_year = last_year or _last_year({(day.year, is_short) for day, is_short in filter(None, days)})
+    starts = np.full(len(days) + 1, "NaT", "M8[us]")  # the last is for blank cells
+    for i, found in enumerate(days):
+        if found:
+            day, is_short = found
+            with contextlib.suppress(ValueError):  # 1900 had no 29 February
+                starts[i] = day.replace(year=_full_year(day.year, is_short, last_year))
+    return starts[pc.index_in(written, distinct).fill_null(len(days)).to_numpy()], last_year
 
 
 def as_dates(column: Column, order: str | None, last_year: int | None) -> tuple[pd.Series, int]:
     """The dates, and the `last_year` that a two-digit year can mean, which is found if it is not given."""
-    parts = pc.extract_regex(column.text, rf"^(?P<day>.*?)(?:(?P<time>{cells.TIME})(?P<zone>{cells.ZONE}))?$")
-    written, time, zone = parts.flatten()
-    unique = written.drop_null().unique()
-    days = [_day(text, order or "dmy") for text in unique.to_pylist()]
-    last_year = last_year or _last_year({(day.year, is_short) for day, is_short in filter(None, days)})
-    iso = [day and f"{_full_year(day[0].year, day[1], last_year):04}-{day[0]:%m-%d}" for day in days]
-    text = pc.binary_join_element_wise(pa.array(iso, pa.string()).take(pc.index_in(written, unique)), _colons(time), "")
-    for form in ("ISO8601", "mixed"):  # the second is slow, and only times such as 3:15 PM need it
-        dates = pd.to_datetime(text.to_numpy(), format=form, errors="coerce")
-        if not (left := dates.isna() & column.filled).any():
-            break
-    column.refuse(left, "which is no date")
-    clocks = pd.Series(dates.as_unit("us"))
-    return _in_zones(clocks, zone.to_pandas()) if matches(zone, ".").any() else clocks, last_year
-
-
-def minutes_first(column: Column) -> bool:
-    """Whether two fields are minutes and seconds, as on a stopwatch, which writes the hours only when it has some."""
-    if matches(column.text, r"^[0-9]+:[0-9]+\.").any():  # only seconds have decimals
-        return True
-    if column.all_match(r"^([01][0-9]|2[0-3]):|[Mm]$"):  # a clock's
-        return False
-    first = pc.extract_regex(column.text, "(?P<first>[0-9]+):").flatten()[0].cast("int64").to_numpy()
-    unsure, hours = (first[matches(column.text, rf"^[0-9]+(:[0-9]+){{{n}}}(\.[0-9]+)?$")] for n in (1, 2))
-    if not len(hours) or (hours.min() > 1 and unsure.max(initial=0) < 24):  # a stopwatch's hours start at 1
-        return False
-    return bool(hours.max() < (np.median(unsure) if len(unsure) else 10))  # and they stay below its minutes
-
-
-def as_durations(column: Column, minutes_first: bool) -> pd.Series:
-    """The durations. A time of day is the time since midnight."""
-    short = r"^(-?)([0-9]+:[0-9]+(?:\.[0-9]+)?)$" if minutes_first else r"^(-?)([0-9]+:[0-9]+)$"
-    long = r"\10:\2" if minutes_first else r"\1\2:00"
-    text = pc.replace_substring_regex(_colons(column.text), short, long).to_pandas()
-    if matches(column.text, "[Mm]$").any():
-        durations = pd.to_datetime("1970-01-01 " + text, format="mixed", errors="coerce") - pd.Timestamp(0)
-    else:
-        durations = pd.to_timedelta(text, errors="coerce")
-    is_read = durations.notna().to_numpy() & matches(column.text, cells.DURATION)
-    column.refuse(column.filled & ~is_read, "which is no time")
-    return durations.dt.as_unit("us")
+    day, time, zone, year = pc.extract_regex(column.text, WITH_A_TIME).flatten()
+    day = pc.coalesce(pc.binary_join_element_wise(day, year, ""), column.text)
+    clocks, last_year = _midnights(day, order or "dmy", last_year)
+    if time.null_count < len(time):
+        clocks += since_midnight(pc.utf8_ltrim(time, "T:, at").fill_null("00:00"))
+    column.refuse(np.isnat(clocks) & column.filled, "which is no date")
+    dates = pd.Series(clocks)
+    return in_zones(column, dates, zone.to_pandas()) if matches(zone, ".").any() else dates, last_year

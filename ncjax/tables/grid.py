@@ -1,6 +1,6 @@
 """A table's cells as text, before their types are known, and the limits on its size."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +13,7 @@ MAX_COLUMNS = 10_000
 MAX_CELLS = 200_000_000
 MAX_CELL_LENGTH = 131_072  # which is also the limit of Python's csv module
 MAX_TEXT = 200_000_000  # or 100 times the file's size, if that is more
+MOST_LISTED = 10  # rows, in a message
 
 
 @dataclass(frozen=True)
@@ -43,5 +44,11 @@ def check_text(n_characters: int, file_size: int) -> None:
         raise ValueError(f"with its repeats written out, the table's text is past the limit of {limit:,} characters")
 
 
-def skipping(rows: Iterable[int]) -> str:
-    return f"--skip-rows {' '.join(map(str, rows))}"
+def some_rows(rows: Sequence[int] | np.ndarray, between: str = ", ") -> str:
+    """The numbers of these rows, or of the first few, for a message."""
+    listed = between.join(map(str, rows[:MOST_LISTED]))
+    return listed if len(rows) <= MOST_LISTED else f"{listed} and {len(rows) - MOST_LISTED:,} more"
+
+
+def skipping(rows: Sequence[int] | np.ndarray) -> str:
+    return f"--skip-rows {some_rows(rows, ' ')}"

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ncjax.runtime.warn import warn
 from ncjax.tables.cells import MISSING, is_value, is_word
-from ncjax.tables.grid import Grid, check_size, skipping
+from ncjax.tables.grid import MOST_LISTED, Grid, check_size, skipping
 from ncjax.tables.names import tidy
 from ncjax.tables.options import Options
 
@@ -172,13 +172,13 @@ def as_grid(records: Iterable[list[str]], layout: Layout, options: Options) -> G
             yield cells if len(cells) == width else (cells + [""] * width)[:width]
 
     rows, chunks, n_rows = body(), [], 0
-    while len(misfits) <= 20 and (chunk := list(itertools.islice(rows, max(1, 500_000 // width)))):
+    while len(misfits) <= MOST_LISTED and (chunk := list(itertools.islice(rows, max(1, 500_000 // width)))):
         chunks.append([pa.array(column, pa.string()) for column in zip(*chunk, strict=True)])
         check_size(n_rows := n_rows + len(chunk), width)
     if misfits:
         raise ValueError(
             f"row {misfits[0][0]} has {misfits[0][1]} cells where the table has {needed}: mend it, "
-            f"or pass {skipping(number for number, _ in misfits[:20])} or --separator CHARACTER or --header-row N"
+            f"or pass {skipping([number for number, _ in misfits])} or --separator CHARACTER or --header-row N"
         )
     columns = [pa.chunked_array([chunk[i] for chunk in chunks], pa.string()) for i in range(width)]
     return Grid(column_names(layout.header, width), columns, layout.first_row + np.arange(n_rows))

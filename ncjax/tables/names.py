@@ -1,5 +1,6 @@
 """Matching the names of columns and categories, as people type them."""
 
+import collections
 import difflib
 import re
 import unicodedata
@@ -25,18 +26,28 @@ def as_label(value: object) -> str:
     return tidy(str(value))
 
 
-def find_column(name: str, columns: Iterable[object]) -> int:
-    """The position of `name`, or of the one column that differs from it only in case or spacing."""
+def find_columns(wanted: Iterable[str], columns: Iterable[object]) -> list[int]:
+    """The position of each name, or of the one column that differs from it only in case or spacing."""
     names = [str(column) for column in columns]
-    for same in (lambda other: other == name, lambda other: loose(other) == loose(name)):
-        found = [i for i, other in enumerate(names) if same(other)]
-        if len(found) > 1:
-            raise ValueError(f"more than one column could be {name!r}: {[names[i] for i in found]}")
-        if found:
+    by_name, by_loose = collections.defaultdict(list), collections.defaultdict(list)
+    for i, name in enumerate(names):
+        by_name[name].append(i)
+        by_loose[loose(name)].append(i)
+
+    def position(name: str) -> int:
+        found = by_name.get(name) or by_loose.get(loose(name), [])
+        if len(found) == 1:
             return found[0]
-    by_loose = {loose(other): other for other in names}
-    if near := difflib.get_close_matches(loose(name), by_loose, n=1):
-        raise ValueError(f"there is no column {name!r}; did you mean {by_loose[near[0]]!r}?")
-    raise ValueError(
-        f"there is no column {name!r}; the table has {', '.join(map(repr, names[:20]))}{', …' * (len(names) > 20)}"
-    )
+        if found:
+            raise ValueError(f"more than one column could be {name!r}: {[names[i] for i in found]}")
+        if near := difflib.get_close_matches(loose(name), by_loose, n=1):
+            raise ValueError(f"there is no column {name!r}; did you mean {names[by_loose[near[0]][-1]]!r}?")
+        listed = ", ".join(map(repr, names[:20])) + (", …" if len(names) > 20 else "")
+        raise ValueError(f"there is no column {name!r}; the table has {listed}")
+
+    return list(map(position, wanted))
+
+
+def find_column(name: str, columns: Iterable[object]) -> int:
+    """`find_columns` for one name."""
+    return find_columns([name], columns)[0]

@@ -11,6 +11,10 @@ from ncjax.tables.column import Column, as_mask, has_bytes, matches, pc
 from ncjax.tables.options import Spelling
 
 POWERS = {"k": 3, "K": 3, "m": 6, "M": 6, "mn": 6, "b": 9, "B": 9, "bn": 9, "T": 12, "tn": 12}  # of ten, as in 1.5K
+ALSO_UNITS = {"B": "billions or bytes", "b": "billions or bits", "m": "millions, metres or minutes"}
+MASKED_CODE = r"^[0-9]+[xX]{2,}$|^[0-9]{4,}[xX]$"  # 067xx
+PADDED_CODE = r"^0[0-9]+[A-Za-z]+$"  # 007A
+ZERO = r"^[-+]?0+([.,]0*)?$"  # which is the same in every unit
 
 
 def _cast(text: pa.ChunkedArray) -> np.ndarray | None:
@@ -27,6 +31,14 @@ def _are_powers(suffixes: set[str]) -> bool:
     """Whether a column's suffixes are thousands, millions and so on. One throughout may be a unit, such as kelvin."""
     is_clear = bool(suffixes & {"k", "K", "M", "mn", "bn"})  # 5m may be a length, and 12B a house
     return len(suffixes) > 1 and suffixes <= {"", *POWERS} and is_clear
+
+
+def _parts(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Each cell's sign, digits, unit and so on."""
+    if matches(text, "[-–(]").any():
+        for pattern, usual in cells.ACCOUNTING.items():
+            text = pc.replace_substring_regex(text, pattern, usual)
+    return pc.extract_regex(text, cells.NUMBER)
 
 
 def same_unit(unit: str, before: str) -> bool:
@@ -46,44 +58,67 @@ class Numbers:
     def __init__(self, column: Column, known: Spelling) -> None:
         self.written, self.parts, self.plain = column, None, _cast(column.text)
         self.unit, self.scaled = "", known.get("scaled", False)
+        self._was_settled = "scaled" in known
         if self.plain is None or not np.isfinite(self.plain).all():
             column = column.without([*column.missing, *cells.MISSING_AMONG_NUMBERS])
             self.plain = _cast(column.text)
         self.column = column
-        self.fits = matches(column.text, "[0-9]") if self.plain is None else np.isfinite(self.plain)
+        self.fits = matches(column.text, "[-–0-9]") if self.plain is None else np.isfinite(self.plain)
         if self.plain is None and self.fits.any():
             suffix = self._part("unit")
             self.scaled = known.get("scaled", _are_powers(set(suffix.drop_null().unique().to_pylist())))
             if self.scaled:
                 suffix = pc.if_else(pc.is_in(suffix, pa.array(list(POWERS))), "", suffix)
             units = pc.binary_join_element_wise(self._part("currency"), suffix, "")
-            counts = pc.value_counts(units.drop_null()).to_pylist()
+            is_zero = matches(column.text, ZERO)
+            counts = pc.value_counts(units.filter(~is_zero).drop_null()).to_pylist()
             self.unit = max(counts, key=lambda count: count["counts"])["values"] if counts else ""
             allowed = [self.unit]
             if "unit" in known:
                 allowed = [count["values"] for count in counts if same_unit(count["values"], known["unit"])]
             balanced = as_mask(pc.equal(pc.utf8_length(self._part("open")), pc.utf8_length(self._part("close"))))
-            in_unit = as_mask(pc.is_in(units, pa.array(allowed, pa.string())))
+            in_unit = as_mask(pc.is_in(units, pa.array(allowed, pa.string()))) | is_zero
             self.fits = (self.valid(".") | self.valid(",")) & in_unit & balanced
         elif not same_unit("", known.get("unit", "")):
-            self.fits[:] = False
+            self.fits &= self.plain == 0
 
     def _part(self, name: str) -> pa.ChunkedArray:
         if self.parts is None:
-            self.parts = pc.extract_regex(self.column.text, cells.NUMBER)
+            self.parts = _parts(self.column.text)
         return pc.struct_field(self.parts, name)
 
     def valid(self, mark: str) -> np.ndarray:
         """Which cells' digits are well formed with this decimal mark."""
         return matches(self._part("digits"), cells.digits_pattern(mark))
 
+    def _are_codes(self) -> bool:
+        """Whether letters after the digits belong to a code, and are no unit."""
+        text = self.column.text
+        is_masked = self.column.all_match("^[0-9]+[xX]*$") and matches(text, MASKED_CODE).any()
+        return bool(is_masked or (self.unit.isalpha() and matches(text, PADDED_CODE).any()))
+
+    def _refuse_doubtful_powers(self) -> None:
+        """Refuse 512B beside 4K. A currency, or a fraction such as 1.5B, shows that the suffix is a power of ten."""
+        for suffix, meanings in ALSO_UNITS.items():
+            has_it = as_mask(pc.equal(self._part("unit"), suffix))
+            has_fraction = matches(self._part("digits"), "[.,]([1-9]|[0-9][1-9]|[1-9]0)$")
+            if not self.unit and not (has_it & has_fraction).any():
+                self.column.refuse(has_it, f"whose {suffix} may be {meanings}, so the numbers must be written in full")
+
     def hold(self) -> bool:
         """Whether the column is numbers. A few such as 1Story and 2Story, among other words, are categories."""
+        if self.plain is not None or not self.fits.any():
+            return self.column.mostly(self.fits, "numbers")
+        if self._are_codes():
+            return False
         if self.unit.isalpha() and not re.fullmatch(cells.CURRENCY, self.unit):
             forms = self.column.text.filter(self.fits).unique()
             if len(forms) <= 10 and all(form.isalnum() for form in forms.to_pylist()):
-                return bool(self.fits.any() and self.fits[self.column.filled].all())
-        return self.column.mostly(self.fits, "numbers")
+                return bool(self.fits[self.column.filled].all())
+        are_numbers = self.column.mostly(self.fits, "numbers")
+        if are_numbers and self.scaled and not self._was_settled:
+            self._refuse_doubtful_powers()
+        return are_numbers
 
     def evidence(self, point_by_default: bool) -> dict[str, str]:
         """A cell that needs each mark, and under "?" one whose value depends on it."""

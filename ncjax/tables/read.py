@@ -15,7 +15,7 @@ from ncjax.tables.arff import ARFF_START, read_arff
 from ncjax.tables.cells import MISSING
 from ncjax.tables.delimited import read_delimited, to_utf8
 from ncjax.tables.grid import check_size
-from ncjax.tables.names import as_label, find_column, loose
+from ncjax.tables.names import as_label, find_columns, loose
 from ncjax.tables.options import Conventions, Options, Spelling, listed
 from ncjax.tables.parquet import read_parquet
 from ncjax.tables.typed import typed_table
@@ -39,8 +39,8 @@ def _any_format(
                 raise ValueError(f"the file is {what}")
         if start == b"PAR1":
             table = read_parquet(file, options)
-            for given in (*options.text, *categories):
-                name = table.columns[find_column(given, table)]
+            as_labels = (*options.text, *categories)
+            for given, name in zip(as_labels, table.columns[find_columns(as_labels, table)], strict=True):
                 if categories.get(given) is not AS_WRITTEN:
                     labels = pd.Series(table[name].map(as_label, na_action="ignore"))
                     absent = set(MISSING).difference(categories.get(given, MISSING))  # unless the model knows them
@@ -62,9 +62,10 @@ def _any_format(
         warn(f"{fault}. Until then those cells are missing")
     nominal = [name for name, spelling in grid.declared.items() if spelling.get("kind") == "text"]
     as_text: dict[str, Spelling] = {name: {"kind": "text"} for name in grid.names if loose(name) not in wanted}
-    for name, words in {**dict.fromkeys([*nominal, *options.text], ()), **categories}.items():
+    worded = {**dict.fromkeys([*nominal, *options.text], ()), **categories}
+    for position, words in zip(find_columns(worded, grid.names), worded.values(), strict=True):
         kept = filter(None, (*MISSING, *options.missing) if words is AS_WRITTEN else words)
-        as_text[grid.names[find_column(name, grid.names)]] = {"kind": "text", "words": list(kept)}
+        as_text[grid.names[position]] = {"kind": "text", "words": list(kept)}
     table, found = typed_table(grid, options, training, as_text)
     return table.astype(dict.fromkeys(nominal, "category")), found
 
@@ -87,7 +88,7 @@ def read_with_conventions(
         table, found = _any_format(path, options, training or Conventions(), columns, categories)
         pa.default_memory_pool().release_unused()  # Arrow would keep the memory that held the text
         if columns is not None:
-            table = table.iloc[:, [find_column(name, table) for name in columns]].set_axis(list(columns), axis=1)
+            table = table.iloc[:, find_columns(columns, table)].set_axis(list(columns), axis=1)
         if options.missing:  # by value too, so that -999 also means -999.0
             numbers = pd.to_numeric(pd.Series(options.missing), errors="coerce").dropna()
             may_be_missing = [categories.get(name) is not AS_WRITTEN for name in table]

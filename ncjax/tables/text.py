@@ -8,20 +8,23 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ncjax.tables.cells import DURATION
+from ncjax.tables.cells import CLOCK
 from ncjax.tables.column import Column, has_bytes, matches, pc
-from ncjax.tables.dates import as_dates, as_durations, holds_dates, minutes_first, order_evidence
+from ncjax.tables.dates import as_dates, holds_dates, order_evidence
+from ncjax.tables.durations import as_durations, holds_spans, minutes_first
 from ncjax.tables.numbers import Numbers
 from ncjax.tables.options import Conventions, Spelling
 
 
 def find_kind(found: Numbers) -> Spelling:
     """What a column holds, from its reading as numbers."""
-    if holds_dates(found.column):
+    if found.plain is None and holds_dates(found.column):
         return {"kind": "dates"}
+    if not found.fits[found.column.filled].all() and holds_spans(found.column):  # with one unit, they are numbers
+        return {"kind": "durations"}
     if found.hold():
         return {"kind": "numbers", "unit": found.unit, "scaled": found.scaled}
-    if found.column.all_match(DURATION):
+    if found.column.all_match(CLOCK):
         return {"kind": "durations"}
     if not len(words := found.written.without(found.written.missing).text.drop_null()):
         return {"kind": "empty"}

@@ -1,5 +1,9 @@
 """Rows that are no data: totals, subtotals, and notes below the table."""
 
+import collections
+import functools
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -13,7 +17,8 @@ _SUM = "sum|average|mean|(zwischen|gesamt)?summe|gesamt|somme|suma|totale|totaal
 TOTAL = rf"(?i)^(grand |sub-?)?totals?\b|\b(sub)?totals?:?$|^({_SUM}):?$"
 NOTE = r"(?i)^(\*|(notes?|sources?)\b)"
 MAX_NOTES = 30
-MAX_SUSPECTS = 5_000  # a label or a blank that is commoner than this is data
+MANY = 20  # of so many rows of one sort, a few add up by chance, and nearly all do only by design
+LONGEST_SCAN = 4096  # suspects that are tried at once
 
 
 def _summands(found: Numbers) -> np.ndarray:
@@ -27,25 +32,81 @@ def _n_digits(value: float) -> int:
     return len(f"{abs(value):.9e}".partition("e")[0].rstrip("0")) - 1
 
 
-def _sums(columns: list[np.ndarray], labelled: np.ndarray, suspects: np.ndarray) -> np.ndarray:
-    """Which of the suspect rows hold the sum of the rows above, from the top or from an earlier sum."""
-    at, found = np.flatnonzero(suspects), np.zeros_like(suspects)
+def _adds_up(gaps: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Which cells are the sums from which they are `gaps` apart. They may be rounded."""
+    return gaps < 1e-3 * np.abs(cells)
+
+
+def _cells_and_sums_above(columns: list[np.ndarray], at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     cells = np.column_stack([values[at] for values in columns])
-    sums_above = np.column_stack([values.cumsum()[at] for values in columns]) - cells
+    return cells, np.column_stack([values.cumsum()[at] for values in columns]) - cells
+
+
+def _close_their_groups(columns: list[np.ndarray], unlabelled: np.ndarray) -> np.ndarray:
+    """The rows with no label that hold the sum of those since the last such row, if there are many and most do."""
+    at = np.flatnonzero(unlabelled)
+    cells, sums_above = _cells_and_sums_above(columns, at)
+    group_sums = np.diff(sums_above + cells, axis=0, prepend=0) - cells
+    found = np.zeros_like(unlabelled)
+    found[at] = _adds_up(np.abs(group_sums - cells), cells).any(1) | ~(group_sums.any(1) | cells.any(1))
+    return found & (found.sum() >= max(MANY, 0.9 * len(at)) and cells.any(1).mean() > 0.5)
+
+
+def _is_past_coincidence(
+    columns: list[np.ndarray], i: int, gaps: np.ndarray, largest: list[float], is_new: Callable[[int], np.ndarray]
+) -> bool:
+    """Whether row `i` is a sum, though it has no label. Small counts add up by chance, and so do 1, 2, 4, 8."""
+    row = np.array([values[i] for values in columns])
+    adds_up = _adds_up(gaps, row)
+    telling = [j for j in np.flatnonzero(adds_up).tolist() if row[j] != 2 * columns[j][i - 1]]
+    stands_out = sum(abs(row[j]) > largest[j] for j in telling)
+    exact = [row[j] for j in telling if gaps[j] < 1e-9 * abs(row[j]) and is_new(j)[i]]
+    is_convincing = stands_out * i >= 8 or sum(map(_n_digits, exact)) >= 4
+    return i >= 3 and is_convincing and 3 * adds_up.sum() >= (row != 0).sum()
+
+
+def _sums(columns: list[np.ndarray], labelled: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+    """Which of the suspect rows hold the sum of the rows above, from the top or from an earlier sum.
+
+    A sum of sums stands right below one, so its depth is its place in a run of them. A row is tried against the top,
+    the last few sums, and the last of each depth, which keeps the work in proportion to the rows.
+    """
+    at, found = np.flatnonzero(suspects), np.zeros_like(suspects)
+    cells, sums_above = _cells_and_sums_above(columns, at)
     largest = [np.abs(values).max(where=~suspects, initial=0) for values in columns]
-    starts, left_out = [np.zeros(len(columns))], 0.0
-    for i, row, running in zip(at.tolist(), cells, sums_above, strict=True):
-        gaps = np.abs(running - left_out - starts - row).min(0)
-        adds_up = gaps < 1e-3 * np.abs(row)  # cells may be rounded
-        # With no label, the row must also be past coincidence: small counts add up by chance, and so do 1, 2, 4, 8.
-        telling = [j for j in np.flatnonzero(adds_up) if row[j] != 2 * columns[j][i - 1]]
-        stands_out = sum(abs(row[j]) > largest[j] for j in telling)
-        exact = [row[j] for j in telling if gaps[j] < 1e-9 * abs(row[j]) and row[j] not in columns[j][:i]]
-        convincing = stands_out * i >= 8 or sum(map(_n_digits, exact)) >= 4
-        found[i] = i >= 3 and adds_up.any() and (labelled[i] or (convincing and 3 * adds_up.sum() >= (row != 0).sum()))
+    is_new = functools.cache(lambda j: ~pd.Index(columns[j]).duplicated())
+    left_out = np.zeros(len(columns))
+    recent, by_depth = collections.deque(maxlen=4), {-1: left_out}
+    depth, last_sum, k, n_tried = 0, -2, 0, 1
+    while k < len(at):
+        tried = slice(k, k + n_tried)
+        starts = np.array([*recent, *by_depth.values()])[:, None]
+        gaps = np.abs(sums_above[tried] - left_out - starts - cells[tried]).min(0)
+        adds_up = _adds_up(gaps, cells[tried]).any(1)
+        if not len(hits := np.flatnonzero(adds_up | labelled[at[tried]])):
+            k += n_tried
+            n_tried = min(4 * n_tried, LONGEST_SCAN)
+            continue
+        hit = hits[0]
+        k += hit
+        i = int(at[k])
+        if labelled[i]:
+            found[i] = adds_up[hit] or (not cells[k].any() and gaps[hit].max() < 1e-6)  # a group may sum to 0
+        else:
+            found[i] = _is_past_coincidence(columns, i, gaps[hit], largest, is_new)
         if found[i] or labelled[i]:
-            starts.append(running - left_out)
-            left_out = left_out + row
+            depth = min(depth + 1, MANY) if i == last_sum + 1 else 0
+            last_sum = i
+            by_depth[depth] = sums_above[k] - left_out
+            recent.append(by_depth[depth])
+            left_out = left_out + cells[k]
+        k += 1
+        n_tried = 1
+    if not found[3:].any():  # the sum of a row or two shows nothing by itself
+        found[:] = False
+    called = labelled & suspects
+    if called.sum() >= MANY and found[called].mean() < 0.5:
+        found[called] = False
     return found
 
 
@@ -82,19 +143,27 @@ def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarra
     rows = readings[0].column.rows
     numbers = [found for found in readings if found.fits.sum() > max(found.column.filled.sum() / 2, len(rows) / 4)]
     end = max((np.flatnonzero(found.fits)[-1] + 1 for found in numbers), default=len(rows))  # after the last number
-    labelled, suspects, extra = np.zeros((3, len(rows)), bool)
+    labelled, blank, extra = np.zeros((3, len(rows)), bool)
     for column in labels:
-        called = matches(column.text, TOTAL)
-        labelled |= called & (called.sum() <= MAX_SUSPECTS)
-        suspects |= ~column.filled & (column.text.null_count <= MAX_SUSPECTS)
-    suspects[max(0, end - 2) : end] = True
+        labelled |= matches(column.text, TOTAL)
+        blank |= ~column.filled
     if numbers:
         summands, first = list(map(_summands, numbers)), np.arange(len(rows)) == 0
-        extra = _sums(summands, labelled, suspects | labelled)
+        are_sums = labelled | _close_their_groups(summands, blank) if blank.any() else labelled
+        suspects = are_sums | blank
+        suspects[max(0, end - 2) : end] = True
+        extra = _sums(summands, are_sums, suspects)
         upward = [np.where(extra, 0, values)[::-1] for values in summands]
         extra[0] = _sums(upward, labelled[::-1], first[::-1])[-1]  # a total may head the table
-    if labels and 0 < len(rows) - end <= MAX_NOTES:
-        extra[end:] |= _notes(labels, end, extra)
+    if labels and end < len(rows):
+        notes = _notes(labels, end, extra)
+        if len(notes) <= MAX_NOTES:
+            extra[end:] |= notes
+        elif notes.any():
+            remedy = skipping(rows[end:][notes])
+            warn(
+                f"the last {len(notes):,} rows have no numbers, and are kept as data. If they are notes, pass {remedy}"
+            )
     if (doubtful := labelled & ~extra).any():
         label = next(column for column in labels if matches(column.text, TOTAL)[doubtful.argmax()])
         message = (

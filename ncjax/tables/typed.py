@@ -11,7 +11,7 @@ import pyarrow as pa
 from ncjax.runtime.warn import warn
 from ncjax.tables.cells import MISSING
 from ncjax.tables.column import Column, has_bytes, matches, pc
-from ncjax.tables.grid import MAX_CELL_LENGTH, Grid
+from ncjax.tables.grid import MAX_CELL_LENGTH, Grid, some_rows
 from ncjax.tables.names import loose
 from ncjax.tables.numbers import Numbers
 from ncjax.tables.options import Conventions, Options, Spelling
@@ -55,12 +55,17 @@ def _as_numbers(columns: list[Column], training: Mapping[str, Spelling]) -> list
         return list(pool.map(read, columns))
 
 
+def _has_leading_zeros(text: pa.ChunkedArray) -> bool:
+    is_suspect = pc.and_not(pc.starts_with(text, "0"), pc.starts_with(text, "0."))  # which spares most a slow search
+    return bool(matches(text.filter(is_suspect), "^0[0-9]+$").any())
+
+
 def _spelling(found: Numbers, known: Spelling) -> Spelling:
     """What a file's column holds. Its dates and times are read as those that are `known` from training."""
     is_time = known.get("kind") in ("dates", "durations") and found.plain is None
     spelling: Spelling = {**known, **({} if is_time else find_kind(found)), "fraction": False}
     if spelling["kind"] == "numbers":
-        spelling["padded"] = bool(matches(found.column.text[:10_000], "^0[0-9]+$").any())
+        spelling["padded"] = _has_leading_zeros(found.column.text)
     return spelling
 
 
@@ -73,8 +78,8 @@ def typed_table(
     worded = [found.column for found in readings[:3] if found.plain is None or not found.fits.all()]
     labels = [column for column in worded if loose(column.name) not in map(loose, options.text)]
     if (extra := totals_and_notes(readings, labels)).any():
-        rows = ", ".join(map(str, columns[0].rows[extra][:20])) + ", …" * int(extra.sum() > 20)
-        warn(f"left out totals or notes, in row{'s' * int(extra.sum() > 1)} {rows}")
+        rows = columns[0].rows[extra]
+        warn(f"left out totals or notes, in {'row' if len(rows) == 1 else 'rows'} {some_rows(rows)}")
         readings = _as_numbers(_only(~extra, columns), before)
 
     chosen: Spelling = {"decimal": options.decimal, "date_order": options.date_order}

@@ -42,7 +42,7 @@ def to_training_units(table: pd.DataFrame, found: Conventions, training: Convent
         if "sizes" in before and values.dtype.kind == "O":  # Parquet's booleans may come again as text
             truths = values.astype("string").str.lower().map({"true": 1.0, "false": 0.0})
             table[name] = truths if truths.count() == values.count() else values
-        if values.dtype.kind not in "biuf" or not values.count():
+        if values.dtype.kind not in "biuf" or not values.dropna().any():  # 0 is the same in every unit
             continue
         unit, old_unit = now.get("unit", ""), before.get("unit", "")
         if (unit, old_unit) == ("", "%") and found.separator is None:

@@ -8,11 +8,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, BinaryIO
 
+from openpyxl.cell.text import Text
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.styles.numbers import BUILTIN_FORMATS, STRIP_RE, is_date_format, is_timedelta_format
 from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
-from openpyxl.xml.functions import fromstring
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
+from openpyxl.xml.functions import fromstring, iterparse
 
 from ncjax.runtime.warn import warn
 from ncjax.tables.grid import Grid, check_size, check_text
@@ -30,22 +32,36 @@ class _Parser(WorkSheetParser):
         dates, spans = (
             {i for i, code in enumerate(formats) if test(code)} for test in (is_date_format, is_timedelta_format)
         )
-        strings = list(map(_as_text, sheet._shared_strings))
-        super().__init__(sheet._get_source(), strings, True, sheet.parent.epoch, dates, spans)
+        super().__init__(sheet._get_source(), sheet._shared_strings, True, sheet.parent.epoch, dates, spans)
         self.formulas: dict[tuple[int, int], Any] = {}  # their saved values, by row and column
 
     def parse_cell(self, element: Any) -> dict[str, Any]:
         cell = super().parse_cell(element)
+        if isinstance(cell["value"], str) and element.get("t") != "s":  # a shared string is as typed already
+            cell["value"] = _as_typed(cell["value"])
         if element.find(FORMULA_TAG) is not None and element.get("t") != "str":
             self.formulas[cell["row"], cell["column"]] = cell["value"]
         return cell
 
 
+def _as_typed(stored: str) -> str:
+    """A workbook's text without its escapes. That must be done just once: _x005F_x1024_ stands for _x1024_."""
+    if "_x" in stored:  # an emoji is escaped as its two halves in UTF-16
+        stored = unescape(stored).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return stored.replace("\r\n", "\n").replace("\r", "\n").strip()
+
+
+def _shared_strings(reader: ExcelReader) -> Iterator[str]:
+    """The text that cells share. openpyxl's own reading deletes the escapes of underscores, and leaves the others."""
+    if (part := reader.package.find(SHARED_STRINGS)) is not None:
+        with reader.archive.open(part.PartName[1:]) as source:
+            for _, node in iterparse(source):
+                if node.tag == f"{{{SHEET_MAIN_NS}}}si":
+                    yield _as_typed(Text.from_tree(node).content)
+                    node.clear()
+
+
 def _as_text(value: Any) -> str:
-    if isinstance(value, str):
-        if "_x" in value:  # an emoji is escaped as its two halves in UTF-16
-            value = unescape(value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        return value.replace("\r\n", "\n").replace("\r", "\n").strip()
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     return value.isoformat() if isinstance(value, datetime.date) else "" if value is None else str(value)
@@ -57,8 +73,10 @@ def _open(file: BinaryIO) -> tuple[Any, list[str]]:
     check_size(0, 0, sum(part.file_size for part in reader.archive.infolist()))
     if b"purl.oclc.org/ooxml" in reader.archive.read("xl/workbook.xml"):
         raise ValueError("the workbook is in Strict Open XML: save it as an ordinary xlsx workbook")
-    for read in (reader.read_manifest, reader.read_strings, reader.read_workbook, reader.read_worksheets):
-        read()
+    reader.read_manifest()
+    reader.shared_strings = list(_shared_strings(reader))
+    reader.read_workbook()
+    reader.read_worksheets()
     styles: Any = fromstring(reader.archive.read(STYLES) if STYLES in reader.valid_files else "<none/>")
     own = {int(each.get("numFmtId")): each.get("formatCode") for each in styles.iterfind("{*}numFmts/{*}numFmt")}
     codes = BUILTIN_FORMATS | EAST_ASIAN_DATES | own

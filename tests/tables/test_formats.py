@@ -13,6 +13,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import ncjax
+from ncjax.cli.formats import as_xlsx
 from ncjax.tables import grid
 
 DATA = Path(__file__).parent / "data"
@@ -188,3 +189,12 @@ def test_parquet_categories_stay_encoded(read):
     )
     assert table.note[29_999] == "x" * 10_000
     assert table.memory_usage(deep=True).sum() < 100_000
+
+
+def test_text_like_an_escape_is_unescaped_once_and_survives_our_own_workbooks(read):
+    typed = ["img_x1024_y0768", "a_x005F_b", "x005F_c"]
+    assert read(as_xlsx(pd.DataFrame({"file": typed, "n": [1, 2, 3]}))).file.tolist() == typed
+    # Excel keeps text in a table of shared strings.
+    with zipfile.ZipFile(DATA / "shared-escapes.xlsx") as archive:
+        assert b"img_x005F_x1024_y0768" in archive.read("xl/sharedStrings.xml")
+    assert ncjax.read_table(DATA / "shared-escapes.xlsx").file.tolist() == typed

@@ -8,7 +8,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import ncjax
-from ncjax.tables import grid
+from ncjax.tables import grid, names
 
 DATA = Path(__file__).parent / "data"
 ROWS = [
@@ -286,3 +286,15 @@ def test_comments_and_what_only_looks_like_them(read):
     assert read(prose + "a,b\n" + MANY).shape == (30, 2)
     assert list(read("# made today\n# a,b\n1,2\n3,4\n")) == ["# a", "b"]
     assert read("#tag,n\n#cats,1\n#dogs,2\nbirds,3\n#fish,4\n").shape == (4, 2)
+
+
+def test_finding_columns_takes_work_in_proportion_to_their_number(read, monkeypatch):
+    calls, tidy = [], names.tidy
+    monkeypatch.setattr(names, "tidy", lambda text: calls.append(text) or tidy(text))
+    header = [f"c{i}" for i in range(200)]
+    table = read(
+        ",".join(header) + "\n" + ",".join(map(str, range(5, 205))) + "\n",
+        columns=[name.upper() for name in header[::-1]],
+    )
+    assert table.iloc[0].tolist() == list(range(204, 4, -1))
+    assert len(calls) < 20 * len(header)

@@ -116,3 +116,37 @@ def test_random_tables_lose_no_row(read):
         counts = rng.poisson(rng.uniform(0.2, 3), (n_rows, 2))
         table = pd.DataFrame({"k": rng.choice(["a", "b", ""], n_rows), "u": counts[:, 0], "v": counts[:, 1]})
         assert len(read(table.to_csv(index=False))) == n_rows
+
+
+def groups(n_groups, size, label, n_in_a_region=None):
+    """The amounts, and a file of them with each group's total, and any region's."""
+    amounts, lines = np.random.default_rng(0).integers(0, 60, (n_groups, size)), ["shop,sold\n"]
+    for i, group in enumerate(amounts):
+        lines += [*(f"s{i},{amount}\n" for amount in group), f"{label},{group.sum()}\n"]
+        if n_in_a_region and (i + 1) % n_in_a_region == 0:
+            lines.append(f"Region total,{amounts[i + 1 - n_in_a_region : i + 1].sum()}\n")
+    return amounts.ravel().tolist(), "".join(lines)
+
+
+@pytest.mark.parametrize(
+    "shape", [(5001, 3, "Total"), (5001, 2, ""), (3000, 2, "Total"), (4, 1, "Total"), (600, 2, "Total", 100)]
+)
+def test_any_number_of_groups_lose_their_totals_with_a_short_message(shape, saved):
+    amounts, content = groups(*shape)
+    with pytest.warns(UserWarning, match="left out totals") as warned:
+        assert ncjax.read_table(saved(content)).sold.tolist() == amounts
+    assert len(str(warned[0].message)) < 150
+
+
+def test_a_common_name_that_seldom_adds_up_is_data_and_is_named_briefly(saved):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"brand": rng.choice(["Total", "Shell", "Esso"], 18_000), "litres": rng.integers(900, size=18_000)}
+    )
+    with pytest.warns(UserWarning, match=r"starts with 'Total': pass --skip-rows( \d+){10} and [\d,]+ more if"):
+        assert len(ncjax.read_table(saved(table.to_csv(index=False)))) == 18_000
+
+
+def test_too_many_notes_to_leave_out_are_pointed_out(saved):
+    with pytest.warns(UserWarning, match="the last 31 rows have no numbers"):
+        ncjax.read_table(saved(HEADER + EAST + WEST + "\n" + "A note,,\n" * 31))

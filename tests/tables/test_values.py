@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -48,7 +49,29 @@ def test_compact_dates():
         ("2022M03", None, "2022-03-01"),
         ("2022-Q4", None, "2022-10-01"),
         ("Q2 2022", None, "2022-04-01"),
+        ("Q22022", None, "2022-04-01"),
         ("2022-W05", None, "2022-01-31"),
+        ("15OCT2021:09:30:00", None, "2021-10-15 09:30"),
+        ("15AUGUST21", None, "2021-08-15"),
+        ("Sep-95", None, "1995-09-01"),
+        ("May '00", "mdy", "2000-05-01"),
+        ("Sun, 18 Jul 2021 09:30:00 -0400", None, "2021-07-18 09:30-04:00"),
+        ("Sun Jul  4 09:30:00 CEST 2021", None, "2021-07-04 09:30+02:00"),
+        ("18/Jul/2021:09:30:00 +0530", None, "2021-07-18 09:30+05:30"),
+        ("Sun Jul 18 2021 09:30:00 GMT-0400 (Eastern Daylight Time)", None, "2021-07-18 09:30-04:00"),
+        ("2021-07-18 09:30 GMT+2", None, "2021-07-18 09:30+02:00"),
+        ("2021-07-18 09:30+10", None, "2021-07-18 09:30+10:00"),
+        ("July 18th, 2021 at 3pm", None, "2021-07-18 15:00"),
+        ("1st of July 2021", None, "2021-07-01"),
+        ("Wed 03/04/2024", "dmy", "2024-04-03"),
+        ("Mar-05-24", "ymd", "2024-03-05"),
+        ("3 Januar 2024", None, "2024-01-03"),
+        ("29/02/00", None, "2000-02-29"),
+        ("9999-12-31", None, np.datetime64("9999-12-31", "us")),
+        ("0001-01-01 00:00:00", None, np.datetime64("0001-01-01", "us")),
+        ("9999-12-31 23:59:59.9999999", None, np.datetime64("9999-12-31T23:59:59.999999")),
+        ("12/31/9999 11:59 PM", None, np.datetime64("9999-12-31T23:59", "us")),
+        ("Mark-95", None, None),
     ],
 )
 def test_dates(cell, order, expected, read):
@@ -66,6 +89,8 @@ def test_dates(cell, order, expected, read):
         ("24-Feb-30", "ymd"),
         ("03/04/2024", "ymd"),
         ("2024-01-01 25:00", None),
+        ("31SEP2021", None),
+        ("2024-31-01", "dmy"),
     ],
 )
 def test_impossible_dates_are_refused(cell, order, read):
@@ -86,6 +111,14 @@ def test_impossible_dates_are_refused(cell, order, read):
         ("-0:30", -1800),
         ("1 day, 2:00:00", 93_600),
         ("-1 days +23:00:00", -3600),
+        ("2h 50m", 10_200),
+        ("1h30m15.5s", 5415.5),
+        ("2 hrs 5 mins", 7500),
+        ("1 week, 2 days", 777_600),
+        ("1.25H 1M", 4560),
+        ("-1h 5m", -3900),
+        ("P1DT2H50M", 96_600),
+        ("PT45S", 45),
     ],
 )
 def test_times_of_day_and_durations(cell, seconds, read):
@@ -94,7 +127,18 @@ def test_times_of_day_and_durations(cell, seconds, read):
     assert blank is pd.NaT
 
 
-@pytest.mark.parametrize("cells", [("06:30", "closed"), ("16:99", "4:03"), ("3:1", "2:0"), ("2011-12", "2012-13")])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("06:30", "closed"),
+        ("16:99", "4:03"),
+        ("3:1", "2:0"),
+        ("2011-12", "2012-13"),
+        ("2D", "3H"),
+        ("1w", "3m"),
+        ("P1M", "P2D"),
+    ],
+)
 def test_what_only_looks_like_times_or_months_is_text(cells, read):
     assert tuple(read(column(*cells)).x) == cells
 
@@ -171,3 +215,52 @@ def test_na_is_a_code_among_codes(read):
     assert read(column("DE", "NA", "ZA", "", "FR", "fr")).x.isna().tolist() == [False] * 3 + [True, False, False]
     assert pd.isna(read(column("DE", "NA", "ZA", "FR"), missing=["NA"]).x[1])
     assert pd.isna(read(column("red", "NA", "blue", "green")).x[1])
+
+
+def test_more_spellings_of_dates():
+    table = ncjax.read_table(DATA / "more-dates.csv")
+    expected = ["2021-10-15", "1985-09-01", "2021-07-18", "2021-07-18 09:30-04:00"]
+    assert table.iloc[0, :4].tolist() == list(map(pd.Timestamp, expected))
+    assert table.flight.dt.total_seconds()[[0, 9]].tolist() == [10_200, 21_600]
+
+
+def test_what_a_spelling_leaves_open_is_named(saved, read):
+    with pytest.warns(UserWarning, match="'Sep-05', which may end in a year or a day"):
+        assert ncjax.read_table(saved(column("Sep-05", "Oct-12"))).x[0] == "Sep-05"
+    with pytest.warns(UserWarning, match="CST names no one offset"):
+        times = ncjax.read_table(saved(column("2021-01-18 09:30 CST", "2021-01-18 10:30 EST"))).x
+    assert times.tolist() == [pd.Timestamp("2021-01-18 09:30"), pd.Timestamp("2021-01-18 10:30")]
+    with pytest.raises(ValueError, match="--date-order"):
+        read(column("Wed 03/04/2024"))
+
+
+def test_the_accounting_format(read):
+    table = ncjax.read_table(DATA / "accounting-format.csv")
+    assert table[["discount", "profit"]][:2].to_numpy().tolist() == [[0, -167.42], [25.5, -4533.75]]
+    assert read(column("- €", "(4.533,75) €", "12,50 €")).x.tolist() == [0, -4533.75, 12.5]
+    assert read(column("£ -", "£   (5.00)", "£    1,200.50")).x.tolist() == [0, -5, 1200.5]
+
+
+def test_a_bare_zero_is_in_any_unit(read):
+    table = ncjax.read_table(DATA / "bare-zero-among-units.csv")
+    assert table[["power", "price"]][:4].to_numpy().tolist() == [[60, 0.99], [61, 0], [62, 0], [0, 3.99]]
+    assert read(column("0.0", "0", "12.5%")).x.tolist() == [0, 0, 12.5]
+
+
+@pytest.mark.parametrize(
+    "cells", [("112xx", "941xx"), ("06XXX", "112XX", "10001"), ("9410x", "1120x"), ("007A", "123A")]
+)
+def test_codes_stay_text(cells, saved):
+    assert tuple(ncjax.read_table(saved(column(*cells))).x) == cells
+    assert ncjax.read_table(DATA / "masked-postcodes.csv").postcode[0] == "067xx"
+
+
+def test_a_suffix_that_may_be_a_unit_or_a_power_is_named(read):
+    with pytest.raises(ValueError, match=r"'512B', whose B may be billions or bytes.*--text 'block'"):
+        ncjax.read_table(DATA / "sizes-in-bytes.csv")
+    for cells in (("512.0B", "4.0K"), ("800m", "5k", "21.1k")):
+        with pytest.raises(ValueError, match=f"'{cells[0]}', whose . may be"):
+            read(column(*cells))
+    assert read(column("900M", "1.5B", "2B")).x.tolist() == [9e8, 1.5e9, 2e9]
+    assert read(column("$900k", "$2m", "$2B")).x.tolist() == [9e5, 2e6, 2e9]
+    assert read(column("2x", "10x", "1.5x")).x.tolist() == [2, 10, 1.5]
