@@ -92,3 +92,7 @@ def test_a_format_4_fit_resumes_by_its_stored_plan(tmp_path, monkeypatch):
     model = ncjax.NCRegressor(**stored.ARGUMENTS)
     model.fit(stored.TABLE[["size", "depth", "shop"]], stored.AMOUNT, checkpoint=folder)
     assert_allclose(model.predict(NEW), FORMAT_4["checkpoint"], rtol=1e-3)
+    for name in folder.glob("setting-*"):
+        shutil.rmtree(name)
+    with pytest.raises(ValueError, match="other work"):
+        model.fit(stored.TABLE[["size", "depth", "shop"]].eval("depth = depth * 100"), stored.AMOUNT, checkpoint=folder)

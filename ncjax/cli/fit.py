@@ -29,6 +29,7 @@ def _describe_fit(model: Any, given: Any, found: Conventions) -> dict[str, Any]:
         "classes": getattr(model, "classes_", None),
         "strength": model.strength_,
         "path": model.path_,
+        "new_rows": model.new_rows_,
     }
 
 

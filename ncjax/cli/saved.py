@@ -45,7 +45,8 @@ class Saved:
     def read(self, data: Path, reading: Options, others: Sequence[str], categories: dict[str, Any]) -> pd.DataFrame:
         """The model's own columns and some `others`, of which `categories` are text with those words."""
         features = [feature for feature in self.estimator.features_ if feature.used]
-        categories = categories | {feature.name: feature.categories for feature in features if feature.categories}
+        as_text = [feature for feature in features if feature.categories and not feature.from_numbers]
+        categories = categories | {feature.name: feature.categories for feature in as_text}
         columns = list(dict.fromkeys([*(feature.name for feature in features), *others])) or None
         reading = replace(reading, missing=(*reading.missing, *self.notes.get("missing", ())))
         training = Conventions(**self.notes.get("conventions", {}))

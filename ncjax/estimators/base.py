@@ -17,11 +17,14 @@ from ncjax.diagnosis.result import Diagnosis
 from ncjax.estimators.blend import Blend, decomposition, fit_blend, strength_path
 from ncjax.estimators.explain import explain
 from ncjax.estimators.fold_model import FoldModel, fold_outputs, mean_output
-from ncjax.estimators.folds import check_folds
+from ncjax.estimators.folds import check_folds, is_time_ordered
+from ncjax.estimators.ids import relied_on
 from ncjax.estimators.kinds import Networks
+from ncjax.estimators.new_rows import LATER_DATES, Check, Table, loss_table, run_checks
 from ncjax.estimators.objectives import Objective
-from ncjax.estimators.plan import Problem, open_plan
+from ncjax.estimators.plan import Plan, Problem, open_plan
 from ncjax.estimators.schedule import train_settings
+from ncjax.estimators.seen_rows import SeenRows, hash_rows
 from ncjax.estimators.summary import summarise
 from ncjax.estimators.surprises import warn_of_surprises
 from ncjax.estimators.targets import Targets
@@ -39,11 +42,18 @@ from ncjax.storage import PathLike
 SETTINGS_TIME = 0.8  # their share of a time limit; the rest is for the blend and the intervals
 
 
+def _leading_networks(trained: list[Trained], blend: Blend) -> Networks:
+    """The setting of networks that has the largest share."""
+    by_share = (trained[i].setting for i in np.argsort(-blend.coefficients, kind="stable"))
+    return next((setting for setting in by_share if isinstance(setting, Networks)), CAUTIOUS)
+
+
 class NCEstimator(BaseEstimator):
     """Subclasses turn `y` into `Targets`, and outputs back into predictions."""
 
     folds_: list[FoldModel]
     background_: np.ndarray | None
+    _seen_rows: SeenRows | None  # None if an earlier release fitted it
 
     def __init__(
         self,
@@ -139,9 +149,17 @@ class NCEstimator(BaseEstimator):
     def _learn_targets(self, y: Any, weight: np.ndarray) -> Targets:
         raise NotImplementedError
 
-    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend, leading: Networks) -> np.ndarray:
+    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend) -> np.ndarray:
         """Learn what remains from the held-out rows, and return their predictions."""
         raise NotImplementedError
+
+    def _learn_from_checks(self, table: Table, checks: list[Check]) -> list[Check]:
+        """Learn how to predict for new rows, and return the checks as that would have left them."""
+        return checks
+
+    def _time_slots(self) -> list[int]:
+        """The columns of `values` in which it expects later values than those of training."""
+        return []
 
     def _outputs(self, values: np.ndarray, *, of_members: bool = False) -> np.ndarray:
         """The ensemble's `(rows, outputs)`, or every member's, with the members first."""
@@ -206,13 +224,23 @@ class NCEstimator(BaseEstimator):
             progress_bar("fit", self.progress) as report,
         ):
             self.features_, self._n_folds = plan.encoder.features, len(plan.splits)
-            vars(self).update(summarise(self.features_, values, y, targets, weight, problem.seed))
+            real_weight = weight.copy()
+            real_weight[plan.made_up] = 0
+            vars(self).update(summarise(self.features_, values, y, targets, real_weight, problem.seed))
+            self._seen_rows = SeenRows.of(
+                hash_rows(self.features_, values, targets.objective.unscored(targets.values))[weight > 0],
+                plan.has_copies,
+            )
             trainer, left = plan.trainer(problem, values, checkpoint), self.time_limit or math.inf
             seconds = SETTINGS_TIME * (left - (time.monotonic() - started)) / (1 + 0.5 * plan.refit)
             trained = train_settings(trainer, plan.settings, plan.steps, seconds, part_of(report, 0, 1 + plan.refit))
             blend = self._blend(trainer, trained, values)
             folds = trainer.fold_models(trained, blend)
             self._last_fold = plan.splits[-1][1], folds[-1]
+            leading = _leading_networks(trained, blend)
+            self._check_new_rows(
+                Table(self.features_, values, trainer.targets, real_weight, leading, problem.seed), plan
+            )
             self.folds_ = trainer.refit(trained, blend, part_of(report, 1, 2)) if plan.refit else folds
         return self
 
@@ -221,15 +249,22 @@ class NCEstimator(BaseEstimator):
         blend = fit_blend(held := trainer.out_of_fold(trained))
         shares = blend.coefficients / blend.coefficients.sum()
         self.path_ = strength_path(held, [each.setting for each in trained], shares)
-        self.strength_ = float(self.path_.strength[self.path_.share.idxmax()])
+        self.strength_ = float(self.path_.groupby("strength").share.sum().idxmax())
         self.cv_terms_ = decomposition(blend.held)[1]
         self.cv_loss_ = self.cv_terms_["loss"]
-        by_share = (trained[i].setting for i in np.argsort(-shares, kind="stable"))
-        leading = next((setting for setting in by_share if isinstance(setting, Networks)), CAUTIOUS)
-        predictions = self._calibrate(trainer, values, blend, leading)
+        predictions = self._calibrate(trainer, values, blend)
         self.oof_predictions_ = np.full((len(values), *predictions.shape[1:]), np.nan, predictions.dtype)
         self.oof_predictions_[trainer.held_rows] = predictions
         return blend
+
+    def _check_new_rows(self, table: Table, plan: Plan) -> None:
+        """Measure the loss on later dates and on new ids, unless that is what the folds have measured."""
+        held, fold = self._last_fold
+        ids = dict.fromkeys([*plan.ids, *relied_on(fold, table.values, table.targets, held[table.weight[held] > 0])])
+        checks = self._learn_from_checks(table, run_checks(table, tuple(ids), plan.splits))
+        if is_time_ordered(plan.splits):
+            checks = [check for check in checks if check.kind != LATER_DATES]
+        self.new_rows_ = loss_table(table, checks, self.cv_loss_)
 
     # Predicting.
 
@@ -248,7 +283,7 @@ class NCEstimator(BaseEstimator):
             has, fitted = ("has", "without") if has_names else ("does not have valid", "with")
             warn(f"X {has} feature names, but {name} was fitted {fitted} feature names")
         values = as_floats(self.features_, table, by_name=by_name)
-        warn_of_surprises(self.features_, values)
+        warn_of_surprises(self.features_, values, self._time_slots())
         return values
 
     def _predictions(self, values: np.ndarray) -> np.ndarray:

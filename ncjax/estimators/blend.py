@@ -31,18 +31,18 @@ class OutOfFold(NamedTuple):
     def of(self, settings: np.ndarray) -> "OutOfFold":
         return self._replace(outputs=self.outputs[settings], members=self.members[settings])
 
-    def shifted(self, offsets: np.ndarray) -> "OutOfFold":
-        """With `(settings, outputs)` added to every output."""
-        offsets = offsets.astype(self.outputs.dtype)[:, None]
-        return self._replace(outputs=self.outputs + offsets, members=self.members + offsets[:, None])
-
 
 class Blend(NamedTuple):
     """The blend's output is its `offset`, plus each setting's output times its coefficient."""
 
     coefficients: np.ndarray
     offset: np.ndarray
-    held: OutOfFold  # as one setting, with each part's coefficients from the other parts
+    held: OutOfFold  # as one setting, with each part's coefficients and offset from the other parts
+
+
+def _rows_together(outputs: np.ndarray) -> np.ndarray:
+    """The same `(..., rows, outputs)` with the rows adjacent in memory, as NumPy sums slowly over a short last axis."""
+    return np.ascontiguousarray(outputs.swapaxes(-1, -2)).swapaxes(-1, -2)
 
 
 def _totals(held: OutOfFold) -> tuple[np.ndarray, np.ndarray]:
@@ -56,10 +56,11 @@ def _balancing_offsets(held: OutOfFold) -> np.ndarray:
     offsets, objective = np.zeros((len(held.outputs), held.targets.n_outputs)), held.targets.objective
     if objective.has_link:
         weight, totals = _totals(held)
+        totals = np.where(totals > 0, totals, 0.5)  # an absent class keeps half a row
         for _ in range(BALANCING_ROUNDS):
             for offset, outputs in zip(offsets, held.outputs, strict=True):
                 predicted = weight @ objective.loss.inverse_link(outputs + offset.astype(outputs.dtype))
-                offset += np.log((totals + 0.5) / (predicted + 0.5))  # half a row keeps an absent class finite
+                offset += np.log((totals + 0.5) / (predicted + 0.5))
     return offsets
 
 
@@ -69,19 +70,23 @@ def _no_signal(held: OutOfFold) -> np.ndarray:
     return np.log((totals + 0.5) / weight.sum()) if held.targets.objective.has_link else np.zeros_like(totals)
 
 
+def _weighted_sum(coefficients: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    return np.einsum("s,s...->...", coefficients.astype(outputs.dtype), outputs)
+
+
 def _combined(coefficients: np.ndarray, outputs: np.ndarray, centre: np.ndarray) -> np.ndarray:
     rest = np.asarray((1 - coefficients.sum()) * centre, outputs.dtype)
-    return np.einsum("s,s...->...", coefficients.astype(outputs.dtype), outputs) + rest
+    return _weighted_sum(coefficients, outputs) + rest
 
 
 def choose(held: OutOfFold, centre: np.ndarray) -> np.ndarray:
     """The settings' coefficients with the least loss: none negative, and their sum within the objective's `total`."""
     (n_settings, n_rows, n_outputs), objective = held.outputs.shape, held.targets.objective
     equal, total = np.full(n_settings, 1 / n_settings), objective.total
-    if (n_settings == 1 and total == CONVEX) or not held.weight.any():
+    if n_settings == 1 and total == CONVEX:
         return equal
     rows = np.flatnonzero(held.weight)[:: ceil_div(n_rows, max(SAMPLE_ROWS, SAMPLE_CELLS // n_outputs))]
-    outputs, targets = held.outputs[:, rows].astype(float), held.targets.at(rows).scaled()
+    outputs, targets = _rows_together(held.outputs[:, rows].astype(float)), held.targets.at(rows).scaled()
     share = held.weight[rows] / held.weight[rows].sum()
     if targets.ndim > 1 and n_outputs > 1:  # each target counts alike, however well it is predicted
         centre = np.broadcast_to(centre, targets.shape).reshape(-1, 1)
@@ -104,20 +109,30 @@ def choose(held: OutOfFold, centre: np.ndarray) -> np.ndarray:
     return kept / kept.sum() * np.clip(found.sum(), *total) if kept.sum() > 0 else equal * total[0]
 
 
-def fit_blend(held: OutOfFold) -> Blend:
-    """The best blend of the settings, with out-of-fold outputs for which no row has chosen its own coefficients."""
+def _coefficients_and_offset(held: OutOfFold) -> tuple[np.ndarray, np.ndarray]:
+    """The blend that the rows with weight choose."""
     own_offsets, centre = _balancing_offsets(held), _no_signal(held)
-    held = held.shifted(own_offsets)
-    outputs, members = np.empty_like(held.outputs[:1]), np.empty_like(held.members[:1])
+    held = held._replace(outputs=held.outputs + own_offsets.astype(held.outputs.dtype)[:, None])
+    coefficients = choose(held, centre)
+    (offset,) = _balancing_offsets(held._replace(outputs=_combined(coefficients, held.outputs, centre)[None]))
+    return coefficients, offset + _combined(coefficients, own_offsets, centre)
+
+
+def fit_blend(held: OutOfFold) -> Blend:
+    """The best blend of the settings, with out-of-fold outputs for which no row has chosen its own blend or shift."""
+    held = held._replace(outputs=_rows_together(held.outputs))
+    outputs, members = np.empty_like(held.outputs[:1], order="C"), np.empty_like(held.members[:1])
     for part in np.unique(held.part):
         rows = held.part == part
-        coefficients = choose(held._replace(weight=held.weight * ~rows), centre)
-        outputs[0, rows] = _combined(coefficients, held.outputs[:, rows], centre)
-        members[0, rows[held.sample]] = _combined(coefficients, held.members[:, rows[held.sample]], centre)
-    coefficients, blended = choose(held, centre), held._replace(outputs=outputs, members=members)
-    (offset,) = _balancing_offsets(held._replace(outputs=_combined(coefficients, held.outputs, centre)[None]))
-    offset += _combined(coefficients, own_offsets, centre)
-    return Blend(coefficients, offset, blended.shifted(_balancing_offsets(blended)))
+        others = held.weight * ~rows
+        if others.any():
+            coefficients, offset = _coefficients_and_offset(held._replace(weight=others))
+        else:
+            coefficients, offset = np.full(len(held.outputs), 1 / len(held.outputs)), np.zeros(outputs.shape[-1])
+        offset, sampled = offset.astype(outputs.dtype), rows[held.sample]
+        outputs[0, rows] = _weighted_sum(coefficients, held.outputs[:, rows]) + offset
+        members[0, sampled] = _weighted_sum(coefficients, held.members[:, sampled]) + offset
+    return Blend(*_coefficients_and_offset(held), held._replace(outputs=outputs, members=members))
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the squares of huge targets are beyond a float

@@ -13,7 +13,6 @@ from ncjax.diagnosis.result import Diagnosis, diagnose_outputs
 from ncjax.estimators.base import NCEstimator
 from ncjax.estimators.blend import Blend
 from ncjax.estimators.decisions import choose_classes, cost_matrix
-from ncjax.estimators.kinds import Networks
 from ncjax.estimators.objectives import CLASSES, Objective
 from ncjax.estimators.targets import Targets, class_targets
 from ncjax.estimators.trainer import Trainer
@@ -71,13 +70,14 @@ class NCClassifier(ClassifierMixin, NCEstimator):
         temperature_: what the logits are divided by, fitted to the out-of-fold predictions. They are also shifted, so
             that each class keeps its share.
         oof_predictions_: `(rows, classes)`: each training row's probabilities from models that never saw it, or NaN
-            if no fold held it out.
+            if no fold held it out, as none does a made-up row.
         cv_loss_: their log loss.
         cv_terms_: that `loss`, the `member_loss`, the `ambiguity` by which they differ, a `remainder` of 0, and the
             `error_rate`.
         path_: those terms for each `kind` of member and `strength`, with its `gain` in loss over the first row, the
             `gain_standard_error`, and its `share` of the blend.
-        strength_: the λ with the largest share.
+        strength_: the λ whose settings have the largest share between them.
+        new_rows_: the `loss` to expect on each `kind` of new row, "later dates" or "new ids", in each `column`.
         features_: how each column was read: its `name` and `kind`.
         target_names_, baselines_, background_: what `ncjax.evaluate` and `explain` know of the training table.
 
@@ -100,7 +100,7 @@ class NCClassifier(ClassifierMixin, NCEstimator):
         self.classes_, labels = encode_labels(y)
         return class_targets(labels)
 
-    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend, leading: Networks) -> np.ndarray:
+    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend) -> np.ndarray:
         self.temperature_ = float(1 / blend.coefficients.sum())
         return CLASSES.loss.inverse_link(blend.held.outputs[0].astype(float))
 
@@ -125,8 +125,8 @@ class NCClassifier(ClassifierMixin, NCEstimator):
 
         Args:
             X: `(rows, columns)`. A frame's columns are found by name.
-            costs: a mapping of mappings, `costs[true class][chosen class]`; or a frame with a row for each true class
-                and a column for each chosen one. Every mistake needs a cost. A right choice costs 0 unless given.
+            costs: a mapping of mappings, `costs[true class][chosen class]`; or a frame whose axis of true classes is
+                named "true". Every mistake needs a cost. A right choice costs 0 unless given.
 
         Returns:
             `(rows,)` labels from `classes_`.

@@ -15,20 +15,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, spatial
+from scipy import spatial
 
 from ncjax.estimators.encoder import robust_scale
+from ncjax.estimators.neighbours import BY_CHANCE, MOST_COLUMNS, PROBES, conflict, joined, linked, nearest
+from ncjax.estimators.partial_copies import find_partial_copies
 from ncjax.estimators.schema import Feature, first_slots
 from ncjax.runtime.machine import count_workers
 from ncjax.runtime.sizes import ceil_div
 
-PROBES = 128  # the rows that are compared with all the others
 NEIGHBOURS = 128  # of each probe
-MOST_COLUMNS = 48  # more would only confirm what these show
 RADII = 2.0 ** np.arange(-7, 3, 0.125)  # that are tried, in standard deviations
 GAP = 1.3  # the other rows begin this many radii away
-NEAR_TARGET = 0.25  # of its spread: a copy's target may differ by so much, as after rounding
-BY_CHANCE = 0.2  # the most that coincidence may explain, as a share of what is found
 TARGET_STRETCH = 300  # of a numeric target's axis, which parts noisy copies from their neighbours
 TREE_AXES = 10  # a k-d tree is slow in more
 
@@ -58,55 +56,38 @@ def _points(features: tuple[Feature, ...], values: np.ndarray, rng: np.random.Ge
     return points
 
 
-def _nearest(points: np.ndarray, probes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distances to each probe's nearest other rows, rising, and those rows. Both are `(probes, count)`."""
-    halves, found, count = np.square(points).sum(1) / 2, [], min(count, len(points) - 1)
-    for block in np.array_split(probes, min(len(probes), ceil_div(len(probes) * len(points), 2**22))):
-        order = halves - points[block] @ points.T  # as the distances rise, so does this
-        order[np.arange(len(block)), block] = np.inf
-        found.append(np.argpartition(order, count - 1, axis=1)[:, :count].copy())
-    rows = np.concatenate(found)
-    distances = np.linalg.norm(points[rows] - points[probes, None], axis=2)
-    rising = np.argsort(distances, axis=1)
-    return np.take_along_axis(distances, rising, 1), np.take_along_axis(rows, rising, 1)
-
-
 def _steady_columns(points: np.ndarray, probes: np.ndarray) -> np.ndarray:
     """A mask of the columns in which copies are close, if there are copies. A load time is not one of them.
 
     A probe's likeliest copy is the neighbour with the least product of differences, on which one column has little
     hold. A tie counts for less where many neighbours tie.
     """
-    apart = np.abs(points[_nearest(points, probes, NEIGHBOURS)[1]] - points[probes, None])
+    apart = np.abs(points[nearest(points, probes, NEIGHBOURS)[1]] - points[probes, None])
     scores = np.log(apart + (apart == 0).mean(1, keepdims=True, dtype=np.float32) + 1e-4).sum(2)
     clearest = np.argsort(scores.min(1) - np.median(scores, axis=1))[: ceil_div(len(probes), 4)]
     typical = np.quantile(apart[clearest, scores[clearest].argmin(1)], 0.75, axis=0)
     return typical <= max(0.05, 3 * np.quantile(typical, 0.5, method="lower"))
 
 
-def _conflict(targets: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return (np.abs(targets[left] - targets[right]) > NEAR_TARGET).any(-1)
-
-
 def _likeness(points: np.ndarray, probes: np.ndarray, targets: np.ndarray, least_found: int) -> Likeness:
     """The radius that best takes in copies and no strangers, among those at which all three signs show."""
-    distances, rows = _nearest(points, probes, NEIGHBOURS)
-    shuffled = np.sort(_nearest(np.random.default_rng(0).permuted(points, axis=0), probes, NEIGHBOURS)[0], axis=None)
-    conflicts, usual = _conflict(targets, rows, probes[:, None]), _conflict(targets, probes, probes[:, None]).mean()
+    distances, rows = nearest(points, probes, NEIGHBOURS)
+    shuffled = np.sort(nearest(np.random.default_rng(0).permuted(points, axis=0), probes, NEIGHBOURS)[0], axis=None)
+    conflicts, usual = conflict(targets, rows, probes[:, None]), conflict(targets, probes, probes[:, None]).mean()
     n_pairs, by_chance = (np.searchsorted(own, RADII, "right") for own in (np.sort(distances, axis=None), shuffled))
     best, is_tried = Likeness(0, 0, points), (n_pairs >= least_found) & (by_chance <= BY_CHANCE * n_pairs)
     for radius, strangers in zip(RADII[is_tried], by_chance[is_tried], strict=True):
         found = distances[:, 0] <= radius
         within, own_conflicts = distances[found] <= radius, conflicts[found]
         counts, further = within.sum(1), (distances[found] <= GAP * radius).sum(1)
-        conflict = np.mean((own_conflicts & within).sum(1) / counts)
+        own_conflict = np.mean((own_conflicts & within).sum(1) / counts)
         next_ones = np.minimum(counts[:, None] + np.arange(8), rows.shape[1] - 1)
         next_conflict = np.take_along_axis(own_conflicts, next_ones, 1).mean()
         sees_an_end = (further < rows.shape[1]) | (distances[found, -1] == 0)
         has_gap = np.mean((further <= 1.1 * counts) & sees_an_end) >= 1 - BY_CHANCE
-        labels_leak = targets.dtype.kind != "f" and next_conflict > max(0.1, conflict / BY_CHANCE)
-        score = counts.sum() * (1 - 3 * conflict / max(0.1, next_conflict)) - 3 * strangers
-        if found.sum() >= least_found and conflict <= BY_CHANCE * usual and (has_gap or labels_leak):
+        labels_leak = targets.dtype.kind != "f" and next_conflict > max(0.1, own_conflict / BY_CHANCE)
+        score = counts.sum() * (1 - 3 * own_conflict / max(0.1, next_conflict)) - 3 * strangers
+        if found.sum() >= least_found and own_conflict <= BY_CHANCE * usual and (has_gap or labels_leak):
             best = Likeness(score, radius, points) if score > 1.01 * best.score else best
     return best
 
@@ -114,12 +95,6 @@ def _likeness(points: np.ndarray, probes: np.ndarray, targets: np.ndarray, least
 def _number_rows(points: np.ndarray) -> np.ndarray:
     """A number for each row, which equal rows share."""
     return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(points + 0.0), index=False))[0]  # ty: ignore[not-callable]
-
-
-def linked(n_rows: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """A number for each row, which it shares with all that a chain of the pairs `left`, `right` joins it to."""
-    graph = sparse.coo_array((np.ones(len(left), bool), (left, right)), shape=(n_rows, n_rows))
-    return sparse.csgraph.connected_components(graph, directed=False)[1]
 
 
 def _clusters(points: np.ndarray, radius: float, targets: np.ndarray) -> np.ndarray:
@@ -134,7 +109,7 @@ def _clusters(points: np.ndarray, radius: float, targets: np.ndarray) -> np.ndar
     position, rank = np.nonzero(near < n_rows)
     left, right = tree.indices[position], near[position, rank]
     lengths = np.sqrt(sum(np.square(column[left] - column[right]) for column in points.T))
-    is_link = (lengths <= radius) & ~_conflict(targets, left, right)
+    is_link = (lengths <= radius) & ~conflict(targets, left, right)
     while True:  # where rows are dense, links chain into a crowd that no fold could hold, so only shorter ones count
         clusters = linked(n_rows, left[is_link], right[is_link])
         in_crowd = is_link & (np.bincount(clusters)[clusters[left]] > min(NEIGHBOURS, max(4, n_rows / 20)))
@@ -145,9 +120,9 @@ def _clusters(points: np.ndarray, radius: float, targets: np.ndarray) -> np.ndar
 
 def _is_coarse(points: np.ndarray, probes: np.ndarray, targets: np.ndarray) -> bool:
     """Whether rows are often equal by coincidence: with other targets, or after the columns are shuffled."""
-    distances, rows = _nearest(points, probes, 8)
-    has_rival = ((distances == 0) & _conflict(targets, rows, probes[:, None])).any(1)
-    has_twin = _nearest(np.random.default_rng(0).permuted(points, axis=0), probes, 1)[0] == 0
+    distances, rows = nearest(points, probes, 8)
+    has_rival = ((distances == 0) & conflict(targets, rows, probes[:, None])).any(1)
+    has_twin = nearest(np.random.default_rng(0).permuted(points, axis=0), probes, 1)[0] == 0
     return max(has_rival.mean(), has_twin.mean()) > BY_CHANCE
 
 
@@ -160,17 +135,10 @@ def _with_equal_targets(points: np.ndarray, targets: np.ndarray) -> np.ndarray |
     return whole if has_own_targets and by_chance < BY_CHANCE * repeats else None
 
 
-def find_copies(features: tuple[Feature, ...], values: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
-    """A number for each row, which its copies share; or None if no row looks like a copy of another.
-
-    `targets` are `(rows,)` labels, or `(rows, targets)` numbers.
-    """
-    if len(values) < 8 or not values.size:
-        return None
-    rng, targets = np.random.default_rng(0), targets.reshape(len(targets), -1)
-    if is_number := targets.dtype.kind == "f":
-        centres, spreads = robust_scale(targets)
-        targets = (targets - centres) / spreads
+def _close_copies(features: tuple[Feature, ...], values: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
+    """The copies that lie close together."""
+    rng = np.random.default_rng(0)
+    is_number = targets.dtype.kind == "f"
     points, probes = _points(features, values, rng), rng.permutation(len(values))[:PROBES]
     is_steady = _steady_columns(points, probes)
     views = [points] if is_steady.all() else [points, points[:, is_steady]]
@@ -186,3 +154,21 @@ def find_copies(features: tuple[Feature, ...], values: np.ndarray, targets: np.n
         is_common = sizes > max(len(copies) / 20, 3 * np.sort(sizes)[-3])
         return np.where(is_common[copies], len(copies) + np.arange(len(copies)), copies)
     return _with_equal_targets(views[-1], targets) if is_coarse else None
+
+
+def find_copies(features: tuple[Feature, ...], values: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
+    """A number for each row, which its copies share; or None if no row looks like a copy of another.
+
+    `targets` are `(rows,)` labels, or `(rows, targets)` numbers.
+    """
+    if len(values) < 8 or not values.size:
+        return None
+    targets = targets.reshape(len(targets), -1)
+    if targets.dtype.kind == "f":
+        centres, spreads = robust_scale(targets)
+        targets = (targets - centres) / spreads
+    close = _close_copies(features, values, targets)
+    partial = find_partial_copies(features, values, targets)
+    if close is None or partial is None:
+        return partial if close is None else close
+    return joined(close, partial)

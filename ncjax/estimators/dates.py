@@ -1,5 +1,6 @@
 """Dates as a network takes them: the time on the local clock, and its parts in the calendar."""
 
+import contextlib
 import datetime
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -53,24 +54,44 @@ def _as_times(dates: pd.Series) -> pd.Series:
         dates = dates.astype(object).where(dates.notna())
     if dates.dtype == object and len({str(getattr(date, "tzinfo", None)) for date in dates.dropna()}) > 1:
         return dates
-    return pd.to_datetime(dates)
+    try:
+        return pd.to_datetime(dates)
+    except pd.errors.OutOfBoundsDatetime:  # pandas 2 tries nanoseconds, which end in 2262
+        return dates
 
 
 def _clocks_and_offsets(times: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Each time as its own clock shows it, and that clock's offset from UTC, which is NaT for a time with no zone."""
     if times.dtype == object:
         stamps = [pd.Timestamp(time) for time in times]
-        clocks = pd.DatetimeIndex([stamp.tz_localize(None) for stamp in stamps]).to_numpy("M8[us]")
+        clocks = np.array([None if stamp is pd.NaT else stamp.tz_localize(None).asm8 for stamp in stamps], "M8[us]")
         return clocks, pd.TimedeltaIndex([stamp.tzinfo and stamp.utcoffset() for stamp in stamps]).to_numpy("m8[us]")
     clocks = times.dt.tz_localize(None).to_numpy("M8[us]")
     return clocks, clocks - (times.to_numpy("M8[us]") if times.dt.tz else np.datetime64("NaT", "us"))
 
 
+def _zone_name(times: pd.Series) -> str | None:
+    """The name under which pandas finds these times' zone again. A machine's own zone has none."""
+    with contextlib.suppress(pa.ArrowException, ValueError, LookupError, AttributeError):
+        name = pa.array(times[:1]).type.tz
+        if times.dt.tz_convert(name).dt.tz_localize(None).equals(times.dt.tz_localize(None)):
+            return name
+    return None
+
+
 def find_zone(dates: pd.Series) -> str:
     """The zone of the clock that a training column is read by: a name, an offset, `AS_WRITTEN` or `OWN_OFFSETS`."""
-    if (times := _as_times(dates)).dtype == object:
-        return AS_WRITTEN if (_clocks_and_offsets(times)[1] == 0 * HOUR).any() else OWN_OFFSETS
-    return pa.array(times[:1]).type.tz or AS_WRITTEN  # Arrow has a name for every library's zones
+    times = _as_times(dates)
+    if times.dtype != object and times.dt.tz is None:
+        return AS_WRITTEN
+    if times.dtype != object and (name := _zone_name(times)):
+        return name
+    offsets = np.unique(_clocks_and_offsets(times)[1])
+    if np.isnat(offsets).all():
+        return AS_WRITTEN
+    if times.dtype != object and len(offsets) == 1:
+        return datetime.time(tzinfo=datetime.timezone(offsets.item())).isoformat()[8:14]  # such as -03:00
+    return AS_WRITTEN if (offsets == 0 * HOUR).any() else OWN_OFFSETS
 
 
 def local_clocks(name: str, dates: pd.Series, zone: str) -> np.ndarray:
@@ -89,6 +110,11 @@ def local_clocks(name: str, dates: pd.Series, zone: str) -> np.ndarray:
     # Where training had one offset, another that is an hour from it is that clock's summer or winter time.
     is_seasonal = zone.startswith(("+", "-")) & (np.abs(in_zone - clocks) == HOUR) & (offsets != 0 * HOUR)
     return np.where(np.isnat(offsets) | is_seasonal, clocks, in_zone)
+
+
+def as_clocks(days: np.ndarray) -> np.ndarray:
+    """Days since the start of 1970 as times, to the second."""
+    return np.round(days * 86400).astype(np.int64).astype("M8[s]").astype("M8[us]")
 
 
 def date_values(clocks: np.ndarray, parts: tuple[str, ...]) -> np.ndarray:

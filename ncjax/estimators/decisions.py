@@ -54,14 +54,19 @@ def positive_class(classifier: Any) -> int:
 
 
 def _cost_rows(costs: Any) -> list[tuple[Any, Any]]:
-    """Each true label with its costs by chosen label, from a mapping of mappings or the rows of a frame."""
+    """Each true label with its costs by chosen label, from a mapping of mappings or a frame."""
     if isinstance(costs, pd.DataFrame):
-        return list(costs.iterrows())
+        if (costs.index.name == "true") == (costs.columns.name == "true"):
+            raise ValueError(
+                "a frame of costs could have the true classes as its rows or as its columns. Name that axis, as in "
+                "costs.rename_axis(index='true'), or pass a mapping of mappings, costs[true class][chosen class]"
+            )
+        return list(costs.iterrows() if costs.index.name == "true" else costs.items())
     if isinstance(costs, Mapping) and all(isinstance(row, Mapping | pd.Series) for row in costs.values()):
         return list(costs.items())
     raise ValueError(
-        "costs must be a mapping of mappings, costs[true class][chosen class], or a pandas frame with a row for each "
-        "true class and a column for each chosen one"
+        "costs must be a mapping of mappings, costs[true class][chosen class], or a pandas frame whose axis of true "
+        "classes is named 'true'"
     )
 
 

@@ -1,25 +1,19 @@
-"""What happens past the last training date, measured by training on earlier rows and predicting the later ones.
+"""What happens past the last training date, from the trials that train on earlier rows and predict later ones.
 
 Shuffled folds only show how well a model fills in between dates. Past the last date its predictions level off, and
 the target may go on moving. The forward errors say by how much to widen the bounds, and whether a trend continues.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
-from ncjax.estimators.fold_model import mean_output
-from ncjax.estimators.kinds import Networks
-from ncjax.estimators.schema import Feature, first_slots
+from ncjax.estimators.new_rows import Check, Scored, Table, Trial
 from ncjax.estimators.targets import Targets
-from ncjax.estimators.trainer import small_ensemble
-from ncjax.runtime.sizes import ceil_div
 
-CUTS = (0.4, 0.55, 0.7, 0.85)  # the shares of the different times that a check trains on
-LEAST_ROWS, MOST_ROWS, LEAST_TIMES, MOST_COLUMNS = 20, 8000, 5, 4
 COVERAGE = 0.9  # of the forward errors that the widening takes in
 FEW_CHECKS = 1.43  # they are like three draws of the future: Student's t for that, over the normal quantile
 HELPS = 0.9  # a trend continues if it brings the forward loss below this share
@@ -120,57 +114,30 @@ def _upper(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return np.quantile(values, COVERAGE, axis=0, weights=weight, method="inverted_cdf")
 
 
-def _drift(
-    features: tuple[Feature, ...],
-    slot: int,
-    values: np.ndarray,
-    targets: Targets,
-    weight: np.ndarray,
-    setting: Networks,
-    seed: int,
-) -> Drift | None:
-    """One column's drift; None if there are too few times to measure it."""
-    rows = np.flatnonzero((weight > 0) & ~np.isnan(times := values[:, slot]))
-    if len(rows) < LEAST_ROWS or len(different := np.unique(times[rows])) < LEAST_TIMES:
-        return None
-    rows = np.random.default_rng(seed).permutation(rows)[:MOST_ROWS]
-    cuts = np.unique(np.quantile(times[rows] if len(different) > MOST_ROWS else different, CUTS, method="lower"))
-    # A stray date, such as 9999-12-31 for "never", must not set the unit of distance.
-    window, checks = np.median(np.diff([*cuts, different[-1]])), []
-    for cut in cuts:
-        before, after = rows[times[rows] <= cut], rows[times[rows] > cut]
-        if len(before) < 5 or not len(after):
-            continue
-        n_held = ceil_div(len(before), 5)
-        split = np.arange(n_held, len(before)), np.arange(n_held)
-        if found := small_ensemble(
-            features, values[before], targets.at(before), weight[before], [split], seed, setting
-        ):
-            usual = _upper(_errors(targets.at(before[:n_held]), found[1]), weight[before[:n_held]])
-            outputs = mean_output(found[0], values[after])
-            checks.append(Forward((times[after] - cut) / window, outputs, targets.at(after), weight[after], usual))
-    if len(checks) < 2:
-        return None
-    # Each check tries the slope that was known at its cut: that of the window before.
-    *known, latest = (check.slope() for check in checks)
-    tried = list(zip(checks[1:], known, strict=True))
-    with_trend, level = (np.array([check.loss(on * slope) for check, slope in tried]) for on in (1, 0))
+def _forward(table: Table, trial: Trial, distance: np.ndarray) -> Forward:
+    new, old = trial
+    usual_error = _upper(_errors(table.targets.at(old.rows), old.outputs), table.weight[old.rows])
+    return Forward(distance, new.outputs, table.targets.at(new.rows), table.weight[new.rows], usual_error)
+
+
+def fit_drift(table: Table, check: Check) -> tuple[Drift, Check]:
+    """One column's drift, and its check with the outputs that such a drift would have given at each cut."""
+    times = table.values[:, check.slot]
+    cuts = [check.seen[np.searchsorted(check.seen, times[trial.new.rows].min()) - 1] for trial in check.trials]
+    window = float(np.median(np.diff([*cuts, check.seen[-1]])))
+    forwards = [
+        _forward(table, trial, (times[trial.new.rows] - cut) / window)
+        for trial, cut in zip(check.trials, cuts, strict=True)
+    ]
+    # Each trial after the first tries the slope that was known at its cut: that of the window before.
+    *known, latest = (forward.slope() for forward in forwards)
+    tried = list(zip(forwards[1:], known, strict=True))
+    with_trend, level = (np.array([forward.loss(on * slope) for forward, slope in tried]) for on in (1, 0))
     helps = (with_trend.sum(0) < HELPS * level.sum(0)) & (with_trend[-1] < level[-1])
-    needed = FEW_CHECKS * np.max([check.widening(helps * slope) for check, slope in tried], axis=0)
-    return Drift(slot, float(different[0]), float(different[-1]), float(window), helps * latest, needed)
-
-
-def fit_drifts(
-    features: tuple[Feature, ...],
-    values: np.ndarray,
-    targets: Targets,
-    weight: np.ndarray,
-    setting: Networks,
-    seed: int,
-) -> tuple[Drift, ...]:
-    """The drift of each column of times."""
-    dates_first = sorted(first_slots(features), key=lambda each: each[0].kind != "date")
-    times = [slot for feature, slot in dates_first if feature.is_time]
-    brief = replace(setting, length=min(setting.length, 0.3))
-    found = (_drift(features, slot, values, targets, weight, brief, seed) for slot in times[:MOST_COLUMNS])
-    return tuple(filter(None, found))
+    needed = FEW_CHECKS * np.max([forward.widening(helps * slope) for forward, slope in tried], axis=0)
+    trials = [
+        trial._replace(new=Scored(trial.new.rows, forward.outputs + _trend(forward.distance, helps * slope)))
+        for trial, (forward, slope) in zip(check.trials[1:], tried, strict=True)
+    ]
+    drift = Drift(check.slot, float(check.seen[0]), float(check.seen[-1]), window, helps * latest, needed)
+    return drift, check._replace(trials=trials)

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold, check_cv
 
 from ncjax.data.splits import k_fold, make_splits
-from ncjax.estimators.copies import linked
+from ncjax.estimators.neighbours import joined
 from ncjax.runtime.sizes import check_count
 from ncjax.runtime.warn import warn
 
@@ -60,11 +60,10 @@ def check_folds(cv: Any, table: pd.DataFrame, y: np.ndarray, groups: Any) -> int
 def _joined(groups: Any, copies: np.ndarray, n_folds: int) -> Any:
     """The groups, with those that share a copy as one; unless that leaves one too large for a fold."""
     numbers = pd.factorize(np.ravel(groups))[0]
-    _, first, copies = np.unique(copies, return_index=True, return_inverse=True)
-    joined = linked(numbers.max() + 1, numbers, numbers[first[copies]])[numbers]
-    sizes = np.bincount(joined)
-    is_usable = n_folds <= len(sizes) <= numbers.max() and np.max(sizes) <= 2 * len(joined) / n_folds
-    return joined if is_usable else groups
+    both = joined(numbers, copies)
+    sizes = np.bincount(both)
+    is_usable = n_folds <= len(sizes) <= numbers.max() and np.max(sizes) <= 2 * len(both) / n_folds
+    return both if is_usable else groups
 
 
 def make_folds(cv: int | Splits, y: np.ndarray, *, copies: Any, groups: Any, weight: np.ndarray, seed: int) -> Splits:

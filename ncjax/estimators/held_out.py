@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ncjax.estimators.intervals import all_bounds
 from ncjax.estimators.regressor import NCRegressor, interval_levels
 
 
@@ -19,5 +20,5 @@ def oof_intervals(estimator: NCRegressor, coverage: float) -> np.ndarray:
     """`predict_interval` for `oof_predictions_`. These rows set the intervals, so overall they cover by design."""
     rows, centre, spreads = estimator._oof_spreads
     bounds = np.full((*estimator.oof_predictions_.shape, 2), np.nan)
-    bounds[rows] = estimator._quantiles(centre, spreads, interval_levels(coverage))
+    bounds[rows] = estimator._quantiles(all_bounds(estimator.intervals_, spreads, centre, interval_levels(coverage)))
     return bounds

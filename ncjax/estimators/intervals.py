@@ -6,6 +6,7 @@ A target that often has one exact value, as amounts are often 0, is taken in two
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -83,6 +84,30 @@ class Intervals:
         """`(rows, targets, levels)`, around the predictions `centre` of these targets."""
         columns = enumerate(zip(centre.T, spread.width.T, spread.off_spike.T, strict=True))
         return np.array([[self._bound(i, *own, level) for level in levels] for i, own in columns]).transpose(2, 0, 1)
+
+
+def all_bounds(
+    intervals: Sequence[Intervals], spreads: Sequence[Spread], centre: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
+    """`(rows, targets, levels)` for all the targets, from a spread for each of the `intervals`."""
+    bounds = np.empty((*centre.shape, len(levels)))
+    for own, spread in zip(intervals, spreads, strict=True):
+        bounds[:, own.targets] = own.bounds(centre[:, own.targets], spread, levels)
+    return bounds
+
+
+@dataclass(frozen=True)
+class IdIntervals:
+    """The bounds of rows whose id is new, from folds that held whole ids out."""
+
+    slot: int
+    seen: np.ndarray  # the ids in training, with NaN if some were blank
+    intervals: tuple[Intervals, ...]
+
+    def is_new(self, values: np.ndarray) -> np.ndarray:
+        """Which rows these bounds are for."""
+        ids = values[:, self.slot]
+        return np.where(np.isnan(ids), ~np.isnan(self.seen).any(), ~np.isin(ids, self.seen))
 
 
 class HeldRows(NamedTuple):

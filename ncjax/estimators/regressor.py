@@ -11,8 +11,8 @@ from ncjax.diagnosis.result import Diagnosis, diagnose_outputs
 from ncjax.estimators import drift
 from ncjax.estimators.base import NCEstimator
 from ncjax.estimators.blend import Blend
-from ncjax.estimators.intervals import HeldRows, Spread, fit_intervals
-from ncjax.estimators.kinds import Networks
+from ncjax.estimators.intervals import HeldRows, IdIntervals, Intervals, Spread, all_bounds, fit_intervals
+from ncjax.estimators.new_rows import LATER_DATES, Check, Table
 from ncjax.estimators.objectives import REGRESSION, Objective
 from ncjax.estimators.schema import Feature
 from ncjax.estimators.surprises import warn_of_wild_targets
@@ -69,7 +69,8 @@ class NCRegressor(RegressorMixin, NCEstimator):
         cv_terms_: that `loss`, which is the `member_loss` less the `ambiguity` plus a `remainder`, as in `decompose`.
         path_: those terms for each `kind` of member and `strength`, with its `gain` in loss over the first row, the
             `gain_standard_error`, and its `share` of the blend.
-        strength_: the λ with the largest share.
+        strength_: the λ whose settings have the largest share between them.
+        new_rows_: the `loss` to expect on each `kind` of new row, "later dates" or "new ids", in each `column`.
         features_: how each column was read: its `name` and `kind`.
         target_names_, baselines_, background_: what `ncjax.evaluate` and `explain` know of the training table.
 
@@ -135,8 +136,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
             raise ValueError(f"loss must be one of {list(REGRESSION)}; got {self.loss!r}")
         self.loss_, y = self.loss, _as_numbers(y)
         targets = number_targets(y.reshape(len(y), -1), self._objective, weight)
-        if self._objective.follows_outliers:
-            warn_of_wild_targets(targets.values, weight > 0)
+        warn_of_wild_targets(y.reshape(len(y), -1), weight > 0, only_repeated=not self._objective.follows_outliers)
         return targets
 
     def _shaped(self, outputs: np.ndarray) -> np.ndarray:
@@ -152,33 +152,61 @@ class NCRegressor(RegressorMixin, NCEstimator):
         """The predictions `(rows, targets)`, on the scale on which the loss takes the targets."""
         return self._objective.loss.inverse_link(self._outputs(values))
 
-    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend, leading: Networks) -> np.ndarray:
+    def _fit_intervals(
+        self, values: np.ndarray, centre: np.ndarray, y: np.ndarray, weight: np.ndarray, part: np.ndarray, seed: int
+    ) -> tuple[tuple[Intervals, ...], tuple[Spread, ...]]:
+        """The intervals that these held-out rows and their predictions give, and the rows' own spreads."""
+        features = (*self.features_, *[Feature("prediction", "number")] * y.shape[1])
+        rows = HeldRows(features, np.hstack([values, centre]), weight, part, seed)
+        intervals, spreads = zip(*fit_intervals(rows, centre, y), strict=True)
+        return intervals, spreads
+
+    def _calibrate(self, trainer: Trainer, values: np.ndarray, blend: Blend) -> np.ndarray:
         held, counted, scale = blend.held, blend.held.weight > 0, trainer.targets.scale
         assert scale is not None
-        centre, y = self._objective.loss.inverse_link(held.targets.in_units(held.outputs[0])), held.targets.values
-        features = (*self.features_, *[Feature("prediction", "number")] * y.shape[1])
-        inputs = np.hstack([values[trainer.held_rows[counted]], centre[counted]])
-        rows = HeldRows(features, inputs, held.weight[counted], held.part[counted], trainer.seed)
-        self.intervals_, spreads = zip(*fit_intervals(rows, centre[counted], y[counted]), strict=True)
-        self._oof_spreads = trainer.held_rows[counted], centre[counted], spreads
+        centre = self._objective.loss.inverse_link(held.targets.in_units(held.outputs[0]))
+        rows = trainer.held_rows[counted]
+        given = held.targets.values[counted], held.weight[counted], held.part[counted]
+        self.intervals_, spreads = self._fit_intervals(values[rows], centre[counted], *given, trainer.seed)
+        self._oof_spreads = rows, centre[counted], spreads
         never_negative = (trainer.targets.values[trainer.weight > 0].min(0) >= 0) & (not self._objective.on_logs)
         self.target_scale_, self.least_ = scale, np.where(never_negative, 0, -np.inf)
-        self.drifts_ = drift.fit_drifts(self.features_, values, trainer.targets, trainer.weight, leading, trainer.seed)
         return self._shaped(self._objective.unscored(centre))
+
+    def _fit_id_intervals(self, table: Table, check: Check) -> IdIntervals:
+        new = [trial.new for trial in check.trials]
+        rows, outputs = map(np.concatenate, zip(*new, strict=True))
+        part = np.repeat(np.arange(len(new)), [len(scored.rows) for scored in new])
+        centre = self._objective.loss.inverse_link(table.targets.in_units(outputs))
+        given = table.targets.values[rows], table.weight[rows], part
+        intervals, _ = self._fit_intervals(table.values[rows], centre, *given, table.seed)
+        return IdIntervals(check.slot, np.unique(table.values[table.weight > 0, check.slot]), intervals)
+
+    def _learn_from_checks(self, table: Table, checks: list[Check]) -> list[Check]:
+        of_dates = [drift.fit_drift(table, check) for check in checks if check.kind == LATER_DATES]
+        of_ids = [check for check in checks if check.kind != LATER_DATES]
+        self.drifts_ = tuple(found for found, _ in of_dates)
+        self.id_intervals_ = tuple(self._fit_id_intervals(table, check) for check in of_ids)
+        return [*(check for _, check in of_dates), *of_ids]
+
+    def _time_slots(self) -> list[int]:
+        return [each.slot for each in self.drifts_]
 
     def _decompose(self, outputs: np.ndarray, y: Any) -> Diagnosis:
         objective = self._objective
         return diagnose_outputs(outputs, objective.scored(_as_numbers(y)), objective.loss, combiner=objective.combiner)
 
-    def _quantiles(
-        self, centre: np.ndarray, spreads: Sequence[Spread], levels: np.ndarray, widening: np.ndarray | float = 0.0
+    def _bounds(
+        self, intervals: Sequence[Intervals], values: np.ndarray, centre: np.ndarray, levels: np.ndarray
     ) -> np.ndarray:
-        """The bounds as the user gets them, from a spread for each of the `intervals_`."""
-        bounds = np.empty((*centre.shape, len(levels)))
-        for own, spread in zip(self.intervals_, spreads, strict=True):
-            bounds[:, own.targets] = own.bounds(centre[:, own.targets], spread, levels)
-        bounds = self._objective.unscored(np.maximum(bounds + widening, self.least_[:, None]))
-        return bounds[:, 0] if centre.shape[1] == 1 else bounds
+        """`(rows, targets, levels)`, on the scale of `centre`."""
+        spreads = [own.spread(np.hstack([values, centre])) for own in intervals]
+        return all_bounds(intervals, spreads, centre, levels)
+
+    def _quantiles(self, bounds: np.ndarray) -> np.ndarray:
+        """The bounds as the user gets them."""
+        bounds = self._objective.unscored(np.maximum(bounds, self.least_[:, None]))
+        return bounds[:, 0] if bounds.shape[1] == 1 else bounds
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict from the mean output of all the members.
@@ -199,7 +227,8 @@ class NCRegressor(RegressorMixin, NCEstimator):
         Here $f$ is the prediction, $w$ is the width that a small ensemble predicts for the row, and $s_\alpha$ is the
         weighted $\alpha$ quantile of the out-of-fold errors over their own widths (after Lei et al. 2018). That carries
         no guarantee of coverage. Past the last training date the quantiles spread, by errors that were measured
-        forward in time. If no training target was negative, no quantile is.
+        forward in time. A row with a new id gets those of folds that held whole ids out. If no training target
+        was negative, no quantile is.
 
         Args:
             X: `(rows, columns)`. A frame's columns are found by name.
@@ -213,8 +242,16 @@ class NCRegressor(RegressorMixin, NCEstimator):
             raise ValueError(f"quantiles must be a list of numbers between 0 and 1; got {quantiles!r}")
         values = self._values(X)
         centre = self._centre(values)
-        spreads = [own.spread(np.hstack([values, centre])) for own in self.intervals_]
-        return self._quantiles(centre, spreads, levels, drift.widening(self.drifts_, values, levels))
+        bounds = self._bounds(self.intervals_, values, centre, levels)
+        is_known = np.ones(len(values), bool)
+        for ids in self.id_intervals_:
+            if (is_new := ids.is_new(values)).any():
+                own = self._bounds(ids.intervals, values[is_new], centre[is_new], levels)
+                # A row that is new in several columns takes the furthest of their bounds.
+                furthest = np.where(levels < 0.5, np.minimum(bounds[is_new], own), np.maximum(bounds[is_new], own))
+                bounds[is_new] = np.where(is_known[is_new, None, None], own, furthest)
+                is_known &= ~is_new
+        return self._quantiles(bounds + drift.widening(self.drifts_, values, levels))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Give bounds that hold about `coverage` of new rows: the `predict_quantiles` that leave equal tails.

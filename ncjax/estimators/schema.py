@@ -19,7 +19,6 @@ MAX_CATEGORIES = 100_000
 LEAST_FOR_PERCENTILES = 20
 
 _ID_NAME = re.compile(r"(?i:^(index|row|key|no|nr|uuid|unnamed.*)$|(^|[\W_])id($|[\W_]))|[a-z](Id|ID)$")
-_TIME_NAME = re.compile(r"(?i)(^|[\W_])(year|yr|date|time|timestamp|week|day|period)($|[\W_])")
 
 
 class Slot(NamedTuple):
@@ -44,6 +43,9 @@ class Feature:
     zone: str = field(default=AS_WRITTEN, repr=False, compare=False)  # of a date's clock
     parts: tuple[str, ...] = field(default=(), repr=False)  # of a date's calendar
     spelling: Spelling = field(default_factory=Spelling, repr=False, compare=False)  # how its text is read
+    blank_days: tuple[float, ...] = field(default=(), repr=False)  # since 1970: dates that stand for no date
+    last_day: float | None = field(default=None, repr=False)  # where the training table had slips after it
+    from_numbers: bool = field(default=False, repr=False)  # whether its categories are read as numbers first
     # What new rows are compared with.
     blank_share: float = field(default=0.0, repr=False, compare=False)
     rare_share: float = field(default=0.0, repr=False, compare=False)  # of rows whose category no other row has
@@ -53,11 +55,6 @@ class Feature:
     def used(self) -> bool:
         """Whether the networks get this column."""
         return self.kind in ("number", "date", "category")
-
-    @functools.cached_property
-    def is_time(self) -> bool:
-        """Whether new rows may well lie past its training values: a date, or a number with a name such as "year"."""
-        return self.kind == "date" or (self.kind == "number" and bool(_TIME_NAME.search(self.name)))
 
     @functools.cached_property
     def slots(self) -> list[Slot]:
@@ -100,9 +97,12 @@ def holds(values: pd.Series) -> str:
 
 
 def as_seconds(values: pd.Series) -> pd.Series:
-    """Durations in seconds. A time of day is the time since midnight."""
+    """Durations in seconds. A time of day is the time since midnight, on its own clock."""
     is_time = values.dtype.kind != "m" and pd.api.types.infer_dtype(values.astype(object)) == "time"
-    return pd.to_timedelta(values.astype(str) if is_time else values.astype(object)).dt.total_seconds()
+    spans = values.astype(object)
+    if is_time:
+        spans = spans.map(lambda time: str(time.replace(tzinfo=None)), na_action="ignore")
+    return pd.to_timedelta(spans).dt.total_seconds()
 
 
 def _is_id(name: str, values: np.ndarray) -> bool:

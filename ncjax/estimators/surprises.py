@@ -11,6 +11,7 @@ IMPROBABLE = 1e-4  # the chance, for rows like the training rows, below which a 
 DRIFT = 0.15  # the share of numbers beyond the 1st and 99th percentiles that is put down to ordinary drift
 FAR = 5  # training ranges beyond that range; more for a column with a long tail
 WILD = 20  # times as far from the median as 95% of the targets
+REPEATED = 0.01  # the share of the rows from which a far value is no mere tail
 
 
 def _surprising(count: np.ndarray, n_rows: int, usual_share: np.ndarray) -> np.ndarray:
@@ -19,8 +20,8 @@ def _surprising(count: np.ndarray, n_rows: int, usual_share: np.ndarray) -> np.n
     return far_more & (special.bdtrc(count - 1, n_rows, usual_share) < IMPROBABLE)
 
 
-def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray) -> None:
-    """Give one warning, for all the columns whose new `values` are unlike their training values."""
+def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray, time_slots: list[int]) -> None:
+    """Give one warning, for all the columns whose new `values` are unlike their training values. Times may be later."""
     if not (used := first_slots(features)):
         return
     columns, n_rows = [feature for feature, _ in used], len(values)
@@ -29,7 +30,9 @@ def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray) -> None
     least, low, high, most = np.array([each.percentiles or (np.nan,) * 4 for each in columns]).T
     blank = np.isnan(values).sum(0)
     unseen = (values == UNSEEN).sum(0) * np.array([bool(each.categories) for each in columns])
-    later = np.array([each.is_time for each in columns]) & (values <= most + FAR * (most - least))  # is no surprise
+    later = np.array([slot in time_slots for _, slot in used]) & (
+        values <= most + FAR * (most - least)
+    )  # is no surprise
     unusual = ((values < low) | ((values > high) & ~later)).sum(0)
     with np.errstate(all="ignore"):
         reach = FAR * (most - least) * ((most - least) / (high - low))
@@ -56,14 +59,33 @@ def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray) -> None
         warn(f"these rows are unlike the training rows: {'; '.join(found[:10])}{more}")
 
 
-def warn_of_wild_targets(y: np.ndarray, is_counted: np.ndarray) -> None:
-    """Warn of a target, in `(rows, targets)`, that is far from all others: a mean follows it, at every row's cost."""
-    distance = np.abs(y - np.median(y[is_counted], 0)) * is_counted[:, None]
-    usual = np.quantile(distance[is_counted], 0.95, axis=0, method="lower")
-    if is_counted.sum() >= 20 and (wild := (distance > WILD * usual) & (usual > 0)).any():
-        row, target = np.unravel_index(np.argmax(distance * wild), y.shape)
-        others = f", and {wild.sum() - 1:,} more are like it" * bool(wild.sum() > 1)
-        warn(
-            f"y is {y[row, target]:g} at row {row} (counting from 0), far from the other values{others}. If it stands "
-            "for no value, drop the row. If it is real, try loss='absolute', 'poisson' or 'squared_log'"
-        )
+def _are_wild(y: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Which targets are far further from the middle of these values than nearly all of them are."""
+    middle = np.median(among)
+    distances = np.sort(np.abs(among - middle))
+    usual = distances[min(int(0.95 * (len(among) - 1)), max(len(among) - 3, len(among) // 2))]
+    return (np.abs(y - middle) > WILD * usual) & (usual > 0)
+
+
+def warn_of_wild_targets(y: np.ndarray, is_counted: np.ndarray, *, only_repeated: bool) -> None:
+    """Warn of a target, in `(rows, targets)`, that is far from the others: a mean follows it, at every row's cost.
+
+    A loss that can bear a long tail cannot bear one far value in many rows, so it asks for `only_repeated` ones.
+    """
+    rows = np.flatnonzero(is_counted)
+    for column in y[rows].T if len(rows) >= 20 else ():
+        distinct, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
+        is_repeated = counts[codes] >= max(2, REPEATED * len(rows))
+        # Among the different values, one that many rows have counts once, and so cannot pass for usual.
+        is_wild = _are_wild(column, distinct) & is_repeated
+        if not only_repeated:
+            is_wild |= _are_wild(column, column)
+        if is_wild.any():
+            worst = np.argmax(np.abs(column - np.median(distinct)) * is_wild)
+            others = f", and {is_wild.sum() - 1:,} more are like it" if is_wild.sum() > 1 else ""
+            remedy = "" if only_repeated else ". If it is real, try loss='absolute', 'poisson' or 'squared_log'"
+            warn(
+                f"y is {column[worst]:g} at row {rows[worst]} (counting from 0), far from the other values{others}. "
+                f"If it stands for no value, drop the row{remedy}"
+            )
+            return

@@ -75,7 +75,10 @@ def _dates(feature: Feature, column: pd.Series) -> np.ndarray:
         elif held != "dates":
             _refuse(feature.name, column, present, "dates")
             column = pd.Series(np.full(len(column), "NaT", "M8[us]"))
-    return date_values(local_clocks(feature.name, column, feature.zone), feature.parts)
+    values = date_values(local_clocks(feature.name, column, feature.zone), feature.parts)
+    if feature.blank_days:
+        values[np.isin(np.floor(values[:, 0]), feature.blank_days)] = np.nan
+    return values
 
 
 def _code(feature: Feature, value: Any) -> float:
@@ -89,6 +92,8 @@ def _code(feature: Feature, value: Any) -> float:
 
 
 def _codes(feature: Feature, column: pd.Series) -> np.ndarray:
+    if feature.from_numbers:
+        column = pd.Series(_numbers(feature, column), dtype=float)
     if len(column) == 1:  # pandas takes longer to start than this takes to finish
         return np.array([np.nan if pd.isna(value := column.array[0]) else _code(feature, value)])
     rows, values = pd.factorize(column)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -11,12 +12,15 @@ from ncjax.diagnosis.others import unwrap
 from ncjax.estimators.base import NCEstimator
 from ncjax.estimators.decisions import Policy, make_policy
 from ncjax.estimators.held_out import held_out, oof_intervals
+from ncjax.estimators.seen_rows import hash_rows
 from ncjax.estimators.summary import learn_baseline
 from ncjax.evaluation.measures import Predictions, Scores, constant_predictions, training_loss
 from ncjax.evaluation.result import Evaluation
 from ncjax.evaluation.rows import Labelled, classes_of
+from ncjax.runtime.warn import warn
 
 COVERAGE = 0.9
+LEAST_NEW_ROWS, MOST_CHANCE = 10, 0.3  # for the rows that are left, without the training rows, to give a verdict
 CHUNK_VALUES = 2**15  # of each member's outputs, decomposed at a time
 TERMS = {"loss": "ensemble_error", "member_loss": "average_error", "ambiguity": "ambiguity", "remainder": "remainder"}
 
@@ -60,6 +64,26 @@ def _decomposition(model: Any, rows: Labelled) -> dict[str, float]:
     return {name: float(total / rows.weights.sum()) for name, total in totals.items()}
 
 
+def _without_training_rows(model: Any, rows: Labelled) -> tuple[Labelled, str, bool]:
+    """The rows to measure, those in words, and whether training rows are still among them."""
+    seen, is_seen = model._seen_rows, np.zeros(len(rows.y), bool)
+    if seen is not None:
+        is_seen = seen.among(hash_rows(model.features_, rows.values, rows.y.to_numpy(float)))
+    if not is_seen.any():
+        return rows, f"{len(rows.y):,} labelled rows", False
+    n_seen, n_new = int(is_seen.sum()), int((~is_seen).sum())
+    # Where new rows are often equal to old ones, leaving those out would leave only the unusual.
+    if n_new < LEAST_NEW_ROWS or seen.chance > MOST_CHANCE:
+        warn(f"the model was trained on {n_seen:,} of these {len(rows.y):,} rows, so its measures on them are too good")
+        return rows, f"{len(rows.y):,} labelled rows, of which it was trained on {n_seen:,}", True
+    warn(f"left out {n_seen:,} rows that the model was trained on")
+    return (
+        rows.at(np.flatnonzero(~is_seen)),
+        f"{n_new:,} labelled rows, without {n_seen:,} that it was trained on",
+        False,
+    )
+
+
 def evaluate(
     model: Any,
     X: Any,
@@ -73,6 +97,8 @@ def evaluate(
     costs: Any = None,
 ) -> Evaluation:
     """Measure a fitted estimator on rows that it did not train on, beside a baseline that ignores the columns.
+
+    Any of its training rows are left out, with a warning. On those alone there are measures, but no verdict.
 
     Args:
         model: an `NCClassifier` or an `NCRegressor`, also at the end of a pipeline or within a fitted search.
@@ -104,12 +130,15 @@ def evaluate(
     rows, bounds = rows.at(np.flatnonzero(rows.weights)), None
     if coverage is not None and (classes_of(model) or not (isinstance(coverage, Real) and 0 < float(coverage) < 1)):
         raise ValueError(f"coverage is for a regressor, and must be between 0 and 1; got {coverage!r}")
+    rows, description, is_trained_on = _without_training_rows(model, rows)
     if not classes_of(model):
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # they were given a moment ago
             bounds = _bounds(lambda level: model.predict_interval(x, level)[rows.y.index], coverage)
     coverage = coverage or COVERAGE
     scores = _scores(model, rows, model._predictions(rows.values), bounds, coverage, policy)
-    description = f"{len(rows.y):,} labelled rows" + ", which also set the baseline" * (not model.baselines_)
+    scores = [replace(own, is_trained_on=is_trained_on) for own in scores]
+    if not model.baselines_:
+        description += ", which also set the baseline"
     return Evaluation(description, _decomposition(model, rows), coverage, scores, rows, (model, rows))
 
 

@@ -116,6 +116,7 @@ class Scores:
     classes: list[Any]  # none for a number
     groups: np.ndarray  # a number for each row, shared by those that are not independent
     policy: Policy  # by which the model's classes were chosen
+    is_trained_on: bool = False  # whether the model saw these rows after all, so that they cannot judge it
 
     def measures(self) -> pd.DataFrame:
         """A row for each measure, with the `model`'s value and the `baseline`'s."""
@@ -144,8 +145,10 @@ class Scores:
         """The headline measure of the `model`'s or the `baseline`'s predictions."""
         return self.headline.value(self.truth, predicted.values, self.weights)
 
-    def beats_baseline(self) -> bool:
+    def beats_baseline(self) -> bool | None:
         """Whether the model gains on the baseline by more than the luck of these rows could explain."""
+        if self.is_trained_on:
+            return None
         before, after = (self.headline.at_rows(self.truth, each.values) for each in (self.baseline, self.model))
         shares = self.weights / self.weights.sum()
         gain = (before - after) @ shares

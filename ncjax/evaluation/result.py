@@ -42,9 +42,10 @@ class Evaluation:
         return "\n".join(map(words.verdict, self._scores))
 
     @property
-    def beats_baseline(self) -> bool:
-        """Whether the model gains on the baseline by more than two standard errors, for every target."""
-        return all(scores.beats_baseline() for scores in self._scores)
+    def beats_baseline(self) -> bool | None:
+        """Whether it gains on the baseline by over two standard errors, for every target. None on training rows."""
+        verdicts = [scores.beats_baseline() for scores in self._scores]
+        return None if None in verdicts else all(verdicts)
 
     @property
     def positive(self) -> Any:

@@ -55,4 +55,5 @@ def as_text(evaluation: "Evaluation", fitted: dict[str, Any] | None = None) -> s
         *_aligned(path, ">" * len(path[0])),
         f"Chosen strength: λ = {fitted['strength']:g}" + ", which has the largest share" * (len(path) > 2),
     ]
-    return "\n".join([*lines, _decomposition(evaluation), "", *_scores(evaluation)])
+    new_rows = words.new_rows(fitted["new_rows"], evaluation.loss_name, evaluation.decomposition["loss"])
+    return "\n".join([*lines, _decomposition(evaluation), *new_rows, "", *_scores(evaluation)])

@@ -97,11 +97,15 @@ def _of_choices(scores: Scores) -> tuple[bool, str]:
 
 
 def verdict(scores: Scores) -> str:
+    if scores.is_trained_on:
+        return "There is no verdict, as the model was trained on these rows. Evaluate it on others, or see cv_loss_."
     return f"{_against_baseline(scores)} {_of_choices(scores)[1]}".rstrip()
 
 
 def tone(scores: Scores) -> str:
-    """The verdict in a word: "good", "bad", or "mixed" for good probabilities and poor choices."""
+    """The verdict in a word: "good", "bad", or "mixed" for none, or good probabilities and poor choices."""
+    if scores.is_trained_on:
+        return "mixed"
     return "bad" if not scores.beats_baseline() else "good" if _of_choices(scores)[0] else "mixed"
 
 
@@ -124,6 +128,14 @@ def giveaways(found: dict[str, list[str]], target: str) -> list[str]:
         f"The column {name!r} alone predicts {target!r} almost perfectly. If it would not be known at the time "
         f"of a prediction, these scores are too good: fit again without it (--drop {name!r})."
         for name in found[target]
+    ]
+
+
+def new_rows(checks: pd.DataFrame, loss_name: str, loss: float) -> list[str]:
+    """A sentence for each row of an estimator's `new_rows_`, beside its cross-validated `loss`."""
+    return [
+        f"On {kind} in {column!r}, expect a {loss_name} of about {number(own)}, where the folds had {number(loss)}."
+        for column, kind, own in checks.itertuples(index=False)
     ]
 
 

@@ -57,14 +57,19 @@ class Checkpoint:
         return jax.tree.map_with_path(in_type, fill(like, adapt(arrays), mismatch), like)
 
 
+def other_work(folder: Path, names: Sequence[str]) -> ValueError:
+    """The error for a checkpoint whose work differs from this call's in these things."""
+    return ValueError(
+        f"the checkpoint {folder} belongs to other work: it differs in {', '.join(names)}. "
+        "Choose another path, or delete it"
+    )
+
+
 def _stored_plan(folder: Path, fingerprint: Fingerprint, splits: Sequence[Any]) -> Any:
     """The plan in this folder, or None for a new checkpoint. Other work, or other files, are refused."""
     if (stored := Checkpoint(folder, None).load("manifest")) is not None:
         if names := differences(upgraded_fingerprint(stored, fingerprint, splits), fingerprint):
-            raise ValueError(
-                f"the checkpoint {folder} belongs to other work: it differs in "
-                f"{', '.join(['call'] if 'call' in names else names)}. Choose another path, or delete it"
-            )
+            raise other_work(folder, ["call"] if "call" in names else names)
         return stored.metadata["plan"]
     if folder.exists() and (not folder.is_dir() or any(not f.name.startswith(".") for f in folder.iterdir())):
         raise ValueError(f"{folder} exists and is not a checkpoint: give a new or empty folder")

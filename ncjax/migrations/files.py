@@ -117,9 +117,11 @@ def _from_3(content: Content) -> None:
 
 
 def _from_4(content: Content) -> None:
-    """A model had no record of what its own code gives."""
+    """A model had no record of what its own code gives, and an estimator none of its rows or of new ones."""
     for model in _parts_with({"arrays", "n_members", "best_epoch"}, content):
         model["witness"] = None
+    if estimator := content.get("estimator"):
+        estimator |= {"id_intervals": (), "new_rows": {"column": (), "kind": (), "loss": ()}, "seen_rows": None}
 
 
 def upgrade(content: Content, version: int) -> Content:

@@ -14,9 +14,11 @@ from ncjax.estimators.classifier import NCClassifier
 from ncjax.estimators.drift import Drift
 from ncjax.estimators.encoder import Encoder
 from ncjax.estimators.fold_model import FoldModel
-from ncjax.estimators.intervals import Intervals
+from ncjax.estimators.intervals import IdIntervals, Intervals
+from ncjax.estimators.new_rows import as_frame
 from ncjax.estimators.regressor import NCRegressor
 from ncjax.estimators.schema import Feature, slots
+from ncjax.estimators.seen_rows import SeenRows
 from ncjax.estimators.summary import BACKGROUND_ROWS
 from ncjax.networks.catalogue import describe, rebuild
 from ncjax.saving.models import Own, describe_model, make_model
@@ -27,7 +29,11 @@ FITTED = (  # the attributes that are plain data already
     *("n_features_in_", "feature_names_in_", "strength_", "oof_predictions_", "cv_loss_", "cv_terms_", "_n_folds"),
     *("classes_", "temperature_", "loss_", "target_scale_", "least_", "target_names_", "baselines_", "background_"),
 )
-LEARNT = (*FITTED, "features_", "folds_", "path_", "intervals_", "drifts_", "_last_fold", "_oof_spreads")
+LEARNT = (
+    *FITTED,
+    *("features_", "folds_", "path_", "intervals_", "drifts_", "id_intervals_", "new_rows_"),
+    *("_seen_rows", "_last_fold", "_oof_spreads"),
+)
 
 
 def class_name(estimator: NCEstimator) -> str:
@@ -81,6 +87,21 @@ def _make_intervals(described: dict[str, Any]) -> Intervals:
     return Intervals(**plain, widths=tuple(widths), chances=tuple(chances))
 
 
+def _describe_id_intervals(ids: IdIntervals) -> dict[str, Any]:
+    intervals = list(map(_describe_intervals, ids.intervals))
+    return {"slot": ids.slot, "seen": ids.seen, "n_seen": len(ids.seen), "intervals": intervals}
+
+
+def _make_id_intervals(described: dict[str, Any]) -> IdIntervals:
+    require_shapes(ids=(described["seen"], (described["n_seen"],)))
+    return IdIntervals(described["slot"], described["seen"], tuple(map(_make_intervals, described["intervals"])))
+
+
+def _make_seen_rows(described: dict[str, Any]) -> SeenRows:
+    require_shapes(hashes=(described["hashes"], (described["n_rows"],)))
+    return SeenRows(described["hashes"], described["chance"])
+
+
 def describe_estimator(estimator: NCEstimator) -> dict[str, Any]:
     """Its arguments, and if it is fitted all that it learnt."""
     name = class_name(estimator)
@@ -100,6 +121,10 @@ def describe_estimator(estimator: NCEstimator) -> dict[str, Any]:
         "path": {key: column.to_numpy() for key, column in estimator.path_.items()},
         "intervals": list(map(_describe_intervals, getattr(estimator, "intervals_", ()))),
         "drifts": list(map(vars, getattr(estimator, "drifts_", ()))),
+        "id_intervals": list(map(_describe_id_intervals, getattr(estimator, "id_intervals_", ()))),
+        "new_rows": estimator.new_rows_.to_dict("list"),
+        "seen_rows": estimator._seen_rows
+        and estimator._seen_rows._asdict() | {"n_rows": len(estimator._seen_rows.hashes)},
     }
 
 
@@ -107,8 +132,10 @@ def _add_intervals(regressor: NCRegressor, described: dict[str, Any], n_targets:
     regressor.intervals_ = tuple(map(_make_intervals, described["intervals"]))
     regressor.drifts_ = tuple(Drift(**drift) for drift in described["drifts"])
     require_shapes(scale=(regressor.target_scale_, (2, n_targets)), least=(regressor.least_, (n_targets,)))
-    if sorted(target for own in regressor.intervals_ for target in own.targets) != list(range(n_targets)):
-        raise LookupError("its intervals are not those of its targets")
+    regressor.id_intervals_ = tuple(map(_make_id_intervals, described["id_intervals"]))
+    for intervals in (regressor.intervals_, *(ids.intervals for ids in regressor.id_intervals_)):
+        if sorted(target for own in intervals for target in own.targets) != list(range(n_targets)):
+            raise LookupError("its intervals are not those of its targets")
     for drift in regressor.drifts_:
         require_shapes(slope=(drift.slope, (n_targets,)), widening=(drift.widening, (n_targets,)))
 
@@ -131,6 +158,8 @@ def make_estimator(described: dict[str, Any], own: Own) -> NCEstimator:
     if (background := fitted["background_"]) is not None:
         require_shapes(background=(background, (BACKGROUND_ROWS, len(slots(estimator.features_)))))
     estimator.path_ = pd.DataFrame(described["path"])
+    estimator.new_rows_ = as_frame(**described["new_rows"])
+    estimator._seen_rows = described["seen_rows"] and _make_seen_rows(described["seen_rows"])
     if is_regressor:
         _add_intervals(estimator, described, n_outputs)
     return estimator

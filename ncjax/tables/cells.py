@@ -9,7 +9,8 @@ MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "#NA", "NaN", "nan", "NULL", "nu
 MISSING_AMONG_NUMBERS = ("na", "Na", "N/a", "NAN", "Null", "None", "#n/a")  # elsewhere these may be real words
 
 # A number with whatever people put around it. The patterns suit both `re` and Arrow's RE2.
-_GAP = " \u00a0\u202f\u2009"
+OTHER_SPACES = "\u00a0\u202f\u2009"
+_GAP = f" {OTHER_SPACES}"
 CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|kr|Rs"
 NUMBER = (
     rf"^(?P<open>\()?(?:(?P<sign>[-+−–])[{_GAP}]?)?(?P<currency>(?:{CURRENCY})?)[{_GAP}]*(?P<inner_sign>[-+−–]?)"

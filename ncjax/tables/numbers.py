@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -62,6 +63,8 @@ class Numbers:
         if self.plain is None or not np.isfinite(self.plain).all():
             column = column.without([*column.missing, *cells.MISSING_AMONG_NUMBERS])
             self.plain = _cast(column.text)
+        if self.plain is None and has_bytes(column.text, high=-1):
+            column = replace(column, text=pc.replace_substring_regex(column.text, f"[{cells.OTHER_SPACES}]", " "))
         self.column = column
         self.fits = matches(column.text, "[-–0-9]") if self.plain is None else np.isfinite(self.plain)
         if self.plain is None and self.fits.any():

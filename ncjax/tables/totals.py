@@ -82,7 +82,7 @@ def _sums(columns: list[np.ndarray], labelled: np.ndarray, suspects: np.ndarray)
         tried = slice(k, k + n_tried)
         starts = np.array([*recent, *by_depth.values()])[:, None]
         gaps = np.abs(sums_above[tried] - left_out - starts - cells[tried]).min(0)
-        adds_up = _adds_up(gaps, cells[tried]).any(1)
+        adds_up = np.asarray(_adds_up(gaps, cells[tried]).any(1))
         if not len(hits := np.flatnonzero(adds_up | labelled[at[tried]])):
             k += n_tried
             n_tried = min(4 * n_tried, LONGEST_SCAN)

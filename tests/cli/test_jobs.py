@@ -1,6 +1,7 @@
 """A churn job and a price job, from a table to predictions that can be joined. Each model is fitted once."""
 
 import contextlib
+import html
 import io
 import json
 import re
@@ -228,3 +229,18 @@ def test_a_mistake_with_a_model_gives_one_line(line, message, churn, price):
     out, err = run(line, status=1)
     assert (out, err.count("\n")) == ("", 1)
     assert message in err
+
+
+@pytest.mark.filterwarnings("always::UserWarning")
+def test_a_fit_shows_the_loss_on_later_dates_and_new_ids():
+    rng, customer = np.random.default_rng(0), np.arange(400) % 40
+    y = rng.normal(size=400).cumsum() / 3 + 4 * rng.normal(size=40)[customer]
+    table = pd.DataFrame({"day": pd.date_range("2020", periods=400), "customer": [f"{i:04}" for i in customer], "y": y})
+    table.to_csv("walk.csv", index=False)
+    out, err = run("fit walk.csv --target y --members 2 --steps 200 --report walk.html --out walk")
+    assert "new ids in column 'customer'" in err
+    for text in (out, html.unescape(Path("walk.html").read_text())):
+        assert "On later dates in 'day', expect a squared error of about" in text
+        assert "On new ids in 'customer', expect" in text
+    predicted = pd.read_csv(io.StringIO(run("predict walk walk.csv")[0])).iloc[:, -1]
+    assert np.mean((predicted - y) ** 2) < 0.2 * y.var()

@@ -66,3 +66,11 @@ def test_objectives_match_worked_values_and_finite_differences_and_compile_nothi
     slope = (objective.value(f + step, d) - objective.value(f - step, d)) / 2e-6
     assert_allclose(objective.gradient(f, d)[:, 0], slope, rtol=1e-5)
     assert not compilations
+
+
+def test_no_row_is_scored_by_its_own_shift():
+    labels = 1 * ((np.arange(len(Y)) % 2 == 1) & (np.arange(len(Y)) < 40))  # the 20 events are all in the odd part
+    found = blend.fit_blend(held([np.zeros((len(Y), 2))], labels))
+    chance = special.softmax(found.held.outputs[0], 1)[:2, 1]
+    assert_allclose(chance, [20 / 2000, 0.5 / 2000], rtol=0.1)
+    assert special.softmax(found.offset)[1] == pytest.approx(20 / 4000, rel=0.05)

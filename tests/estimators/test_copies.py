@@ -50,6 +50,16 @@ def test_an_oversampled_class_is_found_and_the_other_left_alone(noise, times):
     assert_array_equal(sizes[700:], times)
 
 
+@pytest.mark.parametrize("y", [Y[SOURCE], 1 * (Y[SOURCE] > 0)], ids=["number", "label"])
+@pytest.mark.parametrize(("x", "filler"), [(Z, np.nan), (Z, 0.0), (np.hstack([Z, Z[::-1]]).round(), np.nan)])
+def test_copies_with_some_cells_blank_or_filled_in_are_found(x, filler, y):
+    is_lost = np.random.default_rng(1).random((2100, x.shape[1])) < 0.15
+    found = copies(np.where(is_lost, filler, x[SOURCE]), y).reshape(3, 700)
+    assert (found == found[0]).all(0).mean() > 0.9
+    assert len(np.unique(found)) > 650
+    assert copies(np.where(is_lost, filler, x[:2100]), y) is None
+
+
 def test_copies_may_differ_a_little_in_their_targets():
     assert_array_equal(copies(Z[SOURCE], Y[SOURCE] + 0.01 * JITTER[:, 0]), SOURCE)
 

@@ -1,13 +1,19 @@
 """Times by the local clock, the calendar's parts, and what lies past the last training date."""
 
+import datetime
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
+from dateutil import tz
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import TimeSeriesSplit
 
 import ncjax
 from ncjax.estimators.dates import PARTS, date_values
 from ncjax.estimators.schema import describe_columns
+from ncjax.estimators.stray_dates import _are_remote, _are_slips
 from ncjax.estimators.values import as_floats
 from tests.estimators.helpers import NOISE, Z, covered, error, regressor
 
@@ -62,10 +68,11 @@ DAILY = pd.DataFrame({"date": pd.date_range("2020", periods=1200), "z": Z[:1200,
     ("x", "y", "loss", "most_error"),
     [
         (DAILY, T / 50 + NOISE[:1200], "squared", 2),  # levelling off would give 6
-        (DAILY.assign(date=2000 + T / 50).rename(columns={"date": "year"}), T / 50 + NOISE[:1200], "absolute", 2),
+        (DAILY, T / 50 + NOISE[:1200], "absolute", 2),
         (DAILY, np.random.default_rng(0).poisson(np.exp(T / 350)), "poisson", 40),  # and here 70
     ],
 )
+@pytest.mark.filterwarnings("ignore:on later dates")
 def test_a_trend_continues_and_the_bounds_tell_the_truth(x, y, loss, most_error, tmp_path):
     model = regressor(loss=loss).fit(x[:1000], y[:1000])
     assert error(model, x[1000:], y[1000:]) < most_error
@@ -79,7 +86,9 @@ def test_a_trend_continues_and_the_bounds_tell_the_truth(x, y, loss, most_error,
 def test_bounds_widen_with_distance_after_a_random_walk():
     walks, shares = Z[:1200, 1:7].cumsum(0).T / 2 + NOISE[:1200], []
     for y in walks:
-        model = regressor(steps=200).fit(DAILY[:1000], y[:1000])
+        with pytest.warns(UserWarning, match="on later dates in column 'date' the loss is about"):
+            model = regressor(steps=200).fit(DAILY[:1000], y[:1000])
+        assert model.new_rows_.loss[0] > 3 * model.cv_loss_
         shares.append(covered(model, DAILY[1000:], y[1000:]).mean())
         widths = np.diff(model.predict_interval(DAILY[999:].assign(z=0.0)))[:, 0]
         assert widths[0] < widths[30] < widths[-1]
@@ -91,3 +100,62 @@ def test_without_drift_the_future_is_like_the_past():
     model = regressor().fit(DAILY[:1000], y[:1000])
     assert error(model, DAILY[1000:], y[1000:]) < 1.2
     assert np.diff(model.predict_interval(DAILY[1000:])).mean() == pytest.approx(3.29, rel=0.2)
+    assert model.new_rows_.loss[0] == pytest.approx(1, rel=0.2)
+
+
+@pytest.mark.filterwarnings("ignore:on later dates")
+@pytest.mark.parametrize(
+    ("stray", "rows"), [("9999-12-31", [100]), ("1900-01-01", [100]), ("2021-07-01", [100]), ("9999-12-31", T[5:450:9])]
+)
+def test_a_stray_date_is_named_and_spoils_no_forecast(stray, rows):
+    x, y = DAILY.astype({"date": "M8[us]"}), T / 20 + Z[:1200, 0] + 0.3 * NOISE[:1200]
+    x.loc[rows, "date"] = np.datetime64(stray, "us")
+    with pytest.warns(UserWarning, match=f"'date' has {stray} at row {rows[0]} "):
+        model = regressor().fit(x[:450], y[:450])
+    assert error(model, x[450:560], y[450:560]) < (1 if len(rows) == 1 else 2)  # levelling off would give 10
+    assert covered(model, x[450:560], y[450:560]).mean() > 0.8
+    if stray == "2021-07-01":  # which then comes
+        assert x.date[547] == x.date[100]
+        assert error(model, x[547:548], y[547:548]) < 4
+
+
+@pytest.mark.parametrize("draw", ["normal", "exponential", "uniform"])
+def test_dates_that_tail_off_are_seldom_strays(draw):
+    rng = np.random.default_rng(0)
+    samples = (np.round(300 * getattr(rng, draw)(size=size)) for size in [30, 100, 1000] * 30)
+    assert np.mean([(_are_remote(days) | _are_slips(days)).any() for days in samples]) < 0.06
+
+
+def test_a_name_does_not_make_a_number_a_time_and_folds_in_time_order_do():
+    x, y = pd.DataFrame({"x": T / 50, "z": Z[:1200, 0]}), T / 50 + NOISE[:1200]
+    found = []
+    for named in (x, x.rename(columns={"x": "hours_per_week"}), x.rename(columns={"x": "year"})):
+        with pytest.warns(UserWarning, match="has its unit changed"):
+            found.append(regressor(steps=50).fit(named[:1000], y[:1000]).predict_interval(named[1000:]))
+    assert_array_equal(found[1:], [found[0]] * 2)
+    assert error(regressor(cv=TimeSeriesSplit(3)).fit(x[:1000], y[:1000]), x[1000:], y[1000:]) < 2
+
+
+@pytest.fixture
+def in_new_york(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "EST5EDT,M3.2.0,M11.1.0")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.parametrize("zone", [tz.tzlocal, lambda: tz.tzoffset("BRST", -10800)])
+@pytest.mark.parametrize("dtype", [None, object])
+def test_a_zone_needs_no_name(zone, dtype, in_new_york):
+    zone = zone()
+    times = pd.Series([None if pd.isna(at) else at.to_pydatetime().replace(tzinfo=zone) for at in CLOCK], dtype=dtype)
+    for new in (times, CLOCK):
+        assert_allclose(days(times, new), (CLOCK - pd.Timestamp(0)) / pd.Timedelta(days=1), rtol=1e-12)
+
+
+def test_a_time_of_day_may_have_a_zone_and_a_date_any_year():
+    times = pd.Series([datetime.time(9, 30, tzinfo=tz.tzoffset("BRST", -10800)), None, datetime.time(18)])
+    assert_array_equal(days(times, times), [34_200, np.nan, 64_800])
+    for dates in ([datetime.date(1970, 1, 2), None, datetime.date(9999, 12, 31)], ["1970-01-02", "", "9999-12-31"]):
+        assert_array_equal(days(pd.Series(dates), pd.Series(dates)), [1, np.nan, 2_932_896])

@@ -22,7 +22,9 @@ def test_costs_choose_the_class_of_least_expected_cost():
         for row in model.predict_proba(Z[:99, :3])
     ]
     assert model.predict(Z[:99, :3], costs=costs).tolist() == expected != model.predict(Z[:99, :3]).tolist()
-    assert model.predict(Z[:99, :3], costs=pd.DataFrame.from_dict(costs, orient="index")).tolist() == expected
+    by_column = pd.DataFrame(costs).rename_axis(columns="true")
+    for frame in (by_column, by_column.T):
+        assert model.predict(Z[:99, :3], costs=frame).tolist() == expected
 
 
 def test_a_right_choice_is_free_and_labels_match_by_meaning():
@@ -36,8 +38,12 @@ def test_a_right_choice_is_free_and_labels_match_by_meaning():
         ({"a": {"b": 1}, "b": {"a": 1}, "c": {}}, "'c' is not among"),
         ({"a": {"c": 1}, "b": {"a": 1}}, "'c' is not among"),
         *[({"a": {"b": bad}, "b": {"a": 1}}, "finite number") for bad in ("5", None, np.nan, np.inf, True, [1], 1j)],
-        (pd.DataFrame({"a": [0, 1], "b": [pd.NA, 0]}, ["a", "b"]), "choosing 'b' when the truth is 'a' must be"),
-        (pd.DataFrame([[0, 1], [1, 0]], ["a", "a"], ["a", "b"]), "given twice"),
+        (
+            pd.DataFrame({"a": [0, 1], "b": [pd.NA, 0]}, pd.Index(["a", "b"], name="true")),
+            "choosing 'b' when the truth is 'a' must be",
+        ),
+        (pd.DataFrame([[0, 1], [1, 0]], pd.Index(["a", "a"], name="true"), ["a", "b"]), "given twice"),
+        (pd.DataFrame({"a": {"a": 0, "b": 1}, "b": {"a": 5, "b": 0}}), "rows or as its columns.*index='true'"),
         ({"a": {"b": 1}}, "choosing 'a' when the truth is 'b' has none"),
         ({"a": 1, "b": 5}, "mapping of mappings"),
         ([[0, 1], [1, 0]], "mapping of mappings"),

@@ -210,3 +210,38 @@ def test_parameters_and_tags_follow_scikit_learns_conventions():
     assert model.set_params(member__hidden=(3,)).get_params()["member__hidden"] == (3,)
     assert ncjax.NCRegressor(member=ncjax.MLP((5,))).get_params()["member__hidden"] == (5,)
     assert (get_tags(model).input_tags.string, get_tags(model).input_tags.categorical) == (True, True)
+
+
+def test_the_strength_is_the_one_with_the_greatest_share_over_all_kinds(monkeypatch):
+    path = pd.DataFrame(
+        {"strength": [0, 0.99, 0], "share": [0.3, 0.4, 0.3], "kind": ["networks", "networks", "deep trees"]}
+    )
+    monkeypatch.setattr("ncjax.estimators.base.strength_path", lambda *_: path)
+    assert ncjax.NCRegressor(**SMALL | {"steps": 5}).fit(X, Y).strength_ == 0
+
+
+TABLE = pd.DataFrame({"a": X[:, 0], "b": 1.0, "c": np.where(X[:, 2] > 0, "up", "down")})
+
+
+@pytest.mark.parametrize(
+    ("table", "changes"),
+    [
+        (TABLE.assign(b=X[:, 1]), {}),
+        (TABLE.assign(a=TABLE.a * 1000), {}),
+        (TABLE.assign(a="many"), {}),
+        (TABLE.assign(c=TABLE.c[::-1].to_numpy()), {}),
+        (TABLE, {"loss": "poisson"}),
+        (TABLE, {"member": ncjax.MLP()}),
+    ],
+)
+def test_a_checkpoint_that_holds_only_its_plan_refuses_other_work(table, changes, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("ncjax.estimators.base.train_settings", interrupt)
+    model = ncjax.NCRegressor(**SMALL, member=ncjax.TabularMLP())
+    for same in (TABLE, TABLE.astype({"c": object})):
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(same, Y**2, checkpoint=tmp_path)
+    with pytest.raises(ValueError, match="other work: it differs in data"):
+        model.set_params(**changes).fit(table, Y**2, checkpoint=tmp_path)

@@ -13,6 +13,8 @@ from ncjax.estimators import tuning
 from ncjax.estimators.kinds import DeepTrees, JointTrees
 from tests.estimators.helpers import NOISE, Z, regressor
 
+pytestmark = pytest.mark.filterwarnings("ignore:on new ids")
+
 SHOP = np.arange(4000) % 150
 TABLE = pd.DataFrame({"a": Z[:, 0], "b": Z[:, 1], "shop": [f"s{i}" for i in SHOP]})
 SIGNAL = 2.0 * ((Z[:, 0] > 0) & (Z[:, 1] > -0.5)) + Z[SHOP, 9]

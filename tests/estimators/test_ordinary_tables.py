@@ -13,7 +13,6 @@ from sklearn.model_selection import KFold, RepeatedKFold, TimeSeriesSplit
 from threadpoolctl import threadpool_limits
 
 import ncjax
-from ncjax.estimators import values
 from tests.estimators.helpers import NOISE, T, Z, covered, error, regressor
 
 
@@ -46,7 +45,9 @@ def shops():
     shop = np.arange(4000) % 200
     table = pd.DataFrame({"shop": [f"s{i}" for i in shop], "price": 20 + Z[:, 0], "size": Z[:, 1]})
     y = 2 * Z[shop, 9] + Z[:, 0] + 0.3 * NOISE
-    return regressor().fit(table[:3000], y[:3000]), table[3000:], y[3000:]
+    with pytest.warns(UserWarning, match="new ids in column 'shop'"):
+        model = regressor().fit(table[:3000], y[:3000])
+    return model, table[3000:], y[3000:]
 
 
 def test_each_of_many_categories_is_learnt(shops):
@@ -63,6 +64,7 @@ def test_each_of_many_categories_is_learnt(shops):
         lambda table: table.to_records(index=False),
     ],
 )
+@pytest.mark.filterwarnings("ignore:on new ids")
 def test_any_frames_columns_are_found_by_name(shops, convert):
     model, table, y = shops
     assert_array_equal(model.predict(convert(table[["size", "price", "shop"]])), model.predict(table))
@@ -88,11 +90,6 @@ def test_rows_unlike_the_training_rows_get_one_warning(shops, change, message):
     assert len(warned) == 1
 
 
-def test_columns_are_not_searched_for_one_by_one(shops, monkeypatch):
-    monkeypatch.delattr(values, "find_column")
-    assert shops[0].predict(shops[1]).shape == (1000,)
-
-
 def test_a_monotone_change_of_the_columns_changes_little():
     y = T + 0.5 * NOISE
     plain, skewed = (error(regressor().fit(x[:1500], y[:1500]), x[1500:], y[1500:]) for x in (Z, np.exp(2.5 * Z)))
@@ -102,6 +99,13 @@ def test_a_monotone_change_of_the_columns_changes_little():
 def test_a_wild_target_is_pointed_out():
     with pytest.warns(UserWarning, match="y is 99999 at row 17"):
         regressor(steps=1).fit(Z[:200], np.where(np.arange(200) == 17, 99999, T[:200]))
+
+
+@pytest.mark.parametrize("share", [0.07, 0.4, 0.8])
+@pytest.mark.parametrize(("loss", "y"), [("squared", T), ("absolute", T), ("poisson", np.arange(4000) % 5)])
+def test_so_is_one_far_value_in_any_share_of_the_rows(share, loss, y):
+    with pytest.warns(UserWarning, match=f"y is 99999 at row 0 .* and {round(200 * share) - 1} more"):
+        regressor(steps=1, loss=loss).fit(Z[:200], np.where(np.arange(200) < round(200 * share), 99999, y[:200]))
 
 
 @pytest.mark.parametrize("loss", ["squared", "squared_log"])

@@ -1,0 +1,45 @@
+"""How an estimator knows its training rows again: by a short hash of each, from which no row can be read."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from ncjax.estimators.schema import Feature, first_slots
+
+IMPROBABLE = 1e-4
+DROPPED_BITS = 24  # of a float's 52, so that a row is the same after its way through a text file
+MOST_CHANCE_WITH_COPIES = 0.5  # a table's own copies say little of how often a new row is equal to an old one
+
+
+def hash_rows(features: tuple[Feature, ...], values: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """32 bits for each row with its targets. Saved estimators hold these, so this must never change."""
+    columns = [*(values[:, slot] for _, slot in first_slots(features)), *truth.reshape(len(truth), -1).T]
+    hashes = np.zeros(len(values), np.uint64)
+    for column in columns:
+        bits = np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
+        hashes ^= (bits + np.uint64(2 ** (DROPPED_BITS - 1))) >> np.uint64(DROPPED_BITS)
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(29)
+    return (hashes >> np.uint64(32)).astype(np.uint32)
+
+
+class SeenRows(NamedTuple):
+    """The training rows' hashes, and the chance that a new row is equal to one of them, as it may be in few columns."""
+
+    hashes: np.ndarray
+    chance: float
+
+    @classmethod
+    def of(cls, hashes: np.ndarray, has_copies: bool) -> "SeenRows":
+        """The chance is that of a training row being equal to another (Good 1953)."""
+        distinct, counts = np.unique(hashes, return_counts=True)
+        chance = float(counts[counts > 1].sum() + 1) / (len(hashes) + 1)
+        return cls(distinct, min(chance, MOST_CHANCE_WITH_COPIES) if has_copies else chance)
+
+    def among(self, hashes: np.ndarray) -> np.ndarray:
+        """Which of these rows are training rows. None is, unless more are equal to one than chance explains."""
+        is_seen = np.isin(hashes, self.hashes)
+        n_seen, n_rows = int(is_seen.sum()), len(hashes)
+        far_more = n_seen > n_rows * min(2 * self.chance, (1 + self.chance) / 2)
+        return is_seen & (far_more and special.bdtrc(n_seen - 1, n_rows, self.chance) < IMPROBABLE)

@@ -1,0 +1,80 @@
+"""Dates that stand apart from a column's others: a 9999-12-31 that means never, or a slip in the year.
+
+Left in, one would pass for the last training date, and hide that every forecast lies past the real last one.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ncjax.estimators.dates import as_clocks, find_parts
+from ncjax.estimators.schema import Feature, first_slots
+from ncjax.runtime.warn import warn
+
+LEAST_DATES = 10  # that are different
+MOST_STRAYS = 0.05  # of the different dates, at either end
+REMOTE = 5  # spans of the other dates, past which a date is no real one
+FEW_ROWS = 0.02  # the most that slips explain
+LAST_DATES = 5  # whose spacing shows whether a column ends abruptly, or tails off
+
+
+def _count_outer(distinct: np.ndarray) -> int:
+    return max(2, int(MOST_STRAYS * len(distinct)))
+
+
+def _are_remote(days: np.ndarray) -> np.ndarray:
+    """Which dates lie many spans before or after the others, in however many rows."""
+    distinct = np.unique(days[~np.isnan(days)])
+    if len(distinct) < LEAST_DATES:
+        return np.zeros(len(days), bool)
+    n_outer = _count_outer(distinct)
+    first, last = distinct[n_outer], distinct[-1 - n_outer]
+    is_wide = np.diff(distinct) > max(REMOTE * (last - first), 1)
+    starts, ends = distinct[1:][is_wide], distinct[:-1][is_wide]
+    return (days < starts[starts <= first].max(initial=-np.inf)) | (days > ends[ends >= last].min(initial=np.inf))
+
+
+def _are_slips(days: np.ndarray) -> np.ndarray:
+    """Which few dates come after the others have ended, by a gap that is unlike any among those."""
+    distinct = np.unique(days[~np.isnan(days)])
+    if len(distinct) >= LEAST_DATES:
+        gaps, inner = np.diff(distinct), len(distinct) - 1 - _count_outer(distinct)
+        usual = gaps[len(distinct) // 4 : inner]
+        for end in inner + np.flatnonzero(gaps[inner:] > max(1, 2 * usual.max())):
+            is_later = days > distinct[end]
+            last_span = distinct[end] - distinct[end - LAST_DATES]
+            ends_abruptly = last_span < min(gaps[end] / 3, 2.5 * LAST_DATES * usual.mean())
+            if ends_abruptly and is_later.sum() <= max(1, FEW_ROWS * len(days)):
+                return is_later
+    return np.zeros(len(days), bool)
+
+
+def with_strays_blank(feature: Feature, days: np.ndarray) -> Feature:
+    """A column of dates whose strays count as missing. A slip does so only in training, as its day may yet come."""
+    is_remote = _are_remote(days)
+    is_slip = _are_slips(np.where(is_remote, np.nan, days))
+    is_stray = is_remote | is_slip
+    if not is_stray.any():
+        return feature
+    row = int(np.argmax(is_stray))
+    others = f", and {is_stray.sum() - 1:,} more are like it" if is_stray.sum() > 1 else ""
+    warn(
+        f"column {feature.name!r} has {as_clocks(days[row]).astype('M8[D]')} at row {row} (counting from 0), far from "
+        f"its other dates{others}. It is taken to be missing"
+    )
+    return replace(
+        feature,
+        has_missing=True,
+        blank_share=feature.blank_share + float(is_remote.mean()),
+        blank_days=tuple(np.unique(np.floor(days[is_remote])).tolist()),
+        last_day=float(np.nanmax(days[~is_stray])) if is_slip.any() else None,
+        parts=find_parts(as_clocks(days[~is_stray & ~np.isnan(days)])),
+    )
+
+
+def without_slips(features: tuple[Feature, ...], values: np.ndarray) -> np.ndarray:
+    """The training table's `values`, in which each slip has been made blank."""
+    for feature, slot in first_slots(features):
+        if feature.last_day is not None:
+            values[values[:, slot] > feature.last_day, slot : slot + len(feature.slots)] = np.nan
+    return values

@@ -1,0 +1,73 @@
+"""Rows that were made up between two others never vouch for them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial import KDTree
+from sklearn.metrics import roc_auc_score
+
+import ncjax
+from ncjax.estimators.made_up import find_made_up, without_leaks
+from ncjax.estimators.schema import describe_columns
+from tests.estimators.helpers import NOISE, T, Z
+
+N_REAL = 1000
+X, Y = Z[:, :6] * [1, 10, 100, 1, 1, 1], 1 * (Z[:, 0] + NOISE > 1.8)
+
+
+def smote(x, y):
+    """The rows and labels with the rare class made as large as the other, and each new row's two parents."""
+    rng, rare = np.random.default_rng(0), np.flatnonzero(y)
+    first = rng.integers(len(rare), size=len(y) - 2 * len(rare))
+    second = KDTree(x[rare]).query(x[rare], 6)[1][first, rng.integers(1, 6, len(first))]
+    parents = rare[np.column_stack([first, second])]
+    share = rng.random((len(first), 1))
+    new = share * x[parents[:, 0]] + (1 - share) * x[parents[:, 1]]
+    return np.vstack([x, new]), np.r_[y, np.ones(len(new), int)], parents
+
+
+def made_up(x, y):
+    return find_made_up(describe_columns(pd.DataFrame(x)), x, y)
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [lambda x: x, lambda x: x.astype(np.float32).astype(float), lambda x: np.hstack([x[:, :2], x[:, 2:].round()])],
+    ids=["exactly", "float32", "some columns rounded"],
+)
+def test_they_are_found_and_train_only_beside_both_their_parents(stored):
+    x, y, parents = smote(X[:N_REAL], Y[:N_REAL])
+    found = made_up(stored(x), y)
+    assert np.isin(np.arange(N_REAL, len(x)), found.rows).mean() > 0.97
+    assert np.isin(np.arange(N_REAL), found.rows).mean() < 0.04
+    is_held = np.arange(len(x)) % 5 == 0
+    ((train, held),) = without_leaks([(np.flatnonzero(~is_held), np.flatnonzero(is_held))], found, len(x))
+    trained_parents = parents[train[train >= N_REAL] - N_REAL]
+    assert len(trained_parents) > len(parents) / 3
+    assert is_held[trained_parents].any(1).mean() < 0.05
+    assert (held >= N_REAL).mean() < 0.03
+
+
+def test_so_are_those_of_a_numeric_target():
+    both = smote(np.column_stack([X, T])[:N_REAL], Y[:N_REAL])[0]
+    assert len(made_up(both[:, :-1], both[:, -1:]).rows) == pytest.approx(len(both) - N_REAL, rel=0.06)
+
+
+GRID = np.stack(np.meshgrid(*[np.linspace(0, 1, 10)] * 3), -1).reshape(-1, 3)
+TAXED = np.column_stack([Z[:, 0], Z[:, 0] * np.where(Z[:, 1] > 0, 1.2, 1.05)])
+
+
+@pytest.mark.parametrize("x", [Z, Z[:, :2], Z[:, :3].round(1), GRID, TAXED, np.where(Z[:, 2:3] > 0, TAXED, Z[:, :2])])
+def test_real_rows_that_line_up_are_not_made_up(x):
+    assert made_up(x, 1 * (NOISE[: len(x)] > 0)) is None
+    assert made_up(x, NOISE[: len(x), None]) is None
+
+
+def test_the_reported_measures_are_those_of_real_rows():
+    x, y, _ = smote(X[:N_REAL], Y[:N_REAL])
+    with pytest.warns(UserWarning, match="lie exactly between two others"):
+        model = ncjax.NCClassifier(n_members=4, steps=300, random_state=0).fit(x, y)
+    is_scored, real = ~np.isnan(model.oof_predictions_[:, 1]), model.predict_proba(X[N_REAL:])[:, 1]
+    reported = roc_auc_score(y[is_scored], model.oof_predictions_[is_scored, 1])
+    assert reported == pytest.approx(roc_auc_score(Y[N_REAL:], real), abs=0.04)
+    assert real.mean() == pytest.approx(Y.mean(), rel=0.25)
