@@ -261,7 +261,7 @@ class NCEstimator(BaseEstimator):
         """Measure the loss on later dates and on new ids, unless that is what the folds have measured."""
         held, fold = self._last_fold
         ids = dict.fromkeys([*plan.ids, *relied_on(fold, table.values, table.targets, held[table.weight[held] > 0])])
-        checks = self._learn_from_checks(table, run_checks(table, tuple(ids), plan.splits))
+        checks = self._learn_from_checks(table, run_checks(table, plan.times, tuple(ids), plan.splits))
         if is_time_ordered(plan.splits):
             checks = [check for check in checks if check.kind != LATER_DATES]
         self.new_rows_ = loss_table(table, checks, self.cv_loss_)

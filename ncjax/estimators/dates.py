@@ -55,16 +55,18 @@ def _as_times(dates: pd.Series) -> pd.Series:
     if dates.dtype == object and len({str(getattr(date, "tzinfo", None)) for date in dates.dropna()}) > 1:
         return dates
     try:
-        return pd.to_datetime(dates)
-    except pd.errors.OutOfBoundsDatetime:  # pandas 2 tries nanoseconds, which end in 2262
+        times = pd.to_datetime(dates)
+        times[:1].dt.tz_localize(None)
+    except (pd.errors.OutOfBoundsDatetime, AttributeError):  # a year past 2262 on pandas 2, or a zone that it lacks
         return dates
+    return times
 
 
 def _clocks_and_offsets(times: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Each time as its own clock shows it, and that clock's offset from UTC, which is NaT for a time with no zone."""
     if times.dtype == object:
-        stamps = [pd.Timestamp(time) for time in times]
-        clocks = np.array([None if stamp is pd.NaT else stamp.tz_localize(None).asm8 for stamp in stamps], "M8[us]")
+        stamps = [time if type(time) is datetime.datetime else pd.Timestamp(time) for time in times]
+        clocks = np.array([None if stamp is pd.NaT else stamp.replace(tzinfo=None) for stamp in stamps], "M8[us]")
         return clocks, pd.TimedeltaIndex([stamp.tzinfo and stamp.utcoffset() for stamp in stamps]).to_numpy("m8[us]")
     clocks = times.dt.tz_localize(None).to_numpy("M8[us]")
     return clocks, clocks - (times.to_numpy("M8[us]") if times.dt.tz else np.datetime64("NaT", "us"))

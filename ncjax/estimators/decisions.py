@@ -59,9 +59,11 @@ def _cost_rows(costs: Any) -> list[tuple[Any, Any]]:
         if (costs.index.name == "true") == (costs.columns.name == "true"):
             raise ValueError(
                 "a frame of costs could have the true classes as its rows or as its columns. Name that axis, as in "
-                "costs.rename_axis(index='true'), or pass a mapping of mappings, costs[true class][chosen class]"
+                "costs.rename_axis(index='true'), or columns='true' for pd.DataFrame(mapping). Or pass the mapping of "
+                "mappings itself, costs[true class][chosen class]"
             )
-        return list(costs.iterrows() if costs.index.name == "true" else costs.items())
+        rows = costs.iterrows() if costs.index.name == "true" else costs.items()
+        return [(true, row[row.notna() | (row.index != true)]) for true, row in rows]  # a right choice may be blank
     if isinstance(costs, Mapping) and all(isinstance(row, Mapping | pd.Series) for row in costs.values()):
         return list(costs.items())
     raise ValueError(

@@ -18,10 +18,11 @@ from ncjax.estimators.values import UNSEEN
 from ncjax.runtime.sizes import ceil_div
 from ncjax.tables.names import as_label
 
-LEAST_VALUES = 20  # that recur
+LEAST_VALUES, MANY_VALUES = 10, 20  # that recur
 LEAST_RECURRING = 0.3  # of the rows, whose value another row has too
 LEAST_SHARE = 0.1  # of the unexplained variance, that a value must hold for itself
 LEAST_SHARE_OF_A_MEASURE = 0.25  # likewise for fractions and dates, which are seldom ids
+LEAST_SHARE_OF_FEW = 0.4  # and for a column without many values, which is more often a closed set
 STANDARD_ERRORS = 5  # by which that must pass what chance gives
 MOST_SHARED = 0.25  # of a value's own variance. Where neighbours clearly share more, the column is a quantity as well
 LEAST_RELIANCE = 1.25  # the factor by which the loss rises when a column's categories are all new
@@ -42,7 +43,7 @@ def _scaled_targets(targets: np.ndarray) -> np.ndarray:
     """`(rows, a few)`: the first targets, or a mark for each of the commonest classes."""
     if targets.ndim == 1:
         classes = np.argsort(-np.bincount(targets), kind="stable")
-        return 1.0 * (targets[:, None] == classes[: min(MOST_TARGETS, len(classes) - 1)])
+        return 1.0 * (targets[:, None] == classes[: np.clip(len(classes) - 1, 1, MOST_TARGETS)])
     centres, spreads = robust_scale(targets[:, :MOST_TARGETS])
     return np.clip((targets[:, :MOST_TARGETS] - centres) / spreads, -4, 4)
 
@@ -56,7 +57,7 @@ def _means(codes: np.ndarray, columns: np.ndarray) -> np.ndarray:
 def _bins(feature: Feature, column: np.ndarray) -> np.ndarray:
     """Each row's category, or its place among a few quantiles. Many categories would soak up an id's part."""
     if feature.categories:
-        return pd.factorize(column)[0] + 1 if len(feature.categories) < LEAST_VALUES else np.zeros(len(column), int)
+        return pd.factorize(column)[0] + 1 if len(feature.categories) < MANY_VALUES else np.zeros(len(column), int)
     n_bins = int(np.clip(len(column) // ROWS_A_BIN, 2, BINS))
     sample = np.sort(column[:: 1 + len(column) // 2000])
     return np.searchsorted(sample[np.arange(1, n_bins) * len(sample) // n_bins], column)
@@ -74,9 +75,9 @@ def _additive_fit(bins: dict[int, np.ndarray], y: np.ndarray) -> tuple[np.ndarra
     return residuals, heights
 
 
-def _recurs(column: np.ndarray) -> bool:
+def _recurs(column: np.ndarray, least_values: int = LEAST_VALUES) -> bool:
     sizes = np.bincount(pd.factorize(column)[0] + 1)[1:]
-    return (sizes > 1).sum() >= LEAST_VALUES and sizes[sizes > 1].sum() >= LEAST_RECURRING * len(column)
+    return (sizes > 1).sum() >= least_values and sizes[sizes > 1].sum() >= LEAST_RECURRING * len(column)
 
 
 def _own_and_shared(
@@ -99,7 +100,7 @@ def _own_and_shared(
     by_chance = noise * np.sqrt(np.square(shares) @ (3 / np.maximum(sizes * (sizes - 1), 1)))
     # One or two special values, such as a 0 that means none, make no id.
     among_values = np.linalg.norm(shares * (same - beside - own))
-    if own <= max(least_share * np.square(y).sum(1).mean(), STANDARD_ERRORS * by_chance, 2 * among_values):
+    if own <= max(least_share * np.square(y).sum(1).mean(), STANDARD_ERRORS * by_chance, 1.5 * among_values):
         return None
     return own, shares @ beside
 
@@ -131,6 +132,7 @@ def find_ids(features: tuple[Feature, ...], values: np.ndarray, targets: np.ndar
             continue
         is_whole = feature.kind != "date" and _density(column) > 0
         least_share = LEAST_SHARE if is_whole else LEAST_SHARE_OF_A_MEASURE
+        least_share = least_share if _recurs(column, MANY_VALUES) else LEAST_SHARE_OF_FEW
         if variances := _own_and_shared(column, y, not feature.categories, least_share):
             own, shared = variances
             n_values = len(pd.unique(column))
@@ -148,7 +150,9 @@ def relied_on(fold: FoldModel, values: np.ndarray, targets: Targets, held: np.nd
     That finds the ids whose part is small beside what an additive model misses, and large beside the noise.
     """
     used = first_slots(fold.encoder.features)
-    candidates = [(feature, slot) for feature, slot in used if feature.categories and _recurs(values[:, slot])]
+    candidates = [
+        (feature, slot) for feature, slot in used if feature.categories and _recurs(values[:, slot], MANY_VALUES)
+    ]
     if not candidates or not len(held):
         return []
     rows = held[:: ceil_div(len(held), PROBED_ROWS)]

@@ -1,7 +1,8 @@
 """Finds rows that were made up between two others, as SMOTE makes them (Chawla et al. 2002).
 
-Such a row lies exactly on the line between two near rows of its class, which real measurements never do. It tells a
-model of both its parents, so it is never scored, and trains only a fold that trains on both.
+Such a row lies on the line between two near rows of its class, but for rounding. It tells a model of both its parents,
+so it is never scored, and trains only a fold that trains on both. Real rows line up too, by chance, on a grid, or where
+one column is worked out from another, and each of those is ruled out below.
 """
 
 from collections.abc import Iterator
@@ -17,10 +18,15 @@ from ncjax.estimators.schema import Feature, first_slots
 from ncjax.runtime.sizes import ceil_div
 
 NEIGHBOURS = 32
-BENDS = 10.0 ** np.arange(-6, -1)  # the angles, in radians, by which rounding may have bent a line
-LEAST_FOUND = 4  # among the probes
+TOLERANCES = 1e-6 * 3.0 ** np.arange(11)  # in standard deviations: how far rounding may have moved a row off its line
+MOST_BEND = 0.1  # in radians, so that a row is not between two others merely by being close to one
+COARSE = 0.005  # in standard deviations: a column that is rounded by more is left out, if enough others remain
+ENOUGH_COLUMNS = 4
+RARE = 0.01  # the share of the rows that may have a value, for it to be off any grid
+LEAST_FOUND = 6  # among the probes
 LEAST_PARENTS = 6  # in a class. SMOTE needs as many, and with fewer its rows simply lie along a line
 MOST_MADE_UP = 0.9  # of the rows. With more, the columns follow one another by a rule
+LONGEST_LINE = 0.1  # of the made-up rows. Likewise, if one line holds more
 CHUNK_ROWS = 1024
 
 
@@ -35,17 +41,20 @@ class _Lines(NamedTuple):
     """The rows as points, among which to look for one that lies between two others."""
 
     points: np.ndarray
-    is_novel: np.ndarray  # for each cell, whether no other row has its value
+    is_rare: np.ndarray  # for each cell, whether few rows have its value
     labels: np.ndarray
 
-    def _cosines(self, rows: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The cosine of the angle at each row between each two of its `near` rows, and the distances to those."""
+    def _pairs(self, rows: np.ndarray, near: np.ndarray) -> np.ndarray:
+        """`(3, rows, pairs of near rows)`: a row's distance from the pair's line, the bend there, and its length."""
         offsets = self.points[near] - self.points[rows, None]
-        lengths = np.linalg.norm(offsets, axis=2)
-        directions = offsets / np.where(lengths > 0, lengths, 1)[..., None]
-        # Rows on a grid line up too, so a line must cross two columns in which this row's value is novel.
-        directions *= ((offsets != 0) & self.is_novel[rows, None]).sum(2, keepdims=True) >= 2
-        return directions @ directions.swapaxes(1, 2), lengths
+        lengths = np.maximum(np.linalg.norm(offsets, axis=2), 1e-12)
+        directions = offsets / lengths[..., None]
+        # Rows on a grid line up too, so a line must cross two columns in which this row's value is rare.
+        directions *= ((offsets != 0) & self.is_rare[rows, None]).sum(2, keepdims=True) >= 2
+        bends = np.sqrt(2 * np.abs(1 + directions @ directions.swapaxes(1, 2)))
+        spans = lengths[:, :, None] + lengths[:, None]
+        distances = np.where(bends < MOST_BEND, bends * lengths[:, :, None] * lengths[:, None] / spans, np.inf)
+        return np.reshape([distances, bends, spans], (3, len(rows), -1))
 
     def _with_neighbours(
         self, rows: np.ndarray, among: np.ndarray, places: np.ndarray
@@ -58,71 +67,101 @@ class _Lines(NamedTuple):
                 for chunk in np.array_split(own, ceil_div(len(own), CHUNK_ROWS)):
                     yield chunk, pool[nearest(pool_places, np.searchsorted(pool, chunk), NEIGHBOURS)[1]]
 
-    def find_bend(self, places: np.ndarray) -> float | None:
-        """The bend to allow, if a few probes show made-up rows. Chance lines up fewer rows at a tighter one."""
+    def find_tolerance(self, places: np.ndarray) -> float | None:
+        """The distance to allow, if probes show made-up rows. Chance puts far fewer rows within a third of it."""
         rows = np.arange(len(places))
         chunks = self._with_neighbours(np.random.default_rng(0).permutation(rows)[:PROBES], rows, places)
-        straightest = np.concatenate([[1], *(self._cosines(*chunk)[0].min((1, 2)) for chunk in chunks)])
-        for bend in BENDS:
-            n_within, n_closer = (np.sum(straightest < -np.cos(angle)) for angle in (bend, bend / 10))
-            if n_closer >= max(LEAST_FOUND, 0.95 * n_within):
-                return bend
+        pairs = [self._pairs(*chunk) for chunk in chunks]
+        least = np.concatenate([[np.inf], *(distances.min(1) for distances, _, _ in pairs)])
+        for tolerance in TOLERANCES:
+            if np.sum(least < tolerance / 3) >= max(LEAST_FOUND, 0.9 * np.sum(least < tolerance)):
+                # Where rows are dense, all are close to some line, but they bend it by any angle alike.
+                within = np.concatenate([bends[distances < tolerance] for distances, bends, _ in pairs])
+                return tolerance if np.median(within) < MOST_BEND / 4 else None
         return None
 
-    def search(self, rows: np.ndarray, places: np.ndarray, bend: float) -> Iterator[MadeUp]:
+    def search(self, rows: np.ndarray, places: np.ndarray, tolerance: float) -> Iterator[MadeUp]:
         """Those of the `rows` that lie between two others, each with the two that are furthest apart."""
         for chunk, near in self._with_neighbours(rows, rows, places):
-            cosines, lengths = self._cosines(chunk, near)
-            spans = ((cosines < -np.cos(bend)) * (lengths[:, :, None] + lengths[:, None])).reshape(len(chunk), -1)
+            distances, _, spans = self._pairs(chunk, near)
+            spans *= distances < tolerance
             ends = np.column_stack(np.divmod(spans.argmax(1), near.shape[1]))
             is_between = spans.max(1) > 0
             yield MadeUp(chunk[is_between], np.take_along_axis(near, ends, 1)[is_between])
 
 
-def _is_by_design(found: MadeUp, labels: np.ndarray) -> bool:
-    """Whether these rows look added to a table. Oversampling leaves one class alone, and needs real rows in each."""
+def _share_on_one_line(lines: _Lines, found: MadeUp) -> float:
+    """The largest share of the made-up rows whose lines run in one direction."""
+    first, second = lines.points[found.ends.T]
+    directions = (first - second) / np.linalg.norm(first - second, axis=1, keepdims=True)
+    sample = directions[:: ceil_div(len(directions), PROBES)]
+    return float((np.abs(directions @ sample.T) > np.cos(MOST_BEND / 10)).mean(0).max())
+
+
+def _in_oversampled_classes(found: MadeUp, labels: np.ndarray) -> MadeUp | None:
+    """The rows that look added to a table. Oversampling leaves a large class alone, and needs real rows in each."""
     sizes = np.bincount(labels)
-    made_up = np.bincount(labels[found.rows], minlength=len(sizes))[sizes > 0]
-    sizes = sizes[sizes > 0]
-    spares_a_class = len(sizes) == 1 or (made_up <= 0.02 * sizes)[sizes >= sizes.max() / 2].any()
-    has_parents = (sizes - made_up >= LEAST_PARENTS)[made_up > 0].all()
-    return bool(spares_a_class and has_parents and made_up.sum() <= MOST_MADE_UP * len(labels))
+    counts = np.bincount(labels[found.rows], minlength=len(sizes))
+    shares = counts / np.maximum(sizes, 1)
+    by_chance = shares[sizes >= sizes.max() / 2].min() if len(sizes) > 1 else 0
+    is_oversampled = (shares > 4 * by_chance) & (sizes - counts >= LEAST_PARENTS)
+    is_added = is_oversampled[labels[found.rows]]
+    if not 0 < is_added.sum() <= MOST_MADE_UP * len(labels):
+        return None
+    return MadeUp(found.rows[is_added], found.ends[is_added])
+
+
+def _line_columns(numbers: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+    """Which columns can show a line. Rounding after the rows were made, as to whole numbers, takes them off it."""
+    steps = np.diff(np.sort(numbers[:: ceil_div(len(numbers), 2000)], axis=0), axis=0)
+    has_fractions = (numbers != np.floor(numbers)).any(0)
+    is_fine = has_fractions & (steps.min(0, where=steps > 0, initial=np.inf) < COARSE * spreads)
+    return is_fine if is_fine.sum() >= ENOUGH_COLUMNS else has_fractions
+
+
+def _is_linear(x: np.ndarray, y: np.ndarray) -> bool:
+    """Whether the targets are a weighted sum of the columns, and so lie on every line that those do."""
+    x, y = (array - array.mean(0) for array in (x, y))
+    return bool(np.abs(y - x @ np.linalg.lstsq(x, y)[0]).max() < 1e-6 * np.abs(y).max())
 
 
 def find_made_up(features: tuple[Feature, ...], values: np.ndarray, targets: np.ndarray) -> MadeUp | None:
     """The made-up rows, if there are any. `targets` are `(rows,)` labels, or `(rows, targets)` numbers."""
     slots = [slot for feature, slot in first_slots(features) if feature.kind == "number" and not feature.has_missing]
     slots = slots[:: ceil_div(len(slots), MOST_COLUMNS) or 1]
-    # Whole numbers may have been rounded after the rows were made, so they tell which rows are near, but draw no line.
-    has_fractions = [(values[:, slot] != np.floor(values[:, slot])).any() for slot in slots]
-    if sum(has_fractions) < 2:
-        return None
     numbers, labels = values[:, slots], targets
+    if (numbers != np.floor(numbers)).any(0).sum() < 2:
+        return None
     if targets.ndim > 1:
+        if not (targets % 1).any():  # a made-up target would be a fraction too
+            return None
         numbers, labels = np.hstack([numbers, targets]), np.zeros(len(values), int)
-        has_fractions += [(column % 1).any() for column in targets.T]
     centres, spreads = robust_scale(numbers[:: ceil_div(len(numbers), 2000)])
     points = np.ascontiguousarray((numbers - centres) / spreads).clip(-1e6, 1e6)
-    is_novel = np.column_stack([~pd.Index(column).duplicated(keep=False) for column in numbers.T[has_fractions]])
-    lines, scaled = _Lines(points[:, has_fractions], is_novel, labels), points.astype(np.float32)
-    if (bend := lines.find_bend(scaled)) is None:
+    on_lines = _line_columns(numbers, spreads)
+    on_lines[len(slots) :] = True
+    codes = [pd.factorize(column)[0] for column in numbers.T[on_lines]]
+    is_rare = np.column_stack([np.bincount(own)[own] <= max(1, RARE * len(own)) for own in codes])
+    lines, scaled = _Lines(points[:, on_lines], is_rare, labels), points.astype(np.float32)
+    tolerance = lines.find_tolerance(scaled)
+    if tolerance is None or (targets.ndim > 1 and _is_linear(numbers[:, : len(slots)], targets)):
         return None
     # The parents were near in scaled units or in the table's own. Each round also looks past the rows found so far.
     in_own_units = (points * (spreads / spreads.max())).astype(np.float32)
     unknown, parts = np.arange(len(values)), []
     for places in (scaled, in_own_units, scaled, in_own_units):
-        parts += lines.search(unknown, places, bend)
+        parts += lines.search(unknown, places, tolerance)
         found = MadeUp(*map(np.concatenate, zip(*parts, strict=True)))
         unknown = np.setdiff1d(unknown, found.rows)
-    return found if _is_by_design(found, labels) else None
+    added = _in_oversampled_classes(found, labels)
+    return added if added and _share_on_one_line(lines, added) <= LONGEST_LINE else None
 
 
 def without_leaks(splits: Splits, made_up: MadeUp, n_rows: int) -> Splits:
-    """The splits with no made-up row held out, and with those in training whose parents both are."""
+    """The splits with no made-up row held out, and none in training unless both its parents are."""
     kept = []
     for train, held in splits:
         is_trained = np.isin(np.arange(n_rows), train)
-        is_trained[made_up.rows] = True
         while (leaks := is_trained[made_up.rows] & ~is_trained[made_up.ends].all(1)).any():
             is_trained[made_up.rows[leaks]] = False
         if len(real_held := np.setdiff1d(held, made_up.rows)):

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ncjax.estimators.fold_model import mean_output
-from ncjax.estimators.folds import Splits, is_time_ordered
+from ncjax.estimators.folds import Splits
 from ncjax.estimators.kinds import Networks
 from ncjax.estimators.schema import Feature, first_slots
 from ncjax.estimators.targets import Targets
@@ -109,13 +109,16 @@ def _folds_hold_out(column: np.ndarray, splits: Splits) -> bool:
     return np.concatenate([np.isin(column[held], column[train]) for train, held in splits]).mean() < 0.1
 
 
-def run_checks(table: Table, id_names: tuple[str, ...], splits: Splits) -> list[Check]:
-    """The checks of the table's dates and ids. Under folds in time order, a number that only rises is a time too."""
+def time_columns(features: tuple[Feature, ...], values: np.ndarray, in_time_order: bool) -> tuple[str, ...]:
+    """The dates and, if the folds say that the rows are in time order, the numbers that never fall."""
+    dates = [feature.name for feature in features if feature.kind == "date"]
+    numbers = [(feature, slot) for feature, slot in first_slots(features) if feature.kind == "number" and in_time_order]
+    return (*dates, *(feature.name for feature, slot in numbers if (values[1:, slot] >= values[:-1, slot]).all()))
+
+
+def run_checks(table: Table, times: tuple[str, ...], id_names: tuple[str, ...], splits: Splits) -> list[Check]:
+    """The checks of these columns."""
     used = {feature.name: (feature, slot) for feature, slot in first_slots(table.features)}
-    times = [name for name, (feature, _) in used.items() if feature.kind == "date"]
-    if is_time_ordered(splits):
-        numbers = {name: table.values[:, slot] for name, (feature, slot) in used.items() if feature.kind == "number"}
-        times += [name for name, column in numbers.items() if (column[1:] >= column[:-1]).all()]
     ids = [name for name in id_names if not _folds_hold_out(table.values[:, used[name][1]], splits)]
     checks = []
     for kind, names in {LATER_DATES: times, NEW_IDS: ids}.items():

@@ -17,6 +17,7 @@ from ncjax.estimators.ids import as_categories, find_ids
 from ncjax.estimators.kinds import KINDS, Setting
 from ncjax.estimators.kinds.networks import default_steps, is_tabular
 from ncjax.estimators.made_up import MadeUp, find_made_up, without_leaks
+from ncjax.estimators.new_rows import time_columns
 from ncjax.estimators.schema import Feature, describe_columns, first_slots, report_left_out
 from ncjax.estimators.stray_dates import with_strays_blank, without_slips
 from ncjax.estimators.targets import Targets
@@ -54,6 +55,7 @@ class Plan:
     settings: tuple[Setting, ...]
     steps: int  # of the longest setting
     refit: bool
+    times: tuple[str, ...]  # the columns in which new rows may be later
     ids: tuple[str, ...] = ()  # the columns that act as ids
     made_up: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))  # rows between two others
     has_copies: bool = False
@@ -82,7 +84,7 @@ class Plan:
     def from_data(cls, data: dict[str, Any]) -> "Plan":
         encoder = Encoder.from_data(tuple(Feature(**feature) for feature in data["features"]), data["encoder"])
         settings = tuple(KINDS[kind](**setting) for kind, setting in data["settings"])
-        plain = {name: data[name] for name in ("scale", "steps", "refit", "ids", "made_up", "has_copies")}
+        plain = {name: data[name] for name in ("scale", "steps", "refit", "times", "ids", "made_up", "has_copies")}
         return cls(encoder=encoder, splits=list(data["splits"]), settings=settings, **plain)
 
 
@@ -126,8 +128,8 @@ def _made_up_rows(problem: Problem, features: tuple[Feature, ...], values: np.nd
     if found is None:
         return None
     warn(
-        f"{len(found.rows):,} rows lie exactly between two others, as those that SMOTE makes up do. They are trained "
-        "on, but the loss and the calibration come from the real rows alone"
+        f"{len(found.rows):,} rows lie on the line between two others, as those that SMOTE makes up do. They are "
+        "trained on, but the loss and the calibration come from the real rows alone"
     )
     return MadeUp(counted[found.rows], counted[found.ends])
 
@@ -153,8 +155,11 @@ def make_plan(problem: Problem) -> tuple[Plan, np.ndarray]:
         copies[real] = found
         originals = real[np.sort(np.unique(found, return_index=True)[1])]
     splits = make_folds(cv, targets.values, copies=copies, groups=groups, weight=real_weight, seed=seed)
+    times = time_columns(features, values, is_time_ordered(splits))
     refit = is_time_ordered(splits) if estimator.refit is None else bool(estimator.refit)
     if made_up is not None:
+        if isinstance(cv, int):  # those folds were made of the real rows
+            splits = [(np.union1d(train, made_up_rows), held) for train, held in splits]
         splits = without_leaks(splits, made_up, len(values))
 
     ids = find_ids(features, _at(values, originals), targets.values[originals])
@@ -176,6 +181,7 @@ def make_plan(problem: Problem) -> tuple[Plan, np.ndarray]:
         settings=settings,
         steps=estimator.steps or default_steps(n_train),
         refit=refit,
+        times=times,
         ids=tuple(found.name for found in ids),
         made_up=made_up_rows,
         has_copies=copies is not None,

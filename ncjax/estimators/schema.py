@@ -44,7 +44,7 @@ class Feature:
     parts: tuple[str, ...] = field(default=(), repr=False)  # of a date's calendar
     spelling: Spelling = field(default_factory=Spelling, repr=False, compare=False)  # how its text is read
     blank_days: tuple[float, ...] = field(default=(), repr=False)  # since 1970: dates that stand for no date
-    last_day: float | None = field(default=None, repr=False)  # where the training table had slips after it
+    slips: tuple[float, ...] = field(default=(), repr=False)  # likewise, but in the training table alone
     from_numbers: bool = field(default=False, repr=False)  # whether its categories are read as numbers first
     # What new rows are compared with.
     blank_share: float = field(default=0.0, repr=False, compare=False)

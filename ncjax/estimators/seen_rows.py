@@ -8,17 +8,17 @@ from scipy import special
 from ncjax.estimators.schema import Feature, first_slots
 
 IMPROBABLE = 1e-4
-DROPPED_BITS = 24  # of a float's 52, so that a row is the same after its way through a text file
 MOST_CHANCE_WITH_COPIES = 0.5  # a table's own copies say little of how often a new row is equal to an old one
 
 
+@np.errstate(over="ignore")
 def hash_rows(features: tuple[Feature, ...], values: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """32 bits for each row with its targets. Saved estimators hold these, so this must never change."""
     columns = [*(values[:, slot] for _, slot in first_slots(features)), *truth.reshape(len(truth), -1).T]
     hashes = np.zeros(len(values), np.uint64)
     for column in columns:
-        bits = np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
-        hashes ^= (bits + np.uint64(2 ** (DROPPED_BITS - 1))) >> np.uint64(DROPPED_BITS)
+        # In float32, so that a row is the same after a cast, or its way through a text file.
+        hashes ^= (np.where(np.isnan(column), np.inf, column).astype(np.float32) + np.float32(0)).view(np.uint32)
         hashes *= np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(29)
     return (hashes >> np.uint64(32)).astype(np.uint32)

@@ -11,10 +11,11 @@ from ncjax.estimators.dates import as_clocks, find_parts
 from ncjax.estimators.schema import Feature, first_slots
 from ncjax.runtime.warn import warn
 
-LEAST_DATES = 10  # that are different
+LEAST_DATES = 10  # that are different, for their spacing to be known
+WITH_FEW_DATES = 30 * 365  # days: the gap past which a date is remote even so
 MOST_STRAYS = 0.05  # of the different dates, at either end
 REMOTE = 5  # spans of the other dates, past which a date is no real one
-FEW_ROWS = 0.02  # the most that slips explain
+FEW_ROWS, MANY_ROWS = 0.02, 0.25  # the most that slips explain: within a span of the other dates, and beyond it
 LAST_DATES = 5  # whose spacing shows whether a column ends abruptly, or tails off
 
 
@@ -25,16 +26,17 @@ def _count_outer(distinct: np.ndarray) -> int:
 def _are_remote(days: np.ndarray) -> np.ndarray:
     """Which dates lie many spans before or after the others, in however many rows."""
     distinct = np.unique(days[~np.isnan(days)])
-    if len(distinct) < LEAST_DATES:
+    if len(distinct) < 3:
         return np.zeros(len(days), bool)
-    n_outer = _count_outer(distinct)
+    n_outer = min(_count_outer(distinct), (len(distinct) - 1) // 2)
     first, last = distinct[n_outer], distinct[-1 - n_outer]
-    is_wide = np.diff(distinct) > max(REMOTE * (last - first), 1)
+    least_gap = 1 if len(distinct) >= LEAST_DATES else WITH_FEW_DATES
+    is_wide = np.diff(distinct) > max(REMOTE * (last - first), least_gap)
     starts, ends = distinct[1:][is_wide], distinct[:-1][is_wide]
     return (days < starts[starts <= first].max(initial=-np.inf)) | (days > ends[ends >= last].min(initial=np.inf))
 
 
-def _are_slips(days: np.ndarray) -> np.ndarray:
+def _are_late_slips(days: np.ndarray) -> np.ndarray:
     """Which few dates come after the others have ended, by a gap that is unlike any among those."""
     distinct = np.unique(days[~np.isnan(days)])
     if len(distinct) >= LEAST_DATES:
@@ -44,9 +46,14 @@ def _are_slips(days: np.ndarray) -> np.ndarray:
             is_later = days > distinct[end]
             last_span = distinct[end] - distinct[end - LAST_DATES]
             ends_abruptly = last_span < min(gaps[end] / 3, 2.5 * LAST_DATES * usual.mean())
-            if ends_abruptly and is_later.sum() <= max(1, FEW_ROWS * len(days)):
+            most_rows = MANY_ROWS if gaps[end] > distinct[end] - distinct[0] else FEW_ROWS
+            if ends_abruptly and is_later.sum() <= max(1, most_rows * len(days)):
                 return is_later
     return np.zeros(len(days), bool)
+
+
+def _are_slips(days: np.ndarray) -> np.ndarray:
+    return _are_late_slips(days) | _are_late_slips(-days)
 
 
 def with_strays_blank(feature: Feature, days: np.ndarray) -> Feature:
@@ -67,7 +74,7 @@ def with_strays_blank(feature: Feature, days: np.ndarray) -> Feature:
         has_missing=True,
         blank_share=feature.blank_share + float(is_remote.mean()),
         blank_days=tuple(np.unique(np.floor(days[is_remote])).tolist()),
-        last_day=float(np.nanmax(days[~is_stray])) if is_slip.any() else None,
+        slips=tuple(np.unique(days[is_slip]).tolist()),
         parts=find_parts(as_clocks(days[~is_stray & ~np.isnan(days)])),
     )
 
@@ -75,6 +82,6 @@ def with_strays_blank(feature: Feature, days: np.ndarray) -> Feature:
 def without_slips(features: tuple[Feature, ...], values: np.ndarray) -> np.ndarray:
     """The training table's `values`, in which each slip has been made blank."""
     for feature, slot in first_slots(features):
-        if feature.last_day is not None:
-            values[values[:, slot] > feature.last_day, slot : slot + len(feature.slots)] = np.nan
+        if feature.slips:
+            values[np.isin(values[:, slot], feature.slips), slot : slot + len(feature.slots)] = np.nan
     return values

@@ -30,9 +30,8 @@ def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray, time_sl
     least, low, high, most = np.array([each.percentiles or (np.nan,) * 4 for each in columns]).T
     blank = np.isnan(values).sum(0)
     unseen = (values == UNSEEN).sum(0) * np.array([bool(each.categories) for each in columns])
-    later = np.array([slot in time_slots for _, slot in used]) & (
-        values <= most + FAR * (most - least)
-    )  # is no surprise
+    is_time = np.array([slot in time_slots for _, slot in used])
+    later = is_time & (values <= most + FAR * (most - least))  # which is no surprise
     unusual = ((values < low) | ((values > high) & ~later)).sum(0)
     with np.errstate(all="ignore"):
         reach = FAR * (most - least) * ((most - least) / (high - low))
@@ -59,11 +58,10 @@ def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray, time_sl
         warn(f"these rows are unlike the training rows: {'; '.join(found[:10])}{more}")
 
 
-def _are_wild(y: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Which targets are far further from the middle of these values than nearly all of them are."""
+def _are_wild(y: np.ndarray, among: np.ndarray, share: float) -> np.ndarray:
+    """Which targets are far further from the middle of these values than this `share` of them are."""
     middle = np.median(among)
-    distances = np.sort(np.abs(among - middle))
-    usual = distances[min(int(0.95 * (len(among) - 1)), max(len(among) - 3, len(among) // 2))]
+    usual = np.quantile(np.abs(among - middle), share, method="lower")
     return (np.abs(y - middle) > WILD * usual) & (usual > 0)
 
 
@@ -77,9 +75,9 @@ def warn_of_wild_targets(y: np.ndarray, is_counted: np.ndarray, *, only_repeated
         distinct, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
         is_repeated = counts[codes] >= max(2, REPEATED * len(rows))
         # Among the different values, one that many rows have counts once, and so cannot pass for usual.
-        is_wild = _are_wild(column, distinct) & is_repeated
+        is_wild = _are_wild(column, distinct, 0.75) & is_repeated
         if not only_repeated:
-            is_wild |= _are_wild(column, column)
+            is_wild |= _are_wild(column, column, 0.95)
         if is_wild.any():
             worst = np.argmax(np.abs(column - np.median(distinct)) * is_wild)
             others = f", and {is_wild.sum() - 1:,} more are like it" if is_wild.sum() > 1 else ""

@@ -27,6 +27,7 @@ from ncjax.estimators.trainer import Trained, Trainer
 from ncjax.estimators.values import as_floats
 from ncjax.fitting.checkpoint import Checkpoint
 from ncjax.migrations.files import feature_from_3
+from ncjax.migrations.plans import named_times
 from ncjax.networks.mlp import MLP
 from ncjax.storage import PathLike
 from ncjax.sweeps.sweep import sweep
@@ -97,7 +98,7 @@ def _plan_of_3(problem: Problem, features: tuple[Feature, ...], values: np.ndarr
     settings = tuple(replace(each, **chosen) for each in _SETTINGS[n_train > 3200 :])
     steps = estimator.steps or round(1000 * max(1, n_train / 3200) ** 0.37)
     refit = is_time_ordered(splits) if estimator.refit is None else estimator.refit
-    return Plan(fit_encoder(problem, features, values), scale, splits, settings, steps, refit)
+    return Plan(fit_encoder(problem, features, values), scale, splits, settings, steps, refit, named_times(features))
 
 
 # Formats 1 and 2: one sweep of a one-hot MLP over four strengths, of which one was kept.
@@ -196,5 +197,11 @@ def upgraded_plan(problem: Problem, path: PathLike) -> tuple[Plan, np.ndarray] |
         None if targets.scale is None else np.array(robust_scale(targets.values))
     )  # of all rows, whatever their weight
     return _SweepPlan(
-        fit_encoder(problem, features, values), scale, _splits(problem, None), _SETTINGS[:1], 1, False
+        fit_encoder(problem, features, values),
+        scale,
+        _splits(problem, None),
+        _SETTINGS[:1],
+        1,
+        False,
+        named_times(features),
     ), values

@@ -97,7 +97,13 @@ def _make_id_intervals(described: dict[str, Any]) -> IdIntervals:
     return IdIntervals(described["slot"], described["seen"], tuple(map(_make_intervals, described["intervals"])))
 
 
-def _make_seen_rows(described: dict[str, Any]) -> SeenRows:
+def _describe_seen_rows(seen: SeenRows | None) -> dict[str, Any] | None:
+    return None if seen is None else {"hashes": seen.hashes, "n_rows": len(seen.hashes), "chance": seen.chance}
+
+
+def _make_seen_rows(described: dict[str, Any] | None) -> SeenRows | None:
+    if described is None:
+        return None
     require_shapes(hashes=(described["hashes"], (described["n_rows"],)))
     return SeenRows(described["hashes"], described["chance"])
 
@@ -123,8 +129,7 @@ def describe_estimator(estimator: NCEstimator) -> dict[str, Any]:
         "drifts": list(map(vars, getattr(estimator, "drifts_", ()))),
         "id_intervals": list(map(_describe_id_intervals, getattr(estimator, "id_intervals_", ()))),
         "new_rows": estimator.new_rows_.to_dict("list"),
-        "seen_rows": estimator._seen_rows
-        and estimator._seen_rows._asdict() | {"n_rows": len(estimator._seen_rows.hashes)},
+        "seen_rows": _describe_seen_rows(estimator._seen_rows),
     }
 
 
@@ -159,7 +164,7 @@ def make_estimator(described: dict[str, Any], own: Own) -> NCEstimator:
         require_shapes(background=(background, (BACKGROUND_ROWS, len(slots(estimator.features_)))))
     estimator.path_ = pd.DataFrame(described["path"])
     estimator.new_rows_ = as_frame(**described["new_rows"])
-    estimator._seen_rows = described["seen_rows"] and _make_seen_rows(described["seen_rows"])
+    estimator._seen_rows = _make_seen_rows(described["seen_rows"])
     if is_regressor:
         _add_intervals(estimator, described, n_outputs)
     return estimator

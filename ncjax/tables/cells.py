@@ -38,10 +38,10 @@ def _any_of(words: Iterable[str]) -> str:
 
 
 # These tell a date's or a duration's shape from other text, in which dateutil and pandas would find one too readily.
-_OFFSET = r"(?:UTC|GMT)?[-+][0-9]{1,2}(?::?[0-9]{2})?(?: \([A-Za-z ]+\))?"
+_OFFSET = r"(?:UTC|GMT)?[-+][0-9]{1,2}(?::?[0-9]{2})?(?: \([A-Za-z ]+\)| [A-Z]{2,5})?"
 ZONE = rf"(?: ?(?:Z|{_OFFSET}|[A-Z]{{2,5}}))?"
 _HALF_DAY = r" ?[AaPp]\.?[Mm]\.?"
-_CLOCK = rf"(?::[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?)?|\.[0-5][0-9]\.[0-5][0-9])(?:{_HALF_DAY})?"  # after the hour
+_CLOCK = rf"(?::[0-5][0-9](?::[0-5][0-9](?:[.,][0-9]+)?)?|\.[0-5][0-9]\.[0-5][0-9](?:\.[0-9]{{3,}})?)(?:{_HALF_DAY})?"  # after the hour
 _WITH_NO_GAP = r"(?:T[0-9]{4,6}|(?::[0-9]{2}){3})(?:\.[0-9]+)?"  # as in ISO's short form, in SAS and in servers' logs
 TIME = rf"(?:(?:T|,?(?: at)? ) ?[0-9]{{1,2}}(?:{_CLOCK}|{_HALF_DAY})|{_WITH_NO_GAP})"
 WEEKDAY = rf"(?:{_any_of(name for names in parserinfo.WEEKDAYS for name in names)}\.?,? )?"
@@ -73,7 +73,7 @@ _AMOUNT = r"[0-9]+(?:\.[0-9]+)?"
 _UNITS = ("w|wks?|weeks?", "d|days?", "h|hrs?|hours?", "m|mins?|minutes?", "s|secs?|seconds?")
 _IN_WORDS = "".join(rf"(?:{_AMOUNT} ?(?i:{unit}),? ?)?" for unit in _UNITS)  # 2h 50m
 _IN_ISO_8601 = rf"P(?:[0-9]+D|(?:[0-9]+D)?T(?:[0-9]+H)?(?:[0-9]+M)?(?:{_AMOUNT}S)?)"  # PT2H50M
-SPAN = rf"^-?(?:0|{_IN_WORDS}|{_IN_ISO_8601})$"
+SPAN = rf"^-?(?:0|{_IN_WORDS}|{_IN_ISO_8601})$"  # if it has a digit
 
 _NUMBER, _DATE = re.compile(NUMBER), re.compile(DATE)
 _DIGITS = re.compile("|".join(map(digits_pattern, ".,")))

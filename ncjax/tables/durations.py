@@ -4,16 +4,31 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ncjax.runtime.warn import warn
 from ncjax.tables import cells
 from ncjax.tables.column import Column, matches, pc
 
-SURELY_A_SPAN = "^-?P|[0-9] ?[A-Za-z]+,? ?[0-9]|[0-9] ?(h|min|sec|day|week)"  # 5m and 2D alone may be anything
+COMPOUND = "^-?P[0-9T]|[0-9] ?[A-Za-z]+,? ?[0-9]"
+SURELY_A_SPAN = f"{COMPOUND}|[0-9] ?(h|min|sec|day|week)"  # 5m and 2D alone may be anything
 PANDAS_UNITS = {"w": "W", "d": "D", "h": "h", "m": "min", "s": "s"}
+
+
+def _are_spans(text: pa.ChunkedArray) -> np.ndarray:
+    return matches(text, cells.SPAN) & matches(text, "[0-9]")
 
 
 def holds_spans(column: Column) -> bool:
     """Whether the column is durations that name their units, such as 2h 50m."""
-    return column.all_match(cells.SPAN) and bool(matches(column.text, SURELY_A_SPAN).any())
+    if not matches(column.text, SURELY_A_SPAN).any():
+        return False
+    is_span = _are_spans(column.text)
+    spans = column.text.filter(is_span)
+    may_be_months = matches(spans, "(?i)[0-9] ?m$").any() and not matches(spans, "(?i)[0-9] ?[hs]|PT").any()
+    if may_be_months or 2 * is_span.sum() <= column.filled.sum() or not matches(spans, SURELY_A_SPAN).any():
+        return False
+    if (is_odd := column.filled & ~is_span).any() and matches(spans, COMPOUND).any():
+        warn(f"{column.cite(is_odd)} among durations, so the column is read as text")
+    return not is_odd.any()
 
 
 def minutes_first(column: Column) -> bool:
@@ -32,7 +47,8 @@ def minutes_first(column: Column) -> bool:
 
 
 def _with_colons(times: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The times with 18:30:00 for 18.30.00."""
+    """The times with 18:30:00 for 18.30.00, and a point before any fraction of a second."""
+    times = pc.replace_substring_regex(times, ",([0-9])", r".\1")
     return pc.replace_substring_regex(times, r"\.([0-9]{2})\.", r":\1:")
 
 
@@ -57,7 +73,7 @@ def _spans(text: pa.ChunkedArray) -> pa.ChunkedArray:
 def as_durations(column: Column, minutes_first: bool) -> pd.Series:
     """The durations. A time of day is the time since midnight."""
     is_clock = matches(column.text, cells.CLOCK)
-    is_span = matches(column.text, cells.SPAN)
+    is_span = _are_spans(column.text)
     short = r"^(-?)([0-9]+:[0-9]+(?:\.[0-9]+)?)$" if minutes_first else r"^(-?)([0-9]+:[0-9]+)$"
     long = r"\10:\2" if minutes_first else r"\1\2:00"
     text = pc.replace_substring_regex(_with_colons(column.text), short, long)

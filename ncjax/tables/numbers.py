@@ -14,7 +14,7 @@ from ncjax.tables.options import Spelling
 POWERS = {"k": 3, "K": 3, "m": 6, "M": 6, "mn": 6, "b": 9, "B": 9, "bn": 9, "T": 12, "tn": 12}  # of ten, as in 1.5K
 ALSO_UNITS = {"B": "billions or bytes", "b": "billions or bits", "m": "millions, metres or minutes"}
 MASKED_CODE = r"^[0-9]+[xX]{2,}$|^[0-9]{4,}[xX]$"  # 067xx
-PADDED_CODE = r"^0[0-9]+[A-Za-z]+$"  # 007A
+PADDED_CODE = r"^0[0-9]+[A-Z]$"  # 007A
 ZERO = r"^[-+]?0+([.,]0*)?$"  # which is the same in every unit
 
 
@@ -59,7 +59,7 @@ class Numbers:
     def __init__(self, column: Column, known: Spelling) -> None:
         self.written, self.parts, self.plain = column, None, _cast(column.text)
         self.unit, self.scaled = "", known.get("scaled", False)
-        self._was_settled = "scaled" in known
+        self.was_settled = "scaled" in known  # whether training read the column as numbers
         if self.plain is None or not np.isfinite(self.plain).all():
             column = column.without([*column.missing, *cells.MISSING_AMONG_NUMBERS])
             self.plain = _cast(column.text)
@@ -101,25 +101,32 @@ class Numbers:
         return bool(is_masked or (self.unit.isalpha() and matches(text, PADDED_CODE).any()))
 
     def _refuse_doubtful_powers(self) -> None:
-        """Refuse 512B beside 4K. A currency, or a fraction such as 1.5B, shows that the suffix is a power of ten."""
-        for suffix, meanings in ALSO_UNITS.items():
-            has_it = as_mask(pc.equal(self._part("unit"), suffix))
-            has_fraction = matches(self._part("digits"), "[.,]([1-9]|[0-9][1-9]|[1-9]0)$")
-            if not self.unit and not (has_it & has_fraction).any():
+        """Refuse 512B beside 4K. A currency shows a power of ten, and so do fractions such as 1.5B beside millions."""
+        suffixes = self._part("unit")
+        has_fraction = matches(self._part("digits"), "[.,]([1-9]|[0-9][1-9]|[1-9]0)$")
+        has_millions = matches(suffixes, "^[Mm]").any()
+        for suffix, meanings in {} if self.unit else ALSO_UNITS.items():
+            has_it = as_mask(pc.equal(suffixes, suffix))
+            n_fractions, n_whole = (has_it & has_fraction).sum(), (has_it & ~has_fraction).sum()
+            is_power = n_fractions > n_whole if suffix == "m" else n_fractions >= n_whole and has_millions
+            if not is_power:
                 self.column.refuse(has_it, f"whose {suffix} may be {meanings}, so the numbers must be written in full")
 
     def hold(self) -> bool:
         """Whether the column is numbers. A few such as 1Story and 2Story, among other words, are categories."""
         if self.plain is not None or not self.fits.any():
             return self.column.mostly(self.fits, "numbers")
-        if self._are_codes():
+        if not self.was_settled and self._are_codes():
             return False
         if self.unit.isalpha() and not re.fullmatch(cells.CURRENCY, self.unit):
             forms = self.column.text.filter(self.fits).unique()
             if len(forms) <= 10 and all(form.isalnum() for form in forms.to_pylist()):
-                return bool(self.fits[self.column.filled].all())
+                has_zero = any(form.isdigit() for form in forms.to_pylist())  # 0 beside 4G and 5G is a category too
+                return bool(self.fits[self.column.filled].all()) and (
+                    self.unit.islower() or not has_zero or self.was_settled
+                )
         are_numbers = self.column.mostly(self.fits, "numbers")
-        if are_numbers and self.scaled and not self._was_settled:
+        if are_numbers and self.scaled and not self.was_settled:
             self._refuse_doubtful_powers()
         return are_numbers
 

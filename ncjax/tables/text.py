@@ -20,7 +20,8 @@ def find_kind(found: Numbers) -> Spelling:
     """What a column holds, from its reading as numbers."""
     if found.plain is None and holds_dates(found.column):
         return {"kind": "dates"}
-    if not found.fits[found.column.filled].all() and holds_spans(found.column):  # with one unit, they are numbers
+    has_one_unit = found.was_settled or found.fits[found.column.filled].all()  # and so is numbers
+    if not has_one_unit and holds_spans(found.column):
         return {"kind": "durations"}
     if found.hold():
         return {"kind": "numbers", "unit": found.unit, "scaled": found.scaled}

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ncjax.runtime.warn import warn
 from ncjax.tables.column import Column, as_mask, matches, pc
-from ncjax.tables.grid import skipping
+from ncjax.tables.grid import MOST_LISTED, skipping, some_rows
 from ncjax.tables.numbers import Numbers
 
 _SUM = "sum|average|mean|(zwischen|gesamt)?summe|gesamt|somme|suma|totale|totaal|合計|合计"
@@ -18,6 +18,7 @@ TOTAL = rf"(?i)^(grand |sub-?)?totals?\b|\b(sub)?totals?:?$|^({_SUM}):?$"
 NOTE = r"(?i)^(\*|(notes?|sources?)\b)"
 MAX_NOTES = 30
 MANY = 20  # of so many rows of one sort, a few add up by chance, and nearly all do only by design
+LEAST_GROUPS = 8  # whose blank rows add up, for that to be no chance
 LONGEST_SCAN = 4096  # suspects that are tried at once
 
 
@@ -47,9 +48,23 @@ def _close_their_groups(columns: list[np.ndarray], unlabelled: np.ndarray) -> np
     at = np.flatnonzero(unlabelled)
     cells, sums_above = _cells_and_sums_above(columns, at)
     group_sums = np.diff(sums_above + cells, axis=0, prepend=0) - cells
+    adds_up = _adds_up(np.abs(group_sums - cells), cells)
+    closes = adds_up.any(1) & (3 * adds_up.sum(1) >= (cells != 0).sum(1))
+    is_telling = np.diff(at, prepend=-1) > 2  # below a group of one row, whatever is repeated adds up
     found = np.zeros_like(unlabelled)
-    found[at] = _adds_up(np.abs(group_sums - cells), cells).any(1) | ~(group_sums.any(1) | cells.any(1))
-    return found & (found.sum() >= max(MANY, 0.9 * len(at)) and cells.any(1).mean() > 0.5)
+    if closes[is_telling].sum() >= max(LEAST_GROUPS, 0.9 * is_telling.sum(), len(at) / 4):
+        found[at] = closes | ~(group_sums.any(1) | cells.any(1))
+    return found
+
+
+def _bears_out_its_label(columns: list[np.ndarray], i: int, gaps: np.ndarray) -> bool:
+    """Whether row `i` is the sum that it is called. A cell that repeats the one above, as a year does, shows little."""
+    row = np.array([values[i] for values in columns])
+    if not row.any():
+        return bool(gaps.max() < 1e-6)
+    adds_up = _adds_up(gaps, row)
+    is_repeat = row == [values[i - 1] for values in columns]
+    return bool((adds_up & ~is_repeat).any() or 2 * adds_up.sum() > (row != 0).sum())
 
 
 def _is_past_coincidence(
@@ -91,7 +106,7 @@ def _sums(columns: list[np.ndarray], labelled: np.ndarray, suspects: np.ndarray)
         k += hit
         i = int(at[k])
         if labelled[i]:
-            found[i] = adds_up[hit] or (not cells[k].any() and gaps[hit].max() < 1e-6)  # a group may sum to 0
+            found[i] = _bears_out_its_label(columns, i, gaps[hit])
         else:
             found[i] = _is_past_coincidence(columns, i, gaps[hit], largest, is_new)
         if found[i] or labelled[i]:
@@ -166,9 +181,12 @@ def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarra
             )
     if (doubtful := labelled & ~extra).any():
         label = next(column for column in labels if matches(column.text, TOTAL)[doubtful.argmax()])
+        remedy = f"pass {skipping(rows[labelled])}"
+        if labelled.sum() > MOST_LISTED:
+            remedy = f"mend or delete those that do not add up, {some_rows(rows[doubtful])},"
         message = (
-            f"row {rows[doubtful][0]} starts with {label.first(doubtful)!r}: pass "
-            f"{skipping(rows[labelled])} if such rows are totals, or --text {label.name!r} if they are data"
+            f"row {rows[doubtful][0]} starts with {label.first(doubtful)!r}: {remedy} if such rows are totals, or "
+            f"pass --text {label.name!r} if they are data"
         )
         if (labelled & extra).any() or (doubtful[end - 1 :].any() and _ends_each_group(label, doubtful)):
             raise ValueError(message)

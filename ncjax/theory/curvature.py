@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable
 
@@ -20,7 +21,8 @@ ROWS = 2  # more than one, so that a penalty may compare rows
 NEAR, FAR = 2.0**-7, 4.0  # how far from their target the members are put, to measure the curvature
 STRENGTHS = 2.0 ** np.arange(-6, 21)  # tried in turn, until one is unstable
 FLAT = 1e-8  # a curvature nearer to 0 than this is rounding
-REMOTE, REMOTE_FLAT = 2.0**30, 1e-4  # so far out, a repulsion that levels off leaves a slope nearer to 0 than this
+REMOTE = 2.0**30, 2.0**6  # where to see if members go on parting. The second is for a rule that overflows at the first
+REMOTE_FLAT = 1e-4  # so far out, a repulsion that levels off leaves a slope nearer to 0 than this
 
 
 def _slopes(gradient: Callable[[Array], Array], f: Array, step: float) -> Array:
@@ -51,13 +53,13 @@ def _least_curvature(rule: Rule, n_members: int, joint: bool, distance: float, s
     """The least eigenvalue, of all members together or of any one alone. It is negative where the rule is unstable."""
     with jax.core.eval_context(), in_float64():
         try:
-            matrix = np.asarray(_curvatures(rule, n_members, distance == REMOTE, distance, float(strength)))
+            matrix = np.asarray(_curvatures(rule, n_members, distance in REMOTE, distance, float(strength)))
         except Exception as error:  # the user's code, on arrays that it may not have been written for
             raise ValueError(
                 f"a bound needs a rule that takes outputs (members, rows) and float targets (rows,). Yours: {error}"
             ) from error
     if not np.isfinite(matrix).all():
-        return math.nan if distance == REMOTE else -1.0  # an overflow so far out shows nothing
+        return math.nan if distance in REMOTE else -1.0  # an overflow so far out shows nothing
     blocks = matrix if joint else np.einsum("iaib->iab", matrix.reshape(n_members, ROWS, n_members, ROWS))
     return float(np.linalg.eigvals(blocks).real.min())
 
@@ -85,7 +87,8 @@ def near_bound_if_passed(rule: Rule, n_members: int, strength: float) -> float:
         return math.inf
     curvature_at = functools.partial(_least_curvature, rule, n_members, True, strength=strength)
     with contextlib.suppress(ValueError):  # a rule that we cannot bound may still train well
-        if curvature_at(NEAR) < -FLAT and curvature_at(REMOTE) < -REMOTE_FLAT:
+        remote = itertools.filterfalse(math.isnan, map(curvature_at, REMOTE))
+        if curvature_at(NEAR) < -FLAT and next(remote, 0) < -REMOTE_FLAT:
             return _bound(rule, n_members, True, NEAR)
     return math.inf
 

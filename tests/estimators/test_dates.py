@@ -105,7 +105,15 @@ def test_without_drift_the_future_is_like_the_past():
 
 @pytest.mark.filterwarnings("ignore:on later dates")
 @pytest.mark.parametrize(
-    ("stray", "rows"), [("9999-12-31", [100]), ("1900-01-01", [100]), ("2021-07-01", [100]), ("9999-12-31", T[5:450:9])]
+    ("stray", "rows"),
+    [
+        ("9999-12-31", [100]),
+        ("1900-01-01", [100]),
+        ("2021-07-01", [100]),
+        ("2019-03-16", [440]),
+        ("2025-01-01", T[5:450:38]),
+        ("9999-12-31", T[5:450:9]),
+    ],
 )
 def test_a_stray_date_is_named_and_spoils_no_forecast(stray, rows):
     x, y = DAILY.astype({"date": "M8[us]"}), T / 20 + Z[:1200, 0] + 0.3 * NOISE[:1200]
@@ -159,3 +167,15 @@ def test_a_time_of_day_may_have_a_zone_and_a_date_any_year():
     assert_array_equal(days(times, times), [34_200, np.nan, 64_800])
     for dates in ([datetime.date(1970, 1, 2), None, datetime.date(9999, 12, 31)], ["1970-01-02", "", "9999-12-31"]):
         assert_array_equal(days(pd.Series(dates), pd.Series(dates)), [1, np.nan, 2_932_896])
+
+
+def test_a_few_dates_are_enough_to_tell_a_remote_one():
+    assert _are_remote(np.array([18262.0, 18293, 18262, 2932896, np.nan])).tolist() == [False] * 3 + [True, False]
+    assert not _are_remote(np.array([18262.0, 18263, 19000])).any()
+
+
+def test_objects_may_be_in_a_zone_that_pandas_lacks():
+    times = pd.Series(
+        [datetime.datetime(1970, month, 1, 12, tzinfo=tz.tzstr("EST5EDT")) for month in (1, 7)], dtype=object
+    )
+    assert_array_equal(days(times, times), [0.5, 181.5])

@@ -28,6 +28,8 @@ def test_costs_choose_the_class_of_least_expected_cost():
 
 
 def test_a_right_choice_is_free_and_labels_match_by_meaning():
+    frame = pd.DataFrame({"bad": {"good": 5}, "good": {"bad": 1}}).rename_axis(columns="true")
+    assert cost_matrix(["bad", "good"], frame).tolist() == [[0, 5], [1, 0]]
     assert cost_matrix([False, True], {"true": {0: 9}, 0: {1: np.int8(2)}}).tolist() == [[0, 2], [9, 0]]
 
 

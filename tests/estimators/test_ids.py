@@ -93,3 +93,10 @@ def test_a_table_without_ids_or_dates_has_no_second_check_and_nor_have_folds_of_
     with warnings.catch_warnings(action="error"):
         model = regressor(steps=20).fit(X.assign(who=CUSTOMER)[TRAIN], Y[TRAIN], groups=CUSTOMER[TRAIN])
     assert model.new_rows_.empty
+
+
+def test_a_dozen_sites_are_ids_if_they_decide_much_of_the_target():
+    site = np.arange(4000) % 12
+    assert ids_of(X.assign(site=site), Z[:, 0] + 3 * Z[site, 9] + NOISE) == [Id("site", True)]
+    assert not ids_of(X.assign(site=site), Z[:, 0] + 0.3 * Z[site, 9] + NOISE)
+    assert not ids_of(X.assign(site=site), np.zeros(4000, int))  # as where weights leave one class

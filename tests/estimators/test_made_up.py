@@ -32,8 +32,13 @@ def made_up(x, y):
 
 @pytest.mark.parametrize(
     "stored",
-    [lambda x: x, lambda x: x.astype(np.float32).astype(float), lambda x: np.hstack([x[:, :2], x[:, 2:].round()])],
-    ids=["exactly", "float32", "some columns rounded"],
+    [
+        lambda x: x,
+        lambda x: x.astype(np.float32).astype(float),
+        lambda x: x.round(3),
+        lambda x: np.hstack([x[:, :2], x[:, 2:].round()]),
+    ],
+    ids=["exactly", "float32", "three decimals", "some columns rounded"],
 )
 def test_they_are_found_and_train_only_beside_both_their_parents(stored):
     x, y, parents = smote(X[:N_REAL], Y[:N_REAL])
@@ -41,7 +46,9 @@ def test_they_are_found_and_train_only_beside_both_their_parents(stored):
     assert np.isin(np.arange(N_REAL, len(x)), found.rows).mean() > 0.97
     assert np.isin(np.arange(N_REAL), found.rows).mean() < 0.04
     is_held = np.arange(len(x)) % 5 == 0
-    ((train, held),) = without_leaks([(np.flatnonzero(~is_held), np.flatnonzero(is_held))], found, len(x))
+    ((train, held),) = without_leaks(
+        [(np.union1d(np.flatnonzero(~is_held), found.rows), np.flatnonzero(is_held))], found, len(x)
+    )
     trained_parents = parents[train[train >= N_REAL] - N_REAL]
     assert len(trained_parents) > len(parents) / 3
     assert is_held[trained_parents].any(1).mean() < 0.05
@@ -65,9 +72,18 @@ def test_real_rows_that_line_up_are_not_made_up(x):
 
 def test_the_reported_measures_are_those_of_real_rows():
     x, y, _ = smote(X[:N_REAL], Y[:N_REAL])
-    with pytest.warns(UserWarning, match="lie exactly between two others"):
+    with pytest.warns(UserWarning, match="lie on the line between two others"):
         model = ncjax.NCClassifier(n_members=4, steps=300, random_state=0).fit(x, y)
     is_scored, real = ~np.isnan(model.oof_predictions_[:, 1]), model.predict_proba(X[N_REAL:])[:, 1]
     reported = roc_auc_score(y[is_scored], model.oof_predictions_[is_scored, 1])
     assert reported == pytest.approx(roc_auc_score(Y[N_REAL:], real), abs=0.04)
     assert real.mean() == pytest.approx(Y.mean(), rel=0.25)
+
+
+@pytest.mark.parametrize("most", [4, 30])
+def test_nor_are_rows_whose_columns_are_worked_out_from_others(most):
+    rng = np.random.default_rng(0)
+    price, count = rng.uniform(1, 100, 1000).round(2), rng.integers(1, most + 1, 1000)
+    x = np.column_stack([price, count, price * count])
+    for y in (1.0 * rng.poisson(count)[:, None], x[:, 2:] * 1.2, 1 * (count > 2), 1 * (price > 80)):
+        assert made_up(x, y) is None

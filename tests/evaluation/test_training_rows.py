@@ -22,7 +22,7 @@ def model(tmp_path_factory):
 def test_they_give_no_verdict_in_any_order_and_after_a_trip_through_text(model, rows, tmp_path):
     again = pd.read_csv(io.StringIO(X.assign(y=Y).iloc[rows].to_csv(index=False)))
     with pytest.warns(UserWarning, match=f"trained on {len(rows)} of these {len(rows)} rows"):
-        found = ncjax.evaluate(model, again.drop(columns="y"), again.y)
+        found = ncjax.evaluate(model, again.drop(columns="y").astype(np.float32), again.y)
     assert found.beats_baseline is found.to_dict()["evaluation"][0]["beats_baseline"] is None
     assert found.verdict.startswith("There is no verdict")
     assert "beats" not in str(found)

@@ -148,16 +148,25 @@ def test_an_instance_still_opens_a_model_whose_head_it_was(tmp_path):
 class WithConstants(linen.Module):
     factor: float = 9.5
     ceiling: float = 20.0
+    width: float = 10.0
     dtype: type = np.float32
 
     @linen.compact
     def __call__(self, x):
-        return self.factor * linen.Dense(1, dtype=self.dtype)(x.clip(max=self.ceiling))
+        return self.factor * linen.Dense(1, dtype=self.dtype)(
+            x.clip(max=self.ceiling) + linen.tanh((x - 2000) / self.width)
+        )
 
 
 @pytest.mark.parametrize(
     ("saved", "other"),
-    [({}, {"factor": 1.0}), ({}, {"factor": 9.52}), ({}, {"ceiling": 30.0}), ({"dtype": np.float16}, {"factor": 8.0})],
+    [
+        ({}, {"factor": 1.0}),
+        ({}, {"factor": 9.52}),
+        ({}, {"ceiling": 30.0}),
+        ({}, {"width": 50.0}),
+        ({"dtype": np.float16}, {"factor": 8.0}),
+    ],
 )
 def test_other_code_with_the_same_shapes_is_refused_by_load(saved, other, tmp_path):
     model = ncjax.fit(KEY, ncjax.Recipe(member=ncjax.from_flax(WithConstants(**saved)), epochs=1), X, Y, 0.0)

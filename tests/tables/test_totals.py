@@ -129,7 +129,8 @@ def groups(n_groups, size, label, n_in_a_region=None):
 
 
 @pytest.mark.parametrize(
-    "shape", [(5001, 3, "Total"), (5001, 2, ""), (3000, 2, "Total"), (4, 1, "Total"), (600, 2, "Total", 100)]
+    "shape",
+    [(5001, 3, "Total"), (5001, 2, ""), (3000, 2, "Total"), (15, 2, ""), (4, 1, "Total"), (600, 2, "Total", 100)],
 )
 def test_any_number_of_groups_lose_their_totals_with_a_short_message(shape, saved):
     amounts, content = groups(*shape)
@@ -143,10 +144,19 @@ def test_a_common_name_that_seldom_adds_up_is_data_and_is_named_briefly(saved):
     table = pd.DataFrame(
         {"brand": rng.choice(["Total", "Shell", "Esso"], 18_000), "litres": rng.integers(900, size=18_000)}
     )
-    with pytest.warns(UserWarning, match=r"starts with 'Total': pass --skip-rows( \d+){10} and [\d,]+ more if"):
+    with pytest.warns(
+        UserWarning, match=r"starts with 'Total': mend or delete those that do not add up(, \d+){10} and [\d,]+ more,"
+    ):
         assert len(ncjax.read_table(saved(table.to_csv(index=False)))) == 18_000
 
 
 def test_too_many_notes_to_leave_out_are_pointed_out(saved):
     with pytest.warns(UserWarning, match="the last 31 rows have no numbers"):
         ncjax.read_table(saved(HEADER + EAST + WEST + "\n" + "A note,,\n" * 31))
+
+
+@pytest.mark.parametrize("label", ["", "Total"])
+def test_a_repeated_year_makes_no_total(label, read):
+    readings = np.random.default_rng(0).uniform(10, 90, (100, 2)).round(2)
+    body = "".join(f"treated,2021,{first}\n{label},2021,{second}\n" for first, second in readings)
+    assert len(read("arm,year,reading\n" + body + "treated,2021,5.5\n" * 2)) == 202

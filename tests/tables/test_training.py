@@ -80,6 +80,7 @@ def test_a_workbook_that_shows_percentages_settles_it(after):
     ("training", "cell", "expected"),
     [
         (["900K", "1.2M"], "3M", 3e6),
+        (["112A", "130A"], "067A", 67),
         (["59:10", "1:02:10"], "12:30", pd.Timedelta(seconds=750)),
         (["00.00.00", "18.30.00"], "10.10.10", pd.Timedelta("10:10:10")),
         (["25/03/31", "25/03/55", "25/03/77", "25/03/99"], "25/03/33", pd.Timestamp("1933-03-25")),

@@ -72,6 +72,9 @@ def test_compact_dates():
         ("9999-12-31 23:59:59.9999999", None, np.datetime64("9999-12-31T23:59:59.999999")),
         ("12/31/9999 11:59 PM", None, np.datetime64("9999-12-31T23:59", "us")),
         ("Jul\u00a018, 2021, 3:05\u202fPM", None, "2021-07-18 15:05"),
+        ("2019-01-03 07:05:09,123", None, "2019-01-03 07:05:09.123"),
+        ("2019-01-03 07:05:09 +0000 UTC", None, "2019-01-03 07:05:09Z"),
+        ("03-Jan-19 07.05.09.000000 PM", None, "2019-01-03 19:05:09"),
         ("Mark-95", None, None),
     ],
 )
@@ -137,6 +140,9 @@ def test_times_of_day_and_durations(cell, seconds, read):
         ("2011-12", "2012-13"),
         ("2D", "3H"),
         ("1w", "3m"),
+        ("6m", "2w 3d"),
+        ("2h 50m", "1h 5m", "-"),
+        ("0", "4G", "5G"),
         ("P1M", "P2D"),
     ],
 )
@@ -259,7 +265,7 @@ def test_codes_stay_text(cells, saved):
 def test_a_suffix_that_may_be_a_unit_or_a_power_is_named(read):
     with pytest.raises(ValueError, match=r"'512B', whose B may be billions or bytes.*--text 'block'"):
         ncjax.read_table(DATA / "sizes-in-bytes.csv")
-    for cells in (("512.0B", "4.0K"), ("800m", "5k", "21.1k")):
+    for cells in (("512.0B", "4.0K"), ("341.33B", "4.00K", "512B"), ("1.5m", "5K", "800m"), ("800m", "5k", "21.1k")):
         with pytest.raises(ValueError, match=f"'{cells[0]}', whose . may be"):
             read(column(*cells))
     assert read(column("900M", "1.5B", "2B")).x.tolist() == [9e8, 1.5e9, 2e9]

@@ -134,3 +134,11 @@ def test_a_bounded_repulsion_is_not_said_to_fly_apart(repulsion):
     recipe, x = ncjax.Recipe(rule=ncjax.Rule(loss), n_members=4, epochs=50), np.eye(4)
     model = ncjax.fit(jax.random.key(0), recipe, x, x[0], 1.2)  # a warning would be an error
     assert np.abs(ncjax.member_outputs(model, x)).max() < 20
+
+
+def test_a_repulsion_that_grows_past_any_float_is_said_to():
+    def loss(f, d, strength):
+        return (f - d[None]) ** 2 / 2 - strength * jax.numpy.cosh(f - jax.lax.stop_gradient(f.mean(0, keepdims=True)))
+
+    with pytest.warns(UserWarning, match="fly apart"):
+        ncjax.fit(KEY, ncjax.Recipe(rule=ncjax.Rule(loss), n_members=4, epochs=1), *regression(), 1.2)
