@@ -41,7 +41,9 @@ def _any_of(words: Iterable[str]) -> str:
 _OFFSET = r"(?:UTC|GMT)?[-+][0-9]{1,2}(?::?[0-9]{2})?(?: \([A-Za-z ]+\)| [A-Z]{2,5})?"
 ZONE = rf"(?: ?(?:Z|{_OFFSET}|[A-Z]{{2,5}}))?"
 _HALF_DAY = r" ?[AaPp]\.?[Mm]\.?"
-_CLOCK = rf"(?::[0-5][0-9](?::[0-5][0-9](?:[.,][0-9]+)?)?|\.[0-5][0-9]\.[0-5][0-9](?:\.[0-9]{{3,}})?)(?:{_HALF_DAY})?"  # after the hour
+_WITH_COLONS = ":[0-5][0-9](?::[0-5][0-9](?:[.,][0-9]+)?)?"
+_WITH_DOTS = r"\.[0-5][0-9]\.[0-5][0-9](?:\.[0-9]{3,})?"
+_CLOCK = f"(?:{_WITH_COLONS}|{_WITH_DOTS})(?:{_HALF_DAY})?"  # after the hour
 _WITH_NO_GAP = r"(?:T[0-9]{4,6}|(?::[0-9]{2}){3})(?:\.[0-9]+)?"  # as in ISO's short form, in SAS and in servers' logs
 TIME = rf"(?:(?:T|,?(?: at)? ) ?[0-9]{{1,2}}(?:{_CLOCK}|{_HALF_DAY})|{_WITH_NO_GAP})"
 WEEKDAY = rf"(?:{_any_of(name for names in parserinfo.WEEKDAYS for name in names)}\.?,? )?"
