@@ -27,7 +27,8 @@ LEAST_FOUND = 6  # among the probes
 LEAST_PARENTS = 6  # in a class. SMOTE needs as many, and with fewer its rows simply lie along a line
 MOST_MADE_UP = 0.9  # of the rows. With more, the columns follow one another by a rule
 LONGEST_LINE = 0.1  # of the made-up rows. Likewise, if one line holds more
-CHUNK_ROWS = 1024
+OVER_CHANCE = 4  # how much more often an oversampled class's rows lie on lines than a large class's
+SAMPLE_ROWS, CHUNK_ROWS = 512, 1024
 
 
 class MadeUp(NamedTuple):
@@ -80,9 +81,9 @@ class _Lines(NamedTuple):
                 return tolerance if np.median(within) < MOST_BEND / 4 else None
         return None
 
-    def search(self, rows: np.ndarray, places: np.ndarray, tolerance: float) -> Iterator[MadeUp]:
-        """Those of the `rows` that lie between two others, each with the two that are furthest apart."""
-        for chunk, near in self._with_neighbours(rows, rows, places):
+    def search(self, rows: np.ndarray, among: np.ndarray, places: np.ndarray, tolerance: float) -> Iterator[MadeUp]:
+        """Those of the `rows` that lie between two rows `among` these, each with the two that are furthest apart."""
+        for chunk, near in self._with_neighbours(rows, among, places):
             distances, _, spans = self._pairs(chunk, near)
             spans *= distances < tolerance
             ends = np.column_stack(np.divmod(spans.argmax(1), near.shape[1]))
@@ -98,13 +99,28 @@ def _share_on_one_line(lines: _Lines, found: MadeUp) -> float:
     return float((np.abs(directions @ sample.T) > np.cos(MOST_BEND / 10)).mean(0).max())
 
 
-def _in_oversampled_classes(found: MadeUp, labels: np.ndarray) -> MadeUp | None:
-    """The rows that look added to a table. Oversampling leaves a large class alone, and needs real rows in each."""
-    sizes = np.bincount(labels)
-    counts = np.bincount(labels[found.rows], minlength=len(sizes))
+def _above_chance(counts: np.ndarray, sizes: np.ndarray, factor: float) -> np.ndarray:
+    """Which classes have `factor` times as many rows on lines as a large one, which oversampling leaves alone."""
     shares = counts / np.maximum(sizes, 1)
     by_chance = shares[sizes >= sizes.max() / 2].min() if len(sizes) > 1 else 0
-    is_oversampled = (shares > 4 * by_chance) & (sizes - counts >= LEAST_PARENTS)
+    return shares > factor * by_chance
+
+
+def _could_be_oversampled(lines: _Lines, places: np.ndarray, tolerance: float) -> bool:
+    """Whether a sample's classes differ enough to be worth a search of every row."""
+    rows = np.arange(len(places))
+    sample = np.random.default_rng(0).permutation(rows)[:SAMPLE_ROWS]
+    found = np.concatenate([part.rows for part in lines.search(sample, rows, places, tolerance)])
+    sizes = np.bincount(lines.labels[sample])
+    counts = np.bincount(lines.labels[found], minlength=len(sizes))
+    return bool(_above_chance(counts, sizes, OVER_CHANCE / 2).any())
+
+
+def _in_oversampled_classes(found: MadeUp, labels: np.ndarray) -> MadeUp | None:
+    """The rows that look added to a table. Oversampling needs real rows in each class."""
+    sizes = np.bincount(labels)
+    counts = np.bincount(labels[found.rows], minlength=len(sizes))
+    is_oversampled = _above_chance(counts, sizes, OVER_CHANCE) & (sizes - counts >= LEAST_PARENTS)
     is_added = is_oversampled[labels[found.rows]]
     if not 0 < is_added.sum() <= MOST_MADE_UP * len(labels):
         return None
@@ -144,13 +160,15 @@ def find_made_up(features: tuple[Feature, ...], values: np.ndarray, targets: np.
     is_rare = np.column_stack([np.bincount(own)[own] <= max(1, RARE * len(own)) for own in codes])
     lines, scaled = _Lines(points[:, on_lines], is_rare, labels), points.astype(np.float32)
     tolerance = lines.find_tolerance(scaled)
-    if tolerance is None or (targets.ndim > 1 and _is_linear(numbers[:, : len(slots)], targets)):
+    if tolerance is None or not _could_be_oversampled(lines, scaled, tolerance):
+        return None
+    if targets.ndim > 1 and _is_linear(numbers[:, : len(slots)], targets):
         return None
     # The parents were near in scaled units or in the table's own. Each round also looks past the rows found so far.
     in_own_units = (points * (spreads / spreads.max())).astype(np.float32)
     unknown, parts = np.arange(len(values)), []
     for places in (scaled, in_own_units, scaled, in_own_units):
-        parts += lines.search(unknown, places, tolerance)
+        parts += lines.search(unknown, unknown, places, tolerance)
         found = MadeUp(*map(np.concatenate, zip(*parts, strict=True)))
         unknown = np.setdiff1d(unknown, found.rows)
     added = _in_oversampled_classes(found, labels)
