@@ -82,14 +82,16 @@ _DIGITS = re.compile("|".join(map(digits_pattern, ".,")))
 _ACCOUNTING = {re.compile(pattern): usual for pattern, usual in ACCOUNTING.items()}
 
 
+def is_date(cell: str) -> bool:
+    return bool(_DATE.match(cell))
+
+
 def is_value(cell: str) -> bool:
     """Whether a cell reads as a number or a date."""
     for pattern, usual in _ACCOUNTING.items():
         cell = pattern.sub(usual, cell)
     number = _NUMBER.match(cell)
-    return bool(
-        (number and not (number["unit"] or "").isalpha() and _DIGITS.match(number["digits"])) or _DATE.match(cell)
-    )
+    return bool((number and not (number["unit"] or "").isalpha() and _DIGITS.match(number["digits"])) or is_date(cell))
 
 
 def is_word(cell: str) -> bool:

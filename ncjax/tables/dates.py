@@ -54,7 +54,7 @@ def holds_dates(column: Column) -> bool:
         return False
     filled = column.text.drop_null()
     sample = filled.take(np.arange(0, len(filled), 1 + len(filled) // SAMPLE_CELLS))
-    if not matches(sample, cells.DATE).any():
+    if not any(map(cells.is_date, sample.unique().to_pylist())):  # Arrow would compile this long pattern anew
         return False
     return column.mostly(matches(column.text, cells.DATE) & ~matches(column.text, VERSION), "dates")
 
