@@ -30,7 +30,7 @@ def as_numbers(
         raise ValueError(f"{name} must be an array of numbers ({error})") from None
     if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size == 0:
         raise ValueError(f"{name} must be a non-empty array of numbers; got {array.dtype} with shape {array.shape}")
-    if keep_integers and array.dtype.kind != "f" and np.abs(array).max() < 2**31:
+    if keep_integers and array.dtype.kind != "f" and np.max(np.abs(array)) < 2**31:
         return array.astype(np.int32)
     dtype = np.float32 if array.dtype == np.float32 else jax.dtypes.canonicalize_dtype(float)
     with np.errstate(over="ignore"):

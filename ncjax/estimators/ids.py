@@ -77,7 +77,8 @@ def _additive_fit(bins: dict[int, np.ndarray], y: np.ndarray) -> tuple[np.ndarra
 
 def _recurs(column: np.ndarray, least_values: int = LEAST_VALUES) -> bool:
     sizes = np.bincount(pd.factorize(column)[0] + 1)[1:]
-    return (sizes > 1).sum() >= least_values and sizes[sizes > 1].sum() >= LEAST_RECURRING * len(column)
+    recurring = sizes[sizes > 1]
+    return len(recurring) >= least_values and int(recurring.sum()) >= LEAST_RECURRING * len(column)
 
 
 def _own_and_shared(

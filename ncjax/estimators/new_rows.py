@@ -106,7 +106,8 @@ def _check(table: Table, feature: Feature, slot: int, kind: str) -> Check | None
 
 def _folds_hold_out(column: np.ndarray, splits: Splits) -> bool:
     """Whether the folds keep this column's equal values together already, as `groups` do."""
-    return np.concatenate([np.isin(column[held], column[train]) for train, held in splits]).mean() < 0.1
+    was_trained_on = np.concatenate([np.isin(column[held], column[train]) for train, held in splits])
+    return bool(was_trained_on.mean() < 0.1)
 
 
 def time_columns(features: tuple[Feature, ...], values: np.ndarray, in_time_order: bool) -> tuple[str, ...]:

@@ -42,7 +42,8 @@ def _are_late_slips(days: np.ndarray) -> np.ndarray:
     if len(distinct) >= LEAST_DATES:
         gaps, inner = np.diff(distinct), len(distinct) - 1 - _count_outer(distinct)
         usual = gaps[len(distinct) // 4 : inner]
-        for end in inner + np.flatnonzero(gaps[inner:] > max(1, 2 * usual.max())):
+        before_wide_gaps = inner + np.flatnonzero(gaps[inner:] > max(1, 2 * usual.max()))
+        for end in before_wide_gaps.tolist():
             is_later = days > distinct[end]
             last_span = distinct[end] - distinct[end - LAST_DATES]
             ends_abruptly = last_span < min(gaps[end] / 3, 2.5 * LAST_DATES * usual.mean())

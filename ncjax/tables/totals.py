@@ -102,7 +102,7 @@ def _sums(columns: list[np.ndarray], labelled: np.ndarray, suspects: np.ndarray)
             k += n_tried
             n_tried = min(4 * n_tried, LONGEST_SCAN)
             continue
-        hit = hits[0]
+        hit = int(hits[0])
         k += hit
         i = int(at[k])
         if labelled[i]:
@@ -157,7 +157,8 @@ def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarra
     """Which rows are totals or notes. One that `labels` call a total, but does not add up, is the user's to judge."""
     rows = readings[0].column.rows
     numbers = [found for found in readings if found.fits.sum() > max(found.column.filled.sum() / 2, len(rows) / 4)]
-    end = max((np.flatnonzero(found.fits)[-1] + 1 for found in numbers), default=len(rows))  # after the last number
+    ends = [int(np.flatnonzero(found.fits)[-1]) + 1 for found in numbers]
+    end = max(ends, default=len(rows))  # after the last number
     labelled, blank, extra = np.zeros((3, len(rows)), bool)
     for column in labels:
         labelled |= matches(column.text, TOTAL)
@@ -180,7 +181,7 @@ def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarra
                 f"the last {len(notes):,} rows have no numbers, and are kept as data. If they are notes, pass {remedy}"
             )
     if (doubtful := labelled & ~extra).any():
-        label = next(column for column in labels if matches(column.text, TOTAL)[doubtful.argmax()])
+        label = next(column for column in labels if matches(column.text, TOTAL)[np.argmax(doubtful)])
         remedy = f"pass {skipping(rows[labelled])}"
         if labelled.sum() > MOST_LISTED:
             remedy = f"mend or delete those that do not add up, {some_rows(rows[doubtful])},"

@@ -38,7 +38,8 @@ class SubsetCurve:
 def _subsets(n_members: int, size: int, most: int, rng: np.random.Generator) -> np.ndarray:
     if math.comb(n_members, size) <= most:
         return np.array(list(itertools.combinations(range(n_members), size)))
-    return np.sort(rng.random((most, n_members)).argsort(1)[:, :size])
+    shuffled = np.argsort(rng.random((most, n_members)), axis=1)
+    return np.sort(shuffled[:, :size])
 
 
 @jax.jit
