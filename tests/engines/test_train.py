@@ -196,8 +196,16 @@ def test_runs_may_be_spread_over_a_meshs_explicit_axis(engine):
     assert_trees_close(found, runs(KEYS, STRENGTHS[:2]))
 
 
+@pytest.fixture
+def waits_that_restart():
+    """As importing polars leaves them: a signal does not end a wait."""
+    signal.siginterrupt(signal.SIGINT, False)
+    yield
+    signal.siginterrupt(signal.SIGINT, True)
+
+
 @pytest.mark.parametrize("transform", [lambda run: run, lambda run: lambda s: jax.vmap(run)(np.float32([s, s]))])
-def test_ctrl_c_abandons_a_run_on_the_kernel(transform, monkeypatch):
+def test_ctrl_c_abandons_a_run_on_the_kernel(transform, monkeypatch, waits_that_restart):
     recipe = replace(RECIPE, batch_size=1, epochs=2_000_000, optimizer=ncjax.sgd(0.001))
     epochs, train, first = [], engines.Native.train, threading.Lock()
 

@@ -5,7 +5,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,6 +56,13 @@ def _poisoned(rows: Rows, n_classes: Any) -> Rows:
         return rows
     is_bad = (rows.y < 0) | (rows.y >= n_classes)
     return replace(rows, weight=np.where(is_bad & (rows.weight.T != 0), np.nan, rows.weight.T).T)
+
+
+def _awaited(future: Future[Model]) -> Model:
+    """A block's result. It waits in short spells: once polars is imported, Ctrl-C cannot end a wait with no limit."""
+    while not future.done():
+        wait([future], timeout=0.2)
+    return future.result()
 
 
 @dataclass(frozen=True)
@@ -124,11 +131,13 @@ class WholeRuns:
             return self._train(own, Starts(key=key, strength=strength), abandoned)
 
         blocks = self._blocks(keys)
-        with ThreadPoolExecutor(self.workers) as pool:
-            try:
-                models = list(pool.map(train, blocks))
-            finally:
-                abandoned.set()  # after Ctrl-C, so that the pool need not wait for whole runs
+        pool = ThreadPoolExecutor(self.workers)
+        try:
+            futures = [pool.submit(train, runs) for runs in blocks]
+            models = [_awaited(future) for future in futures]
+        finally:
+            abandoned.set()  # after Ctrl-C, so that the pool need not wait for whole runs
+            pool.shutdown(cancel_futures=True)
         indices = [index for runs in blocks for index in runs]
         order = np.reshape(sorted(range(len(indices)), key=indices.__getitem__), strengths.shape)
         return jax.tree.map(lambda *parts: np.concatenate(parts)[order], *models)
