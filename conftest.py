@@ -44,6 +44,14 @@ def pytest_configure(config):
         library.FOLDER = folder
 
 
+@pytest.fixture(autouse=True, scope="module")
+def room_for_programs():
+    """Each compiled program that JAX keeps holds some mappings of memory, and Linux allows a process 65,530."""
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
+
+
 @pytest.fixture
 def float64():
     with jax.enable_x64(True):

@@ -163,7 +163,7 @@ class Scores:
         """A row for each class, with its number of `rows`, its `recall` and its `precision`."""
         labels = range(len(self.classes))
         precision, recall, *_ = metrics.precision_recall_fscore_support(
-            self.truth, self.model.chosen, labels=labels, sample_weight=self.weights, zero_division=np.nan
+            self.truth, self.model.chosen, labels=labels, average=None, sample_weight=self.weights, zero_division=np.nan
         )
         rows = np.bincount(self.truth, minlength=len(labels))
         return pd.DataFrame({"rows": rows, "recall": recall, "precision": precision}, self.classes)

@@ -268,7 +268,7 @@ def init_ranges(member: MLP | TabularMLP, widths: tuple[int, ...]) -> np.ndarray
     """The limit of each weight's uniform start, in the order that `as_layers` reads."""
     rows = [np.full(n_in + 1, as_mlp(member).init_range or n_in**-0.5) for n_in in widths[:-1]]
     if isinstance(member, TabularMLP):
-        rows[0] = np.append(table_of(member).init_range, len(member.columns) ** -0.5)
+        rows[0] = np.concatenate([table_of(member).init_range, [len(member.columns) ** -0.5]])
     return np.concatenate(
         [np.repeat(own, n_out) for own, n_out in zip(rows, widths[1:], strict=True)], dtype=np.float32
     )
