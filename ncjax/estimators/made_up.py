@@ -127,6 +127,25 @@ def _in_oversampled_classes(found: MadeUp, labels: np.ndarray) -> MadeUp | None:
     return MadeUp(found.rows[is_added], found.ends[is_added])
 
 
+def _with_those_between_twins(found: MadeUp, records: np.ndarray, labels: np.ndarray) -> MadeUp:
+    """The made-up rows, and those whose two parents are equal `records`. Such a row equals both, and shows no line.
+
+    Nothing tells which of many equal rows are real, so the first are taken to be, in the share that their class's are.
+    """
+    rest = np.setdiff1d(np.flatnonzero(np.isin(labels, labels[found.rows])), found.rows)
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(records[rest]), index=False).to_numpy()
+    rest = rest[np.argsort(hashes, kind="stable")]  # which puts equal rows side by side
+    _, starts, sizes = np.unique(np.sort(hashes), return_index=True, return_counts=True)
+    start, size = np.repeat([starts, sizes], sizes, axis=1)
+    place = np.arange(len(rest)) - start
+
+    n_real = np.bincount(labels[rest[size <= 2]], minlength=labels.max() + 1)[labels[rest]]
+    n_found = np.bincount(labels[found.rows])[labels[rest]]
+    n_kept = np.maximum(2, np.rint(size * n_real / (n_real + n_found)).astype(int))
+    parents = rest[np.column_stack([start + place % n_kept, start + (place + 1) % n_kept])[place >= n_kept]]
+    return MadeUp(np.concatenate([found.rows, rest[place >= n_kept]]), np.vstack([found.ends, parents]))
+
+
 def _line_columns(numbers: np.ndarray, spreads: np.ndarray) -> np.ndarray:
     """Which columns can show a line. Rounding after the rows were made, as to whole numbers, takes them off it."""
     steps = np.diff(np.sort(numbers[:: ceil_div(len(numbers), 2000)], axis=0), axis=0)
@@ -172,7 +191,9 @@ def find_made_up(features: tuple[Feature, ...], values: np.ndarray, targets: np.
         found = MadeUp(*map(np.concatenate, zip(*parts, strict=True)))
         unknown = np.setdiff1d(unknown, found.rows)
     added = _in_oversampled_classes(found, labels)
-    return added if added and _share_on_one_line(lines, added) <= LONGEST_LINE else None
+    if added is None or _share_on_one_line(lines, added) > LONGEST_LINE:
+        return None
+    return _with_those_between_twins(added, np.column_stack([values, targets]), labels)
 
 
 def without_leaks(splits: Splits, made_up: MadeUp, n_rows: int) -> Splits:

@@ -3,8 +3,8 @@
 import inspect
 import warnings
 
-# Ours, and those that call us on a user's behalf, as a pipeline or `jax.jit` does.
-LIBRARIES = ("ncjax", "jax", "flax", "sklearn", "joblib", "pandas", "contextlib", "functools")
+# Ours, and those that call us on a user's behalf, as a pipeline, `jax.jit` or a decorator does.
+LIBRARIES = ("ncjax", "jax", "flax", "sklearn", "joblib", "numpy", "pandas", "contextlib", "functools")
 
 
 def warn(message: str) -> None:

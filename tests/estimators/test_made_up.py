@@ -55,6 +55,16 @@ def test_they_are_found_and_train_only_beside_both_their_parents(stored):
     assert (held >= N_REAL).mean() < 0.03
 
 
+def test_so_are_those_between_equal_rows_and_the_real_ones_keep_their_number():
+    x, y = X[:2000].copy(), Y[:2000]
+    x[np.flatnonzero(y)[:40]] = 5.0
+    x, y, _ = smote(x, y)
+    found, twins = made_up(x, y), np.flatnonzero((np.abs(x - 5) < 1e-9).all(1))
+    assert len(twins) > 200
+    assert len(np.setdiff1d(twins, found.rows)) == pytest.approx(40, rel=0.3)
+    assert np.isin(found.ends[np.isin(found.rows, twins)], np.setdiff1d(twins, found.rows)).all()
+
+
 def test_so_are_those_of_a_numeric_target():
     both = smote(np.column_stack([X, T])[:N_REAL], Y[:N_REAL])[0]
     assert len(made_up(both[:, :-1], both[:, -1:]).rows) == pytest.approx(len(both) - N_REAL, rel=0.06)

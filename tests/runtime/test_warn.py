@@ -14,6 +14,8 @@ from tests.networks.test_flax_adapter import OddDropout
 
 X, Y = regression()
 WITH_ID = pd.DataFrame({"x": X[:, 0], "id": np.arange(40)})
+SHOPS = pd.DataFrame({"shop": [f"s{row % 40}" for row in range(400)]})
+SALES = np.tile(X[:, 0], 10) + np.random.default_rng(0).normal(scale=0.1, size=400)
 ODD = ncjax.Recipe(member=ncjax.from_flax(OddDropout()), n_members=2, epochs=1)
 
 
@@ -27,10 +29,11 @@ def read(folder):
     [
         read,
         lambda _: make_pipeline(ncjax.NCRegressor(n_members=2, steps=10, cv=2)).fit(WITH_ID, Y),
+        lambda _: ncjax.NCRegressor(n_members=2, steps=100, cv=2, random_state=0).fit(SHOPS, SALES),
         lambda _: ncjax.fit(KEY, ncjax.Recipe(epochs=1), X, Y, 1.01),
         lambda _: jax.jit(ncjax.train)(KEY, ODD, X, Y, 0.5),
     ],
-    ids=["a file", "in a pipeline", "a strength", "under jit"],
+    ids=["a file", "in a pipeline", "new ids", "a strength", "under jit"],
 )
 def test_a_warning_names_the_callers_file(call, tmp_path):
     with pytest.warns(UserWarning, match=".") as warned:
