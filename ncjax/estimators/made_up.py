@@ -38,6 +38,10 @@ class MadeUp(NamedTuple):
     ends: np.ndarray  # (rows, 2)
 
 
+def _together(parts: list[MadeUp]) -> MadeUp:
+    return MadeUp(np.concatenate([part.rows for part in parts]), np.concatenate([part.ends for part in parts]))
+
+
 class _Lines(NamedTuple):
     """The rows as points, among which to look for one that lies between two others."""
 
@@ -133,17 +137,21 @@ def _with_those_between_twins(found: MadeUp, records: np.ndarray, labels: np.nda
     Nothing tells which of many equal rows are real, so the first are taken to be, in the share that their class's are.
     """
     rest = np.setdiff1d(np.flatnonzero(np.isin(labels, labels[found.rows])), found.rows)
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(records[rest]), index=False).to_numpy()
-    rest = rest[np.argsort(hashes, kind="stable")]  # which puts equal rows side by side
-    _, starts, sizes = np.unique(np.sort(hashes), return_index=True, return_counts=True)
-    start, size = np.repeat([starts, sizes], sizes, axis=1)
-    place = np.arange(len(rest)) - start
+    table = pd.DataFrame(records[rest])
+    equal_rows = table.groupby(list(table), dropna=False).ngroup().to_numpy()
+    is_among_many = np.bincount(equal_rows)[equal_rows] > 2
+    n_real = np.bincount(labels[rest[~is_among_many]], minlength=labels.max() + 1)
+    n_found = np.bincount(labels[found.rows])
 
-    n_real = np.bincount(labels[rest[size <= 2]], minlength=labels.max() + 1)[labels[rest]]
-    n_found = np.bincount(labels[found.rows])[labels[rest]]
-    n_kept = np.maximum(2, np.rint(size * n_real / (n_real + n_found)).astype(int))
-    parents = rest[np.column_stack([start + place % n_kept, start + (place + 1) % n_kept])[place >= n_kept]]
-    return MadeUp(np.concatenate([found.rows, rest[place >= n_kept]]), np.vstack([found.ends, parents]))
+    parts = [found]
+    for _, group in pd.Series(rest[is_among_many]).groupby(equal_rows[is_among_many]):
+        twins = group.to_numpy()
+        label = labels[twins[0]]
+        real_share = n_real[label] / (n_real[label] + n_found[label])
+        real, added = np.split(twins, [max(2, round(real_share * len(twins)))])
+        parents = np.resize(real, (len(added), 2))  # the real ones take turns
+        parts.append(MadeUp(added, parents))
+    return _together(parts)
 
 
 def _line_columns(numbers: np.ndarray, spreads: np.ndarray) -> np.ndarray:
@@ -188,7 +196,7 @@ def find_made_up(features: tuple[Feature, ...], values: np.ndarray, targets: np.
     unknown, parts = np.arange(len(values)), []
     for places in (scaled, in_own_units, scaled, in_own_units):
         parts += lines.search(unknown, unknown, places, tolerance)
-        found = MadeUp(*map(np.concatenate, zip(*parts, strict=True)))
+        found = _together(parts)
         unknown = np.setdiff1d(unknown, found.rows)
     added = _in_oversampled_classes(found, labels)
     if added is None or _share_on_one_line(lines, added) > LONGEST_LINE:
