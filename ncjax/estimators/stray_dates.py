@@ -37,13 +37,19 @@ def _are_remote(days: np.ndarray) -> np.ndarray:
 
 
 def _are_late_slips(days: np.ndarray) -> np.ndarray:
-    """Which few dates come after the others have ended, by a gap that is unlike any among those."""
+    """Which few dates come after the others have ended, by a gap that is unlike any among those.
+
+    Dates that follow one another as closely as the others do are a period of their own, and no slips.
+    """
     distinct = np.unique(days[~np.isnan(days)])
     if len(distinct) >= LEAST_DATES:
         gaps, inner = np.diff(distinct), len(distinct) - 1 - _count_outer(distinct)
         usual = gaps[len(distinct) // 4 : inner]
         before_wide_gaps = inner + np.flatnonzero(gaps[inner:] > max(1, 2 * usual.max()))
         for end in before_wide_gaps.tolist():
+            later_gaps = gaps[end + 1 :]
+            if len(later_gaps) and np.median(later_gaps) <= usual.max():
+                continue
             is_later = days > distinct[end]
             last_span = distinct[end] - distinct[end - LAST_DATES]
             ends_abruptly = last_span < min(gaps[end] / 3, 2.5 * LAST_DATES * usual.mean())
@@ -53,15 +59,14 @@ def _are_late_slips(days: np.ndarray) -> np.ndarray:
     return np.zeros(len(days), bool)
 
 
-def _are_slips(days: np.ndarray) -> np.ndarray:
-    return _are_late_slips(days) | _are_late_slips(-days)
-
-
 def with_strays_blank(feature: Feature, days: np.ndarray) -> Feature:
-    """A column of dates whose strays count as missing. A slip does so only in training, as its day may yet come."""
+    """A column of dates whose strays count as missing. A few late ones do so only in training: their day may come."""
     is_remote = _are_remote(days)
-    is_slip = _are_slips(np.where(is_remote, np.nan, days))
-    is_stray = is_remote | is_slip
+    nearer = np.where(is_remote, np.nan, days)
+    is_late = _are_late_slips(nearer)
+    is_stray = is_remote | is_late | _are_late_slips(-nearer)
+    is_slip = is_late & (is_late.sum() <= max(1, FEW_ROWS * len(days)))
+    is_always_blank = is_stray & ~is_slip
     if not is_stray.any():
         return feature
     row = int(np.argmax(is_stray))
@@ -73,8 +78,8 @@ def with_strays_blank(feature: Feature, days: np.ndarray) -> Feature:
     return replace(
         feature,
         has_missing=True,
-        blank_share=feature.blank_share + float(is_remote.mean()),
-        blank_days=tuple(np.unique(np.floor(days[is_remote])).tolist()),
+        blank_share=feature.blank_share + float(is_always_blank.mean()),
+        blank_days=tuple(np.unique(np.floor(days[is_always_blank])).tolist()),
         slips=tuple(np.unique(days[is_slip]).tolist()),
         parts=find_parts(as_clocks(days[~is_stray & ~np.isnan(days)])),
     )

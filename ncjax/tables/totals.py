@@ -44,27 +44,34 @@ def _cells_and_sums_above(columns: list[np.ndarray], at: np.ndarray) -> tuple[np
 
 
 def _close_their_groups(columns: list[np.ndarray], unlabelled: np.ndarray) -> np.ndarray:
-    """The rows with no label that hold the sum of those since the last such row, if there are many and most do."""
+    """The rows with no label that hold the sum of those since the last such row, in a column where nearly all do."""
     at = np.flatnonzero(unlabelled)
     cells, sums_above = _cells_and_sums_above(columns, at)
     group_sums = np.diff(sums_above + cells, axis=0, prepend=0) - cells
     adds_up = _adds_up(np.abs(group_sums - cells), cells)
-    closes = adds_up.any(1) & (3 * adds_up.sum(1) >= (cells != 0).sum(1))
+    is_zero = (cells == 0) & (np.abs(group_sums) < 1e-6)
     is_telling = np.diff(at, prepend=-1) > 2  # below a group of one row, whatever is repeated adds up
+    n_tried = (~is_zero[is_telling]).sum(0)
+    is_summed = adds_up[is_telling].sum(0) >= np.maximum(LEAST_GROUPS, 0.9 * n_tried)
     found = np.zeros_like(unlabelled)
-    if closes[is_telling].sum() >= max(LEAST_GROUPS, 0.9 * is_telling.sum(), len(at) / 4):
-        found[at] = closes | ~(group_sums.any(1) | cells.any(1))
+    if is_summed.any():
+        found[at] = adds_up[:, is_summed].any(1) | is_zero[:, is_summed].all(1)
     return found
 
 
-def _bears_out_its_label(columns: list[np.ndarray], i: int, gaps: np.ndarray) -> bool:
-    """Whether row `i` is the sum that it is called. A cell that repeats the one above, as a year does, shows little."""
-    row = np.array([values[i] for values in columns])
-    if not row.any():
-        return bool(gaps.max() < 1e-6)
-    adds_up = _adds_up(gaps, row)
-    is_repeat = row == [values[i - 1] for values in columns]
-    return bool((adds_up & ~is_repeat).any() or 2 * adds_up.sum() > (row != 0).sum())
+def _bear_out_their_labels(columns: list[np.ndarray], at: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Which of these rows are the sums that they are called.
+
+    A cell that repeats the one above, as a year does, shows little, unless other totals add up in its column.
+    """
+    cells = np.column_stack([values[at] for values in columns])
+    cells_above = np.column_stack([values[at - 1] for values in columns])
+    adds_up = _adds_up(gaps, cells)
+    is_summed = (adds_up & (cells != cells_above)).any(0)
+    mostly_adds_up = 2 * adds_up.sum(1) > (cells != 0).sum(1)
+    is_zero = (cells == 0) & (gaps < 1e-6)
+    sums_to_zero = is_zero[:, is_summed].all(1) if is_summed.any() else is_zero.all(1)
+    return adds_up[:, is_summed].any(1) | mostly_adds_up | sums_to_zero
 
 
 def _is_past_coincidence(
@@ -90,7 +97,7 @@ def _sums(columns: list[np.ndarray], labelled: np.ndarray, suspects: np.ndarray)
     cells, sums_above = _cells_and_sums_above(columns, at)
     largest = [np.abs(values).max(where=~suspects, initial=0) for values in columns]
     is_new = functools.cache(lambda j: ~pd.Index(columns[j]).duplicated())
-    left_out = np.zeros(len(columns))
+    left_out, label_gaps = np.zeros(len(columns)), np.zeros(cells.shape)
     recent, by_depth = collections.deque(maxlen=4), {-1: left_out}
     depth, last_sum, k, n_tried = 0, -2, 0, 1
     while k < len(at):
@@ -106,7 +113,7 @@ def _sums(columns: list[np.ndarray], labelled: np.ndarray, suspects: np.ndarray)
         k += hit
         i = int(at[k])
         if labelled[i]:
-            found[i] = _bears_out_its_label(columns, i, gaps[hit])
+            label_gaps[k] = gaps[hit]
         else:
             found[i] = _is_past_coincidence(columns, i, gaps[hit], largest, is_new)
         if found[i] or labelled[i]:
@@ -117,9 +124,10 @@ def _sums(columns: list[np.ndarray], labelled: np.ndarray, suspects: np.ndarray)
             left_out = left_out + cells[k]
         k += 1
         n_tried = 1
+    called = labelled & suspects
+    found[called] = _bear_out_their_labels(columns, np.flatnonzero(called), label_gaps[labelled[at]])
     if not found[3:].any():  # the sum of a row or two shows nothing by itself
         found[:] = False
-    called = labelled & suspects
     if called.sum() >= MANY and found[called].mean() < 0.5:
         found[called] = False
     return found

@@ -57,7 +57,7 @@ def _as_numbers(columns: list[Column], training: Mapping[str, Spelling]) -> list
 
 def _has_leading_zeros(text: pa.ChunkedArray) -> bool:
     is_suspect = pc.and_not(pc.starts_with(text, "0"), pc.starts_with(text, "0."))  # which spares most a slow search
-    return bool(matches(text.filter(is_suspect), "^0[0-9]+$").any())
+    return bool(matches(text.filter(is_suspect), "^0[0-9]+[A-Za-z]*$").any())
 
 
 def _spelling(found: Numbers, known: Spelling) -> Spelling:

@@ -13,7 +13,7 @@ from sklearn.model_selection import TimeSeriesSplit
 import ncjax
 from ncjax.estimators.dates import PARTS, date_values
 from ncjax.estimators.schema import describe_columns
-from ncjax.estimators.stray_dates import _are_remote, _are_slips
+from ncjax.estimators.stray_dates import _are_late_slips, _are_remote
 from ncjax.estimators.values import as_floats
 from tests.estimators.helpers import NOISE, Z, covered, error, regressor
 
@@ -131,7 +131,24 @@ def test_a_stray_date_is_named_and_spoils_no_forecast(stray, rows):
 def test_dates_that_tail_off_are_seldom_strays(draw):
     rng = np.random.default_rng(0)
     samples = (np.round(300 * getattr(rng, draw)(size=size)) for size in [30, 100, 1000] * 30)
-    assert np.mean([(_are_remote(days) | _are_slips(days)).any() for days in samples]) < 0.06
+    strays = (_are_remote(days) | _are_late_slips(days) | _are_late_slips(-days) for days in samples)
+    assert np.mean([found.any() for found in strays]) < 0.06
+
+
+@pytest.mark.filterwarnings(
+    "ignore:on later dates", "ignore:on new ids", "ignore:.*far from its other dates", "ignore:these rows are unlike"
+)
+@pytest.mark.parametrize("direction", [1, -1], ids=["before", "after"])
+@pytest.mark.parametrize(
+    ("apart", "others"),
+    [(np.arange(14), 60 + np.arange(700)), (np.zeros(150, int), 60 + np.arange(750) // 25)],
+    ids=["a pilot", "one wave"],
+)
+def test_real_rows_that_are_apart_in_time_are_still_predicted(apart, others, direction):
+    dates = pd.Timestamp("2020") + pd.to_timedelta(direction * np.r_[apart, others], "D")
+    x, is_apart = pd.DataFrame({"date": dates, "z": Z[: len(dates), 0]}), np.arange(len(dates)) < len(apart)
+    y = 5 * is_apart + x.z + 0.3 * NOISE[: len(x)]
+    assert error(regressor().fit(x, y), x[is_apart], y[is_apart]) < 1
 
 
 def test_a_name_does_not_make_a_number_a_time_and_folds_in_time_order_do():

@@ -40,3 +40,13 @@ def test_new_rows_that_equal_old_ones_by_chance_are_still_new(n_columns):
     x, y = 1 * (Z[:2000, :n_columns] > 0), Z[:2000, 0] + NOISE[:2000] > 0
     model = ncjax.NCClassifier(n_members=2, steps=50, cv=2, random_state=0).fit(x[:500], y[:500])
     assert ncjax.evaluate(model, x[500:], y[500:]).description == "1,500 labelled rows"
+
+
+@pytest.mark.filterwarnings("ignore:these rows are unlike")
+def test_one_whose_date_was_taken_for_a_slip_is_known_too():
+    x = X.assign(date=pd.date_range("2020", periods=600))
+    x.loc[7, "date"] = pd.Timestamp("2023")
+    with pytest.warns(UserWarning, match="far from its other dates"):
+        model = regressor(steps=50).fit(x, Y)
+    with pytest.warns(UserWarning, match="trained on 600 of these 600 rows"):
+        assert ncjax.evaluate(model, x, Y).beats_baseline is None

@@ -218,8 +218,9 @@ def test_odd_but_clear_files(content, options, expected, read):
     assert_frame_equal(read(content, **options), pd.DataFrame(expected).astype(categories))
 
 
-def test_leading_zeros_and_a_missing_header_are_pointed_out(tmp_path):
-    (tmp_path / "t.csv").write_text("02134,1\n10001,2\n")
+@pytest.mark.parametrize("rows", ["02134,1\n10001,2\n", "010AB,1\n011AB,2\n"])
+def test_leading_zeros_and_a_missing_header_are_pointed_out(rows, tmp_path):
+    (tmp_path / "t.csv").write_text(rows)
     with pytest.warns(UserWarning, match="found no header"), pytest.warns(UserWarning, match="--text 'column_1'"):
         ncjax.read_table(tmp_path / "t.csv")
 

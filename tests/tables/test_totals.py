@@ -160,3 +160,26 @@ def test_a_repeated_year_makes_no_total(label, read):
     readings = np.random.default_rng(0).uniform(10, 90, (100, 2)).round(2)
     body = "".join(f"treated,2021,{first}\n{label},2021,{second}\n" for first, second in readings)
     assert len(read("arm,year,reading\n" + body + "treated,2021,5.5\n" * 2)) == 202
+
+
+@pytest.mark.parametrize("label", ["", "Total"])
+@pytest.mark.parametrize("sizes", [[5] * 30, [1, 1, 1, 1, 3] * 20], ids=["of five", "mostly of one"])
+def test_groups_may_sum_one_column_and_average_the_others(sizes, label, read):
+    rng, body = np.random.default_rng(0), ""
+    for size in sizes:
+        rows = rng.integers(10, 90, (size, 4))
+        body += "".join("north,{},{},{},{}\n".format(*row) for row in rows)
+        body += "{},{},{:.1f},{:.1f},{:.1f}\n".format(label, rows[:, 0].sum(), *rows[:, 1:].mean(0))
+    assert read("region,sold,price,discount,rating\n" + body).region.tolist() == ["north"] * sum(sizes)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "A,10,1.5\nB,25,2.5\nC,40,3\nD,7,1\nSubtotal,82,2\nGrand Total,82,2\n",
+        "A,10,2021\nB,25,2021\nTotal,35,2021\nC,0,2021\nD,30,2021\nTotal,30,2021\n",
+        "A,10,2021\nB,25,2021\nTotal,35,2021\nC,0,2021\nD,0,2021\nTotal,0,2021\n",
+    ],
+)
+def test_a_total_may_equal_the_row_above_it_or_be_zero(body, read):
+    assert read("region,sold,other\n" + body).region.tolist() == list("ABCD")

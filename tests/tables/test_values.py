@@ -143,6 +143,7 @@ def test_times_of_day_and_durations(cell, seconds, read):
         ("6m", "2w 3d"),
         ("2h 50m", "1h 5m", "-"),
         ("0", "4G", "5G"),
+        ("8471.30.01.000", "01.02.03.001"),
         ("P1M", "P2D"),
     ],
 )
