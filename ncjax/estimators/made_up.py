@@ -16,6 +16,7 @@ from ncjax.estimators.folds import Splits
 from ncjax.estimators.neighbours import MOST_COLUMNS, PROBES, nearest
 from ncjax.estimators.schema import Feature, first_slots
 from ncjax.runtime.sizes import ceil_div
+from ncjax.runtime.warn import warn
 
 NEIGHBOURS = 32
 TOLERANCES = 1e-6 * 3.0 ** np.arange(11)  # in standard deviations: how far rounding may have moved a row off its line
@@ -26,7 +27,8 @@ RARE = 0.01  # the share of the rows that may have a value, for it to be off any
 LEAST_FOUND = 6  # among the probes
 LEAST_PARENTS = 6  # in a class. SMOTE needs as many, and with fewer its rows simply lie along a line
 MOST_MADE_UP = 0.9  # of the rows. With more, the columns follow one another by a rule
-LONGEST_LINE = 0.1  # of the made-up rows. Likewise, if one line holds more
+# SMOTE's is 0.8 with its usual five neighbours, and 0.3 with one. Numbers need more, with no large class to compare.
+LEAST_BRANCHING_OF_CLASSES, LEAST_BRANCHING_OF_NUMBERS = 0.15, 0.5
 OVER_CHANCE = 4  # how much more often an oversampled class's rows lie on lines than a large class's
 SAMPLE_ROWS, CHUNK_ROWS = 512, 1024
 
@@ -95,12 +97,19 @@ class _Lines(NamedTuple):
             yield MadeUp(chunk[is_between], np.take_along_axis(near, ends, 1)[is_between])
 
 
-def _share_on_one_line(lines: _Lines, found: MadeUp) -> float:
-    """The largest share of the made-up rows whose lines run in one direction."""
+def _branching(lines: _Lines, found: MadeUp) -> float:
+    """How often two made-up rows with a parent in common lie on different lines.
+
+    SMOTE joins a parent to several neighbours. Where columns are worked out from others, a row is on one line only.
+    """
     first, second = lines.points[found.ends.T]
     directions = (first - second) / np.linalg.norm(first - second, axis=1, keepdims=True)
-    sample = directions[:: ceil_div(len(directions), PROBES)]
-    return float((np.abs(directions @ sample.T) > np.cos(MOST_BEND / 10)).mean(0).max())
+    children, sides = np.nonzero(~np.isin(found.ends, found.rows))
+    parents = found.ends[children, sides]
+    children = children[np.argsort(parents, kind="stable")]
+    are_siblings = np.diff(np.sort(parents)) == 0
+    cosines = np.sum(directions[children[:-1]] * directions[children[1:]], axis=1)[are_siblings]
+    return float(np.sum(np.abs(cosines) < np.cos(MOST_BEND)) / max(1, len(cosines)))
 
 
 def _above_chance(counts: np.ndarray, sizes: np.ndarray, factor: float) -> np.ndarray:
@@ -199,9 +208,22 @@ def find_made_up(features: tuple[Feature, ...], values: np.ndarray, targets: np.
         found = _together(parts)
         unknown = np.setdiff1d(unknown, found.rows)
     added = _in_oversampled_classes(found, labels)
-    if added is None or _share_on_one_line(lines, added) > LONGEST_LINE:
+    least_branching = LEAST_BRANCHING_OF_NUMBERS if targets.ndim > 1 else LEAST_BRANCHING_OF_CLASSES
+    if added is None or _branching(lines, added) < least_branching:
         return None
     return _with_those_between_twins(added, np.column_stack([values, targets]), labels)
+
+
+def warn_of_folds_with_no_real_row(splits: Splits, made_up: MadeUp, labels: np.ndarray) -> None:
+    """Warn if a fold of the user's holds out only the made-up rows of a class, as one that does not shuffle does."""
+    for _, held in splits:
+        is_made_up = np.isin(held, made_up.rows)
+        if not np.isin(labels[held[is_made_up]], labels[held[~is_made_up]]).all():
+            warn(
+                "a fold of cv holds out no real row of an oversampled class, so the cross-validated loss and the "
+                "calibration are wrong: give cv a number, or a splitter that shuffles"
+            )
+            return
 
 
 def without_leaks(splits: Splits, made_up: MadeUp, n_rows: int) -> Splits:

@@ -16,7 +16,7 @@ from ncjax.estimators.folds import Splits, is_time_ordered, make_folds
 from ncjax.estimators.ids import as_categories, find_ids
 from ncjax.estimators.kinds import KINDS, Setting
 from ncjax.estimators.kinds.networks import default_steps, is_tabular
-from ncjax.estimators.made_up import MadeUp, find_made_up, without_leaks
+from ncjax.estimators.made_up import MadeUp, find_made_up, warn_of_folds_with_no_real_row, without_leaks
 from ncjax.estimators.new_rows import time_columns
 from ncjax.estimators.schema import Feature, describe_columns, first_slots, report_left_out
 from ncjax.estimators.stray_dates import with_strays_blank, without_slips
@@ -160,6 +160,8 @@ def make_plan(problem: Problem) -> tuple[Plan, np.ndarray]:
     if made_up is not None:
         if isinstance(cv, int):  # those folds were made of the real rows
             splits = [(np.union1d(train, made_up_rows), held) for train, held in splits]
+        elif targets.values.ndim == 1:
+            warn_of_folds_with_no_real_row(splits, made_up, targets.values)
         splits = without_leaks(splits, made_up, len(values))
 
     ids = find_ids(features, _at(values, originals), targets.values[originals])

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy.spatial import KDTree
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import StratifiedKFold
 
 import ncjax
 from ncjax.estimators.made_up import find_made_up, without_leaks
@@ -97,3 +98,27 @@ def test_nor_are_rows_whose_columns_are_worked_out_from_others(most):
     x = np.column_stack([price, count, price * count])
     for y in (1.0 * rng.poisson(count)[:, None], x[:, 2:] * 1.2, 1 * (count > 2), 1 * (price > 80)):
         assert made_up(x, y) is None
+
+
+@pytest.mark.parametrize("n_rows", [200, 500, 1000])
+@pytest.mark.parametrize("decimals", [2, 10])
+def test_nor_are_invoices_on_a_line_for_each_rate_and_count(n_rows, decimals):
+    rng = np.random.default_rng(0)
+    price, rate, count = (
+        rng.uniform(1, 100, n_rows).round(2),
+        rng.integers(1, 13, n_rows) / 50,
+        rng.integers(1, 6, n_rows),
+    )
+    x = np.column_stack([price, (price * rate).round(decimals), count, rate])
+    total = (price * (1 + rate) * count).round(decimals)
+    assert made_up(x, total[:, None]) is None
+    assert made_up(x[:, :3], total[:, None]) is None
+
+
+@pytest.mark.filterwarnings("ignore:.*lie on the line between two others")
+def test_folds_that_leave_the_real_rows_of_a_class_together_are_named():
+    x, y, _ = smote(X[:N_REAL], Y[:N_REAL])
+    model = ncjax.NCClassifier(n_members=2, steps=20, random_state=0)
+    model.set_params(cv=StratifiedKFold(3, shuffle=True, random_state=0)).fit(x, y)
+    with pytest.warns(UserWarning, match="no real row of an oversampled class"):
+        model.set_params(cv=StratifiedKFold(3)).fit(x, y)
