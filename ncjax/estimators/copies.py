@@ -14,11 +14,10 @@ table that shows them is searched in full.
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import spatial
 
 from ncjax.estimators.encoder import robust_scale
-from ncjax.estimators.neighbours import BY_CHANCE, MOST_COLUMNS, PROBES, conflict, joined, linked, nearest
+from ncjax.estimators.neighbours import BY_CHANCE, MOST_COLUMNS, PROBES, conflict, joined, linked, nearest, number_rows
 from ncjax.estimators.partial_copies import find_partial_copies
 from ncjax.estimators.schema import Feature, first_slots
 from ncjax.runtime.machine import count_workers
@@ -92,14 +91,9 @@ def _likeness(points: np.ndarray, probes: np.ndarray, targets: np.ndarray, least
     return best
 
 
-def _number_rows(points: np.ndarray) -> np.ndarray:
-    """A number for each row, which equal rows share."""
-    return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(points + 0.0), index=False))[0]  # ty: ignore[not-callable]
-
-
 def _clusters(points: np.ndarray, radius: float, targets: np.ndarray) -> np.ndarray:
     """A number for each row, which it shares with the rows within `radius` whose targets agree with its own."""
-    equal = _number_rows(points)
+    equal = number_rows(points)
     first = np.unique(equal, return_index=True)[1]
     points, targets, (n_rows, n_axes) = points[first], targets[first], (len(first), points.shape[1])
     axes = np.linalg.qr(np.random.default_rng(0).normal(size=(n_axes, n_axes)))[0][:, :TREE_AXES]
@@ -128,8 +122,8 @@ def _is_coarse(points: np.ndarray, probes: np.ndarray, targets: np.ndarray) -> b
 
 def _with_equal_targets(points: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
     """Copies among coarse columns, which only a target with many values can give away."""
-    cells, whole = _number_rows(points), _number_rows(np.hstack([points, targets]))
-    shuffled = _number_rows(np.hstack([points, np.random.default_rng(0).permutation(targets)]))
+    cells, whole = number_rows(points), number_rows(np.hstack([points, targets]))
+    shuffled = number_rows(np.hstack([points, np.random.default_rng(0).permutation(targets)]))
     has_own_targets = len(np.unique(targets)) > max(1.1 * (cells.max() + 1), 0.9 * (whole.max() + 1))
     repeats, by_chance = (len(points) - numbers.max() - 1 for numbers in (whole, shuffled))
     return whole if has_own_targets and by_chance < BY_CHANCE * repeats else None

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ncjax.estimators.encoder import robust_scale
 from ncjax.estimators.folds import Splits
-from ncjax.estimators.neighbours import MOST_COLUMNS, PROBES, nearest
+from ncjax.estimators.neighbours import MOST_COLUMNS, PROBES, nearest, number_rows
 from ncjax.estimators.schema import Feature, first_slots
 from ncjax.runtime.sizes import ceil_div
 from ncjax.runtime.warn import warn
@@ -146,8 +146,7 @@ def _with_those_between_twins(found: MadeUp, records: np.ndarray, labels: np.nda
     Nothing tells which of many equal rows are real, so the first are taken to be, in the share that their class's are.
     """
     rest = np.setdiff1d(np.flatnonzero(np.isin(labels, labels[found.rows])), found.rows)
-    table = pd.DataFrame(records[rest])
-    equal_rows = table.groupby(list(table), dropna=False).ngroup().to_numpy()
+    equal_rows = number_rows(records[rest])
     is_among_many = np.bincount(equal_rows)[equal_rows] > 2
     n_real = np.bincount(labels[rest[~is_among_many]], minlength=labels.max() + 1)
     n_found = np.bincount(labels[found.rows])

@@ -1,6 +1,7 @@
-"""What the searches for related rows share: the nearest rows, whether targets agree, and chains of pairs."""
+"""What the searches for related rows share: near and equal rows, whether targets agree, and chains of pairs."""
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from ncjax.runtime.sizes import ceil_div
@@ -22,6 +23,11 @@ def nearest(points: np.ndarray, probes: np.ndarray, count: int) -> tuple[np.ndar
     distances = np.linalg.norm(points[rows] - points[probes, None], axis=2)
     rising = np.argsort(distances, axis=1)
     return np.take_along_axis(distances, rising, 1), np.take_along_axis(rows, rising, 1)
+
+
+def number_rows(points: np.ndarray) -> np.ndarray:
+    """A number for each row, which equal rows share."""
+    return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(points + 0.0), index=False))[0]  # ty: ignore[not-callable]
 
 
 def conflict(targets: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:

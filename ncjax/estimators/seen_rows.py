@@ -14,11 +14,7 @@ MOST_CHANCE_WITH_COPIES = 0.5  # a table's own copies say little of how often a 
 @np.errstate(over="ignore")
 def hash_rows(features: tuple[Feature, ...], values: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """32 bits for each row with its targets. Saved estimators hold these, so this must never change."""
-    columns = []
-    for feature, slot in first_slots(features):
-        is_slip = np.isin(values[:, slot], feature.slips)  # which training took to be blank
-        columns.append(np.where(is_slip, np.nan, values[:, slot]))
-    columns.extend(truth.reshape(len(truth), -1).T)
+    columns = [*(values[:, slot] for _, slot in first_slots(features)), *truth.reshape(len(truth), -1).T]
     hashes = np.zeros(len(values), np.uint64)
     for column in columns:
         # In float32, so that a row is the same after a cast, or its way through a text file.

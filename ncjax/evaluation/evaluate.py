@@ -13,6 +13,7 @@ from ncjax.estimators.base import NCEstimator
 from ncjax.estimators.decisions import Policy, make_policy
 from ncjax.estimators.held_out import held_out, oof_intervals
 from ncjax.estimators.seen_rows import hash_rows
+from ncjax.estimators.stray_dates import without_slips
 from ncjax.estimators.summary import learn_baseline
 from ncjax.evaluation.measures import Predictions, Scores, constant_predictions, training_loss
 from ncjax.evaluation.result import Evaluation
@@ -68,7 +69,8 @@ def _without_training_rows(model: Any, rows: Labelled) -> tuple[Labelled, str, b
     """The rows to measure, those in words, and whether training rows are still among them."""
     seen, is_seen = model._seen_rows, np.zeros(len(rows.y), bool)
     if seen is not None:
-        is_seen = seen.among(hash_rows(model.features_, rows.values, rows.y.to_numpy(float)))
+        as_in_training = without_slips(model.features_, rows.values.copy())
+        is_seen = seen.among(hash_rows(model.features_, as_in_training, rows.y.to_numpy(float)))
     if not is_seen.any():
         return rows, f"{len(rows.y):,} labelled rows", False
     n_seen, n_new = int(is_seen.sum()), int((~is_seen).sum())

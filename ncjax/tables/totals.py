@@ -38,8 +38,25 @@ def _adds_up(gaps: np.ndarray, cells: np.ndarray) -> np.ndarray:
     return gaps < 1e-3 * np.abs(cells)
 
 
+def _is_zero(gaps: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Which cells are 0, as the sums are from which they are `gaps` apart."""
+    return (cells == 0) & (gaps < 1e-6)
+
+
+def _hold_sums(gaps: np.ndarray, cells: np.ndarray, is_summed: np.ndarray) -> np.ndarray:
+    """Which rows add up in one of the columns that are summed, or are rightly 0 in all of them."""
+    if not is_summed.any():
+        return np.zeros(len(cells), bool)
+    gaps, cells = gaps[:, is_summed], cells[:, is_summed]
+    return _adds_up(gaps, cells).any(1) | _is_zero(gaps, cells).all(1)
+
+
+def _cells(columns: list[np.ndarray], at: np.ndarray) -> np.ndarray:
+    return np.column_stack([values[at] for values in columns])
+
+
 def _cells_and_sums_above(columns: list[np.ndarray], at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    cells = np.column_stack([values[at] for values in columns])
+    cells = _cells(columns, at)
     return cells, np.column_stack([values.cumsum()[at] for values in columns]) - cells
 
 
@@ -48,14 +65,12 @@ def _close_their_groups(columns: list[np.ndarray], unlabelled: np.ndarray) -> np
     at = np.flatnonzero(unlabelled)
     cells, sums_above = _cells_and_sums_above(columns, at)
     group_sums = np.diff(sums_above + cells, axis=0, prepend=0) - cells
-    adds_up = _adds_up(np.abs(group_sums - cells), cells)
-    is_zero = (cells == 0) & (np.abs(group_sums) < 1e-6)
+    gaps = np.abs(group_sums - cells)
     is_telling = np.diff(at, prepend=-1) > 2  # below a group of one row, whatever is repeated adds up
-    n_tried = (~is_zero[is_telling]).sum(0)
-    is_summed = adds_up[is_telling].sum(0) >= np.maximum(LEAST_GROUPS, 0.9 * n_tried)
+    n_tried = (~_is_zero(gaps, cells))[is_telling].sum(0)
+    is_summed = _adds_up(gaps, cells)[is_telling].sum(0) >= np.maximum(LEAST_GROUPS, 0.9 * n_tried)
     found = np.zeros_like(unlabelled)
-    if is_summed.any():
-        found[at] = adds_up[:, is_summed].any(1) | is_zero[:, is_summed].all(1)
+    found[at] = _hold_sums(gaps, cells, is_summed)
     return found
 
 
@@ -64,14 +79,11 @@ def _bear_out_their_labels(columns: list[np.ndarray], at: np.ndarray, gaps: np.n
 
     A cell that repeats the one above, as a year does, shows little, unless other totals add up in its column.
     """
-    cells = np.column_stack([values[at] for values in columns])
-    cells_above = np.column_stack([values[at - 1] for values in columns])
+    cells = _cells(columns, at)
     adds_up = _adds_up(gaps, cells)
-    is_summed = (adds_up & (cells != cells_above)).any(0)
+    is_summed = (adds_up & (cells != _cells(columns, at - 1))).any(0)
     mostly_adds_up = 2 * adds_up.sum(1) > (cells != 0).sum(1)
-    is_zero = (cells == 0) & (gaps < 1e-6)
-    sums_to_zero = is_zero[:, is_summed].all(1) if is_summed.any() else is_zero.all(1)
-    return adds_up[:, is_summed].any(1) | mostly_adds_up | sums_to_zero
+    return _hold_sums(gaps, cells, is_summed) | mostly_adds_up | _is_zero(gaps, cells).all(1)
 
 
 def _is_past_coincidence(
