@@ -78,7 +78,7 @@ def fit(
         steps: Updates for each ensemble. By default the number of rows sets them.
         folds: Cross-validation folds.
         drop: Columns to leave out.
-        keep: Columns to use even if they look like ids or free text.
+        keep: Columns to use as they are, even if they look like ids or free text, or have stray dates.
         weight: A column of sample weights.
         group: A column whose equal values stay in one fold.
         seed: Fixes the folds and the initial weights.

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold, check_cv
 
 from ncjax.data.splits import k_fold, make_splits
+from ncjax.estimators.made_up import MadeUp
 from ncjax.estimators.neighbours import joined
 from ncjax.runtime.sizes import check_count
 from ncjax.runtime.warn import warn
@@ -78,6 +79,39 @@ def make_folds(cv: int | Splits, y: np.ndarray, *, copies: Any, groups: Any, wei
     if copies is not None:
         _warn_of_split_copies(cv, copies)
     return cv
+
+
+def warn_of_starved_classes(splits: Splits, made_up: MadeUp, labels: np.ndarray) -> None:
+    """Warn if a fold of the user's trains on few of an oversampled class's real rows.
+
+    Made-up rows are added at a table's end, so a splitter that does not shuffle holds the real ones out together.
+    """
+    is_real = ~np.isin(np.arange(len(labels)), made_up.rows)
+    oversampled = np.unique(labels[made_up.rows])
+    n_real = np.bincount(labels[is_real], minlength=labels.max() + 1)
+    for train, _ in splits:
+        n_trained = np.bincount(labels[train[is_real[train]]], minlength=len(n_real))
+        fair = n_real * n_trained.sum() / n_real.sum()
+        if (n_trained < fair / 2)[oversampled].any():
+            warn(
+                "a fold of cv trains on few real rows of an oversampled class, so the cross-validated loss and the "
+                "calibration are wrong: give cv a number, or a splitter that shuffles"
+            )
+            return
+
+
+def without_leaks(splits: Splits, made_up: MadeUp, n_rows: int) -> Splits:
+    """The splits with no made-up row held out, and none in training unless both its parents are."""
+    kept = []
+    for train, held in splits:
+        is_trained = np.isin(np.arange(n_rows), train)
+        while (leaks := is_trained[made_up.rows] & ~is_trained[made_up.ends].all(1)).any():
+            is_trained[made_up.rows[leaks]] = False
+        if len(real_held := np.setdiff1d(held, made_up.rows)):
+            kept.append((np.flatnonzero(is_trained), real_held))
+    if not kept:
+        raise ValueError("every row that cv holds out was made up between two others, as by SMOTE: give cv a number")
+    return kept
 
 
 def is_time_ordered(splits: Splits) -> bool:

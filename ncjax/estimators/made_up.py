@@ -12,11 +12,9 @@ import numpy as np
 import pandas as pd
 
 from ncjax.estimators.encoder import robust_scale
-from ncjax.estimators.folds import Splits
 from ncjax.estimators.neighbours import MOST_COLUMNS, PROBES, nearest, number_rows
 from ncjax.estimators.schema import Feature, first_slots
 from ncjax.runtime.sizes import ceil_div
-from ncjax.runtime.warn import warn
 
 NEIGHBOURS = 32
 TOLERANCES = 1e-6 * 3.0 ** np.arange(11)  # in standard deviations: how far rounding may have moved a row off its line
@@ -211,29 +209,3 @@ def find_made_up(features: tuple[Feature, ...], values: np.ndarray, targets: np.
     if added is None or _branching(lines, added) < least_branching:
         return None
     return _with_those_between_twins(added, np.column_stack([values, targets]), labels)
-
-
-def warn_of_folds_with_no_real_row(splits: Splits, made_up: MadeUp, labels: np.ndarray) -> None:
-    """Warn if a fold of the user's holds out only the made-up rows of a class, as one that does not shuffle does."""
-    for _, held in splits:
-        is_made_up = np.isin(held, made_up.rows)
-        if not np.isin(labels[held[is_made_up]], labels[held[~is_made_up]]).all():
-            warn(
-                "a fold of cv holds out no real row of an oversampled class, so the cross-validated loss and the "
-                "calibration are wrong: give cv a number, or a splitter that shuffles"
-            )
-            return
-
-
-def without_leaks(splits: Splits, made_up: MadeUp, n_rows: int) -> Splits:
-    """The splits with no made-up row held out, and none in training unless both its parents are."""
-    kept = []
-    for train, held in splits:
-        is_trained = np.isin(np.arange(n_rows), train)
-        while (leaks := is_trained[made_up.rows] & ~is_trained[made_up.ends].all(1)).any():
-            is_trained[made_up.rows[leaks]] = False
-        if len(real_held := np.setdiff1d(held, made_up.rows)):
-            kept.append((np.flatnonzero(is_trained), real_held))
-    if not kept:
-        raise ValueError("every row that cv holds out was made up between two others, as by SMOTE: give cv a number")
-    return kept

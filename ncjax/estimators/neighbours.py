@@ -27,7 +27,8 @@ def nearest(points: np.ndarray, probes: np.ndarray, count: int) -> tuple[np.ndar
 
 def number_rows(points: np.ndarray) -> np.ndarray:
     """A number for each row, which equal rows share."""
-    return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(points + 0.0), index=False))[0]  # ty: ignore[not-callable]
+    plain = np.where(np.isnan(points), np.nan, points + 0.0)  # bits are hashed, and NaN and 0 each have two signs
+    return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(plain), index=False))[0]  # ty: ignore[not-callable]
 
 
 def conflict(targets: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -12,11 +12,11 @@ import pandas as pd
 from ncjax.estimators import tuning
 from ncjax.estimators.copies import find_copies
 from ncjax.estimators.encoder import Encoder
-from ncjax.estimators.folds import Splits, is_time_ordered, make_folds
+from ncjax.estimators.folds import Splits, is_time_ordered, make_folds, warn_of_starved_classes, without_leaks
 from ncjax.estimators.ids import as_categories, find_ids
 from ncjax.estimators.kinds import KINDS, Setting
 from ncjax.estimators.kinds.networks import default_steps, is_tabular
-from ncjax.estimators.made_up import MadeUp, find_made_up, warn_of_folds_with_no_real_row, without_leaks
+from ncjax.estimators.made_up import MadeUp, find_made_up
 from ncjax.estimators.new_rows import time_columns
 from ncjax.estimators.schema import Feature, describe_columns, first_slots, report_left_out
 from ncjax.estimators.stray_dates import with_strays_blank, without_slips
@@ -29,7 +29,7 @@ from ncjax.runtime.memory import require_memory
 from ncjax.runtime.warn import warn
 from ncjax.storage import PathLike, Stored, digest, digest_of
 from ncjax.storage.trees import flatten, restore
-from ncjax.tables.names import as_label
+from ncjax.tables.names import as_label, find_columns
 from ncjax.tables.options import listed
 
 
@@ -105,10 +105,11 @@ def _read(problem: Problem) -> tuple[tuple[Feature, ...], np.ndarray]:
     described = describe_columns(problem.table, problem.estimator.keep)
     report_left_out(described)
     values = _training_values(problem, described)
+    kept = {described[i].name for i in find_columns(listed(problem.estimator.keep), problem.table)}
     dates = {
         feature.name: with_strays_blank(feature, values[:, slot])
         for feature, slot in first_slots(described)
-        if feature.kind == "date"
+        if feature.kind == "date" and feature.name not in kept
     }
     return _revised(problem, described, values, dates)
 
@@ -161,7 +162,7 @@ def make_plan(problem: Problem) -> tuple[Plan, np.ndarray]:
         if isinstance(cv, int):  # those folds were made of the real rows
             splits = [(np.union1d(train, made_up_rows), held) for train, held in splits]
         elif targets.values.ndim == 1:
-            warn_of_folds_with_no_real_row(splits, made_up, targets.values)
+            warn_of_starved_classes(splits, made_up, targets.values)
         splits = without_leaks(splits, made_up, len(values))
 
     ids = find_ids(features, _at(values, originals), targets.values[originals])

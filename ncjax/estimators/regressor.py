@@ -53,7 +53,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
         steps: updates in the longest settings, rounded to whole epochs. None sets them from the number of rows. Fewer
             than that also mean fewer trees.
         cv: a number of folds, a scikit-learn splitter, or `(train, test)` pairs.
-        keep: columns to use even if they look like ids or free text.
+        keep: columns to use as they are, even if they look like ids or free text, or have stray dates.
         random_state: fixes the folds and the initial weights.
         progress: whether to draw a progress bar when stderr is a terminal.
         refit: whether to train the blend again on every row, in place of the folds' models. None does so only if

@@ -13,7 +13,7 @@ from sklearn.model_selection import TimeSeriesSplit
 import ncjax
 from ncjax.estimators.dates import PARTS, date_values
 from ncjax.estimators.schema import describe_columns
-from ncjax.estimators.stray_dates import _are_late_slips, _are_remote
+from ncjax.estimators.stray_dates import _are_after_the_end, _are_remote
 from ncjax.estimators.values import as_floats
 from tests.estimators.helpers import NOISE, Z, covered, error, regressor
 
@@ -127,17 +127,29 @@ def test_a_stray_date_is_named_and_spoils_no_forecast(stray, rows):
         assert error(model, x[547:548], y[547:548]) < 4
 
 
+@pytest.mark.parametrize(("rows", "years"), [([400, 401], 1), ([300, 301, 302, 400], 2), (T[400:407], 2), ([0, 1], -1)])
+def test_slips_in_the_year_may_come_in_a_run(rows, years):
+    days = T[:450] + 365.0 * years * np.isin(T[:450], rows)
+    assert_array_equal(np.flatnonzero(_are_after_the_end(np.sign(years) * days)), rows)
+
+
+@pytest.mark.filterwarnings("ignore:on later dates")
+@pytest.mark.filterwarnings("error:.*far from its other dates")
+def test_a_column_that_is_kept_has_no_strays():
+    x = DAILY[:100].astype({"date": "M8[us]"})
+    x.loc[5, "date"] = np.datetime64("2090-01-01", "us")
+    assert not regressor(steps=20, keep="date").fit(x, NOISE[:100]).features_[0].has_missing
+
+
 @pytest.mark.parametrize("draw", ["normal", "exponential", "uniform"])
 def test_dates_that_tail_off_are_seldom_strays(draw):
     rng = np.random.default_rng(0)
     samples = (np.round(300 * getattr(rng, draw)(size=size)) for size in [30, 100, 1000] * 30)
-    strays = (_are_remote(days) | _are_late_slips(days) | _are_late_slips(-days) for days in samples)
+    strays = (_are_remote(days) | _are_after_the_end(days) | _are_after_the_end(-days) for days in samples)
     assert np.mean([found.any() for found in strays]) < 0.06
 
 
-@pytest.mark.filterwarnings(
-    "ignore:on later dates", "ignore:on new ids", "ignore:.*far from its other dates", "ignore:these rows are unlike"
-)
+@pytest.mark.filterwarnings("ignore:on later dates", "ignore:on new ids", "error:.*far from its other dates")
 @pytest.mark.parametrize("direction", [1, -1], ids=["before", "after"])
 @pytest.mark.parametrize(
     ("apart", "others"),
@@ -148,7 +160,8 @@ def test_real_rows_that_are_apart_in_time_are_still_predicted(apart, others, dir
     dates = pd.Timestamp("2020") + pd.to_timedelta(direction * np.r_[apart, others], "D")
     x, is_apart = pd.DataFrame({"date": dates, "z": Z[: len(dates), 0]}), np.arange(len(dates)) < len(apart)
     y = 5 * is_apart + x.z + 0.3 * NOISE[: len(x)]
-    assert error(regressor().fit(x, y), x[is_apart], y[is_apart]) < 1
+    a_day_further = x.assign(date=dates - pd.Timedelta(days=direction))
+    assert error(regressor().fit(x, y), a_day_further[is_apart], y[is_apart]) < 2  # 25 if they count as missing
 
 
 def test_a_name_does_not_make_a_number_a_time_and_folds_in_time_order_do():

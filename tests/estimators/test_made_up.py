@@ -8,7 +8,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold
 
 import ncjax
-from ncjax.estimators.made_up import find_made_up, without_leaks
+from ncjax.estimators.folds import warn_of_starved_classes, without_leaks
+from ncjax.estimators.made_up import find_made_up
 from ncjax.estimators.schema import describe_columns
 from tests.estimators.helpers import NOISE, T, Z
 
@@ -16,11 +17,11 @@ N_REAL = 1000
 X, Y = Z[:, :6] * [1, 10, 100, 1, 1, 1], 1 * (Z[:, 0] + NOISE > 1.8)
 
 
-def smote(x, y):
+def smote(x, y, n_neighbours=5):
     """The rows and labels with the rare class made as large as the other, and each new row's two parents."""
     rng, rare = np.random.default_rng(0), np.flatnonzero(y)
     first = rng.integers(len(rare), size=len(y) - 2 * len(rare))
-    second = KDTree(x[rare]).query(x[rare], 6)[1][first, rng.integers(1, 6, len(first))]
+    second = KDTree(x[rare]).query(x[rare], 6)[1][first, rng.integers(1, 1 + n_neighbours, len(first))]
     parents = rare[np.column_stack([first, second])]
     share = rng.random((len(first), 1))
     new = share * x[parents[:, 0]] + (1 - share) * x[parents[:, 1]]
@@ -54,6 +55,12 @@ def test_they_are_found_and_train_only_beside_both_their_parents(stored):
     assert len(trained_parents) > len(parents) / 3
     assert is_held[trained_parents].any(1).mean() < 0.05
     assert (held >= N_REAL).mean() < 0.03
+
+
+@pytest.mark.parametrize("n_neighbours", [1, 2])
+def test_so_are_those_made_with_few_neighbours(n_neighbours):
+    x, y, _ = smote(X[:N_REAL], Y[:N_REAL], n_neighbours)
+    assert len(made_up(x, y).rows) == pytest.approx(len(x) - N_REAL, rel=0.06)
 
 
 def test_so_are_those_between_equal_rows_and_the_real_ones_keep_their_number():
@@ -120,5 +127,13 @@ def test_folds_that_leave_the_real_rows_of_a_class_together_are_named():
     x, y, _ = smote(X[:N_REAL], Y[:N_REAL])
     model = ncjax.NCClassifier(n_members=2, steps=20, random_state=0)
     model.set_params(cv=StratifiedKFold(3, shuffle=True, random_state=0)).fit(x, y)
-    with pytest.warns(UserWarning, match="no real row of an oversampled class"):
+    with pytest.warns(UserWarning, match="few real rows of an oversampled class"):
         model.set_params(cv=StratifiedKFold(3)).fit(x, y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_shuffled_folds_may_hold_out_none_of_the_real_rows_of_a_rare_class():
+    x, y, _ = smote(X[:400], 1 * (np.arange(400) < 12))
+    splits = list(StratifiedKFold(20, shuffle=True, random_state=0).split(x, y))
+    assert any(held.min() >= 12 for _, held in splits)
+    warn_of_starved_classes(splits, made_up(x, y), y)

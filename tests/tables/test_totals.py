@@ -156,21 +156,61 @@ def test_too_many_notes_to_leave_out_are_pointed_out(saved):
 
 
 @pytest.mark.parametrize("label", ["", "Total"])
-def test_a_repeated_year_makes_no_total(label, read):
-    readings = np.random.default_rng(0).uniform(10, 90, (100, 2)).round(2)
-    body = "".join(f"treated,2021,{first}\n{label},2021,{second}\n" for first, second in readings)
-    assert len(read("arm,year,reading\n" + body + "treated,2021,5.5\n" * 2)) == 202
+@pytest.mark.parametrize("n_in_2020", [0, 101, 201])
+def test_a_repeated_year_makes_no_total(n_in_2020, label, read):
+    table = pd.DataFrame(
+        {
+            "arm": ["treated", label] * 100 + ["treated"] * 2,
+            "year": 2020 + (np.arange(202) >= n_in_2020),
+            "reading": np.random.default_rng(0).uniform(10, 90, 202).round(2),
+        }
+    )
+    assert len(read(table.to_csv(index=False))) == 202
+    assert len(read(table.drop(200).to_csv(index=False))) == 201
+
+
+def test_visits_that_add_up_alike_for_every_patient_are_data(read):
+    body = "".join(f"{['booked', 'booked', ''][i % 3]},{i % 3 + 1},2021,1,7\n" for i in range(60))
+    assert len(read("next,visit,year,ward,floor\n" + body)) == 60
+
+
+def test_a_sum_beside_numbers_that_sum_up_nothing_is_data(read):
+    rng, body = np.random.default_rng(0), ""
+    for amounts in rng.integers(100, 900, (30, 3)):
+        for item, amount, account in zip([*"abc", ""], [*amounts, amounts.sum()], [41, 42, 43, 10], strict=True):
+            body += f"{item},{amount},{account},{rng.integers(1, 9)},{rng.integers(1, 99)}\n"
+    assert len(read("item,amount,account,till,clerk\n" + body)) == 120
+
+
+def test_a_common_name_is_data_beside_a_column_that_is_mostly_zero(read):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "operation": [*rng.choice(["Total", "Partial"], 499, p=[0.3, 0.7]), "Partial"],
+            "smoker": rng.binomial(1, 0.2, 500),
+            "age": rng.integers(50, 90, 500),
+        }
+    )
+    assert len(read(table.to_csv(index=False))) == 500
+
+
+def test_a_zero_alone_makes_no_total(read):
+    films = "Alien,0,104.9\nBrazil,0,9.9\nHeat,0,187.4\nTotal Recall,0,261.3\nUp,2,735.1\nJaws,3,476.5\n"
+    with pytest.raises(ValueError, match="row 5 starts with 'Total Recall'"):
+        read(f"film,oscars,gross\n{films}Total,5,\n")
 
 
 @pytest.mark.parametrize("label", ["", "Total"])
-@pytest.mark.parametrize("sizes", [[5] * 30, [1, 1, 1, 1, 3] * 20], ids=["of five", "mostly of one"])
+@pytest.mark.parametrize("sizes", [[5] * 30, [1, 1, 1, 1, 3] * 20, [5] * 5], ids=["many", "mostly of one", "few"])
 def test_groups_may_sum_one_column_and_average_the_others(sizes, label, read):
-    rng, body = np.random.default_rng(0), ""
+    rng, body, sold = np.random.default_rng(0), "", 0
     for size in sizes:
         rows = rng.integers(10, 90, (size, 4))
+        sold += rows[:, 0].sum()
         body += "".join("north,{},{},{},{}\n".format(*row) for row in rows)
         body += "{},{},{:.1f},{:.1f},{:.1f}\n".format(label, rows[:, 0].sum(), *rows[:, 1:].mean(0))
-    assert read("region,sold,price,discount,rating\n" + body).region.tolist() == ["north"] * sum(sizes)
+    body += f"north,0,20,20,20\nnorth,0,30,30,30\n{label},0,25,25,25\n{label},{sold},50,50,50\n"
+    assert read("region,sold,price,discount,rating\n" + body).region.tolist() == ["north"] * (sum(sizes) + 2)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +218,8 @@ def test_groups_may_sum_one_column_and_average_the_others(sizes, label, read):
     [
         "A,10,1.5\nB,25,2.5\nC,40,3\nD,7,1\nSubtotal,82,2\nGrand Total,82,2\n",
         "A,10,2021\nB,25,2021\nTotal,35,2021\nC,0,2021\nD,30,2021\nTotal,30,2021\n",
-        "A,10,2021\nB,25,2021\nTotal,35,2021\nC,0,2021\nD,0,2021\nTotal,0,2021\n",
+        "A,0,1.5\nB,0,2.5\nC,0,3\nD,7,5\nTotal,7,3\n",
+        "A,10,1\nB,25,2\nTotal,35,3\nC,0,0\nD,0,0\nTotal,0,0\n",
     ],
 )
 def test_a_total_may_equal_the_row_above_it_or_be_zero(body, read):

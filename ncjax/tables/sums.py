@@ -1,0 +1,146 @@
+"""Which rows of a table hold the sums of other rows, by their numbers alone."""
+
+import collections
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+MANY = 20  # of so many rows of one sort, a few add up by chance, and nearly all do only by design
+LEAST_DIGITS = 8  # in the sums of a column's groups together, for them to be no chance
+LONGEST_SCAN = 4096  # suspects that are tried at once
+
+
+def _n_digits(value: float) -> int:
+    """How many significant digits a number has."""
+    return len(f"{abs(value):.9e}".partition("e")[0].rstrip("0")) - 1
+
+
+def _adds_up(sums: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Which cells, other than 0, are these sums. They may be rounded."""
+    return np.abs(sums - cells) < 1e-3 * np.abs(cells)
+
+
+def _is_zero(sums: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Which cells are 0, as their sums are."""
+    return (cells == 0) & (np.abs(sums) < 1e-6)
+
+
+def _cells_and_sums_above(columns: list[np.ndarray], at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    cells = np.column_stack([values[at] for values in columns])
+    return cells, np.column_stack([values.cumsum()[at] for values in columns]) - cells
+
+
+def _lie_within_their_groups(values: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """Which of a column's cells `at` these rows lie within the range of the group above, as any average does."""
+    starts = np.r_[0, at[:-1] + 1]
+    edges = np.column_stack([starts, at]).ravel()
+    least = np.minimum.reduceat(values, edges)[::2]
+    greatest = np.maximum.reduceat(values, edges)[::2]
+    return (least <= values[at]) & (values[at] <= greatest)
+
+
+def _are_varied(sums: np.ndarray) -> bool:
+    """Whether these sums say enough. The commonest says nothing: visits 1, 2 and 3 add up for every patient."""
+    if not len(sums):
+        return False
+    distinct, counts = np.unique(sums, return_counts=True)
+    others = sums[sums != distinct[np.argmax(counts)]]
+    return sum(map(_n_digits, others[:LEAST_DIGITS])) >= LEAST_DIGITS
+
+
+def close_their_groups(columns: list[np.ndarray], ends: np.ndarray) -> np.ndarray:
+    """Which of the `ends` hold the sum of the rows since the last one, in a column where nearly all of them do."""
+    at, found = np.flatnonzero(ends), np.zeros_like(ends)
+    if not len(at):
+        return found
+    cells, sums_above = _cells_and_sums_above(columns, at)
+    group_sums = np.diff(sums_above + cells, axis=0, prepend=0) - cells
+    group_sizes = np.diff(at, prepend=-1) - 1
+    adds_up, is_zero = _adds_up(group_sums, cells), _is_zero(group_sums, cells)
+
+    # A total may sum few of its columns, but then it averages the others, or leaves them blank.
+    is_average = np.column_stack([_lie_within_their_groups(values, at) for values in columns])
+    is_summary = (3 * adds_up.sum(1) >= (cells != 0).sum(1)) | (adds_up | is_average | (cells == 0)).all(1)
+    is_tried = (group_sizes > 1)[:, None] & ~is_zero  # below a group of one row, whatever is repeated adds up
+    is_passed = is_tried & adds_up & is_summary[:, None]
+    nearly_all = np.flatnonzero(is_passed.sum(0) >= 0.9 * is_tried.sum(0))
+    if summed := [j for j in nearly_all if _are_varied(cells[is_passed[:, j], j])]:
+        found[at] = (group_sizes > 0) & (adds_up[:, summed].any(1) | is_zero[:, summed].all(1))
+    return found
+
+
+def _bears_out_its_label(row: np.ndarray, sums: np.ndarray, sizes: np.ndarray) -> bool:
+    """Whether a row is the total that it is called, of one of some runs of rows with these `sums` and `sizes`.
+
+    A year repeats, and so is the sum of a run of one row. There, most of the cells must add up.
+    """
+    if not row.any():
+        return bool(_is_zero(sums, row).all(1).any())
+    adds_up = _adds_up(sums, row)
+    return bool(adds_up[sizes > 1].any() or 2 * adds_up.any(0).sum() > (row != 0).sum())
+
+
+def _is_past_coincidence(
+    columns: list[np.ndarray], i: int, sums: np.ndarray, largest: list[float], is_new: Callable[[int], np.ndarray]
+) -> bool:
+    """Whether row `i` is a sum, though it has no label. Small counts add up by chance, and so do 1, 2, 4, 8."""
+    row = np.array([values[i] for values in columns])
+    adds_up = _adds_up(sums, row).any(0)
+    is_exact = (np.abs(sums - row) < 1e-9 * np.abs(row)).any(0)
+    telling = [j for j in np.flatnonzero(adds_up).tolist() if row[j] != 2 * columns[j][i - 1]]
+    stands_out = sum(abs(row[j]) > largest[j] for j in telling)
+    exact = [row[j] for j in telling if is_exact[j] and is_new(j)[i]]
+    return i >= 3 and (stands_out * i >= 8 or sum(map(_n_digits, exact)) >= 4)
+
+
+def find_sums(columns: list[np.ndarray], called: np.ndarray, closing: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+    """Which of the suspect rows hold the sum of the rows above, from the top or from an earlier sum.
+
+    Some are `called` totals by their labels, and those that are `closing` their groups are known to be.
+
+    A sum of sums stands right below one, so its depth is its place in a run of them. A row is tried against the top,
+    the last few sums, and the last of each depth, which keeps the work in proportion to the rows.
+    """
+    at, found = np.flatnonzero(suspects), closing.copy()
+    ends_a_run = called | closing
+    # The sum of a last column of ones is the number of rows in a run.
+    cells, sums_above = _cells_and_sums_above([*columns, np.ones(len(suspects))], at)
+    largest = [np.abs(values).max(where=~suspects, initial=0) for values in columns]
+    is_new = functools.cache(lambda j: ~pd.Index(columns[j]).duplicated())
+    left_out = np.zeros(cells.shape[1])
+    recent, by_depth = collections.deque(maxlen=4), {-1: left_out}
+    depth, last_sum, k, n_tried = 0, -2, 0, 1
+    while k < len(at):
+        tried = slice(k, k + n_tried)
+        starts = np.array([*recent, *by_depth.values()])
+        runs = sums_above[tried, None] - left_out - starts
+        adds_up = _adds_up(runs, cells[tried, None])[..., :-1].any(1)
+        if not len(hits := np.flatnonzero(adds_up.any(1) | ends_a_run[at[tried]])):
+            k += n_tried
+            n_tried = min(4 * n_tried, LONGEST_SCAN)
+            continue
+        hit = int(hits[0])
+        k += hit
+        i, row = int(at[k]), cells[k, :-1]
+        sums, sizes = runs[hit, :, :-1], runs[hit, :, -1]
+        is_below_a_sum = i == last_sum + 1
+        if not ends_a_run[i]:
+            is_likely = is_below_a_sum or 3 * adds_up[hit].sum() >= (row != 0).sum()
+            found[i] = is_likely and _is_past_coincidence(columns, i, sums[sizes > 1], largest, is_new)
+        elif not closing[i]:
+            found[i] = _bears_out_its_label(row, sums, sizes)
+        if found[i] or called[i]:
+            depth = min(depth + 1, MANY) if is_below_a_sum else 0
+            last_sum = i
+            by_depth[depth] = sums_above[k] - left_out
+            recent.append(by_depth[depth])
+            left_out = left_out + cells[k]
+        k += 1
+        n_tried = 1
+    if not found[3:].any():  # the sum of a row or two shows nothing by itself
+        found[:] = False
+    if (called & suspects).sum() >= MANY and found[called].mean() < 0.5:
+        found[called] = False
+    return found
