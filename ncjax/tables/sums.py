@@ -74,12 +74,12 @@ def close_their_groups(columns: list[np.ndarray], ends: np.ndarray) -> np.ndarra
 def _bears_out_its_label(row: np.ndarray, sums: np.ndarray, sizes: np.ndarray) -> bool:
     """Whether a row is the total that it is called, of one of some runs of rows with these `sums` and `sizes`.
 
-    A year repeats, and so is the sum of a run of one row. There, most of the cells must add up.
+    A year repeats, and so is the sum of a run of one row. There, every cell must add up, or be blank.
     """
     if not row.any():
         return bool(_is_zero(sums, row).all(1).any())
     adds_up = _adds_up(sums, row)
-    return bool(adds_up[sizes > 1].any() or 2 * adds_up.any(0).sum() > (row != 0).sum())
+    return bool(adds_up[sizes > 1].any() or (adds_up | (row == 0)).all(1).any())
 
 
 def _is_past_coincidence(

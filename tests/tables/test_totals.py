@@ -166,7 +166,7 @@ def test_a_repeated_year_makes_no_total(n_in_2020, label, read):
         }
     )
     assert len(read(table.to_csv(index=False))) == 202
-    assert len(read(table.drop(200).to_csv(index=False))) == 201
+    assert len(read(table.drop(200).assign(depth=np.arange(201) // 2).to_csv(index=False))) == 201
 
 
 def test_visits_that_add_up_alike_for_every_patient_are_data(read):
