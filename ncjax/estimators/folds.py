@@ -91,7 +91,7 @@ def warn_of_starved_classes(splits: Splits, made_up: MadeUp, labels: np.ndarray)
     n_real = np.bincount(labels[is_real], minlength=labels.max() + 1)
     for train, _ in splits:
         n_trained = np.bincount(labels[train[is_real[train]]], minlength=len(n_real))
-        fair = n_real * n_trained.sum() / n_real.sum()
+        fair = n_real * len(train) / len(labels)
         if (n_trained < fair / 2)[oversampled].any():
             warn(
                 "a fold of cv trains on few real rows of an oversampled class, so the cross-validated loss and the "
@@ -107,6 +107,8 @@ def without_leaks(splits: Splits, made_up: MadeUp, n_rows: int) -> Splits:
         is_trained = np.isin(np.arange(n_rows), train)
         while (leaks := is_trained[made_up.rows] & ~is_trained[made_up.ends].all(1)).any():
             is_trained[made_up.rows[leaks]] = False
+        if not is_trained.any():
+            raise ValueError("a fold of cv trains only on rows that were made up, as by SMOTE: give cv a number")
         if len(real_held := np.setdiff1d(held, made_up.rows)):
             kept.append((np.flatnonzero(is_trained), real_held))
     if not kept:

@@ -50,8 +50,11 @@ def _are_varied(sums: np.ndarray) -> bool:
     return sum(map(_n_digits, others[:LEAST_DIGITS])) >= LEAST_DIGITS
 
 
-def close_their_groups(columns: list[np.ndarray], ends: np.ndarray) -> np.ndarray:
-    """Which of the `ends` hold the sum of the rows since the last one, in a column where nearly all of them do."""
+def close_their_groups(columns: list[np.ndarray], ends: np.ndarray, *, are_called: bool) -> np.ndarray:
+    """Which of the `ends` hold the sum of the rows since the last one, in a column where nearly all of them do.
+
+    A few such rows are enough if they `are_called` totals, but not to show that a 0 is a sum.
+    """
     at, found = np.flatnonzero(ends), np.zeros_like(ends)
     if not len(at):
         return found
@@ -65,9 +68,12 @@ def close_their_groups(columns: list[np.ndarray], ends: np.ndarray) -> np.ndarra
     is_summary = (3 * adds_up.sum(1) >= (cells != 0).sum(1)) | (adds_up | is_average | (cells == 0)).all(1)
     is_tried = (group_sizes > 1)[:, None] & ~is_zero  # below a group of one row, whatever is repeated adds up
     is_passed = is_tried & adds_up & is_summary[:, None]
-    nearly_all = np.flatnonzero(is_passed.sum(0) >= 0.9 * is_tried.sum(0))
-    if summed := [j for j in nearly_all if _are_varied(cells[is_passed[:, j], j])]:
-        found[at] = (group_sizes > 0) & (adds_up[:, summed].any(1) | is_zero[:, summed].all(1))
+    summed = np.flatnonzero(is_passed.sum(0) >= np.maximum(1, 0.9 * is_tried.sum(0)))
+    surely_summed = [j for j in summed if _are_varied(cells[is_passed[:, j], j])]
+
+    found[at] = adds_up[:, summed if are_called else surely_summed].any(1)
+    if surely_summed:
+        found[at] |= (group_sizes > 0) & is_zero[:, surely_summed].all(1)
     return found
 
 
@@ -76,10 +82,9 @@ def _bears_out_its_label(row: np.ndarray, sums: np.ndarray, sizes: np.ndarray) -
 
     A year repeats, and so is the sum of a run of one row. There, every cell must add up, or be blank.
     """
-    if not row.any():
-        return bool(_is_zero(sums, row).all(1).any())
     adds_up = _adds_up(sums, row)
-    return bool(adds_up[sizes > 1].any() or (adds_up | (row == 0)).all(1).any())
+    is_repeated = (adds_up | (row == 0)).all(1) & adds_up.any(1)
+    return bool(adds_up[sizes > 1].any() or is_repeated.any())
 
 
 def _is_past_coincidence(
@@ -104,7 +109,7 @@ def find_sums(columns: list[np.ndarray], called: np.ndarray, closing: np.ndarray
     the last few sums, and the last of each depth, which keeps the work in proportion to the rows.
     """
     at, found = np.flatnonzero(suspects), closing.copy()
-    ends_a_run = called | closing
+    ends_a_run, is_nil = called | closing, np.zeros_like(closing)
     # The sum of a last column of ones is the number of rows in a run.
     cells, sums_above = _cells_and_sums_above([*columns, np.ones(len(suspects))], at)
     largest = [np.abs(values).max(where=~suspects, initial=0) for values in columns]
@@ -131,6 +136,7 @@ def find_sums(columns: list[np.ndarray], called: np.ndarray, closing: np.ndarray
             found[i] = is_likely and _is_past_coincidence(columns, i, sums[sizes > 1], largest, is_new)
         elif not closing[i]:
             found[i] = _bears_out_its_label(row, sums, sizes)
+            is_nil[i] = _is_zero(sums[sizes > 0], row).all(1).any()
         if found[i] or called[i]:
             depth = min(depth + 1, MANY) if is_below_a_sum else 0
             last_sum = i
@@ -143,4 +149,6 @@ def find_sums(columns: list[np.ndarray], called: np.ndarray, closing: np.ndarray
         found[:] = False
     if (called & suspects).sum() >= MANY and found[called].mean() < 0.5:
         found[called] = False
+    if found[called].any():  # real rows of zeros are common, so one is a total only beside others
+        found |= is_nil
     return found

@@ -24,7 +24,8 @@ def _summands(found: Numbers) -> np.ndarray:
 
 def _totals(columns: list[np.ndarray], labelled: np.ndarray, blank: np.ndarray, end: int) -> np.ndarray:
     """Which rows are sums, of those with a total's label or a blank one, the two before `end`, and the first."""
-    closing = close_their_groups(columns, labelled) | close_their_groups(columns, blank)
+    closing = close_their_groups(columns, labelled, are_called=True)
+    closing |= close_their_groups(columns, blank, are_called=False)
     suspects = labelled | blank
     suspects[max(0, end - 2) : end] = True
     found = find_sums(columns, labelled, closing, suspects)

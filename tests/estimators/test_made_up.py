@@ -131,6 +131,15 @@ def test_folds_that_leave_the_real_rows_of_a_class_together_are_named():
         model.set_params(cv=StratifiedKFold(3)).fit(x, y)
 
 
+def test_folds_that_hold_out_most_real_rows_at_once_are_named_or_refused():
+    x, y, _ = smote(X[:N_REAL], Y[:N_REAL])
+    found, rows = made_up(x, y), np.arange(len(x))
+    with pytest.warns(UserWarning, match="few real rows"):
+        warn_of_starved_classes([(rows[900:], rows[:900])], found, y)
+    with pytest.raises(ValueError, match="trains only on rows that were made up"):
+        without_leaks([(found.rows, np.setdiff1d(rows, found.rows))], found, len(x))
+
+
 @pytest.mark.filterwarnings("error")
 def test_shuffled_folds_may_hold_out_none_of_the_real_rows_of_a_rare_class():
     x, y, _ = smote(X[:400], 1 * (np.arange(400) < 12))

@@ -194,6 +194,28 @@ def test_a_common_name_is_data_beside_a_column_that_is_mostly_zero(read):
     assert len(read(table.to_csv(index=False))) == 500
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Partial,0\nPartial,0\nPartial,0\nTotal,0\nPartial,0\nTotal,0\nPartial,1\nPartial,0\n",
+        "Partial,61.5\nPartial,72.3\nPartial,55.1\nTotal,80.2\nTotal,\nPartial,66.4\nTotal,47.9\nPartial,58.8\n",
+    ],
+    ids=["zeros", "a blank"],
+)
+def test_a_common_name_with_nothing_to_sum_is_data(body, read):
+    assert len(read("operation,outcome\n" + body)) == 8
+
+
+def test_a_row_with_no_label_that_follows_a_total_is_data(read):
+    _, content = groups(30, 3, "")
+    assert len(read(content.replace("\ns7,", "\n,0\ns7,", 1))) == 91
+
+
+def test_a_grand_total_with_no_label_may_average_most_columns(read):
+    body = "A,10.25,1,5,9\nB,25.5,2,6,8\nC,40,3,7,7\nTotal,75.75,2,6,8\nD,7.1,1,2,3\nE,9.3,3,4,5\nTotal,16.4,2,3,4\n"
+    assert read(f"region,sold,a,b,c\n{body},92.15,2,4.8,6.4\n").region.tolist() == list("ABCDE")
+
+
 def test_a_zero_alone_makes_no_total(read):
     films = "Alien,0,104.9\nBrazil,0,9.9\nHeat,0,187.4\nTotal Recall,0,261.3\nUp,2,735.1\nJaws,3,476.5\n"
     with pytest.raises(ValueError, match="row 5 starts with 'Total Recall'"):
@@ -218,8 +240,9 @@ def test_groups_may_sum_one_column_and_average_the_others(sizes, label, read):
     [
         "A,10,1.5\nB,25,2.5\nC,40,3\nD,7,1\nSubtotal,82,2\nGrand Total,82,2\n",
         "A,10,2021\nB,25,2021\nTotal,35,2021\nC,0,2021\nD,30,2021\nTotal,30,2021\n",
+        "A,120,4.25\nB,340,3.75\nC,210,4.12\nTotal,670,4.0\nD,455,4.46\nTotal,455,4.5\n",
         "A,0,1.5\nB,0,2.5\nC,0,3\nD,7,5\nTotal,7,3\n",
-        "A,10,1\nB,25,2\nTotal,35,3\nC,0,0\nD,0,0\nTotal,0,0\n",
+        "A,10,1\nB,25,2\nC,5,1\nTotal,40,4\nD,0,0\nTotal,0,0\n",
     ],
 )
 def test_a_total_may_equal_the_row_above_it_or_be_zero(body, read):
