@@ -121,7 +121,7 @@ def find_sums(columns: list[np.ndarray], called: np.ndarray, closing: np.ndarray
         tried = slice(k, k + n_tried)
         starts = np.array([*recent, *by_depth.values()])
         runs = sums_above[tried, None] - left_out - starts
-        adds_up = _adds_up(runs, cells[tried, None])[..., :-1].any(1)
+        adds_up = np.asarray(_adds_up(runs, cells[tried, None])[..., :-1].any(1))
         if not len(hits := np.flatnonzero(adds_up.any(1) | ends_a_run[at[tried]])):
             k += n_tried
             n_tried = min(4 * n_tried, LONGEST_SCAN)
