@@ -27,6 +27,11 @@ def _is_zero(sums: np.ndarray, cells: np.ndarray) -> np.ndarray:
     return (cells == 0) & (np.abs(sums) < 1e-6)
 
 
+def _a_third_add_up(adds_up: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Whether a third of a row's cells are sums, leaving aside those that are 0 or blank."""
+    return 3 * adds_up.sum(-1) >= (cells != 0).sum(-1)
+
+
 def _cells_and_sums_above(columns: list[np.ndarray], at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     cells = np.column_stack([values[at] for values in columns])
     return cells, np.column_stack([values.cumsum()[at] for values in columns]) - cells
@@ -43,8 +48,6 @@ def _lie_within_their_groups(values: np.ndarray, at: np.ndarray) -> np.ndarray:
 
 def _are_varied(sums: np.ndarray) -> bool:
     """Whether these sums say enough. The commonest says nothing: visits 1, 2 and 3 add up for every patient."""
-    if not len(sums):
-        return False
     distinct, counts = np.unique(sums, return_counts=True)
     others = sums[sums != distinct[np.argmax(counts)]]
     return sum(map(_n_digits, others[:LEAST_DIGITS])) >= LEAST_DIGITS
@@ -65,7 +68,7 @@ def close_their_groups(columns: list[np.ndarray], ends: np.ndarray, *, are_calle
 
     # A total may sum few of its columns, but then it averages the others, or leaves them blank.
     is_average = np.column_stack([_lie_within_their_groups(values, at) for values in columns])
-    is_summary = (3 * adds_up.sum(1) >= (cells != 0).sum(1)) | (adds_up | is_average | (cells == 0)).all(1)
+    is_summary = _a_third_add_up(adds_up, cells) | (adds_up | is_average | (cells == 0)).all(1)
     is_tried = (group_sizes > 1)[:, None] & ~is_zero  # below a group of one row, whatever is repeated adds up
     is_passed = is_tried & adds_up & is_summary[:, None]
     summed = np.flatnonzero(is_passed.sum(0) >= np.maximum(1, 0.9 * is_tried.sum(0)))
@@ -132,7 +135,7 @@ def find_sums(columns: list[np.ndarray], called: np.ndarray, closing: np.ndarray
         sums, sizes = runs[hit, :, :-1], runs[hit, :, -1]
         is_below_a_sum = i == last_sum + 1
         if not ends_a_run[i]:
-            is_likely = is_below_a_sum or 3 * adds_up[hit].sum() >= (row != 0).sum()
+            is_likely = is_below_a_sum or _a_third_add_up(adds_up[hit], row)
             found[i] = is_likely and _is_past_coincidence(columns, i, sums[sizes > 1], largest, is_new)
         elif not closing[i]:
             found[i] = _bears_out_its_label(row, sums, sizes)

@@ -161,7 +161,9 @@ def test_real_rows_that_are_apart_in_time_are_still_predicted(apart, others, dir
     x, is_apart = pd.DataFrame({"date": dates, "z": Z[: len(dates), 0]}), np.arange(len(dates)) < len(apart)
     y = 5 * is_apart + x.z + 0.3 * NOISE[: len(x)]
     a_day_further = x.assign(date=dates - pd.Timedelta(days=direction))
-    assert error(regressor().fit(x, y), a_day_further[is_apart], y[is_apart]) < 2  # 25 if they count as missing
+    model = regressor().fit(x, y)
+    assert error(model, x[is_apart], y[is_apart]) < 1
+    assert error(model, a_day_further[is_apart], y[is_apart]) < 2
 
 
 def test_a_name_does_not_make_a_number_a_time_and_folds_in_time_order_do():

@@ -10,6 +10,7 @@ from sklearn.model_selection import StratifiedKFold
 import ncjax
 from ncjax.estimators.folds import warn_of_starved_classes, without_leaks
 from ncjax.estimators.made_up import find_made_up
+from ncjax.estimators.neighbours import number_rows
 from ncjax.estimators.schema import describe_columns
 from tests.estimators.helpers import NOISE, T, Z
 
@@ -71,6 +72,10 @@ def test_so_are_those_between_equal_rows_and_the_real_ones_keep_their_number():
     assert len(twins) > 200
     assert len(np.setdiff1d(twins, found.rows)) == pytest.approx(40, rel=0.3)
     assert np.isin(found.ends[np.isin(found.rows, twins)], np.setdiff1d(twins, found.rows)).all()
+
+
+def test_rows_are_equal_whatever_the_sign_of_a_zero_or_a_blank():
+    assert number_rows(np.array([[0.0], [-0.0], [np.nan], [np.copysign(np.nan, -1)]])).tolist() == [0, 0, 1, 1]
 
 
 def test_so_are_those_of_a_numeric_target():

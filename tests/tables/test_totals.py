@@ -216,6 +216,13 @@ def test_a_grand_total_with_no_label_may_average_most_columns(read):
     assert read(f"region,sold,a,b,c\n{body},92.15,2,4.8,6.4\n").region.tolist() == list("ABCDE")
 
 
+def test_among_few_groups_a_total_of_zero_beside_a_year_is_the_users_to_judge(read):
+    content = "region,sold,year\nA,10,2021\nB,25,2021\nTotal,35,2021\nC,0,2021\nD,0,2021\nTotal,0,2021\n"
+    with pytest.raises(ValueError, match="pass --skip-rows 4 7 "):
+        read(content)
+    assert read(content, skip_rows=[4, 7]).region.tolist() == list("ABCD")
+
+
 def test_a_zero_alone_makes_no_total(read):
     films = "Alien,0,104.9\nBrazil,0,9.9\nHeat,0,187.4\nTotal Recall,0,261.3\nUp,2,735.1\nJaws,3,476.5\n"
     with pytest.raises(ValueError, match="row 5 starts with 'Total Recall'"):
