@@ -95,7 +95,7 @@ def warn_of_starved_classes(splits: Splits, made_up: MadeUp, labels: np.ndarray)
         if (n_trained < fair / 2)[oversampled].any():
             warn(
                 "a fold of cv trains on few real rows of an oversampled class, so the cross-validated loss and the "
-                "calibration are wrong: give cv a number, or a splitter that shuffles"
+                "calibration are wrong: give cv a number, which shares the real rows out evenly"
             )
             return
 

@@ -80,14 +80,13 @@ def close_their_groups(columns: list[np.ndarray], ends: np.ndarray, *, are_calle
     return found
 
 
-def _bears_out_its_label(row: np.ndarray, sums: np.ndarray, sizes: np.ndarray) -> bool:
-    """Whether a row is the total that it is called, of one of some runs of rows with these `sums` and `sizes`.
+def _telling_sums(row: np.ndarray, sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Of the `sums` of some runs of rows with these `sizes`, those that can show a row to be a total.
 
     A year repeats, and so is the sum of a run of one row. There, every cell must add up, or be blank.
     """
-    adds_up = _adds_up(sums, row)
-    is_repeated = (adds_up | (row == 0)).all(1) & adds_up.any(1)
-    return bool(adds_up[sizes > 1].any() or is_repeated.any())
+    is_repeated = (_adds_up(sums, row) | (row == 0)).all(1)
+    return sums[(sizes > 1) | is_repeated]
 
 
 def _is_past_coincidence(
@@ -133,12 +132,14 @@ def find_sums(columns: list[np.ndarray], called: np.ndarray, closing: np.ndarray
         k += hit
         i, row = int(at[k]), cells[k, :-1]
         sums, sizes = runs[hit, :, :-1], runs[hit, :, -1]
+        may_repeat_a_row = called[i] or found[last_sum]  # otherwise two equal rows are just that
+        telling_sums = _telling_sums(row, sums, sizes) if may_repeat_a_row else sums[sizes > 1]
         is_below_a_sum = i == last_sum + 1
         if not ends_a_run[i]:
             is_likely = is_below_a_sum or _a_third_add_up(adds_up[hit], row)
-            found[i] = is_likely and _is_past_coincidence(columns, i, sums[sizes > 1], largest, is_new)
+            found[i] = is_likely and _is_past_coincidence(columns, i, telling_sums, largest, is_new)
         elif not closing[i]:
-            found[i] = _bears_out_its_label(row, sums, sizes)
+            found[i] = _adds_up(telling_sums, row).any()
             is_nil[i] = _is_zero(sums[sizes > 0], row).all(1).any()
         if found[i] or called[i]:
             depth = min(depth + 1, MANY) if is_below_a_sum else 0

@@ -223,6 +223,12 @@ def test_among_few_groups_a_total_of_zero_beside_a_year_is_the_users_to_judge(re
     assert read(content, skip_rows=[4, 7]).region.tolist() == list("ABCD")
 
 
+def test_a_total_with_no_label_may_repeat_a_last_group_of_one_row(read):
+    body = "A,380,286\nB,430,87\nC,3,10\n,813,383\nD,477,312\n,477,312\n"
+    assert read("name,a,b\n" + body).name.tolist() == list("ABCD")
+    assert len(read("name,a,b\n" + body.replace(",813,383", "Total Recall,5,6"))) == 6
+
+
 def test_a_zero_alone_makes_no_total(read):
     films = "Alien,0,104.9\nBrazil,0,9.9\nHeat,0,187.4\nTotal Recall,0,261.3\nUp,2,735.1\nJaws,3,476.5\n"
     with pytest.raises(ValueError, match="row 5 starts with 'Total Recall'"):
