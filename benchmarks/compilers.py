@@ -8,7 +8,7 @@ from unittest import mock
 import hatch_build
 import ncjax
 from benchmarks.kernels import SHAPES, name_of, nanoseconds, work_of
-from ncjax.engines.native import Native
+from ncjax.engines.native.engine import Native
 from ncjax.engines.native.library import Kernel, kernels
 
 

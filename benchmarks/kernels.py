@@ -10,13 +10,13 @@ import numpy as np
 
 import ncjax
 from benchmarks.harness import compile_c
-from ncjax.data.rows import padded_data
-from ncjax.engines import engine_named
-from ncjax.engines.native import Native
+from ncjax.engines.choice import engine_named
+from ncjax.engines.native.engine import Native
 from ncjax.engines.native.library import kernels
 from ncjax.engines.protocol import Starts, Work
-from ncjax.training.inputs import check_rows, with_outputs
+from ncjax.training.checks import check_rows, with_outputs
 from ncjax.training.loop import Block
+from ncjax.training.rows import padded_data
 
 ROWS, SECONDS = 4096, 0.05
 SGD, ADAMW = ncjax.sgd(0.01), ncjax.adamw(1e-3)

@@ -6,9 +6,9 @@ from benchmarks.harness import race, report
 
 
 def phoneme(repack):
-    from ncjax.engines.native import Native
-    from ncjax.papers import phoneme
-    from ncjax.papers.common import Options
+    from ncjax.engines.native.engine import Native
+    from ncjax.studies.papers import phoneme
+    from ncjax.studies.papers.common import Options
 
     if not repack:
         Native.round_batches = 2**40  # one round: a block then ends only when its last run does

@@ -4,7 +4,7 @@ import time
 
 from benchmarks import sweeps
 from benchmarks.harness import in_turns
-from ncjax.engines.native import Native
+from ncjax.engines.native.engine import Native
 from ncjax.engines.native.library import kernels
 
 C_FLAGS = {"avx512": [], "avx2": ["-mno-avx512f"]}

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import ncjax
 from ncjax import cli
-from ncjax.data import splits
-from ncjax.diagnosis.experiment import BiasVarianceSweep
-from ncjax.diagnosis.result import Diagnosis
-from ncjax.estimators.schema import Feature
-from ncjax.evaluation.result import Evaluation
-from ncjax.papers import EXPERIMENTS
-from ncjax.sweeps.comparison import Comparison
-from ncjax.tables.options import Options
+from ncjax.engines.sweeps import splits
+from ncjax.studies.comparison import Comparison
+from ncjax.studies.diagnosis.experiment import BiasVarianceSweep
+from ncjax.studies.diagnosis.result import Diagnosis
+from ncjax.studies.papers import EXPERIMENTS
+from ncjax.tabular.columns.schema import Feature
+from ncjax.tabular.evaluation.result import Evaluation
+from ncjax.tabular.reader.options import Options
 from ncjax.theory import (
     bias_variance,
     bounds,

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ncjax
-from ncjax import engines
+from ncjax.engines import choice
 from ncjax.engines.compiled import Single
 from tests.helpers import ADAM, KEY, SGD, TANH_MLP, assert_trees_close, regression
 
@@ -96,5 +96,5 @@ def test_an_engine(monkeypatch):
         return ncjax.sweep(KEY, replace(RECIPE, epochs=3), X, Y, [0, 0.5], folds=2, engine=engine)
 
     assert_allclose(sweep(BatchByBatch()).test_loss, sweep("vmap").test_loss, rtol=1e-4)
-    monkeypatch.setattr(engines, "ENGINES", {BatchByBatch(): lambda work: True} | engines.ENGINES)
+    monkeypatch.setattr(choice, "ENGINES", {BatchByBatch(): lambda work: True} | choice.ENGINES)
     assert sweep("auto").engine == ncjax.fit(KEY, replace(RECIPE, epochs=3), X, Y, 0.5).engine == "batch by batch"

@@ -10,16 +10,22 @@ import ncjax
 
 MODULES = (ncjax, ncjax.family, ncjax.plot, ncjax.datasets)
 PAGES = {  # each page's title, and the parts of the package whose public names it has
-    "Estimators": ["estimators", "evaluation"],
-    "Training": ["fitting", "forests", "sweeps", "engines", "training", "data"],
+    "Estimators": ["tabular.estimators", "tabular.columns", "tabular.evaluation"],
+    "Training": ["training", "engines", "studies.comparison", "tabular.forests"],
     "Networks": ["networks"],
     "Rules and decompositions": ["theory"],
-    "Diagnosis": ["diagnosis"],
-    "The Ambiguity Family": ["family"],
-    "Plots": ["plot"],
-    "Files and data": ["tables", "saving", "datasets"],
+    "Diagnosis": ["studies.diagnosis"],
+    "The Ambiguity Family": ["studies.family"],
+    "Plots": ["studies.plots"],
+    "Files and data": ["tabular.reader", "storage", "datasets"],
 }
-PAGE_OF_PART = {part: title for title, parts in PAGES.items() for part in parts}
+
+
+def page_of(value):
+    (title,) = (
+        title for title, parts in PAGES.items() if value.__module__.removeprefix("ncjax.").startswith(tuple(parts))
+    )
+    return title
 
 
 def public_names():
@@ -60,6 +66,6 @@ def on_files(files, config):
     results = {result: result.__name__ for value in names for result in results_of(value) if result not in names}
     entries = {title: [f"# {title}\n"] for title in PAGES}
     for value, name in [*sorted(names.items(), key=lambda item: item[1].lower()), *results.items()]:
-        entries[PAGE_OF_PART[value.__module__.split(".")[1]]].append(entry(value, name))
+        entries[page_of(value)].append(entry(value, name))
     for title, lines in entries.items():
         files.append(File.generated(config, file_of(title), content="\n".join(lines)))

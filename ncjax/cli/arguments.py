@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from ncjax.tables.options import Options
+from ncjax.tabular.reader.options import Options
 
 Column = Annotated[str, "COLUMN"]  # the second part is what the help calls the value
 Cost = Annotated[str, "TRUE CHOSEN COST"]

@@ -6,7 +6,7 @@ from typing import Literal
 from ncjax.cli.arguments import AUTOMATIC, Column
 from ncjax.cli.output import check_table_output, deliver
 from ncjax.cli.terminal import show
-from ncjax.tables.options import Options
+from ncjax.tabular.reader.options import Options
 
 
 def decompose(
@@ -41,14 +41,14 @@ def decompose(
     check_table_output(out, json, inputs=(data,) if model is None else (data, model))
     if model is None:
         from ncjax.cli.predictions import diagnose_table
-        from ncjax.tables.read import read_with_conventions
+        from ncjax.tabular.reader.read import read_with_conventions
 
         found = diagnose_table(read_with_conventions(data, reading)[0], target, loss, trial, drop, median)
     elif loss or trial or drop or median:
         raise ValueError("with --model the loss, the combiner and the members are the model's own")
     else:
         from ncjax.cli.saved import Saved
-        from ncjax.evaluation.rows import Labelled
+        from ncjax.tabular.evaluation.rows import Labelled
 
         saved = Saved.load(model, (target,) if target else ())
         x, y, _ = saved.read_labelled(data, reading)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ncjax.cli.arguments import AUTOMATIC, Column, Cost, check_shares, read_costs
 from ncjax.cli.output import check_outputs, check_report
-from ncjax.tables.options import Options
+from ncjax.tabular.reader.options import Options
 
 
 def evaluate(

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from ncjax.cli.arguments import AUTOMATIC, Column, check_counts
 from ncjax.cli.output import KNOWN_ENDINGS, check_ending, check_outputs, check_report
 from ncjax.cli.terminal import tell
-from ncjax.tables.options import Conventions, Options
+from ncjax.tabular.reader.options import Conventions, Options
 
 
 def _describe_fit(model: Any, given: Any, found: Conventions) -> dict[str, Any]:
@@ -108,9 +108,9 @@ def fit(
     given, found = read_supervised(data, reading, target, task, drop, time, sample_weight=weight, groups=group)
     from ncjax import NCClassifier, NCRegressor
     from ncjax.cli.printout import present
-    from ncjax.evaluation.evaluate import out_of_fold
-    from ncjax.evaluation.rows import Labelled
-    from ncjax.saving import save_with_notes
+    from ncjax.storage.saved import save_with_notes
+    from ncjax.tabular.evaluation.evaluate import out_of_fold
+    from ncjax.tabular.evaluation.rows import Labelled
 
     model = NCClassifier() if given.task == "classification" else NCRegressor(loss=loss or "squared")
     warnings.filterwarnings("ignore", "left out .* keep")  # the table of columns says so

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from ncjax.cli.terminal import tell
-from ncjax.runtime.printable import printable
+from ncjax.runtime.messages import printable
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel's limits, less the header's row
 SHEET_DIGITS = 15  # Excel rounds a longer whole number

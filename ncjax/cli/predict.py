@@ -8,7 +8,7 @@ from ncjax.cli.arguments import AUTOMATIC, Column, Cost, check_shares, read_cost
 from ncjax.cli.formats import check_sheet_size
 from ncjax.cli.output import check_table_output, deliver
 from ncjax.cli.terminal import tell
-from ncjax.tables.options import Options
+from ncjax.tabular.reader.options import Options
 
 
 def _classes(saved: Any, table: Any, policy: Any) -> dict[str, Any]:

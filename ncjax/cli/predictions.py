@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ncjax.diagnosis.diagnose import diagnose
-from ncjax.diagnosis.result import named
-from ncjax.estimators.schema import describe_typed
-from ncjax.tables.names import find_column, find_columns
+from ncjax.studies.diagnosis.diagnose import diagnose
+from ncjax.studies.diagnosis.result import named
+from ncjax.tabular.columns.schema import describe_typed
+from ncjax.tabular.reader.names import find_column, find_columns
 from ncjax.theory.losses import resolve_loss
 from ncjax.theory.predictions import takes_labels
 

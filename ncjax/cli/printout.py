@@ -5,15 +5,15 @@ from typing import Any
 
 from ncjax.cli.formats import as_json
 from ncjax.cli.terminal import show
-from ncjax.evaluation.result import Evaluation
-from ncjax.evaluation.text import as_text
 from ncjax.storage.atomic import write_atomically
+from ncjax.tabular.evaluation.result import Evaluation
+from ncjax.tabular.evaluation.text import as_text
 
 
 def present(evaluation: Evaluation, source: Path, report: Path | None, document: Any, fitted: Any = None) -> None:
     """Write any report, and print the evaluation: as JSON after a `document`'s own entries, or else as text."""
     if report:
-        from ncjax.evaluation.report import as_page  # its charts are slow to import
+        from ncjax.tabular.evaluation.report import as_page
 
         write_atomically(report, as_page(evaluation, source.name, fitted).encode())
     show(as_json(document | evaluation.to_dict()) if document else as_text(evaluation, fitted))

@@ -7,8 +7,8 @@ import pandas as pd
 
 from ncjax.cli.saved import Saved
 from ncjax.cli.terminal import tell
-from ncjax.evaluation.words import number
-from ncjax.tables.names import as_label, find_column
+from ncjax.tabular.evaluation.words import number
+from ncjax.tabular.reader.names import as_label, find_column
 
 N_REASONS = 3
 

@@ -8,8 +8,8 @@ from typing import Literal
 from ncjax.cli.formats import as_json
 from ncjax.cli.output import check_outputs, deliver
 from ncjax.cli.terminal import show, tell
-from ncjax.papers import EXPERIMENTS
 from ncjax.storage.atomic import write_atomically
+from ncjax.studies.papers import EXPERIMENTS
 
 # These use no bundled set, or show both scalings side by side.
 UNSCALED = ("bounds", "covariance", "best-strength", "active-learning", "deep", "runaway")
@@ -52,9 +52,9 @@ def reproduce(
     out.mkdir(parents=True, exist_ok=True)
     table_path, figure_path = out / f"{name}.csv", out / f"{name}.png"
     check_outputs(table_path, figure_path)
-    from ncjax.papers.common import Options
+    from ncjax.studies.papers.common import Options
 
-    experiment = importlib.import_module(f"ncjax.papers.{name.replace('-', '_')}")
+    experiment = importlib.import_module(f"ncjax.studies.papers.{name.replace('-', '_')}")
     report = experiment.run(Options(quick, scaling, checkpoint and checkpoint / name, data))
     deliver(report.table, table_path, json=False)
     report.figure.savefig(picture := io.BytesIO(), format="png", dpi=130)

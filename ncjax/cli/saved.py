@@ -8,13 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from ncjax.estimators.decisions import Policy, make_policy
-from ncjax.evaluation.rows import classes_of
-from ncjax.saving import load_with_notes
-from ncjax.tables.names import loose
-from ncjax.tables.options import Conventions, Options
-from ncjax.tables.read import AS_WRITTEN, read_with_conventions
-from ncjax.tables.text import read_text
+from ncjax.storage.saved import load_with_notes
+from ncjax.tabular.estimators.decisions import Policy, make_policy
+from ncjax.tabular.evaluation.rows import classes_of
+from ncjax.tabular.reader.names import loose
+from ncjax.tabular.reader.options import Conventions, Options
+from ncjax.tabular.reader.read import AS_WRITTEN, read_with_conventions
+from ncjax.tabular.reader.text import read_text
 
 WHOLE_NUMBER = r"0|-?[1-9][0-9]{0,14}"  # which every format keeps digit for digit
 

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import TimeSeriesSplit
 
-from ncjax.evaluation.rows import labelled_rows
-from ncjax.tables.names import as_label, find_column, find_columns
-from ncjax.tables.options import Conventions, Options
-from ncjax.tables.read import read_with_conventions
-from ncjax.tables.text import read_text
+from ncjax.tabular.evaluation.rows import labelled_rows
+from ncjax.tabular.reader.names import as_label, find_column, find_columns
+from ncjax.tabular.reader.options import Conventions, Options
+from ncjax.tabular.reader.read import read_with_conventions
+from ncjax.tabular.reader.text import read_text
 
 MOST_NUMBERED_CLASSES = 10
 

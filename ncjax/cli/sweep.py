@@ -7,7 +7,7 @@ from typing import Any, Literal
 from ncjax.cli.arguments import AUTOMATIC, Column, check_counts
 from ncjax.cli.output import check_table_output, deliver
 from ncjax.cli.terminal import show, tell
-from ncjax.tables.options import Options
+from ncjax.tabular.reader.options import Options
 
 BUNDLED = ("breast_cancer", "heart", "phoneme")
 LAMBDAS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
@@ -106,12 +106,11 @@ def sweep(
     import numpy as np
 
     import ncjax
-    from ncjax.estimators.classifier import encode_labels
-    from ncjax.estimators.encoder import Encoder
-    from ncjax.estimators.objectives import REGRESSION
-    from ncjax.estimators.schema import describe_columns, report_left_out
-    from ncjax.estimators.targets import number_targets
-    from ncjax.estimators.values import as_floats
+    from ncjax.tabular.columns.encoder import Encoder
+    from ncjax.tabular.columns.schema import describe_columns, report_left_out
+    from ncjax.tabular.columns.values import as_floats
+    from ncjax.tabular.estimators.classifier import encode_labels
+    from ncjax.tabular.estimators.targets import REGRESSION, number_targets
 
     loss, output, spread = "squared", "linear", np.ones(1)
     if given.task == "regression":

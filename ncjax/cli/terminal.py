@@ -3,7 +3,7 @@
 import errno
 import sys
 
-from ncjax.runtime.printable import printable
+from ncjax.runtime.messages import printable
 
 
 def tell(message: str) -> None:

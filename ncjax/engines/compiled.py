@@ -8,7 +8,6 @@ from typing import Any
 import jax
 from jax import Array
 
-from ncjax.data.rows import TrainingData
 from ncjax.engines.protocol import Engine, Scored, Starts, Work
 from ncjax.networks.tabular import TabularMLP
 from ncjax.runtime.sizes import count_bytes
@@ -17,6 +16,7 @@ from ncjax.training.loop import Block, advance
 from ncjax.training.measures import Terms, measure
 from ncjax.training.model import Model
 from ncjax.training.recipe import Recipe
+from ncjax.training.rows import TrainingData
 from ncjax.training.run import Run, finish_run, start_run
 from ncjax.training.step import initial_state
 

@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ncjax.data.rows import TrainingData
 from ncjax.engines.compiled import advance_block, compiled_advance
 from ncjax.engines.protocol import Work
 from ncjax.engines.vmap import RunsFirst, Vmap
@@ -20,10 +19,11 @@ from ncjax.networks.mlp import MLP, layer_activations
 from ncjax.networks.protocol import Variables, widened
 from ncjax.runtime.sizes import ceil_div
 from ncjax.runtime.xla import contract, loop_as_one_kernel, stored, tuned_or_plain
+from ncjax.training.ensemble import State, map_members, variables_of
 from ncjax.training.layout import Layout, PullBack
 from ncjax.training.loop import Block
-from ncjax.training.model import State, map_members, variables_of
 from ncjax.training.recipe import needs_validation
+from ncjax.training.rows import TrainingData
 
 T = TypeVar("T")
 

@@ -6,49 +6,25 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ncjax.data.checks import check_column_order, check_features, column_names
-from ncjax.data.inputs import TreeShape, arrays_of, is_tree, map_arrays, row_shape, rows_to_score, shapes_of
-from ncjax.engines.native import prediction_call
+from ncjax.engines.native.engine import prediction_call
 from ncjax.networks.protocol import Inputs, apply_network, count_members, output_range
 from ncjax.runtime.machine import in_float64
 from ncjax.runtime.memory import release_pages
 from ncjax.theory.arrays import is_traced
 from ncjax.theory.combiners import Combiner
-from ncjax.theory.pointwise import refuse_unless_shares
 from ncjax.theory.predictions import can_vote, prediction
-from ncjax.training.layout import Layout
-from ncjax.training.model import Ensemble, Model, State, as_model, network_of, require_one, shaped, variables_of
-from ncjax.training.step import for_evaluation
+from ncjax.training.checks import check_column_order, check_features, column_names
+from ncjax.training.ensemble import Ensemble, network_of, require_one, shaped, variables_of
+from ncjax.training.features import TreeShape, arrays_of, is_tree, map_arrays, row_shape, rows_to_score, shapes_of
+from ncjax.training.model import Model, usable_model
 
 CHUNK_OUTPUTS = 2**17  # rows × members in one call
 STEADY_ROWS = 256  # the least that a steady predictor compiles for
 
 Predictor = Callable[[Inputs], Any]  # from checked rows to the members' outputs, `(members, rows, outputs)`
-
-
-def usable_model(ensemble: Ensemble) -> Model:
-    """A `Model` or a `State` as a checked model, with only what prediction needs."""
-    if not isinstance(ensemble, Model | State):
-        raise TypeError(f"expected a Model or a State; got {type(ensemble).__name__}")
-    require_one(ensemble)
-    if isinstance(ensemble, State):
-        return as_model(for_evaluation(Layout(), ensemble))
-    if not is_traced(ensemble.diverged) and np.any(ensemble.diverged):
-        raise ValueError("this model diverged in training, so its outputs mean nothing")
-    if ensemble.weights is not None and np.shape(ensemble.weights) != (count_members(ensemble),):
-        raise ValueError(f"weights must have shape ({count_members(ensemble)},); got {np.shape(ensemble.weights)}")
-    refuse_unless_shares(ensemble.weights)
-    weights = None if ensemble.weights is None else jnp.asarray(ensemble.weights)
-    return as_model(ensemble, weights=weights, gate=ensemble.gate, combiner=combiner_of(ensemble))
-
-
-def combiner_of(model: Model) -> str | Combiner:
-    """How a model's members are combined. A gate mixes their predictions, unless the model names another way."""
-    return "probabilities" if model.gate is not None and model.combiner == "centroid" else model.combiner
 
 
 def gate_weights(gate: dict[str, Array], x: Array) -> Array:

@@ -9,18 +9,18 @@ from typing import Any, ClassVar, TypeVar
 import jax
 import numpy as np
 
-from ncjax.data.rows import Rows, TrainingData
 from ncjax.networks.tabular import TabularMLP, count_activations
 from ncjax.runtime.machine import usable_devices
 from ncjax.runtime.processes import to_host
 from ncjax.runtime.sizes import ceil_div, count_bytes
 from ncjax.theory.arrays import record, static
+from ncjax.training.ensemble import State
 from ncjax.training.layout import Layout, only_run
 from ncjax.training.loop import Block
-from ncjax.training.measures import Terms
-from ncjax.training.metrics import Metrics
-from ncjax.training.model import Model, State
+from ncjax.training.measures import Metrics, Terms
+from ncjax.training.model import Model
 from ncjax.training.recipe import Recipe, batch_rows
+from ncjax.training.rows import Rows, TrainingData
 from ncjax.training.run import Run
 from ncjax.training.step import initial_state
 

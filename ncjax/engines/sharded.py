@@ -13,8 +13,9 @@ from ncjax.engines.compiled import Compiled
 from ncjax.engines.protocol import Work
 from ncjax.networks.protocol import Inputs, Variables
 from ncjax.runtime.sizes import round_up
+from ncjax.training.ensemble import State, map_members
 from ncjax.training.layout import Layout, PullBack, as_block, only_run
-from ncjax.training.model import Model, State, map_members
+from ncjax.training.model import Model
 
 T = TypeVar("T")
 

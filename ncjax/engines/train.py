@@ -10,31 +10,24 @@ import jax
 import numpy as np
 from jax import Array
 
-from ncjax.data.resample import require_rows_for_each_member
-from ncjax.data.rows import TrainingData, probe_rows, with_unit_mean_weight
-from ncjax.engines import ENGINES, explain_slowness, lone_obstacle
-from ncjax.engines.native import Native
+from ncjax.engines.choice import ENGINES, explain_slowness
+from ncjax.engines.native.callback import Axis, interruptible, with_twin
+from ncjax.engines.native.engine import Native
 from ncjax.engines.native.training import schedules_of
 from ncjax.engines.native.whole_runs import WholeRuns, count_in_step
 from ncjax.engines.protocol import Work
-from ncjax.runtime.callback import Axis, interruptible, with_twin
 from ncjax.runtime.keys import derive_key, root_key
 from ncjax.runtime.varying import varying_with, with_automatic_axes
 from ncjax.theory.arrays import is_traced
-from ncjax.training.inputs import (
-    check_one_strength,
-    check_rows,
-    check_validation,
-    for_training,
-    has_own_rows,
-    with_outputs,
-)
+from ncjax.training.checks import check_one_strength, check_rows, check_training_data
 from ncjax.training.loop import history_names
 from ncjax.training.model import History, Model, as_model
 from ncjax.training.optimizers import schedule_at
 from ncjax.training.recipe import Recipe, check_recipe
+from ncjax.training.resample import require_rows_for_each_member
+from ncjax.training.rows import TrainingData, probe_rows, with_unit_mean_weight
+from ncjax.training.run import for_training, has_own_rows
 from ncjax.training.step import initial_state
-from ncjax.training.unlabelled import check_unlabelled
 from ncjax.training.whole_run import whole_run
 
 NATIVE = Native()
@@ -72,24 +65,15 @@ def _with_kernel(recipe: Recipe, data: TrainingData, strength: Any, is_forced: b
     return with_twin(functools.partial(whole_run, recipe), twin_for, like, data, strength)
 
 
-@functools.partial(jax.jit, static_argnames="obstacle")
-def _explained(recipe: Recipe, data: TrainingData, strength: Any, obstacle: str) -> Any:
-    """The strength. Compiling this names the obstacle if the runs are long, as only then is their number known."""
-    work = _work_of(recipe, data)
-
-    def explain(axes: list[Axis]) -> None:
-        explain_slowness(obstacle, replace(work, n_runs=math.prod(axis.size for axis in axes)))
-
-    return with_twin(lambda strength, _: strength, explain, strength, strength, data)
-
-
 def _obstacle_in_program(work: Work, data: TrainingData) -> str | None:
     """Why the kernel cannot be called from the program that is being traced."""
     schedules, meshes = schedules_of(work.recipe), {jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(data)}
     if any(mesh.manual_axes and mesh.auto_axes for mesh in meshes):
         return "cannot be called on a mesh, except under a shard_map over all its axes"
-    if any(is_traced(jax.make_jaxpr(functools.partial(schedule_at, own))(np.int32(0)).consts) for own in schedules):
-        return "cannot follow a schedule that depends on a traced value"
+    for schedule in schedules:
+        captured = jax.make_jaxpr(functools.partial(schedule_at, schedule))(np.int32(0)).consts
+        if is_traced(captured):
+            return "cannot follow a schedule that depends on a traced value"
     if schedules and work.steps > MOST_SCHEDULED_STEPS:
         return f"follows a schedule for at most {MOST_SCHEDULED_STEPS:,} steps in train, but for any number in fit"
     return None
@@ -107,25 +91,29 @@ def _train(
     unlabelled: Any,
 ) -> Model:
     """`train`, on arrays that are on no explicit axes of a mesh."""
-    key, rows = root_key(key), with_unit_mean_weight(check_rows(check_recipe(recipe), x, y, sample_weight))
-    held_out, unlabelled = check_validation(recipe, validation, rows), check_unlabelled(recipe, unlabelled, rows)
-    recipe = with_outputs(recipe, rows.y, *([] if held_out is None else [held_out.y]))
-    if has_own_rows(recipe, rows) and not is_traced(run_key := derive_key(key, 0), rows.weight):
-        require_rows_for_each_member(recipe.resample, np.asarray(run_key), recipe.n_members, [rows])
+    key = root_key(key)
+    rows = with_unit_mean_weight(check_rows(check_recipe(recipe), x, y, sample_weight))
     probe = probe_rows(rows)
-    rows = for_training(recipe, jax.eval_shape(initial_state, key, recipe, probe), rows, probe)
-    data = TrainingData(train=rows, probe=probe, validation=held_out, order_key=key, unlabelled=unlabelled)
+    recipe, data = check_training_data(key, recipe, rows, probe, validation=validation, unlabelled=unlabelled)
+    if has_own_rows(recipe, rows):
+        run_key = derive_key(key, 0)
+        if not is_traced(run_key, rows.weight):
+            require_rows_for_each_member(recipe.resample, np.asarray(run_key), recipe.n_members, [rows])
+    state_shapes = jax.eval_shape(initial_state, key, recipe, probe)
+    data = replace(data, train=for_training(recipe, state_shapes, rows, probe))
     data, strength = varying_with((data, check_one_strength(strength)))
     if engine == "single":
         return whole_run(recipe, data, strength)
+
     work = _work_of(recipe, data)
-    in_program = _obstacle_in_program(work, data)
-    if not (obstacle := NATIVE.obstacle(work) or in_program):
-        return _with_kernel(recipe, data, strength, engine == "native")
+    obstacle_in_program = _obstacle_in_program(work, data)
+    obstacle = NATIVE.obstacle(work) or obstacle_in_program
+    if not obstacle:
+        return _with_kernel(recipe, data, strength, is_forced=engine == "native")
     if engine == "native":
         raise ValueError(f"engine='native' {obstacle}; use engine='auto'")
-    if not in_program and lone_obstacle(work):
-        strength = _explained(recipe, data, strength, obstacle)
+    if not obstacle_in_program:
+        explain_slowness(work)
     return whole_run(recipe, data, strength)
 
 

@@ -12,8 +12,8 @@ from ncjax.engines.protocol import Work
 from ncjax.networks.protocol import Params, Separate
 from ncjax.runtime.sizes import even_part
 from ncjax.runtime.xla import step_counters
+from ncjax.training.ensemble import State
 from ncjax.training.layout import Layout
-from ncjax.training.model import State
 from ncjax.training.optimizers import OptimizerState, optimise
 
 CPU_BYTES = 2**21  # a block must stay in the cache

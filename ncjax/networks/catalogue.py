@@ -1,5 +1,6 @@
 """The built-in members and networks as plain data, so that a file can name one without holding code."""
 
+from dataclasses import fields
 from typing import Any
 
 from ncjax.networks.batch_ensemble import BatchEnsemble
@@ -18,43 +19,59 @@ BUILT_IN: dict[str, type] = {
     "TabularMLP": TabularMLP,
     "Forest": Forest,
 }
-OWN = {"kind": "own"}  # a user's network, which they pass back in
+USERS = {"kind": "own"}  # a user's network, which they pass back in
+
+
+def _kind_of(part: Any) -> str | None:
+    """The name of a built-in member or network, or None for a user's."""
+    return next((name for name, known in BUILT_IN.items() if type(part) is known), None)
 
 
 def describe(part: Any) -> Any:
     """A member, a network or one of their settings, as plain data."""
-    if hasattr(part, "apply"):
-        kind = next((name for name, known in BUILT_IN.items() if type(part) is known), None)
-        return {"kind": kind} | {name: describe(value) for name, value in vars(part).items()} if kind else OWN
-    return tuple(map(describe, part)) if isinstance(part, tuple) else part
+    if not hasattr(part, "apply"):
+        return tuple(map(describe, part)) if isinstance(part, tuple) else part
+    kind = _kind_of(part)
+    if kind is None:
+        return USERS
+    return {"kind": kind} | {name: describe(value) for name, value in vars(part).items()}
 
 
-def count_own(described: Any) -> int:
+def count_user_networks(described: Any) -> int:
     """How many of the user's own networks a description holds."""
-    if described == OWN:
+    if described == USERS:
         return 1
-    parts = described.values() if isinstance(described, dict) else described if isinstance(described, tuple) else ()
-    return sum(map(count_own, parts))
+    if isinstance(described, dict):
+        return sum(map(count_user_networks, described.values()))
+    if isinstance(described, tuple):
+        return sum(map(count_user_networks, described))
+    return 0
 
 
-def rebuild(described: Any, own: Any) -> Any:
-    """What `describe` was given, with `own` in the place of the user's one network."""
-    if count_own(described) > (own is not None):
+def rebuild(described: Any, users: Any) -> Any:
+    """What `describe` was given, with `users` in the place of the user's one network."""
+    if count_user_networks(described) > (users is not None):
         raise ValueError(
             "this model has your own network: pass it, as load(path, member=from_flax(...)). If it has several, or "
             "is a whole ensemble, pass what the recipe had, as member=[...] or network=..."
         )
     if not isinstance(described, dict):
-        return tuple(rebuild(part, own) for part in described) if isinstance(described, tuple) else described
-    if described == OWN:
-        return own
+        return tuple(rebuild(part, users) for part in described) if isinstance(described, tuple) else described
+    if described == USERS:
+        return users
     # A head's weights come from the file, so an nnx instance can stand for it as it is.
-    settings = {name: rebuild(value, as_given(own)) for name, value in described.items() if name != "kind"}
+    settings = {name: rebuild(value, as_given(users)) for name, value in described.items() if name != "kind"}
     return BUILT_IN[described["kind"]](**settings)
 
 
 def settings_text(part: Any) -> str | None:
-    """Text that changes with any setting of a built-in that holds no other network; otherwise None."""
-    if type(part) in BUILT_IN.values() and not any(hasattr(value, "apply") for value in vars(part).values()):
-        return str(tuple(vars(part).values()))
-    return None
+    """Text that changes with any setting of a built-in that holds no other network; otherwise None.
+
+    A setting at its default is left out, so that adding one to the class changes the text of no earlier member.
+    """
+    kind = _kind_of(part)
+    if kind is None or any(hasattr(value, "apply") for value in vars(part).values()):
+        return None
+    texts = {setting: repr(getattr(part, setting.name)) for setting in fields(part)}
+    changed = [f"{setting.name}={text}" for setting, text in texts.items() if text != repr(setting.default)]
+    return f"{kind}({', '.join(changed)})"

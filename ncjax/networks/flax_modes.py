@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from flax import linen, nnx
 
-from ncjax.runtime.warn import warn
+from ncjax.runtime.messages import warn
 
 # Flax has no one name for the flag that tells training from evaluation.
 TRUE_IN_TRAINING = re.compile(r"(is_|in_|do_|for_)?train(ing)?(_mode|_phase|_time)?")

@@ -22,13 +22,13 @@ class Forest:
     The `params` are the leaves, `(members, trees, leaves, outputs)`. The `member_state` has each split's `column`,
     `threshold`, whether a `missing_goes_right`, and its two `children`. A row goes to the second child if its value is
     above the threshold. A child is a later split's position or, if negative, the bitwise not of a leaf's. The
-    `shared_state` is the places of all categories, column after column.
+    `shared_state` is the target encodings of all categories, column after column.
 
     Attributes:
         trees: in each member.
         n_leaves: the most that a tree has.
-        categories: the position of each column of codes, and its count of them. A tree sees a code's *place*, which
-            puts like categories side by side. A code out of range has the place 0.
+        categories: the position of each column of codes, and its count of them. A tree sees a code's target
+            encoding, which puts like categories side by side. That of a code out of range is 0.
         gives_logs: whether the leaves are probabilities or rates, and the outputs their logarithms.
     """
 
@@ -50,15 +50,15 @@ class Forest:
             "children": jnp.full((*shape, 2), ~0),
         }
         leaves = jnp.zeros((n_members, self.trees, self.n_leaves, n_outputs), jnp.float32)
-        places = jnp.zeros(sum(count for _, count in self.categories), jnp.float32)
-        return Variables(params=leaves, member_state=splits, shared_state=places)
+        encodings = jnp.zeros(sum(count for _, count in self.categories), jnp.float32)
+        return Variables(params=leaves, member_state=splits, shared_state=encodings)
 
     def apply(self, variables: Variables, x: Array, *, key: Array, train: bool) -> tuple[Array, Variables]:
         """Every member's outputs, `(members, rows, outputs)`."""
         check_table("a forest", x)
-        x = placed(self, variables.shared_state, jnp.asarray(x, jnp.float32))
+        x = target_encoded(self, variables.shared_state, jnp.asarray(x, jnp.float32))
         each_tree = jax.vmap(jax.vmap(lambda splits, leaves: leaves[_leaf_of(splits, x)]))
-        return finished(self, each_tree(variables.member_state, variables.params).mean(1)), variables
+        return from_leaf_means(self, each_tree(variables.member_state, variables.params).mean(1)), variables
 
 
 def _leaf_of(splits: dict[str, Array], x: Array) -> Array:
@@ -72,20 +72,20 @@ def _leaf_of(splits: dict[str, Array], x: Array) -> Array:
     return ~jax.lax.while_loop(lambda node: (node >= 0).any(), descend, jnp.zeros(len(x), jnp.int32))
 
 
-def placed(forest: Forest, places: Any, x: Any) -> Any:
-    """The rows with each category's place for its code."""
+def target_encoded(forest: Forest, encodings: Any, x: Any) -> Any:
+    """The rows with each category's target encoding in place of its code."""
     if not forest.categories:
         return x
     (xp, _), (columns, counts) = libraries(x), np.array(forest.categories).T[:, None]
     codes = x[:, columns[0]].astype(int)
     is_known = (codes >= 0) & (codes < counts)
-    own = xp.asarray(places)[counts.cumsum()[None] - counts + codes * is_known] * is_known
+    own = xp.asarray(encodings)[counts.cumsum()[None] - counts + codes * is_known] * is_known
     order = np.arange(x.shape[1])
     order[columns[0]] = x.shape[1] + np.arange(columns.size)
     return xp.concatenate([x, own], axis=1)[:, order]
 
 
-def finished(forest: Forest, means: Any) -> Any:
+def from_leaf_means(forest: Forest, means: Any) -> Any:
     """The members' outputs, from the mean of each one's leaves."""
     if not forest.gives_logs:
         return means

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ncjax.networks.mlp import MLP
-from ncjax.networks.protocol import Member, shares_key
+from ncjax.networks.protocol import Member, output_range, shares_key
 
 
 def hidden_widths(member: Member) -> tuple[int, ...]:
@@ -21,6 +21,7 @@ class Masked:
 
     member: Member
 
+    _output_range = property(lambda self: output_range(self.member))
     _shares_key = property(lambda self: shares_key(self.member))
 
     def init(self, key: Array, x: Array, n_outputs: int) -> tuple[Any, dict[str, Any]]:

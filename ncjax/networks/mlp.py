@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ncjax.networks.protocol import Member, as_given
+from ncjax.networks.protocol import ON_KERNEL, Member, as_given
 from ncjax.theory.targets import UNBOUNDED
 
 Layers = tuple[dict[str, Array], ...]
@@ -52,10 +52,10 @@ class MLP:
         >>> member = MLP((5,), "sigmoid", output="sigmoid", init_range=0.5)
     """
 
-    hidden: tuple[int, ...] = (16,)
-    activation: str = "relu"
-    output: str = "linear"
-    init_range: float | None = None
+    hidden: tuple[int, ...] = field(default=(16,), metadata=ON_KERNEL)
+    activation: str = field(default="relu", metadata=ON_KERNEL)
+    output: str = field(default="linear", metadata=ON_KERNEL)
+    init_range: float | None = field(default=None, metadata=ON_KERNEL)
 
     _output_range = property(lambda self: OUTPUTS[self.output])
     _takes_integers = False

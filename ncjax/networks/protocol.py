@@ -17,6 +17,8 @@ Inputs: TypeAlias = Any  # rows first
 Params: TypeAlias = Any  # what the optimiser trains; gradients have the same structure
 Buffers: TypeAlias = Any  # what a network updates itself, such as batch statistics
 
+# The metadata of each field, of a recipe or of a member, that the kernel follows. It refuses any other that is set.
+ON_KERNEL = {"on_kernel": True}
 BUILD_KEY = "_build_key"  # among a member's state, the key from which it is built anew at each step
 
 
@@ -154,6 +156,11 @@ def output_range(network: Network | Member) -> Range:
 def takes_integers(network: Network | Member) -> bool:
     """Whether integer features reach the network as they are. By default they do, since it may embed them."""
     return getattr(network, "_takes_integers", True)
+
+
+def takes_missing(network: Network | Member) -> bool:
+    """An optional attribute: whether the features may hold NaN for a missing value."""
+    return getattr(network, "_takes_missing", False)
 
 
 def code_columns(network: Network | Member) -> list[int]:

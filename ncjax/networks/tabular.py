@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from ncjax.networks.mlp import MLP, Layers, as_layers, check_table, layer_activations
+from ncjax.networks.protocol import ON_KERNEL
 from ncjax.runtime.keys import bits_below, random_bits, root_key
 from ncjax.runtime.sizes import ceil_div, check_count
 from ncjax.theory.arrays import check_finite
@@ -78,13 +79,13 @@ class TabularMLP:
         (8, 2)
     """
 
-    hidden: tuple[int, ...] = (8, 16)
-    activation: str = "silu"
-    ramp_scale: float = 1.0
-    penalty: float = 0.0
-    gate_penalty: float = 0.0
-    columns: tuple[Column, ...] = ()
-    dropout: float = 0.0
+    hidden: tuple[int, ...] = field(default=(8, 16), metadata=ON_KERNEL)
+    activation: str = field(default="silu", metadata=ON_KERNEL)
+    ramp_scale: float = field(default=1.0, metadata=ON_KERNEL)
+    penalty: float = field(default=0.0, metadata=ON_KERNEL)
+    gate_penalty: float = field(default=0.0, metadata=ON_KERNEL)
+    columns: tuple[Column, ...] = field(default=(), metadata=ON_KERNEL)
+    dropout: float = field(default=0.0, metadata=ON_KERNEL)
 
     _takes_integers = False
     _shares_key = True

@@ -1,1 +1,1 @@
-"""The machine and the compiler: keys, cores, memory, processes, progress, and what we ask of XLA."""
+"""The machine: its cores, memory and processes, random keys, progress and messages, and what we ask of XLA."""

@@ -17,7 +17,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import subjaxprs
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 
-from ncjax.runtime.warn import warn
+from ncjax.runtime.messages import warn
 
 UNROLL = 32  # the longest chain of additions; compile time grows with it
 CPU_OPTIONS: dict[str, Any] = {

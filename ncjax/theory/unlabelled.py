@@ -34,11 +34,6 @@ def _from_the_mean(f: Array, loss: Loss) -> Array:
     return predictions - predictions.mean(0, keepdims=True)
 
 
-def unlabelled_disagreement(f: Array, loss: Loss) -> Array:
-    """D at each row, from the members' raw outputs `(M, rows, ...)`."""
-    return (_from_the_mean(f, loss) ** 2).reshape(*f.shape[:2], -1).sum(2).mean(0)
-
-
 def unlabelled_gradient(f: Array, mu: float, loss: Loss) -> Array:
     """The gradient of −μ·D, scaled as Liu's is: by M, and by the loss's `gradient_scale`.
 

@@ -1,1 +1,1 @@
-"""Training as pure functions, which work under your own `jit` and `vmap`: the recipe, the step and the loop."""
+"""What a run is, as pure functions: the recipe, checked rows, the step, the loop, and the model that comes of them."""

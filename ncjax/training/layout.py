@@ -14,7 +14,7 @@ from jax import Array
 
 from ncjax.networks.protocol import Inputs, Params, Variables, apply_network, for_each_member
 from ncjax.runtime.keys import derive_key, typed_key
-from ncjax.training.model import State, network_of, variables_of
+from ncjax.training.ensemble import State, network_of, variables_of
 from ncjax.training.optimizers import OptimizerState, optimise
 
 T = TypeVar("T")

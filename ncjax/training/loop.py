@@ -9,20 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ncjax.data.rows import Rows, TrainingData
-from ncjax.data.shuffle import shuffled
 from ncjax.runtime.sizes import ceil_div, count_bytes
 from ncjax.runtime.varying import varying_with
 from ncjax.theory.arrays import record
 from ncjax.theory.losses import Loss
+from ncjax.training.ensemble import State
 from ncjax.training.layout import Layout
-from ncjax.training.measures import Terms, add_to_sum, measure, term_names, weighted_sums
-from ncjax.training.metrics import gather_metrics
-from ncjax.training.model import History, State
+from ncjax.training.measures import Terms, add_to_sum, gather_metrics, measure, term_names, weighted_sums
+from ncjax.training.model import History
+from ncjax.training.order import shuffled, unlabelled_batch
 from ncjax.training.recipe import Recipe, batch_rows
+from ncjax.training.rows import Rows, TrainingData
 from ncjax.training.run import Run, judge
 from ncjax.training.step import Batch, augmented, for_evaluation, update
-from ncjax.training.unlabelled import unlabelled_batch
 
 WINDOW_ROWS = 4096  # rows gathered into batches at a time
 WINDOW_BYTES = 2**25  # of features, likewise; a window is at least one batch

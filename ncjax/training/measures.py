@@ -1,14 +1,12 @@
-"""Losses and error rates over a set of rows, for every run of a block."""
+"""Losses, error rates and users' own metrics over a set of rows, for every run of a block."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ncjax.data.inputs import row_values, rows_to_score
-from ncjax.data.rows import Rows
 from ncjax.runtime.sizes import ceil_div, even_part
 from ncjax.runtime.varying import varying_with
 from ncjax.theory.arrays import each_member
@@ -16,12 +14,55 @@ from ncjax.theory.combiners import combined
 from ncjax.theory.losses import Loss, resolve_combiner
 from ncjax.theory.losses.base import disagreements, has_ambiguity
 from ncjax.theory.targets import in_type_of
+from ncjax.training.ensemble import Ensemble, State, shaped
+from ncjax.training.features import row_values, rows_to_score
 from ncjax.training.layout import Layout
-from ncjax.training.metrics import PREFIX, Metrics, evaluate, metric_terms
-from ncjax.training.model import Ensemble, State, shaped
+from ncjax.training.rows import Rows
+
+Metric = Callable[[Array, Array], Array]  # from the members' outputs and the targets to a value at each row
+Metrics = tuple[tuple[str, Metric], ...]
+
+PREFIX = "metrics."  # sets their names apart from those of our own terms
+TAKEN = (
+    *("strength", "step_scale", "fold", "trial", "runs", "diverged", "colluded", "best_epoch"),
+    *("test_loss", "member_loss", "ambiguity", "error_rate", "loss"),
+)
 
 Terms = dict[str, Any]  # an array under the name of each loss, or other measure
 PLAIN_ADDITIONS = 512  # a float32 sum of so few terms is good to four digits
+
+
+def check_metrics(metrics: Any) -> Metrics:
+    if metrics is None:
+        return ()
+    if not isinstance(metrics, Mapping) or not all(isinstance(n, str) and callable(f) for n, f in metrics.items()):
+        raise TypeError(f"metrics must map names to functions of (f, y); got {metrics!r}")
+    if taken := [name for name in metrics if name in TAKEN or name.startswith("validation_")]:
+        raise ValueError(f"a metric cannot be called {taken[0]!r}, which the results already use")
+    return tuple(sorted(metrics.items()))
+
+
+def metric_terms(metrics: Metrics) -> tuple[str, ...]:
+    return tuple(PREFIX + name for name, _ in metrics)
+
+
+def evaluate(name: str, metric: Metric, f: Array, y: Array) -> Array:
+    try:
+        values = jax.numpy.asarray(metric(f, y))
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
+        raise TypeError(f"metric {name!r} is compiled with the training loop, so write it with jax.numpy") from None
+    if values.shape[:1] != y.shape[:1]:
+        raise ValueError(
+            f"metric {name!r} must map the members' outputs {f.shape} and the targets {y.shape} to a value at each "
+            f"row, of which we take the mean; it gave shape {values.shape}"
+        )
+    return values
+
+
+def gather_metrics(terms: dict[str, Any]) -> dict[str, Any]:
+    """`terms` with the users' own under one entry, "metrics", if there are any."""
+    own = {name.replace(PREFIX, "", 1): value for name, value in terms.items() if PREFIX in name}
+    return {name: value for name, value in terms.items() if PREFIX not in name} | ({"metrics": own} if own else {})
 
 
 def add_to_sum(pair: Array, value: Array) -> Array:

@@ -1,63 +1,37 @@
-"""An ensemble in training, and a trained one."""
+"""A trained ensemble, and its saved form."""
 
 import dataclasses
-import math
-from collections.abc import Callable
-from typing import Any, TypeVar
+import functools
+from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ncjax.networks.independent import Independent
-from ncjax.networks.mixed import Mixed
-from ncjax.networks.protocol import Buffers, Member, Network, Params, Separate, Variables
-from ncjax.theory.arrays import record, static
+from ncjax.networks.catalogue import count_user_networks, describe, rebuild
+from ncjax.networks.protocol import (
+    Inputs,
+    Positions,
+    Variables,
+    count_members,
+    init_network,
+)
+from ncjax.storage.arrays import by_path, fill, require_shapes
+from ncjax.storage.saved import Data, Pickled, Saveable, UserCode
+from ncjax.theory.arrays import is_traced, record, static
 from ncjax.theory.combiners import Combiner
-from ncjax.theory.losses import Loss
-from ncjax.training.optimizers import OptimizerState
+from ncjax.theory.losses import loss_name, resolve_loss
+from ncjax.theory.pointwise import refuse_unless_shares
+from ncjax.theory.targets import outputs_a_position
+from ncjax.training.ensemble import Ensemble, State, network_of, require_one, variables_of, with_variables
+from ncjax.training.features import TreeShape, row_shape_from_data, row_shape_to_data
+from ncjax.training.layout import Layout
+from ncjax.training.step import for_evaluation
+from ncjax.training.witness import require_same_code, witness
 
-T = TypeVar("T")
-
-
-@record
-class Ensemble:
-    """What a `State` and a `Model` have in common. It has a `member` or a `network`, and the other is None."""
-
-    member: Member | tuple[Member, ...] | None = static()
-    loss: Loss = static()
-    input_shape: Any = static()
-    output_shape: tuple[int, ...] = static()
-    params: Params
-    member_state: Buffers
-    network: Network | None = static(default=None)
-    combiner: str | Combiner = static(default="centroid")
-    shared_params: Params = None
-    shared_state: Buffers = None
-    columns: tuple[str, ...] | None = static(default=None)
-
-
-@record
-class State(Ensemble):
-    """An ensemble in training, as a pytree. `init` makes one, and `step` gives the next.
-
-    `predict` and `member_outputs` take it as they take a `Model`.
-
-    Attributes:
-        params: the members' own weights. Every array has the members on its first axis.
-        member_state: their own mutable state, such as batch statistics, likewise.
-        shared_params: with `shared_state`, what the members of a `network` have in common; otherwise None.
-        optimizer_state: each member's own optax state, with the members first.
-        shared_optimizer_state: the optax state of the shared weights, or None.
-        columns: the names of the features, if they came as a table.
-        key: the key from which each step draws its dropout masks and augmentation.
-        steps: how many updates have been made.
-    """
-
-    optimizer_state: OptimizerState
-    key: Array
-    steps: Array
-    shared_optimizer_state: OptimizerState = None
+PLAIN_FIELDS = ("output_shape", "weights", "gate", "found", "engine", "columns")  # which are saved as they are
+STORED_NAMES = {"params": "params", "member_state": "state", "shared_params": "shared", "shared_state": "shared_state"}
 
 
 @record
@@ -87,7 +61,7 @@ class History:
 
 
 @record
-class Model(Ensemble):
+class Model(Ensemble, Saveable):
     """A trained ensemble, as a pytree. Give it to `predict`, `member_outputs` or `save`.
 
     Attributes:
@@ -115,15 +89,66 @@ class Model(Ensemble):
     found: dict[str, Any] = dataclasses.field(default_factory=dict)
     engine: str | None = static(default=None)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        from ncjax.saving.pickles import reduce
+    def _user_code(self) -> UserCode:
+        """The parts of this model that are the user's own code."""
+        network = self.network or self.member
+        return UserCode(
+            network=network if count_user_networks(describe(network)) else None,
+            loss=None if loss_name(self.loss) else self.loss,
+            combiner=None if isinstance(self.combiner, str) else self.combiner,
+        )
 
-        return reduce(self) or super().__reduce_ex__(protocol)
+    def _to_data(self) -> Data:
+        if np.ndim(self.diverged) or self.diverged:
+            raise ValueError("save takes one model that has not diverged, not a vmapped batch of them")
+        usable = usable_model(self)
+        return {name: getattr(self, name) for name in PLAIN_FIELDS} | {
+            "input_shape": row_shape_to_data(self.input_shape),
+            "member": describe(self.member),
+            "network": describe(self.network),
+            "n_members": count_members(self),
+            "emitted": self.member_state.emitted if isinstance(self.member_state, Positions) else None,
+            "loss": loss_name(self.loss),
+            "combiner": self.combiner if isinstance(self.combiner, str) else None,
+            "arrays": by_path(_under_stored_names(variables_of(self))),
+            "history": self.history and vars(self.history),
+            "best_epoch": int(self.best_epoch),
+            "witness": None if self._user_code() == UserCode() else witness(usable),
+        }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        from ncjax.migrations.pickles import restore_model
+    @classmethod
+    def _from_data(cls, data: Data, code: UserCode) -> Self:
+        for name in ("loss", "combiner"):
+            if data[name] is None and getattr(code, name) is None:
+                raise ValueError(
+                    f"this model was trained with your own {name.title()}: pass it, as load(path, {name}=...)"
+                )
+        without_arrays = cls(
+            member=_network_from_data(data["member"], code),
+            network=_network_from_data(data["network"], code),
+            input_shape=row_shape_from_data(data["input_shape"]),
+            loss=resolve_loss(data["loss"] or code.loss),
+            combiner=data["combiner"] or code.combiner,
+            params=None,
+            member_state=None,
+            history=data["history"] and History(**data["history"]),
+            best_epoch=data["best_epoch"],
+            **{name: data[name] for name in PLAIN_FIELDS},
+        )
+        model = with_variables(without_arrays, _variables_from_data(without_arrays, data))
+        _check_sizes(model, data["n_members"])
+        if data["witness"]:
+            require_same_code(usable_model(model), data["witness"])
+        return model
 
-        restore_model(self, state)
+    def _for_pickle(self) -> Pickled | None:
+        # Any pytree operation gives a Model, such as a batch of them or their gradient's shapes, which cannot be saved.
+        try:
+            data = self._to_data()
+            self._from_data(data, self._user_code())
+        except (ValueError, TypeError, IndexError, AttributeError):
+            return None
+        return Pickled(data=data, code=self._user_code(), attributes={})
 
 
 def as_model(ensemble: Ensemble, **fields: Any) -> Model:
@@ -132,49 +157,85 @@ def as_model(ensemble: Ensemble, **fields: Any) -> Model:
     return Model(**shared | fields)
 
 
-def require_one(ensemble: Ensemble) -> None:
-    """Refuse a batch of models or states, as `jax.vmap` of `train` or `init` gives."""
-    if shape := np.shape(ensemble.steps if isinstance(ensemble, State) else getattr(ensemble, "diverged", False)):
-        raise TypeError(
-            f"expected one Model or State, not a batch of them with shape {shape}: call this under jax.vmap, "
-            "or take one with jax.tree.map(lambda leaf: leaf[0], batch)"
-        )
+def usable_model(ensemble: Ensemble) -> Model:
+    """A `Model` or a `State` as a checked model, with only what prediction needs."""
+    if not isinstance(ensemble, Model | State):
+        raise TypeError(f"expected a Model or a State; got {type(ensemble).__name__}")
+    require_one(ensemble)
+    if isinstance(ensemble, State):
+        return as_model(for_evaluation(Layout(), ensemble))
+    if not is_traced(ensemble.diverged) and np.any(ensemble.diverged):
+        raise ValueError("this model diverged in training, so its outputs mean nothing")
+    if ensemble.weights is not None and np.shape(ensemble.weights) != (count_members(ensemble),):
+        raise ValueError(f"weights must have shape ({count_members(ensemble)},); got {np.shape(ensemble.weights)}")
+    refuse_unless_shares(ensemble.weights)
+    weights = None if ensemble.weights is None else jnp.asarray(ensemble.weights)
+    return as_model(ensemble, weights=weights, gate=ensemble.gate, combiner=combiner_of(ensemble))
 
 
-def network_of(holder: Any) -> Network:
-    """The whole ensemble's network, for a `Recipe`, a `State` or a `Model`."""
-    if holder.network is not None:
-        return holder.network
-    return Mixed(holder.member) if type(holder.member) is tuple else Independent(holder.member)
+def combiner_of(model: Model) -> str | Combiner:
+    """How a model's members are combined. A gate mixes their predictions, unless the model names another way."""
+    return "probabilities" if model.gate is not None and model.combiner == "centroid" else model.combiner
 
 
-def variables_of(ensemble: Ensemble) -> Variables:
-    """The ensemble's arrays, as its network takes them."""
-    return Variables(**{field.name: getattr(ensemble, field.name) for field in dataclasses.fields(Variables)})
+def _under_stored_names(variables: Variables) -> dict[str, Any]:
+    return {stored: getattr(variables, name) for name, stored in STORED_NAMES.items()}
 
 
-def with_variables(ensemble: T, variables: Variables) -> T:
-    """A copy of the ensemble that holds these arrays."""
-    return dataclasses.replace(ensemble, **vars(variables))  # ty: ignore[invalid-argument-type]
+def _network_from_data(described: Any, code: UserCode) -> Any:
+    """The member or network that was described. The user may give their one member, or all that the recipe had."""
+    whole = code.network
+    if whole is None and isinstance(code.member, list | tuple):
+        whole = tuple(code.member)
+    if whole and count_user_networks(described):
+        return whole
+    return rebuild(described, code.member)
 
 
-def map_members(function: Callable[[Any], Any], tree: T) -> T:
-    """`function` on every array within `tree` that has a member axis."""
+@functools.lru_cache(maxsize=16)  # a sweep's file holds many models of one shape
+def _variable_shapes(network: Any, input_shape: Any, n_members: int, n_outputs: int) -> Variables:
+    """The shapes of the variables that this network would be given for such rows."""
 
-    def has_members(node: Any) -> bool:
-        return isinstance(node, Ensemble | Variables) and not isinstance(node.params, Separate)
+    def new_variables(x: Inputs) -> Variables:
+        return init_network(network, jax.random.key(0), x, n_members, n_outputs)
 
-    def mapped(node: Any) -> Any:
-        names = [name for name in ("params", "member_state", "optimizer_state") if hasattr(node, name)]
-        return dataclasses.replace(node, **{name: jax.tree.map(function, getattr(node, name)) for name in names})
+    if isinstance(input_shape, TreeShape):
+        return jax.eval_shape(new_variables, input_shape.zeros(n_rows=1))
+    try:
+        return jax.eval_shape(new_variables, jax.ShapeDtypeStruct((1, *input_shape), np.float32))
+    except ValueError:  # a network that embeds integers
+        return jax.eval_shape(new_variables, jax.ShapeDtypeStruct((1, *input_shape), np.int32))
 
-    return jax.tree.map(lambda node: mapped(node) if has_members(node) else node, tree, is_leaf=has_members)
+
+def _variables_from_data(model: Model, data: Data) -> Variables:
+    """The saved arrays, in the pytrees that the model's network takes."""
+    n_members = data["n_members"]
+    emitted = data["emitted"]
+    n_outputs = outputs_a_position(model.loss, model.output_shape)
+    network: Any = network_of(model)  # the protocol cannot say that it is hashable
+    shapes = _variable_shapes(network, model.input_shape, emitted or n_members, n_outputs)
+    if emitted:  # the members may be a selection of those that the network emits
+        shapes = dataclasses.replace(shapes, member_state=Positions(index=jnp.arange(n_members), emitted=emitted))
+    like = _under_stored_names(shapes)
+
+    # An upgrade may offer arrays by the end of their path, for a network that turns out to have such a one.
+    arrays = dict(data["arrays"])
+    for ending, array in data.get("if_needed", {}).items():
+        for path in by_path(like):
+            if path.endswith(ending):
+                arrays.setdefault(path, array)
+
+    is_users = count_user_networks((data["member"], data["network"]))
+    filled = fill(like, arrays, "your network does not match the saved weights" if is_users else "the model is damaged")
+    return Variables(**{name: filled[stored] for name, stored in STORED_NAMES.items()})
 
 
-def shaped(ensemble: Ensemble, outputs: Array) -> Array:
-    """A network's `(members, rows, ..., outputs)` as the loss takes them: a target `(rows,)` has no output axis."""
-    given, expected = outputs.shape[2:], ensemble.output_shape
-    if math.prod(given) != math.prod(expected) or given[:-1] != expected[: len(given) - 1]:
-        wanted = ", ".join(map(str, ("rows", *(expected or [1]))))
-        raise ValueError(f"y needs a member to give ({wanted}) outputs; it gave {outputs.shape[1:]}")
-    return outputs.reshape(outputs.shape[:2] + ensemble.output_shape)
+def _check_sizes(model: Model, n_members: int) -> None:
+    """Raise `LookupError` unless the arrays beside the network's own fit it."""
+    if model.weights is not None:
+        require_shapes(weights=(model.weights, (n_members,)))
+    if model.gate is not None:
+        kernel = model.gate["kernel"], (n_members, *model.input_shape)
+        require_shapes(gate_kernel=kernel, gate_bias=(model.gate["bias"], (n_members,)))
+    if len({np.shape(measure) for measure in jax.tree.leaves(model.history)}) > 1:
+        raise LookupError("the measures in its history differ in length")

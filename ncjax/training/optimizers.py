@@ -1,18 +1,129 @@
-"""An optax optimiser for one member. Members never share one: clipping by norm would couple them."""
+"""Optax optimisers for one member, and two of them that state their settings, so that the kernel can follow them.
 
+Members never share an optimiser, as clipping by norm would couple them.
+"""
+
+import functools
+import math
 import re
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from numbers import Real
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 
 from ncjax.networks.protocol import Params
 from ncjax.runtime.keys import derive_key, is_typed_key, root_key, typed_key
+from ncjax.theory.arrays import is_traced
+
+LEAST_EPS = 1e-19  # float32 cannot hold the square of a smaller gradient, so a step could be of any size
 
 OptimizerState: TypeAlias = Any  # optax's own, with each key as two plain words
+
+
+class OptimiserSettings(NamedTuple):
+    """AdamW's settings or, where `epsilon` is 0, those of SGD."""
+
+    learning_rate: Any  # a number, or a schedule
+    decay1: float  # of the first moment, or the momentum
+    decay2: float = 0.0
+    epsilon: float = 0.0
+    weight_decay: float = 0.0
+
+
+class _Stated(optax.GradientTransformationExtraArgs):
+    settings: OptimiserSettings
+
+    def __reduce__(self) -> Any:
+        return _make, (self.settings,)
+
+
+@functools.lru_cache(maxsize=256)  # the same object for the same settings, so that nothing compiles again
+def _make(settings: OptimiserSettings) -> optax.GradientTransformation:
+    rate, decay1, decay2, epsilon, weight_decay = settings
+    if epsilon:
+        optimizer = _Stated(*optax.adamw(rate, decay1, decay2, epsilon, weight_decay=weight_decay))
+    else:
+        optimizer = _Stated(*optax.sgd(rate, decay1 or None))
+    optimizer.settings = settings
+    return optimizer
+
+
+def settings_of(optimizer: Any) -> OptimiserSettings | None:
+    """The settings of an optimiser from `sgd` or `adamw`, and None for any other."""
+    return getattr(optimizer, "settings", None) if isinstance(optimizer, _Stated) else None
+
+
+def with_rate(optimizer: Any, learning_rate: Any) -> optax.GradientTransformation:
+    """An optimiser from `sgd` or `adamw`, with another learning rate."""
+    return _make.__wrapped__(optimizer.settings._replace(learning_rate=learning_rate))
+
+
+def _checked(name: str, value: Any, below: float = math.inf) -> Any:
+    if name == "learning_rate" and callable(value):
+        return value
+    number = value.item() if hasattr(value, "item") and np.ndim(value) == 0 else value
+    if not isinstance(number, Real) or not 0 <= number < below:
+        raise ValueError(f"{name} must be one number of at least 0 and below {below}; got {value!r}")
+    return float(number)
+
+
+def sgd(learning_rate: optax.ScalarOrSchedule, momentum: float = 0.0) -> optax.GradientTransformation:
+    r"""Make `optax.sgd` in a form that the native engine can run.
+
+    For the gradient g, the weights w and the learning rate η, a step is
+
+    $$m \leftarrow \text{momentum} \cdot m + g \qquad w \leftarrow w - η m$$
+
+    Args:
+        learning_rate: a number, or an optax schedule.
+        momentum: from 0 to below 1.
+
+    Returns:
+        An optax optimiser, for `Recipe(optimizer=...)` or any other use. With a traced setting, as under
+        `jax.vmap`, it is optax's own, and trains on JAX.
+    """
+    if is_traced(learning_rate, momentum):
+        return optax.sgd(learning_rate, momentum if is_traced(momentum) else momentum or None)
+    return _make(OptimiserSettings(_checked("learning_rate", learning_rate), _checked("momentum", momentum, 1)))
+
+
+def adamw(
+    learning_rate: optax.ScalarOrSchedule,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
+    *,
+    weight_decay: float = 1e-4,
+) -> optax.GradientTransformation:
+    r"""Make `optax.adamw`, with its defaults, in a form that the native engine can run. Without decay it is Adam.
+
+    $$w \leftarrow w - η \left(\frac{\hat m}{\sqrt{\hat v} + \text{eps}} + \text{weight decay} \cdot w\right)$$
+
+    Here η is the learning rate, and m̂ and v̂ are the running means of the gradient and of its square, corrected
+    for starting at 0 (Loshchilov & Hutter 2019).
+
+    Args:
+        learning_rate: a number, or an optax schedule.
+        b1: the decay of the gradient's mean.
+        b2: the decay of its square's mean.
+        eps: keeps the division finite; above 0. Below 1e-19, where float32 loses a gradient's square, it is that.
+        weight_decay: applies to biases too.
+
+    Returns:
+        An optax optimiser, for `Recipe(optimizer=...)` or any other use. With a traced setting, as under
+        `jax.vmap`, it is optax's own, and trains on JAX.
+    """
+    if is_traced(learning_rate, b1, b2, eps, weight_decay):
+        return optax.adamw(learning_rate, b1, b2, jnp.maximum(eps, LEAST_EPS), weight_decay=weight_decay)
+    if not _checked("eps", eps):
+        raise ValueError("eps must be above 0")
+    rate, decays = _checked("learning_rate", learning_rate), (_checked("b1", b1, 1), _checked("b2", b2, 1))
+    return _make(OptimiserSettings(rate, *decays, max(float(eps), LEAST_EPS), _checked("weight_decay", weight_decay)))
 
 
 def _parts(state: OptimizerState, kind: type) -> list[Any]:

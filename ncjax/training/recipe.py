@@ -1,7 +1,7 @@
 """Everything about a training run but its data, key and strength."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -11,11 +11,10 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from ncjax.data.resample import Resample, check_resample
 from ncjax.networks.mlp import MLP
-from ncjax.networks.protocol import Inputs, Member, Network, check_protocol, output_range
+from ncjax.networks.protocol import ON_KERNEL, Inputs, Member, Network, check_protocol, output_range
+from ncjax.runtime.messages import warn
 from ncjax.runtime.sizes import check_count
-from ncjax.runtime.warn import warn
 from ncjax.theory.bounds import bound_if_passed
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, differentiable, resolve_loss
@@ -23,8 +22,9 @@ from ncjax.theory.named_rules import require_own_rows, rule_gradient, rule_name,
 from ncjax.theory.rules import Rule
 from ncjax.theory.targets import UNBOUNDED, check_reach
 from ncjax.theory.unlabelled import require_predictions
-from ncjax.training.model import network_of
-from ncjax.training.stated import adamw
+from ncjax.training.ensemble import network_of
+from ncjax.training.optimizers import adamw
+from ncjax.training.resample import Resample, check_resample
 
 DIVERGENCE_FACTOR = 1000  # loose enough for λ = 1, where members are rightly poor
 _DEFAULT_MEMBER = MLP()
@@ -83,23 +83,24 @@ class Recipe:
         >>> recipe = ncjax.Recipe(member=member, n_members=2, rule="full", optimizer=ncjax.sgd(0.1), batch_size=1)
     """
 
-    member: Member | Sequence[Member] = _DEFAULT_MEMBER
-    n_members: int = _DEFAULT_SIZE
-    rule: str | Rule = "liu"
-    loss: str | Loss = "squared"
-    optimizer: optax.GradientTransformation = _DEFAULT_OPTIMIZER
-    epochs: int = 100
-    batch_size: int | None = 32
-    patience: int | None = None
-    n_outputs: int | None = None
-    shuffle: bool = True
+    # Checkpoints and the kernel read this one list. A new field's default must be None, as an old checkpoint has that.
+    member: Member | Sequence[Member] = field(default=_DEFAULT_MEMBER, metadata=ON_KERNEL)
+    n_members: int = field(default=_DEFAULT_SIZE, metadata=ON_KERNEL)
+    rule: str | Rule = field(default="liu", metadata=ON_KERNEL)
+    loss: str | Loss = field(default="squared", metadata=ON_KERNEL)
+    optimizer: optax.GradientTransformation = field(default=_DEFAULT_OPTIMIZER, metadata=ON_KERNEL)
+    epochs: int = field(default=100, metadata=ON_KERNEL)
+    batch_size: int | None = field(default=32, metadata=ON_KERNEL)
+    patience: int | None = field(default=None, metadata=ON_KERNEL)
+    n_outputs: int | None = field(default=None, metadata=ON_KERNEL)
+    shuffle: bool = field(default=True, metadata=ON_KERNEL)
     network: Network | None = None
-    combiner: str | Combiner = "centroid"
-    keep_best: bool | None = None
-    strength_schedule: Callable[[Array], ArrayLike] | None = None
+    combiner: str | Combiner = field(default="centroid", metadata=ON_KERNEL)
+    keep_best: bool | None = field(default=None, metadata=ON_KERNEL)
+    strength_schedule: Callable[[Array], ArrayLike] | None = field(default=None, metadata=ON_KERNEL)
     augment: Callable[[Array, Inputs], Inputs] | None = None
-    divergence_factor: float | None = DIVERGENCE_FACTOR
-    resample: Resample = None
+    divergence_factor: float | None = field(default=DIVERGENCE_FACTOR, metadata=ON_KERNEL)
+    resample: Resample = field(default=None, metadata=ON_KERNEL)
     disagreement: float | None = None
 
     def _check_network(self) -> None:

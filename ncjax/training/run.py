@@ -1,5 +1,6 @@
 """A run: an ensemble in training, with its best weights so far and the verdict on whether it has diverged."""
 
+import dataclasses
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -8,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ncjax.data.rows import TrainingData
 from ncjax.networks.protocol import Variables
-from ncjax.theory.arrays import as_float, record
+from ncjax.theory.arrays import as_float, is_traced, record
+from ncjax.training.ensemble import State, variables_of, with_variables
 from ncjax.training.layout import Layout
 from ncjax.training.measures import measure
-from ncjax.training.model import Model, State, as_model, variables_of, with_variables
-from ncjax.training.recipe import Recipe, has_bounded_outputs, needs_validation
+from ncjax.training.model import Model, as_model
+from ncjax.training.recipe import Recipe, batch_rows, has_bounded_outputs, needs_validation
+from ncjax.training.rows import Rows, TrainingData, with_stand_ins
 from ncjax.training.step import for_evaluation
 
 T = TypeVar("T")
@@ -36,6 +38,21 @@ class Run:
     best_epoch: Array
     stopped: Array
     diverged: Array
+
+
+def has_own_rows(recipe: Recipe, rows: Rows) -> bool:
+    """Whether the members weigh these training rows differently."""
+    return recipe.resample is not None or rows.weight.ndim == 2
+
+
+def for_training(recipe: Recipe, state: State, rows: Rows, probe: Rows) -> Rows:
+    """The training rows, arranged so that neither padding nor a row without weight affects a network in this state."""
+    buffers = jax.tree.leaves((state.member_state, state.shared_state))
+    if any(jax.numpy.issubdtype(leaf.dtype, np.floating) for leaf in buffers):  # such as batch statistics
+        tail = int(rows.count) % batch_rows(recipe, rows.capacity)  # which costs a second compiled step
+        return dataclasses.replace(with_stand_ins(rows, probe), tail=tail)
+    # The derivative by a weight of 0 needs that row's own values.
+    return rows if is_traced(rows.weight) else with_stand_ins(rows, probe)
 
 
 def choose(condition: Array, new: T, old: T) -> T:

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from ncjax.networks.protocol import Separate, count_members
-from ncjax.training.model import Model, State, map_members, require_one
+from ncjax.training.ensemble import State, map_members, require_one
+from ncjax.training.model import Model
 
 T = TypeVar("T", Model, State)
 

@@ -7,10 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ncjax.data.checks import check_column_order
-from ncjax.data.inputs import TreeShape, count_rows, row_shape, shapes_of
-from ncjax.data.resample import draw_copies, sampling_of
-from ncjax.data.rows import Rows, probe_rows, take_rows, with_stand_ins
 from ncjax.networks.protocol import (
     Inputs,
     Params,
@@ -31,12 +27,14 @@ from ncjax.theory.named_rules import rule_gradient
 from ncjax.theory.own_rows import Holdings, held_gradient
 from ncjax.theory.targets import in_type_of, outputs_a_position
 from ncjax.theory.unlabelled import unlabelled_gradient
-from ncjax.training.inputs import check_one_strength, check_rows, with_outputs
+from ncjax.training.checks import check_column_order, check_one_strength, check_rows, check_unlabelled, with_outputs
+from ncjax.training.ensemble import State, network_of, require_one, shaped
+from ncjax.training.features import TreeShape, count_rows, row_shape, shapes_of
 from ncjax.training.layout import Layout
-from ncjax.training.model import State, network_of, require_one, shaped
 from ncjax.training.optimizers import OptimizerState, evaluation_params, init_optimizer, is_schedule_free, schedule_at
 from ncjax.training.recipe import Recipe, check_recipe
-from ncjax.training.unlabelled import check_unlabelled
+from ncjax.training.resample import draw_copies, sampling_of
+from ncjax.training.rows import Rows, probe_rows, take_rows, with_stand_ins
 
 NOISE, AUGMENT = 2**32 - 1, 2**32 - 2  # these set other keys apart from those of the steps
 

@@ -1,29 +1,49 @@
 """A whole run in JAX, which `jax.grad` can go through."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
-from ncjax.data.rows import TrainingData
 from ncjax.networks.protocol import Params
 from ncjax.runtime.sizes import MAX_COUNT, count_bytes
 from ncjax.runtime.varying import varying_with
+from ncjax.training.ensemble import State
 from ncjax.training.layout import Layout
 from ncjax.training.loop import advance, history_of, whole_epoch, with_history
-from ncjax.training.model import Model, State
-from ncjax.training.no_gradient import without_gradient
+from ncjax.training.model import Model
 from ncjax.training.optimizers import OptimizerState
 from ncjax.training.recipe import Recipe
+from ncjax.training.rows import TrainingData
 from ncjax.training.run import finish_run, start_run
 from ncjax.training.step import initial_state
+
+T = TypeVar("T")
 
 NO_GRADIENT = (
     "jax.grad cannot go through a run with patience, whose length depends on its data: "
     "use keep_best=True with a fixed number of epochs"
 )
 UNDERFLOW = 1e-18  # float32 cannot hold the square of a smaller gradient
+
+
+def _refuse(cotangent: Any, value: Any, *, reason: str) -> Any:
+    raise TypeError(reason)
+
+
+_identity = Primitive("no_gradient")
+_identity.def_impl(lambda value, *, reason: value)
+_identity.def_abstract_eval(lambda value, *, reason: value)
+mlir.register_lowering(_identity, lambda context, value, *, reason: [value])
+batching.defvectorized(_identity)
+ad.deflinear2(_identity, _refuse)
+
+
+def without_gradient(tree: T, reason: str) -> T:
+    return jax.tree.map(lambda leaf: _identity.bind(leaf, reason=reason), tree)
 
 
 @dataclass(frozen=True)

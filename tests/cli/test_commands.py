@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import ncjax
 from ncjax import cli
-from ncjax.papers import EXPERIMENTS
+from ncjax.studies.papers import EXPERIMENTS
 from tests.helpers import regression
 
 QUICK = ["--members", "2", "--steps", "100", "--folds", "2", "--strength", "0.5"]

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 import ncjax
 from ncjax import cli
 from ncjax.cli.supervised import folds_in_time, read_supervised
-from ncjax.tables.options import Options
+from ncjax.tabular.reader.options import Options
 
 QUICK = "--members 2 --steps 100 --folds 2 --strength 0.5"
 

@@ -6,7 +6,7 @@ import pytest
 
 from ncjax import cli
 from ncjax.cli.parser import parse
-from ncjax.tables.options import Options
+from ncjax.tabular.reader.options import Options
 
 
 def parsed(line):

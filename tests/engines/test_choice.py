@@ -10,11 +10,11 @@ import optax
 import pytest
 
 import ncjax
-from ncjax import engines
-from ncjax.engines import choose_engine
+from ncjax.engines import choice
+from ncjax.engines.choice import choose_engine
 from ncjax.engines.protocol import Work
 from ncjax.runtime import machine
-from ncjax.training.inputs import check_rows
+from ncjax.training.checks import check_rows
 from tests.helpers import KEY, TANH_MLP, assert_trees_close, regression
 
 X, Y = regression()
@@ -54,7 +54,9 @@ def test_beside_an_accelerator_the_kernel_has_the_hosts_cores_and_memory(acceler
     workers = []
     monkeypatch.setattr("joblib.cpu_count", lambda: 3)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr("ncjax.sweeps.scheduler.count_workers", lambda: workers.append(machine.count_workers()) or 1)
+    monkeypatch.setattr(
+        "ncjax.engines.sweeps.scheduler.count_workers", lambda: workers.append(machine.count_workers()) or 1
+    )
     assert ncjax.fit(KEY, RECIPE, X, Y, 0.5).engine == "native"
     assert ncjax.sweep(KEY, RECIPE, X, Y, [0, 0.5], folds=2).engine == "native"
     assert (workers, machine.count_workers()) == ([3], 1)
@@ -68,8 +70,8 @@ def test_beside_an_accelerator_float64_is_computed_on_the_host(accelerator):
 
 @pytest.fixture
 def every_run_is_long(monkeypatch):
-    monkeypatch.setattr(engines, "LONG_RUN_PRODUCTS", 1)
-    engines._warn_of.cache_clear()
+    monkeypatch.setattr(choice, "LONG_RUN_PRODUCTS", 1)
+    choice._warn_of.cache_clear()
 
 
 @pytest.mark.parametrize(

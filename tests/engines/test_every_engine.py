@@ -1,6 +1,7 @@
 """What must hold whichever engine trains."""
 
 import dataclasses
+import json
 from dataclasses import replace
 
 import jax
@@ -11,13 +12,13 @@ from flax import linen
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ncjax
-from ncjax.data.rows import padded_data
-from ncjax.engines import engine_named, native
+from ncjax.engines.choice import engine_named
+from ncjax.engines.fingerprint import recipe_fingerprint
 from ncjax.engines.protocol import Scored, Starts, Work
-from ncjax.fitting.fingerprint import recipe_fingerprint
 from ncjax.training import measures
-from ncjax.training.inputs import check_rows
+from ncjax.training.checks import check_rows
 from ncjax.training.loop import with_history
+from ncjax.training.rows import padded_data
 from tests.helpers import KEY, assert_trees_close, regression
 
 X, Y = regression()
@@ -87,7 +88,7 @@ def test_the_last_rows_of_a_very_long_epoch_still_count(name):
     """The sums begin as 2²⁴ rows with a loss of 1 would leave them, when float32 can add no 1 to them."""
     recipe = replace(RECIPE, loss="squared", optimizer=ncjax.sgd(0), epochs=1, batch_size=1)
     rows, engine = check_rows(recipe, np.zeros((20_000, 3)), np.ones(20_000)), engine_named(name)
-    work, data = Work(recipe, rows, is_fit=True), padded_data(rows, None, np.zeros(2, np.uint32), (20_000,))
+    work, data = Work(recipe, rows, is_fit=True), padded_data(rows, np.zeros(2, np.uint32), 20_000)
     runs = engine.start(work, data, Starts(key=data.order_key[None], strength=np.zeros(1)))
     block, loss = with_history(recipe, runs, data), float(runs.initial_loss[0])
     block = replace(block, running={term: np.float32([2**24, 0]) for term in block.running})
@@ -98,7 +99,7 @@ def test_the_last_rows_of_a_very_long_epoch_still_count(name):
 def test_a_score_over_very_many_batches_is_right(monkeypatch):
     monkeypatch.setattr(measures, "rows_to_score", lambda *_: 1)
     rows, engine = check_rows(RECIPE, np.zeros((100_000, 3)), np.full(100_000, 3)), engine_named("single")
-    work, data = Work(RECIPE, rows), padded_data(check_rows(RECIPE, X, COUNTS), None, np.zeros(2, np.uint32), (40,))
+    work, data = Work(RECIPE, rows), padded_data(check_rows(RECIPE, X, COUNTS), np.zeros(2, np.uint32), 40)
     runs = engine.start(work, data, Starts(key=data.order_key[None], strength=np.zeros(1)))
     sets = {"all": rows, "one": check_rows(RECIPE, np.zeros((1, 3)), [3])}
     terms = engine.finish(
@@ -138,9 +139,15 @@ def test_the_kernel_follows_or_refuses_every_field_of_a_recipe(field):
 
 
 def test_a_checkpoint_knows_every_field_of_a_recipe():
-    known = set(recipe_fingerprint(RECIPE, check_rows(RECIPE, X, COUNTS)))
+    @jax.tree_util.register_static
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Newer(ncjax.Recipe):
+        noise: float | None = None
+
+    known = recipe_fingerprint(Newer(n_outputs=1, noise=np.float32(0.5)), check_rows(RECIPE, X, COUNTS))
     # A fit may resume with more epochs, and a network is known as the "member".
-    assert {field.name for field in dataclasses.fields(ncjax.Recipe)} - known == {"epochs", "network"}
+    assert {field.name for field in dataclasses.fields(Newer)} - set(known) == {"epochs", "network"}
+    assert json.dumps(known["noise"]) == "0.5"
 
 
 def test_a_setting_that_the_kernel_does_not_know_goes_to_jax(monkeypatch):
@@ -152,7 +159,7 @@ def test_a_setting_that_the_kernel_does_not_know_goes_to_jax(monkeypatch):
     assert ncjax.fit(KEY, Newer(epochs=1), X, Y, 0.5).engine == "native"
     with pytest.raises(ValueError, match="cannot do noise"):
         ncjax.fit(KEY, Newer(noise=0.1), X, Y, 0.5, engine="native")
-    monkeypatch.setitem(native.KNOWN_SETTINGS, ncjax.MLP, {"activation"})
+    monkeypatch.setattr(dataclasses.fields(ncjax.MLP)[0], "metadata", {})
     assert ncjax.fit(KEY, RECIPE, X, COUNTS, 0.5).engine == "single"
 
 

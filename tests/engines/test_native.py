@@ -1,4 +1,4 @@
-"""The C kernel, in each variant that this machine runs, against the JAX engines."""
+"""The C kernel, in each variant that this machine runs, against the JAX choice."""
 
 import itertools
 import os
@@ -15,8 +15,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ncjax
-from ncjax import engines
-from ncjax.engines.native import Native, library
+from ncjax.engines import choice
+from ncjax.engines.native import library
+from ncjax.engines.native.engine import Native
 from ncjax.engines.native.packs import Packing
 from ncjax.engines.predict import predictor
 from ncjax.runtime.progress import Pace
@@ -191,7 +192,7 @@ def test_a_fit_has_the_same_history_and_pauses_change_no_bit(changes, tmp_path, 
 
 def test_threads_that_share_a_run_change_no_bit(monkeypatch):
     def fit(engine, threads):
-        monkeypatch.setattr("ncjax.engines.native.count_workers", lambda: threads)
+        monkeypatch.setattr("ncjax.engines.native.engine.count_workers", lambda: threads)
         return ncjax.fit(KEY, recipe, x, y, 0.7, validation=(X, Y), sample_weight=np.arange(330) % 3, engine=engine)
 
     (x, y), recipe = regression(330), replace(RECIPE, member=ncjax.MLP((7, 1, 5), "gelu"), n_members=19, batch_size=150)
@@ -204,7 +205,7 @@ def test_threads_that_share_a_run_change_no_bit(monkeypatch):
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it needs to confine threads to a core")
 def test_a_team_that_stalls_and_gives_up_changes_no_bit(monkeypatch):
     def fit(threads):
-        monkeypatch.setattr("ncjax.engines.native.count_workers", lambda: threads)
+        monkeypatch.setattr("ncjax.engines.native.engine.count_workers", lambda: threads)
         return ncjax.fit(KEY, recipe, *regression(2000), 0.7, engine=Native("baseline"))
 
     member, optimizer = ncjax.MLP((40, 40)), OPTIMIZERS[1]  # its schedule tells one step from another
@@ -250,7 +251,7 @@ def test_a_lone_run_gets_narrow_vectors_where_they_waste_less_or_can_be_shared(n
 
 
 def test_slabs_and_warm_starts(monkeypatch):
-    monkeypatch.setattr("ncjax.data.sources.SLAB_VALUES", 80)
+    monkeypatch.setattr("ncjax.engines.sources.SLAB_VALUES", 80)
     state = ncjax.step(RECIPE, ncjax.init(KEY, RECIPE, X, Y), X, Y, 0.5)
     found, expected = (ncjax.fit(KEY, RECIPE, [(X, Y)], None, 0.5, init=state, engine=e) for e in ("native", "single"))
     assert_trees_close(found, expected, 1e-4)
@@ -344,10 +345,10 @@ def test_weights_of_another_shape_are_not_packed():
 
 
 def test_without_a_kernel_jax_does_the_work_and_a_long_run_says_why_once(monkeypatch):
-    monkeypatch.setattr("ncjax.engines.native.kernels", dict)
+    monkeypatch.setattr("ncjax.engines.native.engine.kernels", dict)
     assert ncjax.fit(KEY, RECIPE, X, Y, 0.5).engine == "single"
-    monkeypatch.setattr(engines, "LONG_RUN_PRODUCTS", 1)
-    engines._warn_of.cache_clear()
+    monkeypatch.setattr(choice, "LONG_RUN_PRODUCTS", 1)
+    choice._warn_of.cache_clear()
     with pytest.warns(UserWarning, match="C compiler") as warned:
         ncjax.fit(KEY, RECIPE, X, Y, 0.5), ncjax.fit(KEY, RECIPE, X, Y, 0.5)
     assert len(warned) == 1

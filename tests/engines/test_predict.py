@@ -28,7 +28,7 @@ def test_the_kernel_and_jax_give_the_outputs_of_a_plain_loop(compilations):
 @pytest.mark.parametrize("has_kernel", [True, False])
 def test_a_steady_predictor_gives_a_row_the_same_outputs_in_any_company(has_kernel, monkeypatch):
     if not has_kernel:
-        monkeypatch.setattr("ncjax.engines.native.kernels", dict)
+        monkeypatch.setattr("ncjax.engines.native.engine.kernels", dict)
     outputs, x = predictor(MODEL, steady=True), X.astype(np.float32)
     assert_allclose(outputs(x[5:6]), outputs(x)[:, 5:6], rtol=0, atol=0 if has_kernel else 1e-14)
 

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ncjax
-from ncjax import engines
+from ncjax.engines import choice
 from ncjax.engines.native.whole_runs import WholeRuns
 from tests.helpers import KEY, TANH_MLP, assert_trees_close, regression
 
@@ -160,13 +160,13 @@ def test_an_engine_that_cannot_do_the_work_is_refused(changes, options, message)
         ncjax.train(KEY, replace(RECIPE, **changes), X, Y, 0.5, **options)
 
 
-def test_runs_that_are_long_only_together_are_told_once_what_to_change(monkeypatch):
-    engines._warn_of.cache_clear()
-    monkeypatch.setattr(engines, "LONG_RUN_PRODUCTS", 1e5)  # a run has 12,096
-    recipe = replace(RECIPE, optimizer=optax.sgd(0.1))
+def test_a_long_run_is_told_once_what_to_change(monkeypatch):
+    choice._warn_of.cache_clear()
+    monkeypatch.setattr(choice, "LONG_RUN_PRODUCTS", 1e5)  # RECIPE's run has 12,096
 
-    def lower(n_runs):
-        jax.jit(jax.vmap(lambda strength: ncjax.train(KEY, recipe, X, Y, strength))).lower(jnp.zeros(n_runs))
+    def lower(times_as_long):
+        recipe = replace(RECIPE, optimizer=optax.sgd(0.1), epochs=RECIPE.epochs * times_as_long)
+        jax.jit(lambda strength: ncjax.train(KEY, recipe, X, Y, strength)).lower(0.0)
 
     lower(2)
     with pytest.warns(UserWarning, match="faster on the native engine, which needs ncjax.sgd") as warned:
@@ -207,7 +207,7 @@ def waits_that_restart():
 @pytest.mark.parametrize("transform", [lambda run: run, lambda run: lambda s: jax.vmap(run)(np.float32([s, s]))])
 def test_ctrl_c_abandons_a_run_on_the_kernel(transform, monkeypatch, waits_that_restart):
     recipe = replace(RECIPE, batch_size=1, epochs=2_000_000, optimizer=ncjax.sgd(0.001))
-    epochs, train, first = [], engines.Native.train, threading.Lock()
+    epochs, train, first = [], choice.Native.train, threading.Lock()
 
     def interrupted(*arguments, **options):
         if first.acquire(blocking=False):
@@ -216,7 +216,7 @@ def test_ctrl_c_abandons_a_run_on_the_kernel(transform, monkeypatch, waits_that_
         epochs.append(block.epoch)
         return block, done
 
-    monkeypatch.setattr(engines.Native, "train", interrupted)
+    monkeypatch.setattr(choice.Native, "train", interrupted)
     with pytest.raises(KeyboardInterrupt):
         transform(lambda strength: ncjax.train(KEY, recipe, X, Y, strength))(0.5)
     assert max(epochs) < recipe.epochs

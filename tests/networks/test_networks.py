@@ -13,8 +13,8 @@ import ncjax
 from ncjax.networks.protocol import apply_network
 from ncjax.runtime.keys import derive_key, typed_key
 from ncjax.training import loop
-from ncjax.training.inputs import check_rows
-from ncjax.training.model import network_of, variables_of
+from ncjax.training.checks import check_rows
+from ncjax.training.ensemble import network_of, variables_of
 from tests.helpers import SGD, TANH_MLP, assert_trees_close, regression
 
 KEY = np.zeros(2, np.uint32)  # jax.random.key would start the back end before a worker has set its devices
@@ -152,7 +152,7 @@ def test_features_may_be_a_pytree(pack, tmp_path, monkeypatch):
     recipe = ncjax.Recipe(member=ncjax.from_flax(TwoInputs()), n_members=2, optimizer=SGD, epochs=200, batch_size=16)
     ncjax.save(ncjax.fit(KEY, recipe, x, y, 0.5, validation=(x, y), checkpoint=tmp_path / "work"), tmp_path / "m")
     model = ncjax.load(tmp_path / "m", member=recipe.member)
-    monkeypatch.setattr("ncjax.data.inputs.SCORED_VALUES", 100)
+    monkeypatch.setattr("ncjax.training.features.SCORED_VALUES", 100)
     assert_allclose(ncjax.predict(model, x), y, atol=0.05)
     assert ncjax.sweep(KEY, recipe, x, y, [0.5], folds=2).test_loss.max() < 0.01
     assert ncjax.step(recipe, ncjax.init(KEY, recipe, x, y), x, y, 0.5).steps == 1

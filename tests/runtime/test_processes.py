@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from ncjax import storage
+from ncjax.storage.file import read_file
 from tests.runtime import worker
 
 pytestmark = pytest.mark.slow
@@ -36,7 +36,7 @@ def wait_for(condition, process):
 
 
 def finished_groups(folder):
-    return {path.stem for path in folder.glob("runs-*.safetensors") if "scores" in storage.read(path, "checkpoint")[0]}
+    return {path.stem for path in folder.glob("runs-*.safetensors") if "scores" in read_file(path, "checkpoint")[0]}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Each trick is compared with the plain way, in the program that XLA compiles with its optimisations on."""
 
 import re
+import tomllib
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -120,3 +122,16 @@ def test_a_gradients_convolutions_keep_the_fast_order_of_axes_inside_a_loop():
     (fast, kernel), (plain, expected) = orders(xla.with_fast_convolutions), orders(lambda pull_back: pull_back)
     assert fast == {"b01f_01io->b01f"} < plain
     assert_allclose(kernel, expected, atol=1e-5)
+
+
+JAX_INTERNALS_CHECKED_BELOW = "0.12.2"
+
+
+def test_no_jax_is_allowed_whose_internals_have_not_been_checked():
+    """Before raising this, run the tests of `train` and of processes on the new JAX.
+
+    `runtime/processes.py` waits at a barrier of `jax._src.distributed`. `engines/native/callback.py` reads
+    `lowering_parameters.for_export` and `axis_context.num_devices`. JAX has no public way to do either.
+    """
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert f"jax>=0.10,<{JAX_INTERNALS_CHECKED_BELOW}" in project["dependencies"]

@@ -15,9 +15,9 @@ import optax
 
 import ncjax
 from ncjax.engines import compiled
-from ncjax.fitting import checkpoint
+from ncjax.engines.sweeps import groups
 from ncjax.runtime import progress
-from ncjax.sweeps import groups
+from ncjax.storage import checkpoint
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(90, 3))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import ncjax
-from ncjax.data.resample import draw_copies
+from ncjax.training.resample import draw_copies
 from tests.helpers import KEY, SIGMOID_MLP, assert_trees_close, backward, binary, first_members, forward, stack
 
 X, Y = binary()
@@ -84,7 +84,7 @@ def test_a_row_keeps_its_draw_in_any_slab(engine, monkeypatch, tmp_path):
     def fit(recipe, x, y, **options):
         return ncjax.fit(KEY, recipe, x, y, 0.8, engine=engine, **options).params
 
-    monkeypatch.setattr("ncjax.data.sources.SLAB_VALUES", 48)
+    monkeypatch.setattr("ncjax.engines.sources.SLAB_VALUES", 48)
     assert_trees_close(fit(BAGGED, [(X[:25], Y[:25]), (X[25:], Y[25:])], None), by_hand(copies := copies_of(BAGGED)))
     # A file's rows come in new slabs each epoch. Weights are scaled to a mean of 1, and copies are not.
     np.save(tmp_path / "x.npy", X)

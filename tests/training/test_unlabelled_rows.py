@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import ncjax
-from ncjax.data.rows import TrainingData
 from ncjax.runtime.progress import Pace
-from ncjax.training.unlabelled import unlabelled_batch
+from ncjax.training.order import unlabelled_batch
+from ncjax.training.rows import TrainingData
 from tests.helpers import KEY, SGD, SIGMOID_MLP, assert_trees_close, backward, binary, first_members, forward, stack
 from tests.networks.test_networks import Trunk
 

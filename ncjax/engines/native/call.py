@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from ncjax.data.rows import Rows, row_weights
 from ncjax.engines.native import structures
 from ncjax.engines.native.library import Kernel
 from ncjax.engines.native.packs import Packing, count_gates, widths_of
@@ -12,7 +11,8 @@ from ncjax.engines.native.structures import ACTIVATIONS, CURVES, LOSSES, TERMS
 from ncjax.networks.tabular import TabularMLP, as_mlp, table_of
 from ncjax.runtime.keys import bits_below
 from ncjax.theory.losses import loss_name
-from ncjax.training.model import Ensemble
+from ncjax.training.ensemble import Ensemble
+from ncjax.training.rows import Rows, row_weights
 
 
 def succeeded(result: int) -> int:

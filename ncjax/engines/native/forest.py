@@ -4,7 +4,7 @@ import numpy as np
 
 from ncjax.engines.native import structures
 from ncjax.engines.native.library import Kernel
-from ncjax.networks.forest import Forest, finished, placed
+from ncjax.networks.forest import Forest, from_leaf_means, target_encoded
 from ncjax.training.model import Model
 
 
@@ -12,7 +12,7 @@ class ForestCall:
     """A `Forest` of forest.h, with the arrays that it points to."""
 
     def __init__(self, kernel: Kernel, forest: Forest, model: Model) -> None:
-        self.kernel, self.forest, self.places = kernel, forest, np.asarray(model.shared_state)
+        self.kernel, self.forest, self.encodings = kernel, forest, np.asarray(model.shared_state)
         self.leaves = np.ascontiguousarray(model.params, np.float32)
         members, trees, n_leaves, outputs = self.leaves.shape
         splits = {name: np.asarray(array) for name, array in model.member_state.items()}
@@ -33,7 +33,7 @@ class ForestCall:
         """`(members, rows, outputs)`."""
         if x.shape[1:] != (self.c.features,):
             raise ValueError(f"this forest takes rows of {self.c.features} features; got {x.shape}")
-        x = np.ascontiguousarray(placed(self.forest, self.places, x), np.float32)
+        x = np.ascontiguousarray(target_encoded(self.forest, self.encodings, x), np.float32)
         sums = np.zeros((self.c.members, len(x), self.c.outputs), np.float32)
         self.kernel.sum_leaves(self.c, x.ctypes.data, len(x), sums.ctypes.data)
-        return finished(self.forest, sums / np.float32(self.c.trees))
+        return from_leaf_means(self.forest, sums / np.float32(self.c.trees))

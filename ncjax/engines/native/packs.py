@@ -10,7 +10,7 @@ import numpy as np
 from ncjax.networks.mlp import MLP, Layers, as_layers, count_weights
 from ncjax.networks.tabular import TabularMLP, table_of
 from ncjax.runtime.sizes import ceil_div
-from ncjax.training.model import Ensemble
+from ncjax.training.ensemble import Ensemble
 
 ALIGNMENT = 64  # bytes, as the widest vectors need
 CACHE_BYTES = 24_000  # of weights that a step on one row can keep in the nearest cache

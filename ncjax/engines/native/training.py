@@ -4,30 +4,39 @@ import ctypes
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.core
 import numpy as np
 import optax
 
-from ncjax.data.resample import sampling_of
-from ncjax.data.rows import TrainingData
 from ncjax.engines.native import structures
 from ncjax.engines.native.call import Call, succeeded
 from ncjax.engines.native.library import Kernel
+from ncjax.engines.native.packs import Packing
 from ncjax.engines.native.structures import CURVES, KEEP_BEST, KEEP_LAST, KEEP_NONE
 from ncjax.theory.named_rules import linear_form
+from ncjax.training.ensemble import State
 from ncjax.training.loop import Block
 from ncjax.training.measures import Terms
-from ncjax.training.model import State
-from ncjax.training.optimizers import schedule_at
+from ncjax.training.optimizers import schedule_at, settings_of, with_rate
 from ncjax.training.recipe import Recipe, batch_rows
+from ncjax.training.resample import sampling_of
+from ncjax.training.rows import TrainingData
 from ncjax.training.run import Run
-from ncjax.training.stated import settings_of, with_rate
 
 SCHEDULED_STEPS = 2**14  # a schedule is evaluated for this many at a time
 VERDICT = {"best_loss": np.float32, "best_epoch": np.int32, "stopped": np.int32, "diverged": np.int32}
+
+
+class Limits(NamedTuple):
+    """How far one call of the kernel may train, and on how many threads."""
+
+    budget: int  # of batches
+    until: int  # the epoch at which it stops
+    threads: int
+    to_the_end: bool  # whether it goes on with runs that have diverged
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -39,7 +48,9 @@ def _compiled_schedule(schedule: Callable[[Any], Any], first: Any) -> Any:
 def schedules_of(recipe: Recipe) -> list[Callable[[Any], Any]]:
     """The recipe's schedules that the kernel would follow: of the strength, and of the learning rate."""
     settings = settings_of(recipe.optimizer)
-    return [own for own in (recipe.strength_schedule, settings and settings.learning_rate) if callable(own)]
+    return [
+        schedule for schedule in (recipe.strength_schedule, settings and settings.learning_rate) if callable(schedule)
+    ]
 
 
 class _Tabulated:
@@ -60,7 +71,8 @@ def tabulated(recipe: Recipe, steps: int) -> Recipe:
     """The recipe with each schedule as a table, so that training for these steps computes nothing with JAX."""
     if recipe.strength_schedule is not None:
         recipe = replace(recipe, strength_schedule=_Tabulated(recipe.strength_schedule, steps))
-    if (settings := settings_of(recipe.optimizer)) and callable(settings.learning_rate):
+    settings = settings_of(recipe.optimizer)
+    if settings and callable(settings.learning_rate):
         recipe = replace(recipe, optimizer=with_rate(recipe.optimizer, _Tabulated(settings.learning_rate, steps)))
     return recipe
 
@@ -83,7 +95,10 @@ def _is_moment(part: Any) -> bool:
 def _moments(optimizer_state: Any) -> list[Any]:
     """The moments in an optimiser's state: none for SGD, one with momentum, and two for AdamW."""
     parts = [part for part in jax.tree.leaves(optimizer_state, _is_moment) if _is_moment(part)]
-    return [own for part in parts for own in (part if isinstance(part, optax.TraceState) else (part.mu, part.nu))]
+    moments = []
+    for part in parts:
+        moments += [part.trace] if isinstance(part, optax.TraceState) else [part.mu, part.nu]
+    return moments
 
 
 def _after(optimizer_state: Any, moments: list[Any], steps: int) -> Any:
@@ -124,7 +139,7 @@ def _set_step(call: Call, recipe: Recipe, state: State) -> list[np.ndarray]:
     return moments
 
 
-def _set_loop(call: Call, recipe: Recipe, block: Block, data: TrainingData, budget: int, until: int) -> None:
+def _set_loop(call: Call, recipe: Recipe, block: Block, data: TrainingData, limits: Limits) -> None:
     """Give the call its rows, its place among them, and its limits."""
     c, size = call.c, batch_rows(recipe, data.train.capacity)
     epoch, slab, batch = int(block.epoch), int(block.slab), int(block.batch)
@@ -133,20 +148,25 @@ def _set_loop(call: Call, recipe: Recipe, block: Block, data: TrainingData, budg
     c.train, c.probe = call.rows(data.train), call.rows(data.probe)
     if data.validation is not None:
         c.validation = call.rows(data.validation)
+    has_schedule = c.optimizer.rates or c.rule.strength_factors
+    history_lengths = [np.shape(curve)[-1] for curve in (block.history or {}).values()]
+    keep = KEEP_LAST if recipe.keep_best is False else KEEP_BEST
     c.loop = structures.Loop(
         epoch=epoch,
         slab=slab,
         batch=batch,
         steps=int(block.runs.state.steps[0]),
         ends_epoch=bool(data.ends_epoch),
-        budget=min(budget, SCHEDULED_STEPS) if c.optimizer.rates or c.rule.strength_factors else budget,
-        until=min([until, *(np.shape(curve)[-1] for curve in (block.history or {}).values())]),
+        budget=min(limits.budget, SCHEDULED_STEPS) if has_schedule else limits.budget,
+        until=min([limits.until, *history_lengths]),
         batch_size=size,
         shuffle=recipe.shuffle and data.train.capacity > size,
         key=tuple(np.asarray(data.order_key).tolist()),
-        keep=KEEP_NONE if block.runs.best is None else KEEP_LAST if recipe.keep_best is False else KEEP_BEST,
+        keep=KEEP_NONE if block.runs.best is None else keep,
         patience=recipe.patience or 0,
         divergence_factor=recipe.divergence_factor or np.inf,
+        threads=min(limits.threads, call.packing.most_threads(size)),
+        to_the_end=limits.to_the_end,
     )
 
 
@@ -163,51 +183,73 @@ def _set_runs(call: Call, runs: Run) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _set_history(call: Call, block: Block) -> Callable[[], dict[str, Terms]]:
-    """Give the call a copy of the block's history. Returns a function that reads that copy, as fields of a block."""
-    if block.history is None or block.running is None:
-        return dict
-    given, running, packing = block.history, block.running, call.packing
-    # A lone run's have no axis of runs.
-    curves = {name: packing.each_run(np.atleast_2d(values), np.float32) for name, values in given.items()}
-    sums = {name: packing.pack_sums(np.atleast_2d(pairs)) for name, pairs in running.items()}
-    history = structures.History(epochs=curves["member_error"].shape[1], weight=sums["weight"].ctypes.data)
+class _History(NamedTuple):
+    """A copy of a block's history, into which the kernel writes."""
+
+    curves: dict[str, np.ndarray]
+    sums: dict[str, np.ndarray]
+
+
+def _set_history(call: Call, curves: Terms, running: Terms) -> _History:
+    """Give the call a copy of a block's `history` and `running`. Those of a lone run have no axis of runs."""
+    copy = _History(
+        curves={name: call.packing.each_run(np.atleast_2d(values), np.float32) for name, values in curves.items()},
+        sums={name: call.packing.pack_sums(np.atleast_2d(pairs)) for name, pairs in running.items()},
+    )
+    history = structures.History(epochs=copy.curves["member_error"].shape[1], weight=copy.sums["weight"].ctypes.data)
     for name in CURVES:
         curve = getattr(history, name)
-        curve.running, curve.train = sums[name].ctypes.data, curves[name].ctypes.data
-        if f"validation_{name}" in curves:
-            curve.validation = curves[f"validation_{name}"].ctypes.data
+        curve.running = copy.sums[name].ctypes.data
+        curve.train = copy.curves[name].ctypes.data
+        if f"validation_{name}" in copy.curves:
+            curve.validation = copy.curves[f"validation_{name}"].ctypes.data
     call.c.history = ctypes.pointer(history)
-    return lambda: {
-        "history": {name: curves[name][: packing.n_runs].reshape(np.shape(own)) for name, own in given.items()},
-        "running": {name: packing.unpack_sums(sums[name]).reshape(np.shape(own)) for name, own in running.items()},
+    return copy
+
+
+def _with_history(block: Block, written: _History, packing: Packing) -> Block:
+    """The block with the history that the kernel wrote, in the shapes that it had."""
+    assert block.history is not None
+    assert block.running is not None
+    curves = {
+        name: written.curves[name][: packing.n_runs].reshape(np.shape(old)) for name, old in block.history.items()
     }
+    running = {
+        name: packing.unpack_sums(written.sums[name]).reshape(np.shape(old)) for name, old in block.running.items()
+    }
+    return replace(block, history=curves, running=running)
 
 
-def train_block(
-    kernel: Kernel,
-    recipe: Recipe,
-    block: Block,
-    data: TrainingData,
-    budget: int,
-    until: int,
-    threads: int,
-    to_the_end: bool = False,
-) -> tuple[Block, int]:
+def train_block(kernel: Kernel, recipe: Recipe, block: Block, data: TrainingData, limits: Limits) -> tuple[Block, int]:
     """`advance` of training/loop.py, for a block whose runs are on the first axis."""
-    runs, state = block.runs, block.runs.state
-    call = Call(kernel, state, batch_rows(recipe, data.train.capacity))
-    moments, arrays, read_history = _set_step(call, recipe, state), _set_runs(call, runs), _set_history(call, block)
-    _set_loop(call, recipe, block, data, budget, until)
-    loop, unpack = call.c.loop, call.packing.unpack
-    loop.threads, loop.to_the_end = min(threads, call.packing.most_threads(loop.batch_size)), to_the_end
+    runs = block.runs
+    call = Call(kernel, runs.state, batch_rows(recipe, data.train.capacity))
+    moments = _set_step(call, recipe, runs.state)
+    run_arrays = _set_runs(call, runs)
+    history = None
+    if block.history is not None and block.running is not None:
+        history = _set_history(call, block.history, block.running)
+    _set_loop(call, recipe, block, data, limits)
 
-    done = succeeded(kernel.train(call.c))
+    n_batches = succeeded(kernel.train(call.c))
 
-    optimizer_state = _after(state.optimizer_state, list(map(unpack, moments)), done)
-    steps = state.steps + np.uint32(done)
-    state = replace(state, params=unpack(call.weights), optimizer_state=optimizer_state, steps=steps)
-    verdict = {name: arrays[name][: call.packing.n_runs].astype(getattr(runs, name).dtype) for name in VERDICT}
-    runs = replace(runs, state=state, best=runs.best and replace(runs.best, params=unpack(arrays["best"])), **verdict)
-    place = {name: np.int32(getattr(loop, name)) for name in ("epoch", "slab", "batch")}
-    return replace(block, runs=runs, **place, **read_history()), done
+    packing = call.packing
+    state = replace(
+        runs.state,
+        params=packing.unpack(call.weights),
+        optimizer_state=_after(runs.state.optimizer_state, [packing.unpack(moment) for moment in moments], n_batches),
+        steps=runs.state.steps + np.uint32(n_batches),
+    )
+    best = runs.best and replace(runs.best, params=packing.unpack(run_arrays["best"]))
+    verdict = {name: run_arrays[name][: packing.n_runs].astype(getattr(runs, name).dtype) for name in VERDICT}
+    loop = call.c.loop
+    block = replace(
+        block,
+        runs=replace(runs, state=state, best=best, **verdict),
+        epoch=np.int32(loop.epoch),
+        slab=np.int32(loop.slab),
+        batch=np.int32(loop.batch),
+    )
+    if history is not None:
+        block = _with_history(block, history, packing)
+    return block, n_batches

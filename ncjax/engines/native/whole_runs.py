@@ -12,16 +12,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from ncjax.data.rows import Rows, TrainingData, with_stand_ins
-from ncjax.engines.native import Native
+from ncjax.engines.native.callback import Axis
+from ncjax.engines.native.engine import Native
 from ncjax.engines.native.training import tabulated
 from ncjax.engines.protocol import Starts, Work
-from ncjax.runtime.callback import Axis
 from ncjax.runtime.machine import count_workers
 from ncjax.runtime.progress import Pace
 from ncjax.runtime.sizes import ceil_div, even_part
 from ncjax.training.loop import history_of, with_history
 from ncjax.training.model import Model
+from ncjax.training.rows import Rows, TrainingData, with_stand_ins
 
 Index = tuple[int, ...]  # of a run, on each axis
 

@@ -2,7 +2,7 @@
 
 import functools
 
-from ncjax.migrations.names import pickled_name
+from ncjax.storage.upgrades.names import pickled_name
 from ncjax.theory.combiners import COMBINERS, MEAN, VOTE, Combiner
 from ncjax.theory.losses.absolute import ABSOLUTE
 from ncjax.theory.losses.base import Loss, identity

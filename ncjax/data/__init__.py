@@ -1,1 +1,0 @@
-"""Rows and batches: their checks, sources, splits and order."""

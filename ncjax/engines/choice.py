@@ -1,0 +1,76 @@
+"""Ways to run the training loop on a machine, and the choice among them."""
+
+import functools
+from collections.abc import Callable
+
+from ncjax.engines.compiled import Single
+from ncjax.engines.lanes import Lanes
+from ncjax.engines.native.engine import OTHER_MEMBERS, Native
+from ncjax.engines.protocol import Engine, Work
+from ncjax.engines.vmap import Vmap
+from ncjax.networks.tabular import TabularMLP
+from ncjax.runtime.messages import warn
+
+# A product is one weight times one row. `python -m benchmarks engines` shows how well these thresholds choose.
+FULL_VECTOR = 16  # members, over all runs
+NATIVE_PRODUCTS = 10_000  # in a lone member's step
+LANES_PRODUCTS, LANES_MEMBERS = 2000, 32
+HOST_PRODUCTS = 1e6  # in a step of all runs: a core needs about 0.1 ms. A guess, as no accelerator has been timed
+LONG_RUN_PRODUCTS = 2e10  # some ten seconds on a JAX engine
+
+
+def _suits_native(work: Work) -> bool:
+    """Whether the kernel beats XLA's matrix products, which win only on wide members too few to fill its vectors.
+
+    An accelerator is left all but the steps that are so small that launching them there would take as long.
+    """
+    if type(work.recipe.member) is TabularMLP:
+        return True  # only the kernel makes use of its ramps' sparseness
+    if work.platform != "cpu" and work.all_members * work.member_products > HOST_PRODUCTS:
+        return False
+    return work.member_products <= NATIVE_PRODUCTS * min(work.all_members, FULL_VECTOR) ** 2
+
+
+def _suits_lanes(work: Work) -> bool:
+    """Whether the members are many, and their steps too small for matrix products to pay."""
+    return work.platform == "cpu" and work.all_members >= LANES_MEMBERS and work.member_products <= LANES_PRODUCTS
+
+
+# "auto" takes the first that can do the work, and that the work suits.
+ENGINES: dict[Engine, Callable[[Work], bool]] = {
+    Native(): _suits_native,
+    Lanes(): _suits_lanes,
+    Vmap(): lambda work: True,
+    Single(): lambda work: True,
+}
+
+
+@functools.cache  # so that each is said once
+def _warn_of(obstacle: str) -> None:
+    warn(f"this long run would be faster on the native engine, which {obstacle}")
+
+
+def explain_slowness(work: Work) -> None:
+    """If long work would suit the kernel, and one change would let it on, say which. Other members are other work."""
+    obstacles = Native().obstacles(work)
+    is_one_change = len(obstacles) == 1 and obstacles != [OTHER_MEMBERS]
+    if is_one_change and work.products > LONG_RUN_PRODUCTS and _suits_native(work):
+        _warn_of(obstacles[0])
+
+
+def engine_named(name: str) -> Engine:
+    named = {engine.name: engine for engine in ENGINES}
+    if not isinstance(name, str) or name not in named:
+        raise ValueError(f"engine must be one of {['auto', *named]}; got {name!r}")
+    return named[name]
+
+
+def choose_engine(asked: str | Engine, work: Work) -> Engine:
+    """The engine that was asked for, or for "auto" the fastest. No clock is read, so a call always rounds alike."""
+    if asked != "auto":
+        engine = asked if isinstance(asked, Engine) else engine_named(asked)
+        if obstacle := engine.obstacle(work):
+            raise ValueError(f"engine={engine.name!r} {obstacle}; use engine='auto'")
+        return engine
+    explain_slowness(work)
+    return next(engine for engine, suits in ENGINES.items() if not engine.obstacle(work) and suits(work))

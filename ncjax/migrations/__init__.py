@@ -1,1 +1,0 @@
-"""Stored data of earlier releases in, today's data out. Nothing outside this package knows of those releases."""

@@ -1,0 +1,25 @@
+"""Messages to the user: warnings that point at their own line, and their text made safe to show."""
+
+import inspect
+import re
+import warnings
+
+# Ours, and those that call us on a user's behalf, as a pipeline, `jax.jit` or a decorator does.
+LIBRARIES = ("ncjax", "jax", "flax", "sklearn", "joblib", "numpy", "pandas", "contextlib", "functools")
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def warn(message: str) -> None:
+    """Give a `UserWarning` from the innermost line on the stack that is the user's."""
+    level = 1
+    frame = inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARIES:
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, stacklevel=level)
+
+
+def printable(text: object) -> str:
+    """The text as one line that cannot move the cursor, recolour a terminal or reverse the text around it."""
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))

@@ -1,0 +1,1 @@
+"""NC's relatives and rivals. Users import them from `ncjax.family`."""

@@ -1,0 +1,1 @@
+"""Results in, matplotlib axes out. Users import them from `ncjax.plot`."""

@@ -1,1 +1,0 @@
-"""A user's file to a DataFrame, and a DataFrame to features."""

@@ -1,0 +1,114 @@
+"""A table's values as floats, read as its columns were described in training."""
+
+import re
+from typing import Any
+
+import narwhals
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from sklearn.utils import check_array
+
+from ncjax.tabular.columns.dates import date_values, local_clocks
+from ncjax.tabular.columns.schema import Feature, as_seconds, first_slots, holds, slots
+from ncjax.tabular.reader.cells import MISSING
+from ncjax.tabular.reader.names import as_label, find_columns
+from ncjax.tabular.reader.text import read_text
+
+UNSEEN = -1  # the code of a category that training did not have
+
+
+def _as_pandas(x: Any) -> Any:
+    """Another library's frame as pandas'. Anything else is left as it is."""
+    frame = narwhals.from_native(x, pass_through=True)
+    if isinstance(frame, narwhals.LazyFrame):
+        frame = frame.collect()
+    if isinstance(frame, narwhals.DataFrame):
+        too_wide = [name for name, dtype in frame.schema.items() if dtype in (narwhals.Int128, narwhals.UInt128)]
+        return frame.with_columns(narwhals.col(name).cast(narwhals.Float64) for name in too_wide).to_pandas()
+    if isinstance(x, pa.RecordBatch | pa.RecordBatchReader):
+        return pa.table(x).to_pandas()
+    return pd.DataFrame(x) if isinstance(x, np.ndarray) and x.dtype.names else x
+
+
+def as_table(x: Any, estimator: Any = None) -> pd.DataFrame:
+    """`x` as a DataFrame. Any library's frame keeps its names, and an array's columns are numbered."""
+    x = x if isinstance(x, pd.DataFrame) else _as_pandas(x)
+    if isinstance(x, pd.DataFrame):
+        if not x.size:
+            raise ValueError(f"X must have at least one row and one column; got shape {x.shape}")
+        return x
+    if isinstance(x, list | tuple) and np.asarray(x).dtype.kind == "U":
+        x = np.array(x, object)  # or NumPy would turn the numbers beside the text into text
+    x = check_array(x, dtype=None, ensure_all_finite=False, estimator=estimator)
+    return pd.DataFrame(x.astype(str) if x.dtype.kind == "S" else x, copy=False)
+
+
+def _refuse(name: str, column: pd.Series, bad: np.ndarray, needs: str) -> None:
+    if bad.any():
+        row = int(np.argmax(bad))
+        raise ValueError(f"column {name!r} needs {needs}; row {row} (counting from 0) has {column.iloc[row]!r}")
+
+
+def _numbers(feature: Feature, column: pd.Series) -> np.ndarray:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        numbers = column.to_numpy()
+        _refuse(feature.name, column, np.isinf(numbers), "finite numbers")
+        return numbers
+    present, numbers = column.notna().to_numpy(), np.full(len(column), np.nan)
+    if (held := holds(values := column[present])) == "dates":
+        raise ValueError(f"column {feature.name!r} held numbers in training, and now holds dates")
+    if held == "text":
+        kind = "durations" if any(":" in str(value) for value in values.iloc[:100]) else "numbers"
+        return _numbers(feature, read_text(feature.name, column, {"kind": kind, **feature.spelling})[0])
+    found = as_seconds(values) if held == "durations" else pd.to_numeric(values, errors="coerce")
+    numbers[present] = found.to_numpy(float, na_value=np.nan)
+    _refuse(feature.name, column, present & ~np.isfinite(numbers), "finite numbers")
+    return numbers
+
+
+def _dates(feature: Feature, column: pd.Series) -> np.ndarray:
+    if column.dtype.kind != "M":
+        present = column.notna().to_numpy()
+        if (held := holds(column[present])) == "text":
+            column = read_text(feature.name, column, {**feature.spelling, "kind": "dates"})[0]
+        elif held != "dates":
+            _refuse(feature.name, column, present, "dates")
+            column = pd.Series(np.full(len(column), "NaT", "M8[us]"))
+    values = date_values(local_clocks(feature.name, column, feature.zone), feature.parts)
+    if feature.blank_days:
+        values[np.isin(np.floor(values[:, 0]), feature.blank_days)] = np.nan
+    return values
+
+
+def _code(feature: Feature, value: Any) -> float:
+    if isinstance(value, str) and value in feature.codes:
+        return feature.codes[value]
+    if (label := as_label(value)) in MISSING and feature.spelling and label not in feature.categories:
+        return np.nan  # as it was when the training text was read
+    whole = re.sub(r"^(-?\d+)\.0+$", r"\1", label)  # a blank in a column turns its 1s into 1.0s, also in text
+    spellings = (label, label.casefold(), whole, f"{whole}.0")
+    return next((feature.codes[spelling] for spelling in spellings if spelling in feature.codes), UNSEEN)
+
+
+def _codes(feature: Feature, column: pd.Series) -> np.ndarray:
+    if feature.from_numbers:
+        column = pd.Series(_numbers(feature, column), dtype=float)
+    if len(column) == 1:  # pandas takes longer to start than this takes to finish
+        return np.array([np.nan if pd.isna(value := column.array[0]) else _code(feature, value)])
+    rows, values = pd.factorize(column)
+    return np.array([*(_code(feature, value) for value in values), np.nan])[rows]
+
+
+def as_floats(features: tuple[Feature, ...], table: pd.DataFrame, *, by_name: bool) -> np.ndarray:
+    """Numbers, date parts and category codes, with NaN where a value is missing."""
+    values = np.empty((len(table), len(slots(features))), order="F")
+    names, columns = zip(*((str(name), column) for name, column in table.items()), strict=True)
+    used = first_slots(features)
+    order = names if by_name else [feature.name for feature in features]
+    positions = find_columns([feature.name for feature, _ in used], order)
+    for (feature, start), position in zip(used, positions, strict=True):
+        column = columns[position]
+        read = {"date": _dates, "number": _numbers, "category": _codes}[feature.kind]
+        values[:, start : start + len(feature.slots)] = read(feature, column).reshape(len(table), -1)
+    return values

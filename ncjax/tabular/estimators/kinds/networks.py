@@ -1,0 +1,142 @@
+"""Small networks, trained together by AdamW."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from ncjax.engines.sweeps.runs import train_runs
+from ncjax.engines.sweeps.splits import NO_ROWS, Split
+from ncjax.networks.tabular import TabularMLP
+from ncjax.runtime.progress import Report
+from ncjax.runtime.sizes import ceil_div
+from ncjax.tabular.estimators.kinds.setting import EncodedTable, Setting, TableSize
+from ncjax.training.checks import check_rows
+from ncjax.training.model import Model
+from ncjax.training.optimizers import adamw
+from ncjax.training.recipe import Recipe
+
+STEPS = 1000  # on a small table
+SMALL_TABLE = 3200  # training rows
+LEAST_RAMPS = 4  # for a number
+MOST_RAMPS = 1500  # over all numbers, as a step's time grows with them
+
+
+def _growth(n_rows: int) -> float:
+    """The factor by which steps and batches each grow on a large table, so work grows more slowly than rows."""
+    return max(1, n_rows / SMALL_TABLE) ** 0.37
+
+
+def default_steps(n_rows: int) -> int:
+    """The steps of the longest setting, on so many training rows."""
+    return round(STEPS * _growth(n_rows))
+
+
+def is_tabular(member: Any) -> bool:
+    """Whether an estimator with this `member` trains `TabularMLP`s."""
+    return member is None or isinstance(member, TabularMLP)
+
+
+@dataclass(frozen=True)
+class Triangle:
+    """A learning rate that rises to its peak in the first twentieth of the steps, and falls to a hundredth of it."""
+
+    peak: float
+    steps: int
+
+    takes_numpy = True  # so the native engine need not compile it
+
+    def __call__(self, step: Any) -> Any:
+        xp = np if isinstance(step, np.ndarray) else jax.numpy
+        return self.peak * xp.interp(step, np.array([0, self.steps / 20, self.steps]), np.array([0, 1, 0.01]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Networks(Setting):
+    """One way to train networks. No run stops early, so the held-out rows choose nothing before they are scored."""
+
+    kind = "networks"
+
+    length: float  # its share of the longest setting's steps
+    batch_size: int  # on a small table
+    rate: float  # a factor of the estimator's `learning_rate`
+    weight_decay: float
+    # The rest are for a TabularMLP.
+    activation: str
+    ramps: int
+    ramp_scale: float
+    penalty: float  # times 1/rows, as a prior's weight is
+    gate_penalty: float  # times 1/√rows, as the noise in a gate's gradient is
+    dropout: float = 0.0
+
+    def for_table(self, size: TableSize) -> Self | None:
+        """A short setting is there not to overfit, so only a small table gets it. Copies of a row weaken no penalty."""
+        if self.length < 1 and size.n_rows / size.repeats > SMALL_TABLE:
+            return None
+        return replace(
+            self, penalty=self.penalty * size.repeats, gate_penalty=self.gate_penalty * math.sqrt(size.repeats)
+        )
+
+    def steps_for(self, longest: int, n_rows: int) -> int:
+        """Its share of the longest setting's steps. On a tiny table, a short setting is shorter still."""
+        if self.length == 1:
+            return longest
+        return min(math.ceil(longest * self.length), max(n_rows, longest // 20))
+
+    def batches_and_epochs(self, steps: int, n_rows: int) -> tuple[int, int]:
+        """The batches an epoch and the whole epochs that come to about `steps`."""
+        n_batches = ceil_div(n_rows, round(self.batch_size * _growth(n_rows)))
+        return n_batches, max(1, round(steps / n_batches))
+
+    def _member(self, table: EncodedTable, n_rows: int) -> Any:
+        """The user's member, with this setting's choices for what a `TabularMLP` has at its defaults."""
+        if not is_tabular(table.member):
+            return table.member
+        member = table.member or TabularMLP(activation=self.activation)
+        choices = {
+            "ramp_scale": self.ramp_scale,
+            "penalty": self.penalty / n_rows,
+            "gate_penalty": self.gate_penalty / math.sqrt(n_rows),
+            "dropout": self.dropout,
+        }
+        left_to_us = {
+            name: value for name, value in choices.items() if getattr(member, name) == getattr(TabularMLP, name)
+        }
+        categories = table.encoder.categories()
+        n_numbers = max(1, table.x.shape[1] - len(categories))
+        ramps = min(self.ramps, max(LEAST_RAMPS, MOST_RAMPS // n_numbers))
+        return replace(member, **left_to_us).for_rows(table.x, categories=categories, ramps=ramps)
+
+    def _recipe(self, table: EncodedTable, steps: int, n_rows: int) -> Recipe:
+        n_batches, epochs = self.batches_and_epochs(steps, n_rows)
+        schedule = Triangle(peak=table.learning_rate * self.rate, steps=epochs * n_batches)
+        return Recipe(
+            member=self._member(table, n_rows),
+            n_members=table.n_members,
+            loss=table.targets.objective.loss,
+            combiner=table.targets.objective.combiner,
+            n_outputs=table.targets.n_outputs,
+            optimizer=adamw(schedule, b2=0.95, weight_decay=self.weight_decay),
+            epochs=epochs,
+            batch_size=ceil_div(n_rows, n_batches),
+        )
+
+    def fit(
+        self, table: EncodedTable, steps: int, row_sets: list[np.ndarray], report: Report, folder: Path | None = None
+    ) -> list[Model] | None:
+        """Train on all the sets at once, as a sweep does on its folds."""
+        recipe = self._recipe(table, steps, n_rows=max(map(len, row_sets)))
+        rows = check_rows(recipe, table.x, table.targets.scaled(), table.weight)
+        splits = [Split(train=positions, validation=NO_ROWS, test=NO_ROWS) for positions in row_sets]
+        key = np.array([0, table.seed], np.uint32)
+        runs = train_runs(key, recipe, rows, splits, [self.strength], checkpoint=folder, report=report)
+        return None if runs.scores["diverged"].any() else list(runs.models.flat)
+
+    def fit_or_resume(
+        self, table: EncodedTable, steps: int, row_sets: list[np.ndarray], report: Report, folder: Path
+    ) -> list[Model] | None:
+        """A sweep has a checkpoint of its own, which also keeps the runs that are not finished."""
+        return self.fit(table, steps, row_sets, report, folder)

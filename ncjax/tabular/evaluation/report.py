@@ -1,0 +1,31 @@
+"""An evaluation as HTML, with no script and nothing to fetch."""
+
+from typing import Any
+
+import jinja2
+
+from ncjax.runtime.messages import printable
+from ncjax.tabular.evaluation import charts, columns, words
+
+Evaluation = Any  # that of result.py, whose methods call this module
+
+
+def _render(template: str, **given: Any) -> str:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("ncjax.tabular.evaluation", "."),
+        autoescape=True,  # so users' text stays text
+        finalize=lambda value: value if hasattr(value, "__html__") else printable(value),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    return pages.get_template(template).render(charts=charts, columns=columns, words=words, **given)
+
+
+def as_page(evaluation: Evaluation, source: str | None = None, fitted: dict[str, Any] | None = None) -> str:
+    """The report. `source` names the table, and `fitted` is what only a fit knows: its columns, task and path."""
+    return _render("report.html", evaluation=evaluation, source=source, fitted=fitted)
+
+
+def as_cell(evaluation: Evaluation) -> str:
+    """What a notebook shows: the verdict and the tables, which take no more predictions, in the notebook's style."""
+    return _render("cell.html", evaluation=evaluation)

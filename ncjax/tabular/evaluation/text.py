@@ -1,0 +1,58 @@
+"""An evaluation as text for a terminal."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ncjax.runtime.messages import printable
+from ncjax.tabular.evaluation import words
+
+Evaluation = Any  # that of result.py, whose methods call this module
+
+WIDEST = 40  # a longer cell pushes the rest of its own row along
+
+
+def _aligned(rows: Sequence[Sequence[str]], sides: str) -> Iterator[str]:
+    """The lines of a table. `sides` has a < or a > for each column."""
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [min(WIDEST, max(map(len, column))) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "".join(f"  {cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)).rstrip()
+
+
+def _scores(evaluation: Evaluation) -> Iterator[str]:
+    for scores in evaluation._scores:
+        yield f"Predicting {scores.target!r}, on {evaluation.description}:"
+        yield from _aligned([("", "model", "baseline", ""), *words.measure_rows(scores, evaluation.coverage)], "<>><")
+        if scores.classes:
+            yield from ("", words.policy(scores), *_aligned(words.class_table(scores), "<>>>"))
+        if scores.policy.positive is not None:
+            yield from ("", words.positive(scores), *_aligned(words.threshold_table(scores), ">>>>"))
+        yield from ("", words.baseline(scores), words.verdict(scores))
+        yield from (f"Warning: {warning}" for warning in words.giveaways(evaluation.giveaways, scores.target))
+        yield ""
+
+
+def _decomposition(evaluation: Evaluation) -> str:
+    terms = {name: words.number(value) for name, value in evaluation.decomposition.items()}
+    line = "Decomposition: ensemble {loss} = members {member_loss} - ambiguity {ambiguity}"
+    if abs(evaluation.decomposition["remainder"]) > words.ROUNDING * evaluation.decomposition["loss"]:
+        line += " + remainder {remainder}"
+    return f"{line.format(**terms)}, in {evaluation.loss_name}"
+
+
+def as_text(evaluation: Evaluation, fitted: dict[str, Any] | None = None) -> str:
+    """The whole printout. After a fit the verdict comes last, where a reader of a terminal looks first."""
+    if fitted is None:
+        return "\n".join([*_scores(evaluation), _decomposition(evaluation), ""])
+    path = words.path_table(fitted["path"])
+    lines = [
+        f"{fitted['rows']:,} rows. Columns:",
+        *_aligned([(column["name"], column["read_as"]) for column in fitted["columns"]], "<<"),
+        printable(f"Task: {fitted['task']} of {', '.join(fitted['targets'])} ({fitted['task_reason']})"),
+        "",
+        f"Cross-validated {evaluation.loss_name} by strength:",
+        *_aligned(path, ">" * len(path[0])),
+        f"Chosen strength: λ = {fitted['strength']:g}" + ", which has the largest share" * (len(path) > 2),
+    ]
+    new_rows = words.new_rows(fitted["new_rows"], evaluation.loss_name, evaluation.decomposition["loss"])
+    return "\n".join([*lines, _decomposition(evaluation), *new_rows, "", *_scores(evaluation)])

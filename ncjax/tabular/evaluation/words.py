@@ -1,0 +1,180 @@
+"""An evaluation in words, which the terminal and the report share."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from ncjax.tabular.evaluation.measures import Scores
+from ncjax.theory.combiners import MEDIAN
+
+MOST_CLASSES_LISTED = 20
+ROUNDING = 1e-4  # of a loss, below which the remainder of its decomposition is not shown
+LEAST_RECALL = 0.1  # below which a class is hardly ever found
+MEASURES = {  # each one's name and meaning
+    "root_mean_squared_error": ("root mean squared error", "the size of an error, with large ones counting more"),
+    "mean_absolute_error": ("mean absolute error", "how far off a prediction is, on average"),
+    "r_squared": ("R²", "the share of the variation that is explained; 1 is perfect"),
+    "percentage_error": ("mean percentage error", "how far off a prediction is, as a share of the truth"),
+    "poisson_deviance": ("Poisson deviance", "the error of a predicted count; 0 is perfect"),
+    "interval_coverage": ("interval coverage", "the rows that fall inside their {coverage:.4g}% interval"),
+    "interval_width": ("interval width", "from the low bound to the high, on average"),
+    "accuracy": ("accuracy", "the rows that get the right class"),
+    "balanced_accuracy": ("balanced accuracy", "the same, with each class counting equally"),
+    "roc_auc": ("ROC AUC", "how well the rows are ranked; 0.5 is chance and 1 is perfect"),
+    "average_precision": ("average precision", "the precision for {ranked}, averaged over all thresholds"),
+    "cost": ("cost", "at a row, on average; the baseline always chooses {cheapest!r}"),
+    "log_loss": ("log loss", "the error of the probabilities; 0 is perfect"),
+}
+SHARES = ("percentage_error", "interval_coverage", "accuracy", "balanced_accuracy")  # shown as percentages
+
+
+def number(value: float, is_share: bool = False) -> str:
+    if math.isnan(value):
+        return "-"
+    if is_share:
+        return f"{value:.1%}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def baseline(scores: Scores) -> str:
+    constant = scores.baseline.values[0]
+    if scores.classes:
+        what = f"{scores.classes[constant.argmax()]!r}, with probability {constant.max():.1%}"
+    else:
+        what = f"the {'median' if scores.headline.loss.centroid == MEDIAN else 'mean'}, {number(constant)}"
+    return f"The baseline ignores the columns, and always predicts {what}."
+
+
+def _against_baseline(scores: Scores) -> str:
+    name, error, to_beat = MEASURES[scores.headline.name][0], scores.error(scores.model), scores.error(scores.baseline)
+    if error >= to_beat:
+        return f"The model does not beat the baseline: its {name} is {number(error)}, against {number(to_beat)}."
+    cut = 1 - error / to_beat
+    lower = f"its {name} is {'over 99%' if cut > 0.99 else f'{cut:.1%}' if cut < 0.1 else f'{cut:.0%}'} lower"
+    if scores.beats_baseline():
+        return f"The model beats the baseline: {lower}."
+    return f"The model does not beat the baseline by more than chance could: {lower}."
+
+
+def _of_cost(scores: Scores) -> tuple[bool, str]:
+    """Whether choosing by cost beats the best constant choice, and that in words."""
+    cheapest = scores.cheapest_constant()
+    own, to_beat = scores.cost(scores.model.chosen), scores.cost(cheapest)
+    costs = f"{number(own)} a row, against {number(to_beat)} for always choosing {scores.classes[cheapest]!r}"
+    return own < to_beat, f"Its choices cost {costs}." if own < to_beat else f"Its choices save nothing: {costs}."
+
+
+def _of_rare_class(scores: Scores) -> str:
+    """What to do if the chosen labels miss nearly all of a rare class, or else nothing."""
+    shares, recalls = scores.baseline.values[0], scores.by_class().recall.to_numpy()
+    if not len(missed := np.flatnonzero(recalls < LEAST_RECALL)) or shares[missed].min() == shares.max():
+        return ""
+    rare = int(missed[shares[missed].argmin()])
+    label, threshold = scores.classes[rare], scores.policy.threshold
+    choice = "The likeliest label" if threshold is None else f"At a threshold of {threshold:g}, the label"
+    if np.any(scores.model.chosen == rare):
+        fault = f"{choice} finds only {recalls[rare]:.1%} of the rows that are {label!r}."
+    else:
+        fault = f"{choice} is never {label!r}, so it finds none of those rows."
+    if len(scores.classes) > 2:
+        return f"{fault} Choose by the costs of the mistakes, or by a threshold on that class's probability."
+    table = scores.thresholds(rare)
+    level, precision, recall, flagged = table.iloc[np.argmax(table.recall >= 0.5)]
+    way = "Choose a threshold" + f", with {label!r} as the positive class" * (rare != scores.policy.positive)
+    return (
+        f"{fault} {way}: {level:g} finds {recall:.1%} of them, with a precision of {precision:.1%}, "
+        f"by flagging {flagged:.1%} of all rows."
+    )
+
+
+def _of_choices(scores: Scores) -> tuple[bool, str]:
+    """Whether a classifier's choices are of use as they are, and anything that there is to say of them."""
+    if scores.policy.costs is not None:
+        return _of_cost(scores)
+    advice = _of_rare_class(scores) if scores.classes else ""
+    return not advice, advice
+
+
+def verdict(scores: Scores) -> str:
+    if scores.is_trained_on:
+        return "There is no verdict, as the model was trained on these rows. Evaluate it on others, or see cv_loss_."
+    return f"{_against_baseline(scores)} {_of_choices(scores)[1]}".rstrip()
+
+
+def tone(scores: Scores) -> str:
+    """The verdict in a word: "good", "bad", or "mixed" for none, or good probabilities and poor choices."""
+    if scores.is_trained_on:
+        return "mixed"
+    return "bad" if not scores.beats_baseline() else "good" if _of_choices(scores)[0] else "mixed"
+
+
+def policy(scores: Scores) -> str:
+    """How a classifier's labels were chosen."""
+    position, threshold, costs = scores.policy
+    if threshold is not None and position is not None:
+        return f"A row gets {scores.classes[position]!r} where its probability is at least {threshold:g}."
+    return f"Each row gets {'its likeliest label' if costs is None else 'the label of least expected cost'}."
+
+
+def positive(scores: Scores) -> str:
+    """Which class the thresholds are for, and what one does."""
+    label = scores.classes[scores.policy.positive or 0]
+    return f"The positive class is {label!r}. A threshold (--threshold) flags the rows with at least that probability."
+
+
+def giveaways(found: dict[str, list[str]], target: str) -> list[str]:
+    return [
+        f"The column {name!r} alone predicts {target!r} almost perfectly. If it would not be known at the time "
+        f"of a prediction, these scores are too good: fit again without it (--drop {name!r})."
+        for name in found[target]
+    ]
+
+
+def new_rows(checks: pd.DataFrame, loss_name: str, loss: float) -> list[str]:
+    """A sentence for each row of an estimator's `new_rows_`, beside its cross-validated `loss`."""
+    return [
+        f"On {kind} in {column!r}, expect a {loss_name} of about {number(own)}, where the folds had {number(loss)}."
+        for column, kind, own in checks.itertuples(index=False)
+    ]
+
+
+def measure_rows(scores: Scores, coverage: float) -> list[tuple[str, ...]]:
+    """Each measure's name, the model's value, the baseline's, and its meaning."""
+    rows, labels, rule = [], scores.classes, scores.policy
+    blanks = {
+        "coverage": 100 * coverage,
+        "ranked": "each class" if rule.positive is None else repr(labels[rule.positive]),
+        "cheapest": None if rule.costs is None else labels[scores.cheapest_constant()],
+    }
+    for key, *values in scores.measures().itertuples():
+        name, meaning = MEASURES[key]
+        cells = (number(round(value, 4) + 0 if key == "r_squared" else value, key in SHARES) for value in values)
+        rows.append((name, *cells, meaning.format(**blanks)))
+    return rows
+
+
+def class_table(scores: Scores) -> list[tuple[str, ...]]:
+    """The commonest classes' rows, recall and precision, with a header first."""
+    table = scores.by_class()
+    listed = table.iloc[np.sort(np.argsort(-table.rows.to_numpy(), kind="stable")[:MOST_CLASSES_LISTED])]
+    body = (
+        (str(label), f"{n:,}", *(number(each, True) for each in shares)) for label, n, *shares in listed.itertuples()
+    )
+    return [("class", *table), *body]
+
+
+def threshold_table(scores: Scores) -> list[tuple[str, ...]]:
+    """The positive class's thresholds, with a header first."""
+    table = scores.thresholds(scores.policy.positive or 0)
+    body = ((f"{level:g}", *(number(each, True) for each in shares)) for level, *shares in table.to_numpy())
+    return [tuple(table), *body]
+
+
+def path_table(path: pd.DataFrame) -> list[list[str]]:
+    """An estimator's `path_`, with a header first. A remainder that is only rounding is left out."""
+    if "remainder" in path and (path.remainder.abs() <= ROUNDING * path.loss).all():
+        path = path.drop(columns="remainder")
+    header = [name.replace("gain_standard", "standard").replace("_", " ") for name in path]
+    cells = path.map(lambda value: value if isinstance(value, str) else f"{value:.4g}")
+    return [header, *cells.to_numpy().tolist()]

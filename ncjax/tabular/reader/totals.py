@@ -1,0 +1,101 @@
+"""Rows that are no data: totals, subtotals, and notes below the table."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ncjax.runtime.messages import warn
+from ncjax.tabular.reader.column import Column, as_mask, matches, pc
+from ncjax.tabular.reader.grid import MOST_LISTED, skipping, some_rows
+from ncjax.tabular.reader.numbers import Numbers
+from ncjax.tabular.reader.sums import close_their_groups, find_sums
+
+_SUM = "sum|average|mean|(zwischen|gesamt)?summe|gesamt|somme|suma|totale|totaal|合計|合计"
+TOTAL = rf"(?i)^(grand |sub-?)?totals?\b|\b(sub)?totals?:?$|^({_SUM}):?$"
+NOTE = r"(?i)^(\*|(notes?|sources?)\b)"
+MAX_NOTES = 30
+
+
+def _summands(found: Numbers) -> np.ndarray:
+    """A column's numbers, with 0 for any other cell."""
+    values = found.values("," if "," in found.evidence(point_by_default=True) else ".", strict=False)
+    return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)
+
+
+def _totals(columns: list[np.ndarray], labelled: np.ndarray, blank: np.ndarray, end: int) -> np.ndarray:
+    """Which rows are sums, of those with a total's label or a blank one, the two before `end`, and the first."""
+    closing = close_their_groups(columns, labelled, are_called=True)
+    closing |= close_their_groups(columns, blank, are_called=False)
+    suspects = labelled | blank
+    suspects[max(0, end - 2) : end] = True
+    found = find_sums(columns, labelled, closing, suspects)
+
+    # A total may head the table, and is then the last row of the table upside down.
+    upward = [np.where(found, 0, values)[::-1] for values in columns]
+    is_last = np.arange(len(found)) == len(found) - 1
+    found[0] = find_sums(upward, labelled[::-1], np.zeros_like(found), is_last)[-1]
+    return found
+
+
+def _shapes(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """What labels look like: c104 is 9, and Ann Lee is Aa Aa."""
+    for pattern, mark in ((r"\S*[0-9]\S*", "9"), (r"\p{Lu}+", "A"), (r"\p{Ll}+", "a")):
+        text = pc.replace_substring_regex(text, pattern, mark)
+    return text
+
+
+def _notes(labels: list[Column], end: int, totals: np.ndarray) -> np.ndarray:
+    """Which of the rows from `end`, which have no numbers, are notes.
+
+    Notes start with new words that are set apart or say so. A new id that looks like those above starts none.
+    """
+    steps = np.diff(labels[0].rows, prepend=labels[0].rows[0] - 1)
+    apart, starts = (np.roll(totals, 1) | (steps > np.median(steps)))[end:], False
+    for column in labels:
+        above, below = column.text[:end].unique(), column.text[end:]
+        ids = above if len(above) > 0.9 * end else above.filter(pc.match_substring_regex(above, "[0-9]"))
+        familiar = pc.or_(pc.is_in(below, above), pc.is_in(_shapes(below), _shapes(ids[-1000:])))
+        starts = starts | (column.filled[end:] & ~as_mask(familiar) & (apart | matches(below, NOTE)))
+    return np.logical_or.accumulate(starts)
+
+
+def _ends_each_group(label: Column, rows: np.ndarray) -> bool:
+    """Whether what follows each of these rows is a label that has not come before, as after a group's summary."""
+    codes = pd.factorize(label.text.to_numpy())[0]  # which count up in order of first appearance
+    return bool((codes[1:] > np.maximum.accumulate(codes)[:-1])[rows[:-1] & ~rows[1:]].all())
+
+
+def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarray:
+    """Which rows are totals or notes. One that `labels` call a total, but does not add up, is the user's to judge."""
+    rows = readings[0].column.rows
+    numbers = [found for found in readings if found.fits.sum() > max(found.column.filled.sum() / 2, len(rows) / 4)]
+    ends = [int(np.flatnonzero(found.fits)[-1]) + 1 for found in numbers]
+    end = max(ends, default=len(rows))  # after the last number
+    labelled, blank, extra = np.zeros((3, len(rows)), bool)
+    for column in labels:
+        labelled |= matches(column.text, TOTAL)
+        blank |= ~column.filled
+    if numbers:
+        extra = _totals(list(map(_summands, numbers)), labelled, blank, end)
+    if labels and end < len(rows):
+        notes = _notes(labels, end, extra)
+        if len(notes) <= MAX_NOTES:
+            extra[end:] |= notes
+        elif notes.any():
+            remedy = skipping(rows[end:][notes])
+            warn(
+                f"the last {len(notes):,} rows have no numbers, and are kept as data. If they are notes, pass {remedy}"
+            )
+    if (doubtful := labelled & ~extra).any():
+        label = next(column for column in labels if matches(column.text, TOTAL)[np.argmax(doubtful)])
+        remedy = f"pass {skipping(rows[labelled])}"
+        if labelled.sum() > MOST_LISTED:
+            remedy = f"mend or delete those that do not add up, {some_rows(rows[doubtful])},"
+        message = (
+            f"row {rows[doubtful][0]} starts with {label.first(doubtful)!r}: {remedy} if such rows are totals, or "
+            f"pass --text {label.name!r} if they are data"
+        )
+        if (labelled & extra).any() or (doubtful[end - 1 :].any() and _ends_each_group(label, doubtful)):
+            raise ValueError(message)
+        warn(message)
+    return extra

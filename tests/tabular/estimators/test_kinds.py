@@ -1,0 +1,80 @@
+"""Forests beside networks in the estimators' blend."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special, stats
+
+import ncjax
+from ncjax.tabular.estimators.kinds import SETTINGS
+from ncjax.tabular.estimators.kinds.deep_trees import DeepTrees
+from ncjax.tabular.estimators.kinds.joint_trees import JointTrees
+from tests.tabular.helpers import NOISE, Z, regressor
+
+pytestmark = pytest.mark.filterwarnings("ignore:on new ids")
+
+SHOP = np.arange(4000) % 150
+TABLE = pd.DataFrame({"a": Z[:, 0], "b": Z[:, 1], "shop": [f"s{i}" for i in SHOP]})
+SIGNAL = 2.0 * ((Z[:, 0] > 0) & (Z[:, 1] > -0.5)) + Z[SHOP, 9]
+
+
+@pytest.fixture(params=[DeepTrees, JointTrees])
+def only_trees(request, monkeypatch):
+    settings = tuple(each for each in SETTINGS if isinstance(each, request.param))[-1:]
+    monkeypatch.setattr("ncjax.tabular.estimators.kinds.SETTINGS", settings)
+    return request.param
+
+
+def test_trees_alone_learn_steps_and_many_categories(only_trees):
+    y = SIGNAL + 0.5 * NOISE
+    model = regressor().fit(TABLE[:2000], y[:2000])
+    real = np.mean((model.predict(TABLE[2000:]) - y[2000:]) ** 2)
+    assert real < 0.5  # the noise alone is 0.25, and without the shops it would be 1.25
+    assert real < model.cv_loss_ < 0.7  # one fold's forest has fewer rows of each shop, and no row's own target
+    assert model.path_.kind.tolist() == [only_trees.kind]
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_trees_alone_give_probabilities(only_trees, n_classes, monkeypatch):
+    logits = np.column_stack([0 * SIGNAL, 2 * SIGNAL - 1, Z[:, 1]])[:, :n_classes]
+    y = (logits + np.random.default_rng(0).gumbel(size=logits.shape)).argmax(1)
+    model = ncjax.NCClassifier(n_members=4, cv=3, random_state=0).fit(TABLE[:3000], y[:3000])
+    found = model.predict_proba(TABLE[3000:])
+    assert np.abs(found - special.softmax(logits[3000:], 1)).mean() < 0.15  # the classes' shares give 0.25 to 0.3
+    assert_allclose(special.softmax(model.member_outputs(TABLE[3000:]).mean(0), 1), found, atol=1e-6)
+    monkeypatch.setattr("ncjax.engines.native.engine.kernels", dict)
+    assert_allclose(pickle.loads(pickle.dumps(model)).predict_proba(TABLE[3000:]), found, atol=1e-5)
+
+
+@pytest.mark.parametrize(("loss", "statistic"), [("poisson", np.mean), ("squared_log", stats.gmean)])
+def test_trees_alone_follow_the_loss_and_the_weights(only_trees, loss, statistic):
+    group, weight = np.arange(900) % 2, np.random.default_rng(0).choice([1, 3], 900)
+    y = np.where(weight == 1, 13.0, 2.0) * (1 + group)
+    model = regressor(loss=loss).fit(group[:, None], y, sample_weight=weight)
+    expected = [statistic(np.repeat(y[group == i], weight[group == i])) for i in (0, 1)]
+    assert_allclose(model.predict([[0], [1]]), expected, rtol=0.06)
+
+
+def test_the_path_names_each_kind_and_a_given_member_is_alone():
+    x, y = TABLE[:600], SIGNAL[:600]
+    model = regressor(steps=100).fit(x, y)
+    assert set(model.path_.kind) == {"networks", "deep trees", "small trees"}
+    assert model.path_.share.sum() == pytest.approx(1)
+    assert model.decompose(x, y).to_frame().value.iloc[-1] == pytest.approx(np.mean((model.predict(x) - y) ** 2))
+    assert set(regressor(steps=10, member=ncjax.TabularMLP()).fit(x, y).path_.kind) == {"networks"}
+
+
+def test_threads_change_no_tree(only_trees):
+    one, two = (regressor(steps=100, n_jobs=n).fit(Z, SIGNAL).predict(Z[:50]) for n in (1, 2))
+    assert_array_equal(one, two)
+
+
+def test_a_checkpoint_keeps_the_forests(only_trees, tmp_path, monkeypatch):
+    expected = regressor(steps=50).fit(TABLE[:400], SIGNAL[:400], checkpoint=tmp_path).predict(TABLE[:9])
+    monkeypatch.setattr(only_trees, "grow", None)
+    assert_array_equal(
+        regressor(steps=50).fit(TABLE[:400], SIGNAL[:400], checkpoint=tmp_path).predict(TABLE[:9]), expected
+    )
