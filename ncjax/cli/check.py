@@ -6,8 +6,11 @@ from ncjax.cli.arguments import check_counts
 from ncjax.cli.formats import as_json
 from ncjax.cli.terminal import show
 
-AUTODIFF_TOLERANCE, DIFFERENCE_TOLERANCE = 1e-12, 1e-7  # relative to the largest gradient, if that is above 1
-POINTS, CLASSES = 16, 3
+# Both are relative to the largest gradient, if that is above 1.
+AUTODIFF_TOLERANCE = 1e-12
+DIFFERENCE_TOLERANCE = 1e-7
+POINTS = 16
+CLASSES = 3
 MOST_MEMBERS = 5000  # the time grows with their square
 
 
@@ -41,10 +44,12 @@ def check(
     from ncjax.theory.losses import resolve_loss
     from ncjax.theory.predictions import takes_values
 
-    rng, scoring = np.random.default_rng(seed), resolve_loss(loss)
+    rng = np.random.default_rng(seed)
+    scoring = resolve_loss(loss)
     f = rng.normal(size=(members, *scoring.output_shape(np.zeros(POINTS, int), CLASSES)))
     d = rng.normal(size=POINTS) if takes_values(scoring) else rng.integers(CLASSES, size=POINTS)
-    if (invalid := scoring.invalid_targets(d, CLASSES)) and invalid[0].any():  # the loss has two classes
+    invalid = scoring.invalid_targets(d, CLASSES)
+    if invalid and invalid[0].any():  # the loss has two classes
         d %= 2
     if soft_labels:
         if not scoring.labels:

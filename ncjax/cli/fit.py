@@ -35,7 +35,8 @@ def _describe_fit(model: Any, given: Any, found: Conventions) -> dict[str, Any]:
 
 def _overall_scores(measures: Any) -> dict[str, float]:
     """The main measures over all the targets, from an evaluation's frame."""
-    if "log_loss" in (names := measures.index.get_level_values("measure")):
+    names = measures.index.get_level_values("measure")
+    if "log_loss" in names:
         return {"log_loss": measures.model.log_loss, "error_rate": 1 - measures.model.accuracy}
     squared = (measures.model[names == "root_mean_squared_error"] ** 2).mean()
     return {"squared_error": squared, "root_mean_squared_error": squared**0.5}
@@ -128,7 +129,8 @@ def fit(
         save_with_notes(model, out, {"missing": reading.missing, "conventions": vars(found)})
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # the fit has given them
         rows = Labelled.of(model, given.x, given.truth, **given.extras)
-    fitted, evaluation = _describe_fit(model, given, found), out_of_fold(model, rows, in_time_order=bool(time))
+    fitted = _describe_fit(model, given, found)
+    evaluation = out_of_fold(model, rows, in_time_order=bool(time))
     document = fitted | {"scores": _overall_scores(evaluation.to_frame())} if json else None
     present(evaluation, data, report, document, fitted)
     tell(f"saved {out}" if out else "the model was not saved: --out MODEL saves it")

@@ -10,7 +10,10 @@ from typing import Any
 from ncjax.cli.terminal import tell
 from ncjax.runtime.messages import printable
 
-SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel's limits, less the header's row
+# Excel's limits.
+SHEET_ROWS = 1_048_575  # without the header
+SHEET_COLUMNS = 16_384
+CELL_CHARACTERS = 32_767
 SHEET_DIGITS = 15  # Excel rounds a longer whole number
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -30,7 +33,9 @@ def as_csv(table: Any, separator: str = ",") -> str:
     def guarded(cell: Any) -> Any:
         return f"'{cell}" if _looks_like_a_formula(cell) else cell
 
-    table, quoting, changed = table.copy(), csv.QUOTE_MINIMAL, []
+    table = table.copy()
+    quoting = csv.QUOTE_MINIMAL
+    changed = []
     for name in [name for name, column in table.items() if column.dtype.kind in "OU"]:
         values = table[name].dropna().unique()
         if any(map(_looks_like_a_formula, values)):
@@ -38,7 +43,8 @@ def as_csv(table: Any, separator: str = ",") -> str:
             changed.append(name)
         if any("\r" in str(value) for value in values):  # left bare, it would start a row, and so a cell
             quoting = csv.QUOTE_NONNUMERIC
-    if names := ", ".join(map(repr, changed)):
+    names = ", ".join(map(repr, changed))
+    if names:
         tell(f"text in {names} that a spreadsheet would run has gained a leading '; other formats keep it as is")
     return table.rename(columns=guarded).to_csv(index=False, sep=separator, lineterminator="\n", quoting=quoting)
 
@@ -94,7 +100,8 @@ def as_xlsx(table: Any) -> bytes:
             if isinstance(cell.value, str):
                 cell.data_type = "s"  # openpyxl takes =1+1 for a formula, and #N/A for an error
         sheet.append(cells)
-    book.save(content := io.BytesIO())
+    content = io.BytesIO()
+    book.save(content)
     return content.getvalue()
 
 

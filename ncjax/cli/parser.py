@@ -73,8 +73,11 @@ def _convert(alternatives: list[Any], word: str) -> Any:
 
 def _declare(parser: Any, parameter: inspect.Parameter, description: str) -> None:
     """Add one argument to a parser, or to a group of its arguments."""
-    name, default, alternatives = parameter.name, parameter.default, _alternatives(parameter.annotation)
-    convert, flag = functools.partial(_convert, alternatives), f"--{name.replace('_', '-')}"
+    name = parameter.name
+    default = parameter.default
+    alternatives = _alternatives(parameter.annotation)
+    convert = functools.partial(_convert, alternatives)
+    flag = f"--{name.replace('_', '-')}"
     description = " ".join(description.split()).replace("%", "%%")
     if parameter.kind is parameter.POSITIONAL_ONLY:
         optional = {} if default is parameter.empty else {"nargs": "?", "default": default}
@@ -96,7 +99,8 @@ def _declare_all(parser: Any, function: Any) -> None:
     """Add a function's arguments. One that is a dataclass gives a section of flags, one for each of its fields."""
     descriptions = {entry.arg_name: entry.description for entry in docstring_parser.parse(function.__doc__).params}
     for name, parameter in inspect.signature(function).parameters.items():
-        if dataclasses.is_dataclass(section := parameter.annotation):
+        section = parameter.annotation
+        if dataclasses.is_dataclass(section):
             _declare_all(parser.add_argument_group(f"{name} options", _summary(section)), section)
         else:
             _declare(parser, parameter, descriptions.get(name) or "")

@@ -78,7 +78,8 @@ def predict(
     """
     check_table_output(out, json, inputs=(model, data))
     check_shares(interval=interval, quantiles=quantiles, threshold=threshold)
-    costs, explain = read_costs(cost), explain or explain_for is not None
+    costs = read_costs(cost)
+    explain = explain or explain_for is not None
     if positive is not None and threshold is None and not explain:
         raise ValueError("--positive names the class for --threshold or --explain, and neither was given")
     import pandas as pd
@@ -103,7 +104,8 @@ def predict(
                 saved, own, _explained(saved, policy, predicted) if explain_for is None else explain_for
             )
     for name in id:
-        if n_blank := table[name].isna().sum():
+        n_blank = table[name].isna().sum()
+        if n_blank:
             tell(f"warning: column {name!r} has no value in {n_blank:,} of the rows")
     copied = {f"{name}_given" if name in predicted else name: table[name] for name in id}
     deliver(pd.DataFrame(copied | predicted), out, json)

@@ -51,11 +51,13 @@ def diagnose_table(
         if name in members and (describe_typed(str(name), column, keep=False).kind == "id" or counts_rows):
             raise ValueError(f"column {name!r} looks like an id, not a member: pass --drop {name!r}")
     parts = _by_trial(table, trial, target) if trial else [table]
-    f, y = np.stack([part[members].to_numpy().T for part in parts]), parts[0][target].to_numpy()
+    f = np.stack([part[members].to_numpy().T for part in parts])
+    y = parts[0][target].to_numpy()
     f = f if trial else f[0]
     if scoring.labels:  # each column is the probability of class 1
         if not np.isin(y, (0, 1)).all():
             raise ValueError(f"{loss} needs a 0/1 target, and each member's probability of 1")
-        f, y = np.stack([1 - f, f], -1), y.astype(int)
+        f = np.stack([1 - f, f], -1)
+        y = y.astype(int)
     found = diagnose(f, None, y, loss=loss, outputs="probabilities", combiner="median" if median else None)
     return named(found, members)

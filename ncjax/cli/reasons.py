@@ -26,14 +26,17 @@ def reasons(saved: Saved, table: pd.DataFrame, explained: Any) -> dict[str, Any]
     `explained` is the `target` of the estimator's `explain`.
     """
     model = saved.estimator
-    parts, is_used = model.explain(table, explained), [feature.used for feature in model.features_]
+    parts = model.explain(table, explained)
+    is_used = [feature.used for feature in model.features_]
     names = np.array([feature.name for feature in model.features_], object)[is_used]
-    sizes, rows = parts.to_numpy()[:, :-1][:, is_used], np.arange(len(table))
+    sizes = parts.to_numpy()[:, :-1][:, is_used]
+    rows = np.arange(len(table))
     strongest = np.argsort(-np.abs(sizes), axis=1, kind="stable")[:, :N_REASONS]
     target = saved.targets[0 if saved.classes else find_column(parts.columns.name, saved.targets)]
     columns = {}
     for rank, picked in enumerate(strongest.T, 1):
-        values, name = np.empty(len(table), object), f"{target}_reason_{rank}"
+        values = np.empty(len(table), object)
+        name = f"{target}_reason_{rank}"
         for i in np.unique(picked):
             values[picked == i] = _as_text(table[names[i]][picked == i])
         columns |= {name: names[picked], f"{name}_value": values, f"{name}_part": sizes[rows, picked]}

@@ -50,14 +50,16 @@ def reproduce(
     if data and (name != "deep" or quick):
         raise ValueError("--data is for the full run of deep; the others, and --quick, bring their own")
     out.mkdir(parents=True, exist_ok=True)
-    table_path, figure_path = out / f"{name}.csv", out / f"{name}.png"
+    table_path = out / f"{name}.csv"
+    figure_path = out / f"{name}.png"
     check_outputs(table_path, figure_path)
     from ncjax.studies.papers.common import Options
 
     experiment = importlib.import_module(f"ncjax.studies.papers.{name.replace('-', '_')}")
     report = experiment.run(Options(quick, scaling, checkpoint and checkpoint / name, data))
     deliver(report.table, table_path, json=False)
-    report.figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
+    picture = io.BytesIO()
+    report.figure.savefig(picture, format="png", dpi=130)
     write_atomically(figure_path, picture.getvalue())
     show(as_json(report.table) if json else f"{report.text}\n")
     tell(f"wrote {out / name}.csv and .png" + (" from a quick run, not the full protocol" if quick else ""))

@@ -71,7 +71,8 @@ def as_supervised(
 
     if not targets:
         raise ValueError(f"name the column to predict with --target, such as {table.columns[-1]!r}")
-    names, extra_names = named(targets), {role: named([name])[0] for role, name in extras.items() if name}
+    names = named(targets)
+    extra_names = {role: named([name])[0] for role, name in extras.items() if name}
     table = labelled_rows(table, names)
     x = table.drop(columns=[*names, *named(drop), *extra_names.values()])
     if not x.shape[1]:
@@ -85,7 +86,8 @@ def as_supervised(
 
 def _sorted_times(column: pd.Series) -> pd.Series:
     """The column of `--time`, checked and in order."""
-    name, times = str(column.name), column
+    name = str(column.name)
+    times = column
     if times.dtype.kind == "O":  # Parquet's text or periods, or times whose offsets differ
         times = read_text(name, times.astype("string"))[0]
         times = pd.to_datetime(times, utc=True) if pd.api.types.infer_dtype(times) == "datetime" else times
@@ -127,8 +129,10 @@ def read_supervised(
     table, found = read_with_conventions(path, reading)
     times = None if time is None else _sorted_times(table.iloc[:, find_column(time, table)])
     given = as_supervised(table if times is None else table.loc[times.index], targets, task, drop, **extras)
-    name, truth = given.targets[0], given.truth
-    spelling, fractional = found.columns.get(name, {}), table[name].dtype.kind == "f" and (table[name] % 1).any()
+    name = given.targets[0]
+    truth = given.truth
+    spelling = found.columns.get(name, {})
+    fractional = table[name].dtype.kind == "f" and (table[name] % 1).any()
     if given.task == "classification" and (fractional or spelling.get("unit") or spelling.get("padded")):
         with warnings.catch_warnings(action="ignore"):  # they were given a moment ago
             truth = read_with_conventions(path, replace(reading, text=(name,)), columns=[name])[0].loc[truth.index]

@@ -14,7 +14,8 @@ LAMBDAS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
 
 
 def _bundled(data: str) -> Any:
-    if (name := data.replace("-", "_")) not in BUNDLED:
+    name = data.replace("-", "_")
+    if name not in BUNDLED:
         raise ValueError(f"{data} is neither a file nor a bundled set ({', '.join(BUNDLED)})")
     import pandas as pd
 
@@ -34,10 +35,13 @@ def _losses_in_units(spread: Any) -> dict[str, Any]:
 
 def _in_units(result: Any, spread: Any) -> Any:
     """A sweep with its losses in the targets' own units."""
-    if not (own := result.metrics):
+    own = result.metrics
+    if not own:
         losses = ("test_loss", "member_loss", "ambiguity", "validation_loss")
         return replace(result, **{name: getattr(result, name) * spread[0] ** 2 for name in losses})
-    test, members, validation = own["ensemble"], own["members"], own["validation_ensemble"]
+    test = own["ensemble"]
+    members = own["members"]
+    validation = own["validation_ensemble"]
     losses = {"test_loss": test, "member_loss": members, "ambiguity": members - test, "validation_loss": validation}
     return replace(result, metrics=None, **losses)
 
@@ -112,17 +116,21 @@ def sweep(
     from ncjax.tabular.estimators.classifier import encode_labels
     from ncjax.tabular.estimators.targets import REGRESSION, number_targets
 
-    loss, output, spread = "squared", "linear", np.ones(1)
+    loss = "squared"
+    output = "linear"
+    spread = np.ones(1)
     if given.task == "regression":
         targets = number_targets(given.truth.to_numpy(float), REGRESSION[loss])
         assert targets.scale is not None
-        y, spread = targets.scaled(), targets.scale[1]
+        y = targets.scaled()
+        spread = targets.scale[1]
     else:
         classes, y = encode_labels(given.y)
         if rule == "liu":
             loss = "cross_entropy"
         else:
-            y, output = y if len(classes) == 2 else np.eye(len(classes))[y], "sigmoid"
+            y = y if len(classes) == 2 else np.eye(len(classes))[y]
+            output = "sigmoid"
     recipe = ncjax.Recipe(
         member=ncjax.MLP(hidden, "tanh", output),
         n_members=members,
@@ -133,7 +141,8 @@ def sweep(
         batch_size=batch_size,
         patience=patience,
     )
-    report_left_out(features := describe_columns(given.x, keep))
+    features = describe_columns(given.x, keep)
+    report_left_out(features)
     tell(f"{given.task} ({given.reason}), {loss} loss")
     result = ncjax.sweep(
         jax.random.key(seed),

@@ -14,7 +14,8 @@ from ncjax.runtime.messages import warn
 # A product is one weight times one row. `python -m benchmarks engines` shows how well these thresholds choose.
 FULL_VECTOR = 16  # members, over all runs
 NATIVE_PRODUCTS = 10_000  # in a lone member's step
-LANES_PRODUCTS, LANES_MEMBERS = 2000, 32
+LANES_PRODUCTS = 2000
+LANES_MEMBERS = 32
 HOST_PRODUCTS = 1e6  # in a step of all runs: a core needs about 0.1 ms. A guess, as no accelerator has been timed
 LONG_RUN_PRODUCTS = 2e10  # some ten seconds on a JAX engine
 
@@ -59,6 +60,7 @@ def explain_slowness(work: Work) -> None:
 
 
 def engine_named(name: str) -> Engine:
+    """The built-in engine of this name."""
     named = {engine.name: engine for engine in ENGINES}
     if not isinstance(name, str) or name not in named:
         raise ValueError(f"engine must be one of {['auto', *named]}; got {name!r}")
@@ -69,7 +71,8 @@ def choose_engine(asked: str | Engine, work: Work) -> Engine:
     """The engine that was asked for, or for "auto" the fastest. No clock is read, so a call always rounds alike."""
     if asked != "auto":
         engine = asked if isinstance(asked, Engine) else engine_named(asked)
-        if obstacle := engine.obstacle(work):
+        obstacle = engine.obstacle(work)
+        if obstacle:
             raise ValueError(f"engine={engine.name!r} {obstacle}; use engine='auto'")
         return engine
     explain_slowness(work)

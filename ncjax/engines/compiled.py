@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 from jax import Array
+from typing_extensions import override
 
 from ncjax.engines.protocol import Engine, Scored, Starts, Work
 from ncjax.networks.tabular import TabularMLP
@@ -32,10 +33,10 @@ def _for_each_run(layout: Layout, function: Callable[[Layout, Any], Any], runs: 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _start(layout: Layout, recipe: Recipe, data: TrainingData, starts: Starts) -> Run:
-    def start(layout: Layout, own: Starts) -> Run:
+    def start(layout: Layout, run_starts: Starts) -> Run:
         # New weights are laid out inside this jit, so that a sharded ensemble is never whole on one device.
-        state = own.state or layout.pack(as_block(initial_state(own.key, recipe, data.probe)))
-        return start_run(layout, recipe, state, data, own.strength, own.step_scale)
+        state = run_starts.state or layout.pack(as_block(initial_state(run_starts.key, recipe, data.probe)))
+        return start_run(layout, recipe, state, data, run_starts.strength, run_starts.step_scale)
 
     return _for_each_run(layout, start, starts)
 
@@ -55,7 +56,9 @@ def _finish(
 ) -> tuple[Model, dict[str, Terms]]:
     def finish(layout: Layout, run: Run) -> tuple[Model, dict[str, Terms]]:
         state, model = finish_run(layout, recipe, run, data, epochs)
-        return model, {name: measure(layout, own.terms, state, own.rows, data.metrics) for name, own in scored.items()}
+        return model, {
+            name: measure(layout, wanted.terms, state, wanted.rows, data.metrics) for name, wanted in scored.items()
+        }
 
     return _for_each_run(layout, finish, runs)
 
@@ -66,16 +69,20 @@ class Compiled(Engine):
 
     layout: Layout
 
+    @override
     def memory(self, work: Work) -> float:
         is_tabular = type(work.recipe.member) is TabularMLP
         return work.run_bytes + is_tabular * TABLE_COPIES * count_bytes(work.state.params) / work.recipe.n_members
 
+    @override
     def start(self, work: Work, data: TrainingData, starts: Starts) -> Run:
         return _start(self.layout, work.compiled_recipe, data, starts)
 
+    @override
     def train(self, work: Work, block: Block, data: TrainingData, budget: Any, until: Any) -> tuple[Block, Array]:
         return compiled_advance(self.layout, work.compiled_recipe, block, data, budget, until)
 
+    @override
     def finish(
         self, work: Work, runs: Run, data: TrainingData, epochs: int, scored: dict[str, Scored]
     ) -> tuple[Model, dict[str, Terms]]:

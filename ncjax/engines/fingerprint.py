@@ -20,7 +20,7 @@ from ncjax.theory.losses import differentiable, loss_name, resolve_loss
 from ncjax.theory.losses.base import output_gradient
 from ncjax.theory.named_rules import rule_gradient
 from ncjax.training.ensemble import network_of
-from ncjax.training.measures import Metrics, evaluate
+from ncjax.training.measures import Metrics, metric_values
 from ncjax.training.optimizers import init_optimizer, updates_for
 from ncjax.training.recipe import Recipe
 from ncjax.training.rows import Rows, take_rows
@@ -103,8 +103,10 @@ def _probe_objective(recipe: Recipe, y: Array, n_outputs: int) -> dict[str, Arra
 
 def _probe_options(recipe: Recipe, rows: Rows, metrics: Metrics) -> dict[str, Array]:
     """Summaries of the strength's schedule, `augment` and the metrics, for those that there are."""
-    found, counts = {}, _step_count(jnp.arange(STEP_COUNTS))
-    if (schedule := recipe.strength_schedule) is not None:
+    found = {}
+    counts = _step_count(jnp.arange(STEP_COUNTS))
+    schedule = recipe.strength_schedule
+    if schedule is not None:
         found["strength_schedule"] = jax.vmap(lambda count: jnp.asarray(schedule(count), float))(counts)
     if recipe.augment is not None:
         key = np.zeros(2, np.uint32)
@@ -114,7 +116,7 @@ def _probe_options(recipe: Recipe, rows: Rows, metrics: Metrics) -> dict[str, Ar
 
         def measured(scale: Array) -> Array:
             f = scale * _pattern(jnp.zeros((recipe.n_members, *shape)), scale)
-            return jnp.stack([summarise(_floats(evaluate(*metric, f, rows.y))) for metric in metrics])
+            return jnp.stack([summarise(_floats(metric_values(*metric, f, rows.y))) for metric in metrics])
 
         found["metrics"] = jax.lax.map(measured, 1.5 ** jnp.arange(-8, 8)).ravel()
     return found
@@ -164,7 +166,8 @@ def require_the_same_call(fingerprint: Fingerprint) -> None:
     """Refuse a call that differs between processes, which would mix results from different data, folds or models."""
     first, *others = from_every_process(fingerprint)
     for index, other in enumerate(others, 1):
-        if names := differences(first, other):
+        names = differences(first, other)
+        if names:
             raise ValueError(
                 f"every process must make the same call, but process {index} differs from process 0 in "
                 f"{', '.join(names)}. Give all the same data and settings, and fix every key and random_state"

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from typing_extensions import override
 
 from ncjax.engines.compiled import advance_block, compiled_advance
 from ncjax.engines.protocol import Work
@@ -52,15 +53,18 @@ class MembersLast(RunsFirst):
     run_axis = -1
     measure_rows = 1
 
+    @override
     def first_member(self, leaf: Array) -> Array:
         return leaf[..., 0]
 
+    @override
     def each_member(self, function: Callable[..., tuple[Any, ...]], of_run: Array | None, *trees: Any) -> Any:
         if of_run is not None:
             n_lanes = jax.tree.leaves(trees)[0].shape[-1]
             of_run = stored(jnp.tile(of_run, n_lanes // len(of_run)) * 1.0).astype(of_run.dtype)
         return jax.vmap(function, -1, -1)(of_run, *trees)
 
+    @override
     def forward(self, state: State, x: Array, train: bool) -> tuple[Array, PullBack, Variables]:
         assert isinstance(state.member, MLP)
         # Activations are (rows, units, lanes) and a kernel is (inputs, units, lanes).
@@ -88,15 +92,18 @@ class MembersLast(RunsFirst):
         outputs = jnp.moveaxis(a.reshape(*a.shape[:2], -1, len(state.steps)), 2, 0)
         return outputs, pull_back, variables_of(state)
 
+    @override
     def loop(self, stop: Any, body: Callable[[Array, T], T], carry: T) -> T:
         return (loop_as_one_kernel if self.one_kernel else super().loop)(stop, body, carry)
 
+    @override
     def pack(self, runs: Any) -> Any:
         def to_lanes(leaf: Array) -> Array:
             return jnp.moveaxis(leaf, (1, 0), (-2, -1)).reshape(*leaf.shape[2:], -1)
 
         return map_members(to_lanes, runs)
 
+    @override
     def unpack(self, runs: Any) -> Any:
         def from_lanes(leaf: Array) -> Array:
             return jnp.moveaxis(leaf.reshape(*leaf.shape[:-1], -1, len(runs.strength)), (-2, -1), (1, 0))
@@ -113,16 +120,21 @@ _tuned_advance = tuned_or_plain(_advance_in_one_kernel, functools.partial(compil
 
 @dataclass(frozen=True)
 class Lanes(Vmap):
+    """Many runs of a small MLP, in blocks that fill the processor's vectors and stay in its cache."""
+
     layout: Layout = MembersLast()
 
     name = "lanes"
 
+    @override
     def obstacle(self, work: Work) -> str | None:
         is_mlp = work.recipe.network is None and type(work.recipe.member) is MLP
         return super().obstacle(work) if is_mlp else "serves MLP members only"
 
+    @override
     def width(self, work: Work) -> int:
-        n_members, kernels = work.recipe.n_members, [layer["kernel"].shape for layer in work.state.params]
+        n_members = work.recipe.n_members
+        kernels = [layer["kernel"].shape for layer in work.state.params]
         most = KERNEL_VALUES // max(max(n_in, work.batch_rows) * n_out for _, n_in, n_out in kernels)
         if needs_validation(work.recipe):
             most = min(most, MOST_LANES_WITH_PATIENCE)
@@ -135,6 +147,7 @@ class Lanes(Vmap):
         narrowest = ceil_div(LEAST_LANES, n_members)
         return min(range(narrowest, max(narrowest + 4, min(most, MOST_LANES) // n_members + 1)), key=cost)
 
+    @override
     def train(self, work: Work, block: Block, data: TrainingData, budget: Any, until: Any) -> tuple[Block, Array]:
         if work.platform != "cpu":
             return super().train(work, block, data, budget, until)

@@ -81,8 +81,10 @@ _prediction = jax.jit(prediction, static_argnums=(2, 3))
 def _in_chunks(model: Model, x: Any, reduce: Callable[[Any, Inputs], Any], axis: int) -> Array:
     """`reduce` of the members' outputs and the checked rows, a chunk of `x` at a time, joined on `axis`."""
     check_column_order(model.columns, column_names(x))
-    shape, outputs = model.input_shape, predictor(model)
-    if is_sparse := hasattr(x, "tocsr"):
+    shape = model.input_shape
+    outputs = predictor(model)
+    is_sparse = hasattr(x, "tocsr")
+    if is_sparse:
         x = x.tocsr()  # whose rows can be sliced, so that only a chunk is ever dense
     as_tree = is_tree(x) or (isinstance(shape, TreeShape) and type(x) is tuple)
     arrays = arrays_of(x) if as_tree else [x]
@@ -95,8 +97,9 @@ def _in_chunks(model: Model, x: Any, reduce: Callable[[Any, Inputs], Any], axis:
 
     values = sum(map(math.prod, shape.shapes if isinstance(shape, TreeShape) else [shape]))
     size = rows_to_score(values, max(256, CHUNK_OUTPUTS // count_members(model)))
-    lengths = set() if is_traced(model, x) else {np.shape(array)[0] if np.ndim(array) else 0 for array in arrays}
-    if len(lengths) != 1 or (n_rows := lengths.pop()) <= size:
+    lengths = {np.shape(array)[0] if np.ndim(array) else 0 for array in arrays} if not is_traced(model, x) else set()
+    n_rows = max(lengths, default=0)
+    if len(lengths) != 1 or n_rows <= size:  # it is traced, or `run` will refuse it, or it is one chunk
         return jax.device_put(run(x))
     parts = []
     for start in range(0, n_rows, size):

@@ -37,7 +37,8 @@ def _trace(recipe: Recipe, structure: Any, leaves: tuple[Any, ...]) -> tuple[Sta
     def pull_back(state: State, batch: Rows) -> Any:
         return Layout().forward(state, batch.x, True)[1]  # it holds the batch's activations
 
-    state = jax.eval_shape(new_state, batch := structure.unflatten(leaves))
+    batch = structure.unflatten(leaves)
+    state = jax.eval_shape(new_state, batch)
     if type(recipe.member) is TabularMLP:  # tracing it would be a fifth of an estimator's fit
         return state, 4 * batch.capacity * recipe.n_members * count_activations(recipe.member, recipe.n_outputs or 1)
     return state, count_bytes(jax.eval_shape(pull_back, state, batch))
@@ -55,10 +56,12 @@ class Work:
 
     @property
     def platform(self) -> str:
+        """The kind of the default device, such as "cpu"."""
         return usable_devices()[0].platform
 
     @property
     def batch_rows(self) -> int:
+        """The size of a whole batch."""
         return batch_rows(self.recipe, self.rows.capacity)
 
     @functools.cached_property
@@ -84,6 +87,7 @@ class Work:
 
     @property
     def all_members(self) -> int:
+        """The members of all the runs."""
         return self.n_runs * self.recipe.n_members
 
     @property

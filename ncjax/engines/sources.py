@@ -27,8 +27,10 @@ class InMemory:
     """All rows as the first slab, and the only one."""
 
     def __init__(self, rows: Rows, digest: Digest) -> None:
-        self.first, self.probe = with_unit_mean_weight(rows), probe_rows(rows)
-        self.targets, self.digest = rows.y, digest(self.first) if digest else ""
+        self.first = with_unit_mean_weight(rows)
+        self.probe = probe_rows(rows)
+        self.targets = rows.y
+        self.digest = digest(self.first) if digest else ""
 
 
 class Streamed:
@@ -37,13 +39,18 @@ class Streamed:
     def __init__(self, read: Callable[[int | None], Iterable[Rows]], batch_size: int | None, digest: Digest) -> None:
         if batch_size is None:
             raise ValueError("full-batch training needs all rows in memory: give the recipe a batch_size")
-        self._read, self._batch_size = read, batch_size
+        self._read = read
+        self._batch_size = batch_size
         self._epoch = -1  # of the slab that was read last
         self._index = -1
         self._slabs = iter(())
         self._targets_at: dict[int, int] = {}  # from a checksum of a slab's positions to one of its targets
         # One pass before training finds bad cells, and counts the rows, the classes and the weight.
-        self._count, total_weight, self.digest, largest, probes = 0, 0.0, "", [], []
+        self._count = 0
+        total_weight = 0.0
+        self.digest = ""
+        largest = []
+        probes = []
         for index, slab in enumerate(self.plain_pass()):
             self._check_order(slab)
             if index == 0:
@@ -59,7 +66,8 @@ class Streamed:
         if total_weight == 0:
             raise ValueError("the source gave no rows, or none with a weight above zero")
         self._mean_weight = total_weight / self._count
-        self.targets, self.probe = np.stack(largest), probe_rows(join_rows(probes))
+        self.targets = np.stack(largest)
+        self.probe = probe_rows(join_rows(probes))
 
     def plain_pass(self) -> Iterator[Rows]:
         """The slabs in the source's own order, unpadded and with their weights as given."""
@@ -79,7 +87,8 @@ class Streamed:
     def _regroup(self, epoch: int | None) -> Iterator[Rows]:
         """An epoch's pieces, joined and cut into slabs of whole batches."""
         held: list[Rows] = []
-        n_held, shapes = 0, None
+        n_held = 0
+        shapes = None
         for piece in self._read(epoch):
             piece_shapes = (row_shape(piece.x), piece.y.shape[1:], piece.weight.shape[1:])
             shapes = shapes or piece_shapes
@@ -94,7 +103,8 @@ class Streamed:
             while n_held >= size:
                 rows = join_rows(held)
                 yield take_rows(rows, slice(size))
-                held, n_held = [take_rows(rows, slice(size, None))], n_held - size
+                held = [take_rows(rows, slice(size, None))]
+                n_held = n_held - size
         if n_held:
             yield join_rows(held)
 
@@ -132,7 +142,8 @@ def _read_mapped(check: Check, arrays: list[Any], order_key: Key | None, epoch: 
 
 def _read_batches(check: Check, batches: Iterable[Any]) -> Iterator[Rows]:
     """A source's batches, each checked."""
-    start, columns = 0, None
+    start = 0
+    columns = None
     for batch in batches:
         if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
             raise TypeError("with y=None, x must yield batches (x, y) or (x, y, sample_weight)")

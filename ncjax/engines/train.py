@@ -34,7 +34,8 @@ NATIVE = Native()
 MOST_SCHEDULED_STEPS = 2**26  # the kernel is given a schedule's values for the whole run
 # Each block costs the host some milliseconds, in which JAX does about this many products. A few blocks cost less
 # than compiling the loop would.
-BLOCK_PRODUCTS, FEW_BLOCKS = 4e6, 256
+BLOCK_PRODUCTS = 4e6
+FEW_BLOCKS = 256
 
 
 def _twin_for(work: Work, is_forced: bool, axes: list[Axis]) -> Callable[..., Model] | None:
@@ -67,7 +68,8 @@ def _with_kernel(recipe: Recipe, data: TrainingData, strength: Any, is_forced: b
 
 def _obstacle_in_program(work: Work, data: TrainingData) -> str | None:
     """Why the kernel cannot be called from the program that is being traced."""
-    schedules, meshes = schedules_of(work.recipe), {jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(data)}
+    schedules = schedules_of(work.recipe)
+    meshes = {jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(data)}
     if any(mesh.manual_axes and mesh.auto_axes for mesh in meshes):
         return "cannot be called on a mesh, except under a shard_map over all its axes"
     for schedule in schedules:

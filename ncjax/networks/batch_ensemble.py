@@ -48,7 +48,7 @@ class BatchEnsemble:
         layers, _ = MLP(self.hidden[:-1]).init(jax.random.fold_in(key, 0), x, self.hidden[-1])
         shapes = list(itertools.pairwise((x.shape[1], *self.hidden)))
 
-        def own(i: Array) -> Params:
+        def of_member(i: Array) -> Params:
             sign_key, head_key = jax.random.split(jax.random.fold_in(key, i))
             factors = [
                 {"before": jnp.ones(n_in, x.dtype), "after": jnp.ones(n_out, x.dtype), "bias": layer["bias"]}
@@ -58,13 +58,14 @@ class BatchEnsemble:
             (head,), _ = MLP(()).init(head_key, jnp.zeros((1, self.hidden[-1]), x.dtype), n_outputs)
             return {"factors": tuple(factors), "head": head}
 
-        params = jax.vmap(own)(1 + jnp.arange(n_members))
+        params = jax.vmap(of_member)(1 + jnp.arange(n_members))
         return Variables(params=params, shared_params=tuple(layer["kernel"] for layer in layers))
 
     def apply(self, variables: Variables, x: Array, *, key: Array, train: bool) -> tuple[Array, Variables]:
         """Run all members on a batch, as `Network.apply` describes."""
-        a, head = x[None], variables.params["head"]
-        for kernel, own in zip(variables.shared_params, variables.params["factors"], strict=True):
-            z = (a * own["before"][:, None]) @ kernel  # one product for all members
-            a = ACTIVATIONS[self.activation](z * own["after"][:, None] + own["bias"][:, None])
+        a = x[None]
+        head = variables.params["head"]
+        for kernel, factors in zip(variables.shared_params, variables.params["factors"], strict=True):
+            z = (a * factors["before"][:, None]) @ kernel  # one product for all members
+            a = ACTIVATIONS[self.activation](z * factors["after"][:, None] + factors["bias"][:, None])
         return a @ head["kernel"] + head["bias"][:, None], variables

@@ -53,7 +53,10 @@ def rbf_features(x: Any, centres: Any, *, length_scale: float = 1.0) -> Array:
     Returns:
         The features, `(M, rows, H)`.
     """
-    x, centres = _scaled(x, length_scale), jnp.asarray(centres) / length_scale
+    x = _scaled(x, length_scale)
+    centres = jnp.asarray(centres) / length_scale
     if centres.ndim != 3 or centres.shape[2] != x.shape[1]:
         raise ValueError(f"centres must have shape (members, H, {x.shape[1]}); got {centres.shape}")
-    return jax.lax.map(lambda own: jnp.exp(-0.5 * ((x[:, None] - own[None]) ** 2).sum(-1)), centres)
+    return jax.lax.map(
+        lambda member_centres: jnp.exp(-0.5 * ((x[:, None] - member_centres[None]) ** 2).sum(-1)), centres
+    )

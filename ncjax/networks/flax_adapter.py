@@ -133,7 +133,8 @@ class NnxMember:
 
     def _build(self, key: Array) -> Any:
         """A module that is ours to change, with its random streams from `key`."""
-        module = self._call_build(rngs := nnx.Rngs(key))
+        rngs = nnx.Rngs(key)
+        module = self._call_build(rngs)
         return _with_new_streams(module, rngs) if self._reuses_parts else module
 
     def _restored(self, params: Params, state: Buffers, key: Array) -> Any:

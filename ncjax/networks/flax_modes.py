@@ -32,14 +32,17 @@ def flags_among(names: list[str], train: bool, train_flag: str | None) -> dict[s
     """The training flags among these names, with the values that they should have."""
     flags = {name: train for name in names if TRUE_IN_TRAINING.fullmatch(name)}
     flags |= {name: not train for name in names if FALSE_IN_TRAINING.fullmatch(name)}
-    if train_flag is not None and (name := train_flag.removeprefix("not ")) in names:
-        flags[name] = train != train_flag.startswith("not ")
+    if train_flag in names:
+        flags[train_flag] = train
+    elif train_flag is not None and train_flag.removeprefix("not ") in names:
+        flags[train_flag.removeprefix("not ")] = not train
     return flags
 
 
 def check_mode(module: Any, train_flag: str | None, train: bool, moved: list[bool]) -> None:
     """Check that a call was in the right mode. `moved` says of each batch statistic whether the call changed it."""
-    names, kind = argument_names(module.__call__) + _switches(module), type(module).__name__
+    names = argument_names(module.__call__) + _switches(module)
+    kind = type(module).__name__
     if train_flag is not None and train_flag.removeprefix("not ") not in names:
         raise ValueError(f"train_flag={train_flag!r} is no argument or attribute of {kind}")
     likely = [name for name in names if re.search("(^|_)(train|eval|infer|test)(ing|ence|$|_)", name)]
@@ -69,7 +72,8 @@ def linen_in_mode(module: Any, train: bool, train_flag: str | None) -> Any:
     changes: dict[str, Any] = flags_among(_switches(module), train, train_flag)
     for field in () if train else dataclasses.fields(module):
         held = getattr(module, field.name, None) if field.name != "parent" else None
-        if any(which_moved(held, changed := jax.tree.map(evaluating, held))):
+        changed = jax.tree.map(evaluating, held)
+        if any(which_moved(held, changed)):
             changes[field.name] = changed
     return module.clone(**changes) if changes else module
 

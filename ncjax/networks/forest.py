@@ -76,13 +76,16 @@ def target_encoded(forest: Forest, encodings: Any, x: Any) -> Any:
     """The rows with each category's target encoding in place of its code."""
     if not forest.categories:
         return x
-    (xp, _), (columns, counts) = libraries(x), np.array(forest.categories).T[:, None]
-    codes = x[:, columns[0]].astype(int)
-    is_known = (codes >= 0) & (codes < counts)
-    own = xp.asarray(encodings)[counts.cumsum()[None] - counts + codes * is_known] * is_known
+    xp, _ = libraries(x)
+    columns, counts = np.array(forest.categories).T
+    firsts = counts.cumsum() - counts  # where each column's encodings start
+    codes = x[:, columns].astype(int)
+    is_known = (codes >= 0) & (codes < counts[None])
+    encoded = xp.asarray(encodings)[firsts[None] + codes * is_known] * is_known
+    # JAX's arrays cannot be written to, so the new columns go beside the old, and then take their positions.
     order = np.arange(x.shape[1])
-    order[columns[0]] = x.shape[1] + np.arange(columns.size)
-    return xp.concatenate([x, own], axis=1)[:, order]
+    order[columns] = x.shape[1] + np.arange(len(columns))
+    return xp.concatenate([x, encoded], axis=1)[:, order]
 
 
 def from_leaf_means(forest: Forest, means: Any) -> Any:
@@ -90,5 +93,6 @@ def from_leaf_means(forest: Forest, means: Any) -> Any:
     if not forest.gives_logs:
         return means
     xp, _ = libraries(means)
-    logs, log_mean = (xp.log(xp.maximum(own, LEAST_MEAN)) for own in (means, means.mean(0, keepdims=True)))
+    logs = xp.log(xp.maximum(means, LEAST_MEAN))
+    log_mean = xp.log(xp.maximum(means.mean(0, keepdims=True), LEAST_MEAN))
     return logs - logs.mean(0, keepdims=True) + log_mean  # so that their mean is the log of all the trees' mean

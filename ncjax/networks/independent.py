@@ -31,6 +31,8 @@ class Independent:
     _code_columns = property(lambda self: code_columns(self.member))
 
     def init(self, key: Array, x: Inputs, n_members: int, n_outputs: int) -> Variables:
+        """Draw new variables, as `Network.init` describes."""
+
         def init(i: Array) -> tuple[Params, Buffers]:
             return self.member.init(jax.random.fold_in(key, i), x, n_outputs)
 
@@ -38,6 +40,8 @@ class Independent:
         return Variables(params=params, member_state=state)
 
     def apply(self, variables: Variables, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Variables]:
+        """Run all members on a batch, as `Network.apply` describes."""
+
         def apply(params: Params, state: Buffers, i: Array) -> tuple[Array, Buffers]:
             return self.member.apply(params, state, x, key=member_key(self.member, key, i), train=train)
 

@@ -25,13 +25,17 @@ class Masked:
     _shares_key = property(lambda self: shares_key(self.member))
 
     def init(self, key: Array, x: Array, n_outputs: int) -> tuple[Any, dict[str, Any]]:
+        """The inner member's weights, with masks that let everything through."""
         params, state = self.member.init(key, x, n_outputs)
         units = tuple(jnp.ones(width, bool) for width in hidden_widths(self.member))
         return params, {"features": jnp.ones(x.shape[1:], bool), "units": units, "member": state}
 
     def apply(self, params: Any, state: dict[str, Any], x: Array, *, key: Array, train: bool) -> tuple[Array, Any]:
+        """Run the inner member without the features and the units that are masked."""
         if state["units"]:  # a unit is dropped by cutting its outgoing weights
             later = zip(params[1:], state["units"], strict=True)
             params = (params[0], *(layer | {"kernel": layer["kernel"] * used[:, None]} for layer, used in later))
-        outputs, own = self.member.apply(params, state["member"], x * state["features"][None], key=key, train=train)
-        return outputs, state | {"member": own}
+        outputs, inner_state = self.member.apply(
+            params, state["member"], x * state["features"][None], key=key, train=train
+        )
+        return outputs, state | {"member": inner_state}

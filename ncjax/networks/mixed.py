@@ -39,22 +39,26 @@ class Mixed:
         return min(lows), max(highs)
 
     def init(self, key: Array, x: Inputs, n_members: int, n_outputs: int) -> Variables:
-        each = [
-            member.init(jax.random.fold_in(key, i), _inputs_for(member, x), n_outputs)
-            for i, member in enumerate(self.members, 1)
-        ]
-        params, states = map(Separate, zip(*each, strict=True))
-        return Variables(params=params, member_state=states)
+        """Draw new variables, as `Network.init` describes."""
+        params = []
+        states = []
+        for i, member in enumerate(self.members, 1):
+            member_params, state = member.init(jax.random.fold_in(key, i), _inputs_for(member, x), n_outputs)
+            params.append(member_params)
+            states.append(state)
+        return Variables(params=Separate(params), member_state=Separate(states))
 
     def apply(self, variables: Variables, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Variables]:
-        each = [
-            member.apply(params, state, _inputs_for(member, x), key=member_key(member, key, i), train=train)
-            for i, (member, params, state) in enumerate(
-                zip(self.members, variables.params, variables.member_state, strict=True)
-            )
-        ]
-        outputs, states = zip(*each, strict=True)
-        if len(shapes := {own.shape for own in outputs}) > 1:
+        """Run all members on a batch, as `Network.apply` describes."""
+        outputs = []
+        states = []
+        for i, (member, params, state) in enumerate(
+            zip(self.members, variables.params, variables.member_state, strict=True)
+        ):
+            f, state = member.apply(params, state, _inputs_for(member, x), key=member_key(member, key, i), train=train)
+            outputs.append(as_float(f))
+            states.append(state)
+        shapes = {f.shape for f in outputs}
+        if len(shapes) > 1:
             raise ValueError(f"every member must give outputs of one shape; they give {sorted(shapes)}")
-        stacked = jnp.stack([as_float(own) for own in outputs])
-        return stacked, Variables(params=variables.params, member_state=Separate(states))
+        return jnp.stack(outputs), Variables(params=variables.params, member_state=Separate(states))

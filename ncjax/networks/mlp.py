@@ -79,7 +79,11 @@ class MLP:
         # One draw for the whole network: each draw adds much to the compile time.
         noise = as_layers(jax.random.uniform(key, (count_weights(widths),), x.dtype, -1, 1), widths)
         ranges = [self.init_range or n_in**-0.5 for n_in in widths[:-1]]
-        return tuple({name: own[name] * limit for name in own} for own, limit in zip(noise, ranges, strict=True)), ()
+        layers = [
+            {"kernel": layer["kernel"] * limit, "bias": layer["bias"] * limit}
+            for layer, limit in zip(noise, ranges, strict=True)
+        ]
+        return tuple(layers), ()
 
     def apply(self, params: Layers, state: Any, x: Array, *, key: Array, train: bool) -> tuple[Array, Any]:
         """Run one member on a batch, as `Member.apply` describes."""
@@ -99,8 +103,9 @@ def as_layers(weights: Any, widths: tuple[int, ...]) -> Layers:
     layers = []
     for n_in, n_out in itertools.pairwise(widths):
         size = (n_in + 1) * n_out
-        own, weights = weights[..., :size].reshape(*weights.shape[:-1], n_in + 1, n_out), weights[..., size:]
-        layers.append({"kernel": own[..., :-1, :], "bias": own[..., -1, :]})
+        matrix = weights[..., :size].reshape(*weights.shape[:-1], n_in + 1, n_out)
+        weights = weights[..., size:]
+        layers.append({"kernel": matrix[..., :-1, :], "bias": matrix[..., -1, :]})
     if weights.shape[-1]:
         layers[0]["gates"] = weights
     return tuple(layers)

@@ -134,8 +134,9 @@ def check_protocol(name: str, given: Any, *, is_network: bool) -> None:
         raise TypeError(f"wrap the flax network in from_flax: {name}=from_flax({type(given).__name__}(...))")
     if not isinstance(given, Member) or isinstance(given, type):
         raise TypeError(f"{name} must be an MLP, from_flax(...), a Member or a Network; got {given!r}")
+    arguments = ("key", "x", "n_members", "n_outputs") if is_network else ("key", "x", "n_outputs")
     try:
-        inspect.signature(given.init).bind("key", "x", *["n_members"] * is_network, "n_outputs")
+        inspect.signature(given.init).bind(*arguments)
     except TypeError:
         wanted, other = ("network", "member") if is_network else ("member", "network")
         raise TypeError(f"{type(given).__name__}.init is not that of a {wanted}: did you mean {other}=?") from None
@@ -203,15 +204,17 @@ class Positions:
 
 def init_network(network: Network, key: Array, x: Inputs, n_members: int, n_outputs: int) -> Variables:
     """`network.init`, with a check that its arrays have the members first."""
-    variables = network.init(key, x := widened(network, x), n_members, n_outputs)
+    x = widened(network, x)
+    variables = network.init(key, x, n_members, n_outputs)
     if not isinstance(variables, Variables):
         raise TypeError(f"a Network's init must return ncjax.Variables; got {type(variables).__name__}")
     if isinstance(variables.params, Separate):
         return variables
-    own = jax.tree.leaves((variables.params, variables.member_state))
-    if wrong := [leaf.shape for leaf in own if leaf.shape[:1] != (n_members,)]:
+    member_arrays = jax.tree.leaves((variables.params, variables.member_state))
+    wrong = [leaf.shape for leaf in member_arrays if leaf.shape[:1] != (n_members,)]
+    if wrong:
         raise ValueError(f"params and member_state must have the {n_members} members first; one has shape {wrong[0]}")
-    if own:
+    if member_arrays:
         return variables
     emitted = jax.eval_shape(lambda: network.apply(variables, x, key=key, train=False)[0]).shape[0]
     if emitted != n_members:
@@ -226,8 +229,10 @@ def apply_network(
 ) -> tuple[Array, Variables]:
     """`network.apply`, with its outputs checked and in float32 at least."""
     outputs, after = network.apply(variables, widened(network, x), key=key, train=train)
-    if isinstance(positions := variables.member_state, Positions):
-        outputs, after = outputs[positions.index], replace(after, member_state=positions)
+    positions = variables.member_state
+    if isinstance(positions, Positions):
+        outputs = outputs[positions.index]
+        after = replace(after, member_state=positions)
     expected = count_members(variables), jax.tree.leaves(x)[0].shape[0]
     if outputs.ndim < 3 or outputs.shape[:2] != expected:
         raise ValueError(

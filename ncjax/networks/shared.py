@@ -62,7 +62,9 @@ class Shared:
             raise TypeError(f"frozen must be True or False; got {self.frozen!r}")
 
     def _features(self, variables: Variables, x: Inputs, key: Array, train: bool) -> tuple[Inputs, Variables]:
-        trunk, params, state = as_trunk(self.trunk), variables.shared_params, variables.shared_state
+        trunk = as_trunk(self.trunk)
+        params = variables.shared_params
+        state = variables.shared_state
         key = jax.random.fold_in(key, TRUNK)
         if self.frozen:  # the gradient stops at the weights and not at the features, so that one by `x` is still right
             features, _ = trunk.apply(jax.lax.stop_gradient(params), state, x, key=key, train=False)

@@ -95,7 +95,8 @@ class TabularMLP:
         object.__setattr__(self, "hidden", as_mlp(self).hidden)
         object.__setattr__(self, "columns", tuple(itertools.starmap(_checked_column, enumerate(self.columns))))
         for name in ("ramp_scale", "penalty", "gate_penalty"):
-            if not (isinstance(value := getattr(self, name), Real) and 0 <= value < math.inf):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 <= value < math.inf):
                 raise ValueError(f"{name} must be a number of at least 0; got {value!r}")
         if not (isinstance(self.dropout, Real) and 0 <= self.dropout < 1):
             raise ValueError(f"dropout must be a number from 0 to below 1; got {self.dropout!r}")
@@ -113,14 +114,15 @@ class TabularMLP:
             This member with its `columns`.
         """
         check_count("ramps", ramps)
-        check_table("a TabularMLP", x := np.asarray(x, np.float32))
+        x = np.asarray(x, np.float32)
+        check_table("a TabularMLP", x)
         check_finite("x", x)
         if not len(x) or set(categories) - set(range(x.shape[1])):
             raise ValueError(
                 f"x needs a row, and categories must be its columns' positions; got {x.shape}, {categories}"
             )
         coded = set(categories)
-        columns = [_count(i, own) if i in coded else _knots(own, ramps) for i, own in enumerate(x.T)]
+        columns = [_count(i, values) if i in coded else _knots(values, ramps) for i, values in enumerate(x.T)]
         return replace(self, columns=tuple(columns))
 
     def init(self, key: Array, x: Array, n_outputs: int) -> tuple[Layers, tuple[()]]:
@@ -154,7 +156,9 @@ class TabularMLP:
             The outputs `(rows, outputs)`, and `state`.
         """
         _check_columns(self, x)
-        table, kernel, gates = table_of(self), params[0]["kernel"], params[0]["gates"]
+        table = table_of(self)
+        kernel = params[0]["kernel"]
+        gates = params[0]["gates"]
         mask = _mask(key, x, self.dropout) if train and self.dropout else None
         if train:
             kernel = _with_gradient(kernel, table.penalty[:, None] * kernel)
@@ -187,7 +191,8 @@ def _ramps(table: Table, kernel: Array, gates: Array, x: Array, mask: Array | No
 def _categories(table: Table, kernel: Array, gates: Array, x: Array, mask: Array | None) -> Array:
     """What the categories add to the first layer, `(rows, units)`."""
     which, first, count = np.unique(table.column[~table.is_ramp], return_index=True, return_counts=True)
-    codes, first_row = x[:, which], np.flatnonzero(~table.is_ramp)[first]
+    codes = x[:, which]
+    first_row = np.flatnonzero(~table.is_ramp)[first]
     is_known = (codes >= 0) & (codes < count[None].astype(x.dtype))
     rows = kernel[first_row[None] + jnp.where(is_known, codes, 0).astype(int)]
     counts = is_known.astype(x.dtype) * (1 if mask is None else mask[:, which])
@@ -220,7 +225,8 @@ def _checked_column(position: int, column: Any) -> Column:
 
 
 def _count(position: int, codes: np.ndarray) -> int:
-    if (bad := (codes < -1) | (codes % 1 != 0)).any():
+    bad = (codes < -1) | (codes % 1 != 0)
+    if bad.any():
         raise ValueError(
             f"column {position} must hold category codes 0, 1, ...; row {bad.argmax()} has {codes[bad][0]}"
         )
@@ -229,7 +235,8 @@ def _count(position: int, codes: np.ndarray) -> int:
 
 def _knots(values: np.ndarray, ramps: int) -> tuple[float, ...]:
     sample = np.sort(np.append(values[:: ceil_div(len(values), SAMPLE_ROWS)], [values.min(), values.max()]))
-    if len(knots := np.unique(sample)) > ramps + 1:
+    knots = np.unique(sample)
+    if len(knots) > ramps + 1:
         knots = np.unique(sample[np.linspace(0, len(sample) - 1, ramps + 1).round().astype(int)])
     return tuple(knots) if len(knots) > 1 else (knots[0], knots[0] + max(1, abs(knots[0])))
 
@@ -239,7 +246,8 @@ def _table_rows(member: TabularMLP, position: int, column: Column) -> np.ndarray
     init_range = len(member.columns) ** -0.5
     if isinstance(column, int):
         return np.tile([position, False, 0, 0, 0, 0, member.penalty, init_range], (column, 1))
-    knots, span = np.array(column), column[-1] - column[0]
+    knots = np.array(column)
+    span = column[-1] - column[0]
     # The knots are quantiles, so their mean and spread standardise the column.
     linear = [position, True, knots[0], knots[-1], span / knots.std(), (knots.mean() - knots[0]) / span, 0, init_range]
     height = 2 * member.ramp_scale / math.sqrt(len(knots) - 1)  # so that the ramps' variance is the same for any count
@@ -250,7 +258,8 @@ def _table_rows(member: TabularMLP, position: int, column: Column) -> np.ndarray
 @functools.lru_cache(maxsize=16)
 def table_of(member: TabularMLP) -> Table:
     """The rows of the member's first kernel, column by column."""
-    column, is_ramp, *rest = np.vstack([_table_rows(member, *each) for each in enumerate(member.columns)]).T
+    parts = [_table_rows(member, position, column) for position, column in enumerate(member.columns)]
+    column, is_ramp, *rest = np.vstack(parts).T
     return Table(column.astype(int), is_ramp.astype(bool), *np.array(rest, np.float32))
 
 
@@ -271,5 +280,5 @@ def init_ranges(member: MLP | TabularMLP, widths: tuple[int, ...]) -> np.ndarray
     if isinstance(member, TabularMLP):
         rows[0] = np.concatenate([table_of(member).init_range, [len(member.columns) ** -0.5]])
     return np.concatenate(
-        [np.repeat(own, n_out) for own, n_out in zip(rows, widths[1:], strict=True)], dtype=np.float32
+        [np.repeat(limits, n_out) for limits, n_out in zip(rows, widths[1:], strict=True)], dtype=np.float32
     )

@@ -11,6 +11,7 @@ Key = Array | np.ndarray  # two uint32 words
 
 
 def is_typed_key(value: Any) -> bool:
+    """Whether this is one of the keys that `jax.random.key` makes."""
     return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
@@ -23,10 +24,12 @@ def root_key(key: Any) -> Array:
 
 
 def typed_key(words: Key) -> Array:
+    """Two words as a key that `jax.random` takes."""
     return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
 
 
 def derive_key(words: Key, *path: Any) -> Array:
+    """The words of the key that folding in each number of `path` gives."""
     key = typed_key(words)
     for part in path:
         key = jax.random.fold_in(key, part)
@@ -57,4 +60,5 @@ def bits_below(chance: float) -> np.uint32:
 
 
 def host_seed(words: Key, *path: int) -> np.random.Generator:
+    """A NumPy generator that the key and the `path` fix."""
     return np.random.default_rng([*np.asarray(words).tolist(), *path])

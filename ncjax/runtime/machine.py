@@ -50,7 +50,8 @@ def count_workers() -> int:
 
     joblib shares the cores among its workers by OMP_NUM_THREADS. That limit holds unless `n_jobs` names a number.
     """
-    devices, n_jobs = usable_devices(), _n_jobs.get()
+    devices = usable_devices()
+    n_jobs = _n_jobs.get()
     cores = joblib.cpu_count() if devices[0].platform == "cpu" else 0
     if n_jobs > 0:
         return min(n_jobs, max(len(devices), cores))

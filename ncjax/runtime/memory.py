@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import psutil
 
-OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+OWN_GROUPS = Path("/proc/self/cgroup")
+GROUPS = Path("/sys/fs/cgroup")
 
 
 def _container_limits() -> list[int]:
@@ -27,14 +28,17 @@ def _container_limits() -> list[int]:
 def _left_under_process_limits() -> list[int]:
     """The bytes left under this process's own limits, as `ulimit -d` and `ulimit -v` set, where psutil reads them."""
     system: Any = psutil  # whose names depend on the platform
-    if not hasattr(process := system.Process(), "rlimit"):
+    process = system.Process()
+    if not hasattr(process, "rlimit"):
         return []
     usage = process.memory_info()
     used = {system.RLIMIT_DATA: usage.data, system.RLIMIT_AS: usage.vms}
-    return [limit - own for kind, own in used.items() if (limit := process.rlimit(kind)[0]) != system.RLIM_INFINITY]
+    limits = {kind: process.rlimit(kind)[0] for kind in used}
+    return [limit - used[kind] for kind, limit in limits.items() if limit != system.RLIM_INFINITY]
 
 
 def available_bytes(device: Any = None) -> int:
+    """The memory of an accelerator, or what this process may still take of the host's."""
     stats = device.memory_stats() if device is not None and device.platform != "cpu" else None
     if stats and "bytes_limit" in stats:
         return stats["bytes_limit"]
@@ -42,6 +46,7 @@ def available_bytes(device: Any = None) -> int:
 
 
 def require_memory(needed: float, reduce: str, device: Any = None) -> None:
+    """Refuse work that needs more bytes than there are, and tell the user what to `reduce`."""
     available = available_bytes(device)
     if needed > available:
         raise MemoryError(

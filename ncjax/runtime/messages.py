@@ -3,6 +3,7 @@
 import inspect
 import re
 import warnings
+from collections.abc import Sequence
 
 # Ours, and those that call us on a user's behalf, as a pipeline, `jax.jit` or a decorator does.
 LIBRARIES = ("ncjax", "jax", "flax", "sklearn", "joblib", "numpy", "pandas", "contextlib", "functools")
@@ -23,3 +24,8 @@ def warn(message: str) -> None:
 def printable(text: object) -> str:
     """The text as one line that cannot move the cursor, recolour a terminal or reverse the text around it."""
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+
+
+def first_few(items: Sequence[str], most: int) -> str:
+    """The items with commas between them, cut short with an ellipsis if there are more than `most`."""
+    return ", ".join([*items[:most], "…"] if len(items) > most else items)

@@ -24,7 +24,8 @@ class Pace:
 
     def run(self, chunk: Callable[[np.int32], tuple[Any, Any]]) -> Any:
         """The result of `chunk(budget)`, which also gives the number of batches that it did."""
-        budget, started = self.budget, time.perf_counter()
+        budget = self.budget
+        started = time.perf_counter()
         result, done = jax.block_until_ready(chunk(np.int32(budget)))
         seconds = time.perf_counter() - started
         if int(done) == budget or seconds > CHUNK_SECONDS:

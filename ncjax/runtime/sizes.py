@@ -10,6 +10,7 @@ MAX_COUNT = 2**31 - 1  # compiled loops count in 32 bits
 
 
 def check_count(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -> None:
+    """Refuse an argument that is not a whole number within these limits."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= value <= most:
         raise ValueError(f"{name} must be a whole number from {least} to {most:,}; got {value!r}")
 
@@ -20,6 +21,7 @@ def ceil_div(total: Any, size: Any) -> Any:
 
 
 def round_up(total: int, step: int) -> int:
+    """The least multiple of `step` that is at least `total`."""
     return ceil_div(total, step) * step
 
 
@@ -29,4 +31,5 @@ def even_part(total: int, most: int) -> int:
 
 
 def count_bytes(tree: Any) -> int:
+    """The size of a pytree's arrays, or of those that its shapes stand for."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -88,7 +88,8 @@ def loop_as_one_kernel(stop: Any, body: Callable[[Array, Any], Any], carry: Any)
 
 def tuned_or_plain(tuned: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
     """`tuned` compiled with `CPU_OPTIONS`, or with a warning `plain` if XLA refuses. The first argument is static."""
-    tuned, refused = jax.jit(tuned, compiler_options=dict(CPU_OPTIONS)), set()
+    tuned = jax.jit(tuned, compiler_options=dict(CPU_OPTIONS))
+    refused = set()
 
     def call(case: Any, *arguments: Any) -> Any:
         if case in refused:
@@ -109,7 +110,8 @@ def _channels_last(lhs: Array, rhs: Array, *, dimension_numbers: Any, **settings
     """The same convolution, with its operands transposed to rows, space, channels."""
     (lhs_rows, lhs_channels, *lhs_space), (rhs_out, rhs_in, *rhs_space), (rows, channels, *space) = dimension_numbers
     last = lhs.ndim - 1
-    data, kernel = (0, last, *range(1, last)), (last, last - 1, *range(last - 1))
+    data = (0, last, *range(1, last))
+    kernel = (last, last - 1, *range(last - 1))
     result = jax.lax.conv_general_dilated_p.bind(
         lhs.transpose(lhs_rows, *lhs_space, lhs_channels),
         rhs.transpose(*rhs_space, rhs_in, rhs_out),
@@ -148,8 +150,8 @@ def step_counters(update: Callable[[Any, Any], Any], params: Any, state: Any) ->
     leaves, structure = jax.tree.flatten(state)
     counters = [leaf.shape == () and leaf.dtype == jnp.int32 for leaf in leaves]
 
-    def next_counts(params: Any, own: list[Any], shared: list[Any]) -> list[Any]:
-        leaves = [b if is_counter else a for a, b, is_counter in zip(own, shared, counters, strict=True)]
+    def next_counts(params: Any, per_member: list[Any], shared: list[Any]) -> list[Any]:
+        leaves = [b if is_counter else a for a, b, is_counter in zip(per_member, shared, counters, strict=True)]
         return list(itertools.compress(jax.tree.leaves(update(params, structure.unflatten(leaves))), counters))
 
     two = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((2, *leaf.shape), leaf.dtype), (params, leaves))

@@ -93,8 +93,10 @@ def other_work(folder: Path, names: Sequence[str]) -> ValueError:
 
 def _stored_plan(folder: Path, fingerprint: Fingerprint, splits: Sequence[Any]) -> Any:
     """The plan in this folder, or None for a new checkpoint. Other work, or other files, are refused."""
-    if (stored := Checkpoint(folder).load("manifest")) is not None:
-        if names := differences(upgraded_fingerprint(stored, fingerprint, splits), fingerprint):
+    stored = Checkpoint(folder).load("manifest")
+    if stored is not None:
+        names = differences(upgraded_fingerprint(stored, fingerprint, splits), fingerprint)
+        if names:
             raise other_work(folder, ["call"] if "call" in names else names)
         return stored.metadata["plan"]
     if folder.exists() and (not folder.is_dir() or any(not f.name.startswith(".") for f in folder.iterdir())):

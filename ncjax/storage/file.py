@@ -17,6 +17,8 @@ DIGEST_VALUES = 2**20  # at a time
 
 
 class Stored(NamedTuple):
+    """A file's content, and the format that it is in."""
+
     metadata: Any
     arrays: dict[str, np.ndarray]
     version: int
@@ -35,6 +37,7 @@ def digest(arrays: Mapping[str, np.ndarray], text: str = "", uint8_as: Any = np.
 
 
 def digest_of(*trees: Any, uint8_as: Any = np.uint8) -> str:
+    """The `digest` of the leaves of these pytrees."""
     import jax  # commands that only write_file a table never load it
 
     return digest({str(i): np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(trees))}, uint8_as=uint8_as)
@@ -46,6 +49,7 @@ def _checked_text(metadata: str, version: int) -> str:
 
 
 def write_file(path: PathLike, kind: str, metadata: Any, arrays: Mapping[str, Any]) -> None:
+    """Write JSON `metadata` and named arrays as a file of this `kind`, which is then whole or as it was."""
     # safetensors writes wrong values for an array that is not in C order.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps(metadata)
@@ -68,7 +72,8 @@ def read_file(path: PathLike, kind: str) -> Stored:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is truncated, damaged or not an ncjax {kind} file ({error})") from None
-    text, version = header.get("metadata", ""), int(header["format_version"])
+    text = header.get("metadata", "")
+    version = int(header["format_version"])
     if digest(arrays, _checked_text(text, version)) != header.get("checksum"):
         raise ValueError(f"{path} has changed since it was written: its checksum does not match")
     return Stored(json.loads(text), arrays, version)

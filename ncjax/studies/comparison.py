@@ -75,19 +75,27 @@ class Comparison:
             A row for each `method`, with its `mean`, its mean `difference` from the baseline, that difference's 95%
             interval from `low` to `high`, `t` and `p_value`. They leave out the folds that `diverged` counts.
         """
-        if metric not in (available := [name for name in METRICS if name in self._runs]):
+        available = [name for name in METRICS if name in self._runs]
+        if metric not in available:
             raise ValueError(f"metric must be one that this comparison has, {available}; got {metric!r}")
         scores = self._runs.pivot(index="fold", columns="method", values=metric)[list(self.cpu_seconds)]
         baseline = scores.columns[0] if baseline is None else baseline
         if baseline not in scores:
             raise ValueError(f"baseline must be one of the methods, {list(scores)}; got {baseline!r}")
         rows = []
-        for method, own in scores.items():
-            differences = own - scores[baseline]
-            mean, half = differences.mean(), half_width(differences.to_numpy())
-            row = {"method": method, "mean": own.mean(), "difference": mean, "low": mean - half, "high": mean + half}
+        for method, by_fold in scores.items():
+            differences = by_fold - scores[baseline]
+            mean = differences.mean()
+            half = half_width(differences.to_numpy())
+            row = {
+                "method": method,
+                "mean": by_fold.mean(),
+                "difference": mean,
+                "low": mean - half,
+                "high": mean + half,
+            }
             t, p_value = t_test(differences.to_numpy()) if differences.count() > 1 else (np.nan, np.nan)
-            rows.append(row | {"t": t, "p_value": p_value, "diverged": own.isna().sum()})
+            rows.append(row | {"t": t, "p_value": p_value, "diverged": by_fold.isna().sum()})
         return pd.DataFrame(rows)
 
 
@@ -95,9 +103,11 @@ def _settings_by_method(methods: Any) -> dict[str, Mapping[Any, Method]]:
     """Each method's functions by setting. A method that is one function has the one setting None."""
     if not isinstance(methods, Mapping) or not methods:
         raise TypeError(f"methods must be a dict of names and functions of (key, x, y); got {methods!r}")
-    settings = {name: own if isinstance(own, Mapping) else {None: own} for name, own in methods.items()}
-    for name, own in settings.items():
-        if not own or not all(map(callable, own.values())):
+    settings = {
+        name: functions if isinstance(functions, Mapping) else {None: functions} for name, functions in methods.items()
+    }
+    for name, functions in settings.items():
+        if not functions or not all(map(callable, functions.values())):
             raise TypeError(
                 f"method {name!r} must be a function of (key, x, y) that returns a Model, or a dict of such "
                 f"functions by setting; got {type(methods[name]).__name__}"
@@ -139,13 +149,15 @@ def _fold_rows(x: Any, y: np.ndarray, split: Split, preprocessor: Any) -> tuple[
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _losses(loss: Loss, combiner: Any, f: Array, y: Array, weights: Array | None) -> tuple[Array, Array, Array]:
     """The combined output, its mean loss, and the members' mean loss."""
-    (f, d), output = check_pair(f, y, loss), combine(f, weights=weights, loss=loss, combiner=combiner)
+    output = combine(f, weights=weights, loss=loss, combiner=combiner)
+    f, d = check_pair(f, y, loss)
     return output, loss.value(output, d).mean(), average(each_member(loss.value, f, d), weights).mean()
 
 
 def _scores(model: Model, x: Any, y: np.ndarray, classifies: bool) -> dict[str, float]:
     """The model's mean loss on these rows, its members', and for classes its error rate."""
-    loss, f = model.loss, member_outputs(model, x)
+    loss = model.loss
+    f = member_outputs(model, x)
     y = as_row_targets(loss, y, f.shape[-1] if loss.labels else None, UNBOUNDED, "y", None)
     output, *losses = jax.device_get(_losses(loss, model.combiner, f, y, combination_weights(model, x)))
     scores = dict(zip(("test_loss", "member_loss"), map(float, losses), strict=True))
@@ -158,7 +170,8 @@ def _best_setting(
     settings: Mapping[Any, Method], key: Array, train: Pair, validation: Pair | None
 ) -> tuple[Model | None, dict[str, Any]]:
     """The model with the least validation loss, and its setting and that loss. It is None if all diverged."""
-    best, chosen = None, {}
+    best = None
+    chosen = {}
     for setting, method in settings.items():
         try:
             model = method(key, *copy.deepcopy(train))  # so that one method cannot change the next one's rows
@@ -172,7 +185,8 @@ def _best_setting(
             return model, {}  # it has only this setting
         loss = _scores(model, *validation, classifies=False)["test_loss"]
         if loss < chosen.get("validation_loss", np.inf):
-            best, chosen = model, {"validation_loss": loss} | ({} if setting is None else {"setting": setting})
+            best = model
+            chosen = {"validation_loss": loss} | ({} if setting is None else {"setting": setting})
     return best, chosen
 
 
@@ -224,20 +238,25 @@ def compare(
         >>> len(result.to_frame()), result.paired_test().method.tolist()
         (10, ['plain', 'NC'])
     """
-    words, settings, (x, y) = np.asarray(root_key(key)), _settings_by_method(methods), _check_rows(x, y, preprocess)
+    words = np.asarray(root_key(key))
+    settings = _settings_by_method(methods)
+    x, y = _check_rows(x, y, preprocess)
     splits = make_splits(folds, validation, x, y, _classes(y), words)
-    if not len(splits[0].validation) and (tuned := [name for name, own in settings.items() if len(own) > 1]):
+    tuned = [name for name, functions in settings.items() if len(functions) > 1]
+    if tuned and not len(splits[0].validation):
         raise ValueError(f"choosing {tuned[0]!r}'s setting on test rows would flatter it: pass validation=0.2")
 
-    runs, losses, seconds = [], {}, {name: [] for name in settings}
+    runs = []
+    losses = {}
+    seconds = {name: [] for name in settings}
     with progress_bar("compare", progress) as report:
         for fold, split in enumerate(splits):
             preprocessor = fold_preprocessor(preprocess, words, fold)
             train, held_out, test = _fold_rows(x, y, split, preprocessor)
-            for name, own in settings.items():
+            for name, functions in settings.items():
                 started = time.process_time()
                 try:
-                    model, row = _best_setting(own, jax.random.fold_in(typed_key(words), fold), train, held_out)
+                    model, row = _best_setting(functions, jax.random.fold_in(typed_key(words), fold), train, held_out)
                     if model is not None:
                         losses[name] = model.loss
                         row |= _scores(model, *test, classifies=model.loss.classes(y) is not None)

@@ -90,6 +90,7 @@ def as_float(array: ArrayLike) -> Array:
 
 
 def check_members(f: ArrayLike) -> Array:
+    """`f` as an array, which must have at least one member on its first axis."""
     f = jnp.asarray(f)
     if f.ndim == 0 or f.shape[0] == 0:
         raise ValueError(f"f must have shape (members, ...) with at least one member; got {f.shape}")
@@ -97,6 +98,7 @@ def check_members(f: ArrayLike) -> Array:
 
 
 def check_strength(strength: ArrayLike, f: Array) -> Array:
+    """The strength as one number in the type of `f`."""
     strength = jnp.asarray(strength, f.dtype)
     if strength.ndim:
         raise ValueError(f"the strength must be one number (vmap over several); got shape {strength.shape}")

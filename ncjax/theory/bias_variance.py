@@ -71,7 +71,8 @@ class BiasVarianceDiversity(PointTerms):
 
 def _check_trials(f: ArrayLike, d: ArrayLike, loss: Loss = SQUARED) -> Array:
     f = jnp.asarray(f)
-    axes = f"(trials, members) + {(outputs := loss.output_shape(jnp.asarray(d), f.shape[-1] if f.ndim else 0))}"
+    outputs = loss.output_shape(jnp.asarray(d), f.shape[-1] if f.ndim else 0)
+    axes = f"(trials, members) + {outputs}"
     if f.ndim < 2 or f.shape[2:] != outputs:
         raise ValueError(f"for d of shape {jnp.shape(d)}, f must have the axes {axes}; got {f.shape}")
     if len(f) < 2:
@@ -125,7 +126,8 @@ def covariance_terms(f: Array, d: Array) -> BiasVarianceCovariance:
         """E ΣᵢΣⱼ≠ᵢ aᵢaⱼ from each trial's mean of a, and the mean of a²."""
         return n_members**2 * (totals**2).sum(0) / n_trials - n_members * squares
 
-    variance, average_error = mean_square(lambda _: member_means), mean_square(lambda _: d[None])
+    variance = mean_square(lambda _: member_means)
+    average_error = mean_square(lambda _: d[None])
     pairs = pair_sum(ensembles - grand_mean[None], variance)
     return BiasVarianceCovariance(
         error=((ensembles - d[None]) ** 2).mean(0),

@@ -102,8 +102,8 @@ def gamma_upper(n_members: int) -> float:
     """
     check_count("n_members", n_members, most=MAX_MEMBERS)
 
-    def own_loss(own: Array, gamma: Array) -> Array:
-        return full_loss(jnp.zeros(n_members).at[0].set(own), 0.0, gamma)[0]
+    def own_loss(output: Array, gamma: Array) -> Array:
+        return full_loss(jnp.zeros(n_members).at[0].set(output), 0.0, gamma)[0]
 
     return _root(lambda gamma: jax.hessian(own_loss)(jnp.zeros(()), gamma))
 

@@ -116,7 +116,8 @@ def _three_ways(rule: str | Rule, loss: Loss, combiner: Combiner, f: Array, d: A
         return jnp.broadcast_to(losses, (len(f), *losses.shape))
 
     if isinstance(rule, Rule):
-        member_losses, differences = rule.loss, _finite_difference_by_output
+        member_losses = rule.loss
+        differences = _finite_difference_by_output
     else:
         member_losses = RULES[rule].loss if is_the_papers_ensemble(loss, combiner) else shared_loss
         differences = _finite_difference
@@ -166,11 +167,11 @@ def check_gradients(
     with in_float64():
         outputs, targets = check_pair(np.asarray(f, np.float64), np.asarray(d), loss)
         refuse_invalid(loss, targets, outputs.shape[-1])
-        for each in rules:
-            check_rule(each)
-            found = _three_ways(each, loss, combiner, outputs, targets, check_strength(strength, outputs))
+        for checked_rule in rules:
+            check_rule(checked_rule)
+            found = _three_ways(checked_rule, loss, combiner, outputs, targets, check_strength(strength, outputs))
             hand, autodiff, finite = jax.device_get(found)
             if not (np.isfinite(hand) & np.isfinite(autodiff)).all():
                 raise ValueError("the gradient is not finite: f, d and strength must be, and the rule defined there")
-            checks[rule_name(each)] = GradientCheck(hand=hand, autodiff=autodiff, finite_difference=finite)
+            checks[rule_name(checked_rule)] = GradientCheck(hand=hand, autodiff=autodiff, finite_difference=finite)
     return GradientChecks(checks)

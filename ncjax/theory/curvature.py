@@ -18,7 +18,9 @@ from ncjax.theory.rules import Rule
 
 MOST_MEMBERS = 256  # each strength that is tried costs the eigenvalues of a matrix of all members' outputs
 ROWS = 2  # more than one, so that a penalty may compare rows
-NEAR, FAR = 2.0**-7, 4.0  # how far from their target the members are put, to measure the curvature
+# How far from their target the members are put, to measure the curvature.
+NEAR = 2.0**-7
+FAR = 4.0
 STRENGTHS = 2.0 ** np.arange(-6, 21)  # tried in turn, until one is unstable
 FLAT = 1e-8  # a curvature nearer to 0 than this is rounding
 REMOTE = 2.0**30, 2.0**6  # where to see if members go on parting. The second is for a rule that overflows at the first
@@ -69,7 +71,8 @@ def _bound(rule: Rule, n_members: int, joint: bool, distance: float) -> float:
     from scipy import optimize  # slow to load, and the built-in rules do without
 
     curvature = functools.partial(_least_curvature, rule, n_members, joint, distance)
-    if (at_zero := curvature(0.0)) < -FLAT:
+    at_zero = curvature(0.0)
+    if at_zero < -FLAT:
         raise ValueError("this rule has no stable strength: even at 0 its curvature is negative, or is not finite")
     unstable = next((strength for strength in STRENGTHS if curvature(strength) < -FLAT), None)
     if unstable is None:

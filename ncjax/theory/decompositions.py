@@ -59,7 +59,8 @@ class PairwiseDecomposition(PointTerms):
 def scorable(loss: str | Loss, combiner: str | Combiner) -> tuple[Loss, Combiner]:
     """The loss and the combiner as objects, if the loss can score what the combiner gives."""
     loss = resolve_loss(loss)
-    if (combiner := resolve_combiner(combiner, loss)) == VOTE != loss.centroid:
+    combiner = resolve_combiner(combiner, loss)
+    if combiner == VOTE != loss.centroid:
         raise ValueError("a vote is scored under loss='zero_one', with each member's label in f")
     return loss, combiner
 
@@ -142,7 +143,8 @@ def ambiguity_decomposition(
     f, d = check_pair(f, d, loss)
     weights = check_weights(weights, f.shape)
     output = combined(combiner, f, weights)
-    error, member_error = loss.value(output, d), average(each_member(loss.value, f, d), weights)
+    error = loss.value(output, d)
+    member_error = average(each_member(loss.value, f, d), weights)
     spread = _ambiguity(f, d, weights, loss, combiner)
     centroid = output if combiner == loss.centroid else combined(loss.centroid, f, weights)
     remainder = loss._remainder(f, weights, output, centroid, d)

@@ -59,12 +59,14 @@ def good_bad_diversity(
         >>> [round(float(term), 6) for term in (terms.ensemble_error, terms.average_error, terms.good, terms.bad)]
         [1.0, 0.6, 0.0, 0.4]
     """
-    if (loss := resolve_loss(loss)) not in (ABSOLUTE, ZERO_ONE):
+    loss = resolve_loss(loss)
+    if loss not in (ABSOLUTE, ZERO_ONE):
         raise ValueError("good and bad diversity need loss='absolute' or 'zero_one'; see ambiguity_decomposition")
     f, d = check_pair(f, d, loss)
     weights = check_weights(weights, f.shape)
     output = combined(loss.centroid, f, weights)
-    error, member_errors = loss.value(output, d), each_member(loss.value, f, d)
+    error = loss.value(output, d)
+    member_errors = each_member(loss.value, f, d)
     if loss is ABSOLUTE:
         good, bad = good_and_bad(f, weights, output, d)
     else:

@@ -66,7 +66,8 @@ def _eigenbasis(gram: np.ndarray, n_members: int, ridge: float) -> tuple[np.ndar
 
     That is Tᵀ(G + MαI)T = diag ρ and Tᵀ(D + αI)T = I, on the range of D + αI.
     """
-    size, width = len(gram), len(gram) // n_members
+    size = len(gram)
+    width = len(gram) // n_members
     members = np.arange(n_members)
     blocks = gram.reshape(n_members, width, n_members, width)[members, :, members] + ridge * np.eye(width)
     # With a unit diagonal, a feature in small units is not mistaken for rounding.
@@ -100,10 +101,12 @@ def _solve_by_features(
     phi: np.ndarray, targets: np.ndarray, n_members: int, strengths: np.ndarray, ridge: float, leave_one_out: bool
 ) -> _Solution:
     """The path, solved in the space of all M·H features."""
-    gram, moments = phi.T @ phi / len(phi), phi.T @ targets / len(phi)
+    gram = phi.T @ phi / len(phi)
+    moments = phi.T @ targets / len(phi)
     rho, basis = _eigenbasis(gram, n_members, ridge)
     curvature = n_members * (1 - strengths[:, None]) + strengths[:, None] * rho
-    if (unstable := (curvature.min(1) <= 0) & (strengths > 1)).any():
+    unstable = (curvature.min(1) <= 0) & (strengths > 1)
+    if unstable.any():
         bound = n_members / (n_members - rho.min())
         raise ValueError(f"λ = {strengths[unstable][0]:g} has no minimum: these features bound it at {bound:.6g}")
     gain = np.divide(1, curvature, out=np.zeros_like(curvature), where=(curvature > 0) & (rho > 0))
@@ -120,12 +123,13 @@ def _solve_by_rows(
 ) -> _Solution:
     """The path, solved in the space of the rows by Woodbury's identity. With a ridge each λ is decomposed anew."""
     n_rows = len(phi)
-    own = phi.reshape(n_rows, n_members, -1).swapaxes(0, 1) / np.sqrt(n_rows)
-    norms = np.linalg.norm(own, axis=1, keepdims=True)
+    by_member = phi.reshape(n_rows, n_members, -1).swapaxes(0, 1) / np.sqrt(n_rows)
+    norms = np.linalg.norm(by_member, axis=1, keepdims=True)
     norms = np.where(norms > 0, norms, 1) if not ridge else np.ones_like(norms)  # a ridge is not free of units
-    left, singular, right = np.linalg.svd(own / norms, full_matrices=False)
-    kept = singular**2 > singular[:, :1] ** 2 * own.shape[2] * np.finfo(float).eps * 100
-    directions, singular = left.swapaxes(0, 1)[:, kept], singular[kept]  # each member's orthonormal functions
+    left, singular, right = np.linalg.svd(by_member / norms, full_matrices=False)
+    kept = singular**2 > singular[:, :1] ** 2 * by_member.shape[2] * np.finfo(float).eps * 100
+    directions = left.swapaxes(0, 1)[:, kept]  # each member's orthonormal functions
+    singular = singular[kept]
 
     rho = vectors = np.zeros(0)
     parts = []
@@ -181,7 +185,9 @@ def linear_path(features: Any, y: Any, strengths: Any, *, ridge: float = 0.0, le
         >>> path.degrees_of_freedom.round(6).tolist()
         [3.0, 6.0]
     """
-    features, y, strengths = _check_features(features), np.asarray(y, float), np.asarray(strengths, float)
+    features = _check_features(features)
+    y = np.asarray(y, float)
+    strengths = np.asarray(strengths, float)
     n_members, n_rows, width = features.shape
     if y.ndim not in (1, 2) or len(y) != n_rows:
         raise ValueError(f"features has shape {features.shape}, so y needs {n_rows} rows; got shape {y.shape}")
@@ -193,7 +199,8 @@ def linear_path(features: Any, y: Any, strengths: Any, *, ridge: float = 0.0, le
     if np.asarray(ridge).dtype.kind not in "iuf" or not 0 <= ridge < np.inf:
         raise ValueError(f"ridge must be a number of at least 0; got {ridge!r}")
 
-    phi, targets = features.swapaxes(0, 1).astype(float, order="C").reshape(n_rows, -1), y.reshape(n_rows, -1)
+    phi = features.swapaxes(0, 1).astype(float, order="C").reshape(n_rows, -1)
+    targets = y.reshape(n_rows, -1)
     if not phi.any():
         raise ValueError("features are all zero")
     solve = _solve_by_rows if n_members * width > 2 * n_rows else _solve_by_features

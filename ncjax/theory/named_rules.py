@@ -73,14 +73,16 @@ def gradient_of(rule: Rule, f: Array, d: Array, strength: Array) -> Array:
     """A rule's gradient: the one derived by hand if it has one, and otherwise by autodiff."""
     if rule.gradient is None:
         return own_gradients(rule.loss, f, d, strength)
-    if jnp.shape(gradient := rule.gradient(f, d, strength)) != f.shape:
+    gradient = rule.gradient(f, d, strength)
+    if jnp.shape(gradient) != f.shape:
         raise ValueError(f"a Rule's gradient must have the shape of f, {f.shape}; got {jnp.shape(gradient)}")
     return gradient
 
 
 def linear_form(rule: str, n_members: int) -> tuple[float, float, float]:
     """A built-in rule's coefficients a, b and c: at strength s its gradient is (1 − as)(fᵢ−d) + bs(f̄−d) + cs(d−½)."""
-    in_liu, m = 2 * (n_members - 1) / n_members, n_members
+    in_liu = 2 * (n_members - 1) / n_members
+    m = n_members
     return {"liu": (1, 1, 0), "full": (in_liu, in_liu, 0), "target": (1, m, 0), "midpoint": (1, m, m - 1)}[rule]
 
 

@@ -43,15 +43,16 @@ def check_holdings(
     """A user's arrays, each of exactly the shape that the outputs imply."""
     f = check_outputs(f, loss)
     if member_targets is not None and d is None:
-        own = jnp.asarray(member_targets)
-        if own.shape[:1] != f.shape[:1]:
-            raise ValueError(f"member_targets must have the {len(f)} members first; got shape {own.shape}")
-        one, targets = check_pair(f, own[0], loss)[1], in_type_of(f, own, loss)
+        by_member = jnp.asarray(member_targets)
+        if by_member.shape[:1] != f.shape[:1]:
+            raise ValueError(f"member_targets must have the {len(f)} members first; got shape {by_member.shape}")
+        one_members_targets = check_pair(f, by_member[0], loss)[1]
+        targets = in_type_of(f, by_member, loss)
     elif d is not None and member_targets is None:
-        one = targets = check_pair(f, d, loss)[1]
+        one_members_targets = targets = check_pair(f, d, loss)[1]
     else:
         raise ValueError("give d, which all members share, or else d=None and member_targets")
-    shape = (len(f), *jax.eval_shape(loss.value, f[0], one).shape)
+    shape = (len(f), *jax.eval_shape(loss.value, f[0], one_members_targets).shape)
     weights = jnp.ones(shape, f.dtype) if weights is None else jnp.asarray(weights, f.dtype)
     if weights.shape != shape:
         raise ValueError(f"member_weights must have shape {shape}, one for each member and point; got {weights.shape}")
@@ -91,7 +92,8 @@ def _of_ensemble(score: Score, output: Array, held: Holdings, loss: Loss) -> Arr
 def held_loss(held: Holdings, lam: ArrayLike, loss: Loss, combiner: Combiner) -> Array:
     """`joint_loss` with `member_weights`."""
     require_weights(combiner)
-    weights, lam = held.weights, check_strength(lam, held.f)
+    weights = held.weights
+    lam = check_strength(lam, held.f)
     # An output that is left out must be so before it is scored, or `jax.grad` would still meet its overflow.
     held = replace(held, f=_cleared(weights, held.f, _of_members(loss.value, held)))
     ensemble = _of_ensemble(loss.value, combined(combiner, held.f, _shares(weights)), held, loss)
@@ -102,9 +104,12 @@ def held_loss(held: Holdings, lam: ArrayLike, loss: Loss, combiner: Combiner) ->
 def held_gradient(held: Holdings, lam: ArrayLike, loss: Loss, combiner: Combiner) -> Array:
     """`liu_gradient` with `member_weights`."""
     require_weights(combiner)
-    weights, lam, gradient = held.weights, check_strength(lam, held.f), functools.partial(output_gradient, loss)
+    weights = held.weights
+    lam = check_strength(lam, held.f)
+    gradient = functools.partial(output_gradient, loss)
     output, pull_back = jax.vjp(lambda f: combined(combiner, f, _shares(weights)), _cleared(weights, held.f, held.f))
-    members, ensemble = _of_members(gradient, held), _of_ensemble(gradient, output, held, loss)
+    members = _of_members(gradient, held)
+    ensemble = _of_ensemble(gradient, output, held, loss)
     if combiner == MEAN:
         return _weighted(weights, (1 - lam) * members + lam * ensemble[None])
     return (1 - lam) * _weighted(weights, members) + lam * pull_back(_weighted(weights.sum(0), ensemble))[0]

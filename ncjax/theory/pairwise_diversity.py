@@ -41,7 +41,8 @@ class PairwiseDiversity:
         """
         import pandas as pd  # the rest of the theory loads without it
 
-        (first, second), rates = np.triu_indices(len(self.q), 1), self.double_fault.diagonal()
+        first, second = np.triu_indices(len(self.q), 1)
+        rates = self.double_fault.diagonal()
         pairs = {"first": first, "second": second, "error_rate": (rates[first] + rates[second]) / 2}
         return pd.DataFrame(pairs | {name: getattr(self, name)[first, second] for name in MEASURES})
 
@@ -57,7 +58,8 @@ class PairwiseDiversity:
 
 def _check_labels(f: Any, d: Any) -> tuple[np.ndarray, np.ndarray]:
     """The members' labels `(M, points)` and the true ones `(points,)`."""
-    f, d = np.asarray(f), np.asarray(d)
+    f = np.asarray(f)
+    d = np.asarray(d)
     if f.dtype.kind not in "biu":
         raise ValueError(
             f"f must hold the integer label that each member chooses; got dtype {f.dtype}. "
@@ -98,11 +100,12 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 
 def _kappa(f: np.ndarray) -> np.ndarray:
     """Cohen's κ of each pair: one less the rows on which their labels differ, over the number expected by chance."""
-    classes, n_points = np.unique(np.concatenate([np.unique(own) for own in f])), f.shape[1]
+    classes = np.unique(np.concatenate([np.unique(labels) for labels in f]))
+    n_points = f.shape[1]
     require_memory(16 * len(f) * len(classes), f"the number of different labels in f, {len(classes):,}")
     as_code = np.min_scalar_type(len(classes))
-    codes = np.array([np.searchsorted(classes, own).astype(as_code) for own in f])
-    chosen = np.array([np.bincount(own, minlength=len(classes)) for own in codes], float)
+    codes = np.array([np.searchsorted(classes, labels).astype(as_code) for labels in f])
+    chosen = np.array([np.bincount(labels, minlength=len(classes)) for labels in codes], float)
     return 1 - _ratio(_count_unequal(codes), n_points - chosen @ chosen.T / n_points)
 
 
@@ -134,7 +137,8 @@ def pairwise_diversity(f: Any, d: Any) -> PairwiseDiversity:
     """
     f, d = _check_labels(f, d)
     require_memory(BYTES_A_PAIR * len(f) ** 2, f"the members, {len(f):,}, which are on the first axis of f")
-    is_wrong, n_points = f != d, len(d)
+    is_wrong = f != d
+    n_points = len(d)
     wrong = np.count_nonzero(is_wrong, axis=1).astype(float)
     one_right = _count_unequal(is_wrong.view(np.uint8))
     both_wrong = (wrong[:, None] + wrong - one_right) / 2

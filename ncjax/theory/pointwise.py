@@ -33,6 +33,7 @@ def check_weights(weights: ArrayLike | None, shape: tuple[int, ...]) -> Array | 
 
 
 def refuse_unless_shares(weights: Any) -> None:
+    """Refuse combination weights that are negative or do not sum to 1. Under jit they have no values to check."""
     if weights is not None and not is_traced(weights):
         weights = np.atleast_1d(weights)
         if not ((weights >= 0).all() and np.allclose(weights.sum(0), 1, rtol=0, atol=1e-5)):
@@ -75,7 +76,9 @@ def pointwise(point_axis: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
         @functools.wraps(function)
         def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
             arguments = {k: as_array(v) for k, v in signature.bind(*args, **kwargs).arguments.items()}
-            f, d, loss = arguments["f"], arguments.get("d", 0), resolve_loss(arguments.get("loss", "squared"))
+            f = arguments["f"]
+            d = arguments.get("d", 0)
+            loss = resolve_loss(arguments.get("loss", "squared"))
             refuse_unless_shares(arguments.get("weights"))
             mapped = isinstance(f, np.memmap) and f.ndim > point_axis and f.size > CHUNK_VALUES
             result = in_chunks(arguments) if mapped else jitted(**arguments)

@@ -29,7 +29,8 @@ def prediction(f: Array, weights: Array | None, loss: Loss, combiner: str | Comb
     """Values, probabilities, rates or vote shares."""
     if combiner == "probabilities" and loss._mean_prediction is None:  # a user's link, which we cannot undo
         return average(jax.vmap(loss.inverse_link)(f), weights)
-    if (combiner := resolve_combiner(combiner, loss)) == VOTE:
+    combiner = resolve_combiner(combiner, loss)
+    if combiner == VOTE:
         return _vote_shares(f, weights, loss)
     return loss.inverse_link(combined(combiner, f, weights))
 
@@ -60,8 +61,10 @@ def combine(
         >>> float(combine([0.0, 1.0, 8.0])), float(combine([0.0, 1.0, 8.0], combiner="median"))
         (3.0, 1.0)
     """
-    loss, f = resolve_loss(loss), check_members(f)
-    combiner, weights = resolve_combiner(combiner, loss), check_weights(weights, f.shape)
+    loss = resolve_loss(loss)
+    f = check_members(f)
+    combiner = resolve_combiner(combiner, loss)
+    weights = check_weights(weights, f.shape)
     if combiner != VOTE:
         return combined(combiner, check_outputs(f, loss), weights)
     if can_vote(loss):

@@ -135,7 +135,8 @@ def liu_gradient(
     if d is None or member_weights is not None or member_targets is not None:
         return held_gradient(check_holdings(f, d, member_weights, member_targets, loss), lam, loss, combiner)
     f, d = check_pair(f, d, loss)
-    lam, gradient = check_strength(lam, f), functools.partial(output_gradient, loss)
+    lam = check_strength(lam, f)
+    gradient = functools.partial(output_gradient, loss)
     return (1 - lam) * each_member(gradient, f, d) + lam * share_out(combiner, f, gradient(combined(combiner, f), d))
 
 
@@ -411,8 +412,8 @@ def autodiff_gradient(loss_fn: MemberFunction, f: ArrayLike, d: ArrayLike, stren
 def own_gradients(loss_fn: MemberFunction, f: Array, d: Array, strength: ArrayLike) -> Array:
     """The derivative of each member's own loss by its own output: `autodiff_gradient`, on checked arrays."""
 
-    def own_loss(own: Array, i: Array) -> Array:
-        losses = loss_fn(f.at[i].set(own), d, check_strength(strength, f))
+    def own_loss(output: Array, i: Array) -> Array:
+        losses = loss_fn(f.at[i].set(output), d, check_strength(strength, f))
         if losses.shape[:1] != f.shape[:1]:
             raise ValueError(f"a rule must give a loss for each of {len(f)} members; got {losses.shape}")
         return losses[i].sum()

@@ -85,7 +85,9 @@ def subset_curve(
     loss, combiner = scorable(loss, combiner)
     f, d = check_pair(as_array(f), as_array(d), loss)
     refuse_invalid(loss, d, f.shape[-1])
-    rng, n_members, rows = np.random.default_rng(random_state), len(f), []
+    rng = np.random.default_rng(random_state)
+    n_members = len(f)
+    rows = []
     for size in range(1, n_members + 1):
         subsets = _subsets(n_members, size, n_subsets, rng)
         tried = len(subsets)

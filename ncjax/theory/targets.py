@@ -26,16 +26,20 @@ def has_labels(loss: Loss, d: Any) -> bool:
 
 
 def check_outputs(f: ArrayLike, loss: Loss) -> Array:
+    """Outputs `(M, ...)` as this loss takes them."""
     return loss._check_outputs(check_members(f))
 
 
 def check_pair(f: ArrayLike, d: ArrayLike, loss: Loss = SQUARED) -> tuple[Array, Array]:
     """Outputs `(M, ...)`, and targets of exactly the shape that they imply."""
-    f, d = check_outputs(f, loss), jnp.asarray(d)
-    if f.shape[1:] != (expected := loss.output_shape(d, f.shape[-1])):
+    f = check_outputs(f, loss)
+    d = jnp.asarray(d)
+    expected = loss.output_shape(d, f.shape[-1])
+    if f.shape[1:] != expected:
+        hint = ". Class labels are integers, and soft ones floats" if loss.labels else ""
         raise ValueError(
             f"f has shape {f.shape}, with the members first, but for d of shape {d.shape} and dtype {d.dtype} "
-            f"each member must give {expected}" + ". Class labels are integers, and soft ones floats" * loss.labels
+            f"each member must give {expected}{hint}"
         )
     return f, in_type_of(f, d, loss)
 
@@ -52,7 +56,10 @@ def count_leading_axes(f: Any, d: Any, loss: Loss) -> int:
 
 def refuse_invalid(loss: Loss, d: Any, n_classes: int | None, name: str = "d", row_numbers: Any = None) -> None:
     """Refuse targets that the loss cannot score. Under jit they have no values to check."""
-    if not is_traced(d) and (invalid := loss.invalid_targets(np.asarray(d), n_classes)):
+    if is_traced(d):
+        return
+    invalid = loss.invalid_targets(np.asarray(d), n_classes)
+    if invalid:
         refuse(name, np.asarray(d), *invalid, row_numbers)
 
 
@@ -62,7 +69,8 @@ def refusing_invalid_targets(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
-        result, given = function(*args, **kwargs), signature.bind(*args, **kwargs).arguments  # shapes come first
+        result = function(*args, **kwargs)  # first, as it checks the shapes
+        given = signature.bind(*args, **kwargs).arguments
         for name in ("d", "member_targets"):
             if given.get(name) is not None:
                 n_classes = np.shape(as_array(given["f"]))[-1]
@@ -106,7 +114,8 @@ def as_row_targets(
     if soft:
         y = y if jnp.issubdtype(y.dtype, jnp.floating) else y.astype(np.float32)
     elif loss.labels:
-        if not is_traced(y) and (invalid := Loss.invalid_targets(loss, y, n_outputs)):  # before a cast can hide them
+        invalid = None if is_traced(y) else Loss.invalid_targets(loss, y, n_outputs)
+        if invalid:  # before a cast can hide them
             refuse(name, y, *invalid, row_numbers)
         y = y.astype(np.int32)
     refuse_invalid(loss, y, n_outputs, name, row_numbers)
@@ -136,5 +145,6 @@ def count_outputs(loss: Loss, targets: list[Any], stated: int | None) -> int:
 
 
 def check_reach(loss: Loss, reach: Range) -> None:
+    """Refuse a network with bounded outputs under a loss that needs unbounded ones, such as logits."""
     if reach != UNBOUNDED and loss._outputs_are not in (None, "values"):
         raise ValueError(f"loss={loss_name(loss)!r} takes {loss._outputs_are}, so the network needs output='linear'")

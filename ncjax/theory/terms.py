@@ -31,7 +31,8 @@ def signed_terms(terms: Any) -> dict[str, float]:
             }
         case _:
             raise TypeError(f"expected the result of a decomposition or of diagnose; got {type(terms).__name__}")
-    if np.any(remainder := getattr(terms, "remainder", 0)):
+    remainder = getattr(terms, "remainder", 0)
+    if np.any(remainder):
         parts["remainder"] = remainder
     parts["ensemble error"] = terms.error if hasattr(terms, "error") else terms.ensemble_error
     if terms.point_axes is not None and np.ndim(parts["ensemble error"]) > terms.point_axes:

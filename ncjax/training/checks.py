@@ -113,7 +113,9 @@ def check_weights(sample_weight: Any, n_rows: int, row_numbers: Any = None, n_me
 
 
 def check_targets(recipe: Recipe, y: Any, row_numbers: Any = None, name: str = "y") -> Any:
-    loss, reach = resolve_loss(recipe.loss), output_range(network_of(recipe))
+    """A user's targets as the recipe's loss takes them."""
+    loss = resolve_loss(recipe.loss)
+    reach = output_range(network_of(recipe))
     y = as_numbers(name, y, row_numbers, keep_integers=loss.labels)
     is_flat = recipe.network is None and type(recipe.member) in (MLP, TabularMLP)
     return as_row_targets(loss, y, recipe.n_outputs, reach, name, row_numbers, sequences=not is_flat)
@@ -185,6 +187,7 @@ def with_outputs(recipe: Recipe, *targets: Any) -> Recipe:
 
 
 def check_one_strength(strength: Any) -> Any:
+    """The strength as one finite float, unless it is traced."""
     if np.ndim(strength):
         raise ValueError(f"strength must be one number (sweep takes several); got shape {np.shape(strength)}")
     if is_traced(strength):

@@ -102,7 +102,8 @@ def map_members(function: Callable[[Any], Any], tree: T) -> T:
 
 def shaped(ensemble: Ensemble, outputs: Array) -> Array:
     """A network's `(members, rows, ..., outputs)` as the loss takes them: a target `(rows,)` has no output axis."""
-    given, expected = outputs.shape[2:], ensemble.output_shape
+    given = outputs.shape[2:]
+    expected = ensemble.output_shape
     if math.prod(given) != math.prod(expected) or given[:-1] != expected[: len(given) - 1]:
         wanted = ", ".join(map(str, ("rows", *(expected or [1]))))
         raise ValueError(f"y needs a member to give ({wanted}) outputs; it gave {outputs.shape[1:]}")

@@ -37,10 +37,12 @@ def _is_array(node: Any) -> bool:
 
 
 def arrays_of(x: Any) -> list[Any]:
+    """The arrays that the features consist of."""
     return jax.tree.leaves(x, _is_array)
 
 
 def map_arrays(function: Any, x: Any) -> Any:
+    """`function` on each array of the features."""
     return jax.tree.map(function, x, is_leaf=_is_array)
 
 
@@ -56,10 +58,12 @@ def is_tree(x: Any, n_rows: int | None = None) -> bool:
 
 
 def count_rows(x: Inputs) -> int:
+    """How many rows the features have."""
     return len(arrays_of(x)[0])
 
 
 def row_shape(x: Inputs) -> tuple[int, ...] | TreeShape:
+    """The shape of one row of the features."""
     if hasattr(x, "shape"):
         return x.shape[1:]
     leaves, structure = jax.tree.flatten(x)
@@ -92,6 +96,7 @@ def shapes_of(x: Inputs) -> Any:
 
 
 def row_values(x: Inputs) -> int:
+    """How many numbers one row holds."""
     return max(1, sum(math.prod(np.shape(array)[1:]) for array in arrays_of(x)))
 
 

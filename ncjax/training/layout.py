@@ -39,13 +39,16 @@ class Layout:
     measure_rows: ClassVar[int] = 1024  # rows a batch when only measuring
 
     def each_run(self, function: Callable[..., T]) -> Callable[..., T]:
+        """A function of one run's arrays as one of a block's."""
         return function if self.run_axis is None else jax.vmap(function, self.run_axis, self.run_axis)
 
     def each_member(self, function: Callable[..., tuple[Any, ...]], of_run: Array | None, *trees: Any) -> Any:
         """`function` on its run's value in `of_run` and one member's part of `trees`, for every member."""
-        return self.each_run(lambda own, *trees: for_each_member(functools.partial(function, own), *trees))(
-            of_run, *trees
-        )
+
+        def in_one_run(value: Array | None, *trees: Any) -> Any:
+            return for_each_member(functools.partial(function, value), *trees)
+
+        return self.each_run(in_one_run)(of_run, *trees)
 
     def forward(self, state: State, x: Inputs, train: bool) -> tuple[Array, PullBack, Variables]:
         """Outputs `(members, rows, outputs)` for each run, their pull-back, and the network's next state."""
@@ -61,6 +64,7 @@ class Layout:
     def optimise_members(
         self, optimizer: optax.GradientTransformation, state: State, gradients: Params, step_scale: Array | None
     ) -> tuple[Params, OptimizerState]:
+        """The members' next weights and optimiser states. Each has its own optimiser."""
         if state.params is None:  # all weights are shared
             return None, None
         one = functools.partial(optimise, optimizer)
@@ -69,6 +73,7 @@ class Layout:
     def optimise_shared(
         self, optimizer: optax.GradientTransformation, state: State, gradients: Params, step_scale: Array | None
     ) -> tuple[Params, OptimizerState]:
+        """The next shared weights, and their optimiser's state."""
         one = self.each_run(functools.partial(optimise, optimizer))
         return one(step_scale, state.shared_params, state.shared_optimizer_state, gradients)
 
@@ -81,4 +86,5 @@ class Layout:
         return only_run(runs)
 
     def unpack(self, runs: T) -> T:
+        """Undo `pack`."""
         return as_block(runs)

@@ -47,7 +47,8 @@ def history_names(loss: Loss, data: TrainingData) -> tuple[str, ...]:
 
 def with_history(recipe: Recipe, run: Run, data: TrainingData) -> Block:
     """The block of a lone run, with an empty history."""
-    terms, dtype = term_names(run.state.loss, data.metrics), run.best_loss.dtype
+    terms = term_names(run.state.loss, data.metrics)
+    dtype = run.best_loss.dtype
     return Block(
         runs=run,
         running={name: np.zeros(2, dtype) for name in (*terms, "weight")},
@@ -56,6 +57,7 @@ def with_history(recipe: Recipe, run: Run, data: TrainingData) -> Block:
 
 
 def history_of(block: Block) -> History:
+    """A block's curves as the user gets them."""
     assert block.history is not None
     return History(**gather_metrics(block.history))
 
@@ -72,7 +74,9 @@ def _train_window(
     layout: Layout, recipe: Recipe, block: Block, data: TrainingData, steps: Any, *, is_tail: bool = False
 ) -> Block:
     """Train on the next `steps` batches."""
-    rows, runs, stride = data.train, block.runs, batch_rows(recipe, data.train.capacity)
+    rows = data.train
+    runs = block.runs
+    stride = batch_rows(recipe, data.train.capacity)
     window, size = (1, rows.tail) if is_tail else (_window_batches(recipe, rows), stride)
     positions = block.batch * stride + jnp.arange(window * size, dtype=jnp.int32)
     real = (positions < rows.count).reshape(window, size)
@@ -88,7 +92,8 @@ def _train_window(
     names = term_names(runs.state.loss, data.metrics)
 
     def train_batch(i: Array, carry: tuple[State, Array | None]) -> tuple[State, Array | None]:
-        (state, sums), place = carry, (block.epoch, block.slab, block.batch + i)
+        state, sums = carry
+        place = (block.epoch, block.slab, block.batch + i)
         own_x = augmented(recipe, jax.tree.map(lambda array: array[i], x), data.order_key, *place)
         unlabelled = unlabelled_batch(recipe, data, state.steps)
         batch = Batch(x=own_x, y=y[i], share=share[i], position=position[i], unlabelled=unlabelled)
@@ -112,7 +117,8 @@ def _count_full_batches(recipe: Recipe, rows: Rows, count: Any) -> Any:
 
 def _end_epoch(layout: Layout, recipe: Recipe, block: Block, data: TrainingData) -> Block:
     """The block at the start of its next epoch, with its runs judged and its history written."""
-    runs, epoch = block.runs, block.epoch + 1
+    runs = block.runs
+    epoch = block.epoch + 1
     ended = replace(block, epoch=epoch, slab=jnp.zeros_like(epoch), batch=jnp.zeros_like(epoch))
     if runs.best is None and block.history is None:
         return ended  # nothing depends on this epoch's losses

@@ -33,20 +33,24 @@ PLAIN_ADDITIONS = 512  # a float32 sum of so few terms is good to four digits
 
 
 def check_metrics(metrics: Any) -> Metrics:
+    """A user's metrics as pairs of a name and a function, which can be hashed."""
     if metrics is None:
         return ()
     if not isinstance(metrics, Mapping) or not all(isinstance(n, str) and callable(f) for n, f in metrics.items()):
         raise TypeError(f"metrics must map names to functions of (f, y); got {metrics!r}")
-    if taken := [name for name in metrics if name in TAKEN or name.startswith("validation_")]:
+    taken = [name for name in metrics if name in TAKEN or name.startswith("validation_")]
+    if taken:
         raise ValueError(f"a metric cannot be called {taken[0]!r}, which the results already use")
     return tuple(sorted(metrics.items()))
 
 
 def metric_terms(metrics: Metrics) -> tuple[str, ...]:
+    """The names under which the metrics stand among our own terms."""
     return tuple(PREFIX + name for name, _ in metrics)
 
 
-def evaluate(name: str, metric: Metric, f: Array, y: Array) -> Array:
+def metric_values(name: str, metric: Metric, f: Array, y: Array) -> Array:
+    """A user's metric at each row."""
     try:
         values = jax.numpy.asarray(metric(f, y))
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
@@ -61,8 +65,9 @@ def evaluate(name: str, metric: Metric, f: Array, y: Array) -> Array:
 
 def gather_metrics(terms: dict[str, Any]) -> dict[str, Any]:
     """`terms` with the users' own under one entry, "metrics", if there are any."""
-    own = {name.replace(PREFIX, "", 1): value for name, value in terms.items() if PREFIX in name}
-    return {name: value for name, value in terms.items() if PREFIX not in name} | ({"metrics": own} if own else {})
+    users = {name.replace(PREFIX, "", 1): value for name, value in terms.items() if PREFIX in name}
+    ours = {name: value for name, value in terms.items() if PREFIX not in name}
+    return ours | {"metrics": users} if users else ours
 
 
 def add_to_sum(pair: Array, value: Array) -> Array:
@@ -74,13 +79,14 @@ def add_to_sum(pair: Array, value: Array) -> Array:
 
 def term_names(loss: Loss, metrics: Metrics) -> tuple[str, ...]:
     """The terms that a history keeps: the loss's decomposition, and the user's metrics."""
-    ours = ("ensemble_error", "member_error") + ("ambiguity",) * has_ambiguity(loss)
-    return ours + metric_terms(metrics)
+    ambiguity = ("ambiguity",) if has_ambiguity(loss) else ()
+    return ("ensemble_error", "member_error", *ambiguity, *metric_terms(metrics))
 
 
 def _at_each_row(name: str, ensemble: Ensemble, f: Array, y: Array, metrics: Metrics) -> Array:
-    if (own := name.removeprefix(PREFIX)) != name:
-        return evaluate(own, dict(metrics)[own], f, y)
+    if name.startswith(PREFIX):
+        metric_name = name.removeprefix(PREFIX)
+        return metric_values(metric_name, dict(metrics)[metric_name], f, y)
     loss = ensemble.loss
     output = combined(resolve_combiner(ensemble.combiner, loss), f)
     if name == "ensemble_error":
@@ -98,7 +104,8 @@ def weighted_sums(
 ) -> Terms:
     """Each term summed over the rows, and averaged over a row's outputs."""
     f = shaped(ensemble, outputs)
-    y, weight = in_type_of(f, jnp.asarray(y), ensemble.loss), weight.reshape(len(y), -1).mean(1)
+    weight = weight.reshape(len(y), -1).mean(1)
+    y = in_type_of(f, jnp.asarray(y), ensemble.loss)
 
     def total(name: str) -> Array:
         values = _at_each_row(name, ensemble, f, y, metrics)

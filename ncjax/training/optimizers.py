@@ -122,7 +122,8 @@ def adamw(
         return optax.adamw(learning_rate, b1, b2, jnp.maximum(eps, LEAST_EPS), weight_decay=weight_decay)
     if not _checked("eps", eps):
         raise ValueError("eps must be above 0")
-    rate, decays = _checked("learning_rate", learning_rate), (_checked("b1", b1, 1), _checked("b2", b2, 1))
+    rate = _checked("learning_rate", learning_rate)
+    decays = (_checked("b1", b1, 1), _checked("b2", b2, 1))
     return _make(OptimiserSettings(rate, *decays, max(float(eps), LEAST_EPS), _checked("weight_decay", weight_decay)))
 
 
@@ -150,6 +151,7 @@ def init_optimizer(optimizer: optax.GradientTransformation, params: Params, key:
 def updates_for(
     optimizer: optax.GradientTransformation, params: Params, state: OptimizerState, gradients: Params
 ) -> tuple[Params, OptimizerState]:
+    """What the optimiser would add to the weights, and its next state."""
     like = jax.eval_shape(optimizer.init, params)
     state = jax.tree.map(lambda like, leaf: typed_key(leaf) if is_typed_key(like) else leaf, like, state)
     try:
@@ -169,6 +171,7 @@ def optimise(
     state: OptimizerState,
     gradients: Params,
 ) -> tuple[Params, OptimizerState]:
+    """The weights after one update, which `step_scale` multiplies, and the optimiser's next state."""
     updates, state = updates_for(optimizer, params, state, gradients)
     if step_scale is not None:
         updates = jax.tree.map(lambda update: step_scale * update, updates)
@@ -182,6 +185,7 @@ def schedule_at(schedule: Callable[[Any], Any], step: Any) -> Any:
 
 
 def is_schedule_free(state: OptimizerState) -> bool:
+    """Whether the optimiser's weights for evaluation differ from those that it trains."""
     return bool(_parts(state, optax.contrib.ScheduleFreeState))
 
 

@@ -1,4 +1,4 @@
-"""A random order of the rows that is computed position by position.
+"""The order in which rows are trained on: a random one, which is computed position by position.
 
 `jax.random.permutation` sorts, which on a CPU costs as much as a small ensemble's epoch, and needs
 the row count at compile time. A Feistel network needs neither, and no memory for a whole epoch.
@@ -41,12 +41,14 @@ def shuffled(positions: Array, count: Array, key: Key, *path: Array) -> Array:
         left, right = jax.lax.fori_loop(0, ROUNDS, one_round, (left, index - left * side))
         return left * side + right
 
+    def permute_pending(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows, is_pending = carry
+        rows = jnp.where(is_pending, permute(rows), rows)
+        return rows, rows >= count
+
     # The grid's few cells past the last row are permuted again until they land on one.
-    rows, _ = jax.lax.while_loop(
-        lambda carry: carry[1].any(),
-        lambda carry: (rows := jnp.where(carry[1], permute(carry[0]), carry[0]), rows >= count),
-        varying_with((positions.astype(jnp.uint32), jnp.ones(positions.shape, bool)), seed, count),
-    )
+    start = varying_with((positions.astype(jnp.uint32), jnp.ones(positions.shape, bool)), seed, count)
+    rows, _ = jax.lax.while_loop(lambda carry: carry[1].any(), permute_pending, start)
     return rows.astype(jnp.int32)
 
 

@@ -122,7 +122,8 @@ class Recipe:
             check_protocol("member", self.member, is_network=False)
 
     def _check_disagreement(self) -> None:
-        if (mu := self.disagreement) is not None:
+        mu = self.disagreement
+        if mu is not None:
             if isinstance(mu, bool) or not (isinstance(mu, Real) and np.isfinite(mu)):
                 raise ValueError(f"disagreement must be a finite number, or None; got {mu!r}")
             require_predictions(resolve_loss(self.loss))
@@ -133,7 +134,8 @@ class Recipe:
         for name in ("strength_schedule", "augment"):
             if getattr(self, name) is not None and not callable(getattr(self, name)):
                 raise TypeError(f"{name} must be a function; got {getattr(self, name)!r}")
-        if (factor := self.divergence_factor) is not None and not (isinstance(factor, Real) and factor > 1):
+        factor = self.divergence_factor
+        if factor is not None and not (isinstance(factor, Real) and factor > 1):
             raise ValueError(f"divergence_factor must be a number above 1, or None; got {factor!r}")
         if not isinstance(self.optimizer, optax.GradientTransformation | optax.MultiSteps):
             raise TypeError(f"optimizer must be an optax optimiser, such as optax.sgd(0.1); got {self.optimizer!r}")
@@ -188,5 +190,6 @@ def past_joint_bound(recipe: Recipe, strength: float) -> str | None:
 
 def warn_past_joint_bound(recipe: Recipe, strength: float) -> None:
     """Warn, at the user's call, if this strength drives the members apart."""
-    if message := past_joint_bound(recipe, strength):
+    message = past_joint_bound(recipe, strength)
+    if message:
         warn(f"{message}. Lower it, or bound the outputs with a sigmoid.")

@@ -50,7 +50,8 @@ def require_rows_for_each_member(resample: Resample, key: Key, n_members: int, p
     """Refuse a run in which weights or resampling leave a member nothing to train on. It reads only what it must."""
     has_rows = np.zeros(n_members, bool)
     for rows in parts:
-        weights, positions = rows.weight.reshape(rows.capacity, -1), positions_of(rows)
+        weights = rows.weight.reshape(rows.capacity, -1)
+        positions = positions_of(rows)
         for start in range(0, rows.count, ROWS_AT_ONCE):
             some = slice(start, start + ROWS_AT_ONCE)
             copies = 1 if resample is None else draw_copies(resample, key, n_members, positions[some])

@@ -28,6 +28,7 @@ class Rows:
 
     @property
     def capacity(self) -> int:
+        """The rows with their padding."""
         return len(self.y)
 
 
@@ -51,14 +52,18 @@ def map_rows(function: Any, *sets: Rows) -> Rows:
 
 
 def take_rows(rows: Rows, index: Any) -> Rows:
+    """The rows at `index`, all of which count."""
     return map_rows(lambda array: array[index], rows)
 
 
 def join_rows(sets: list[Rows]) -> Rows:
+    """Several unpadded sets of rows as one."""
     return sets[0] if len(sets) == 1 else map_rows(lambda *arrays: np.concatenate(arrays), *sets)
 
 
 def pad_rows(rows: Rows, capacity: int) -> Rows:
+    """The rows with zeros after them, up to this capacity."""
+
     def pad(array: np.ndarray) -> np.ndarray:
         return np.pad(array, [(0, capacity - len(array))] + [(0, 0)] * (array.ndim - 1))
 
@@ -92,8 +97,10 @@ def probe_rows(train: Rows) -> Rows:
 
     The largest target is among them. Without it, learning of rare large targets could look like divergence.
     """
-    n_rows, xp = train.capacity, jnp if is_traced(train) else np
-    train, counts = jax.tree.map(xp.asarray, train), _has_weight(train)
+    n_rows = train.capacity
+    xp = jnp if is_traced(train) else np
+    counts = _has_weight(train)
+    train = jax.tree.map(xp.asarray, train)
     index = np.linspace(0, n_rows - 1, min(PROBE_ROWS, n_rows)).astype(int)
     # A row without weight gives way to the next that has some, or else to the first.
     so_far = xp.cumsum(counts, dtype=np.int32)
@@ -110,13 +117,14 @@ def with_stand_ins(rows: Rows, probe: Rows) -> Rows:
 
     A weight of 0 cancels no overflow, and does not keep a row out of a network's batch statistics.
     """
-    xp, is_kept = jnp if is_traced(rows, probe) else np, _has_weight(rows) | (np.arange(rows.capacity) >= rows.count)
+    xp = jnp if is_traced(rows, probe) else np
+    is_kept = _has_weight(rows) | (np.arange(rows.capacity) >= rows.count)
     if not is_traced(is_kept) and is_kept.all():
         return rows
 
-    def filled(own: Any, spare: Any) -> Any:
+    def filled(array: Any, spare: Any) -> Any:
         spare = spare[np.arange(rows.capacity) % probe.count]
-        return xp.where(is_kept.reshape(-1, *[1] * (own.ndim - 1)), own, spare)
+        return xp.where(is_kept.reshape(-1, *[1] * (array.ndim - 1)), array, spare)
 
     x, y = jax.tree.map(filled, (rows.x, rows.y), (probe.x, probe.y))
     return replace(rows, x=x, y=y)

@@ -56,6 +56,7 @@ def for_training(recipe: Recipe, state: State, rows: Rows, probe: Rows) -> Rows:
 
 
 def choose(condition: Array, new: T, old: T) -> T:
+    """The pytree `new` where the condition holds, and `old` elsewhere."""
     return jax.tree.map(lambda new, old: jnp.where(condition, new, old), new, old)
 
 
@@ -89,18 +90,23 @@ def new_run(xp: Any, recipe: Recipe, state: State, loss: Any, strength: Any, ste
 
 
 def start_run(layout: Layout, recipe: Recipe, state: State, data: TrainingData, strength: Any, step_scale: Any) -> Run:
+    """`new_run` in JAX, with the loss that the state has on the probe rows."""
     return new_run(jnp, recipe, state, _probe_loss(layout, state, data), strength, step_scale)
 
 
 def _keep(layout: Layout, where: Array, new: Variables, old: Variables) -> Variables:
     """The `new` weights of the runs at `where`, and the `old` of the others."""
 
-    def member(where: Array, *own: Any) -> Any:
-        return choose(where, own[:2], own[2:])
+    def of_member(where: Array, new_params: Any, new_state: Any, old_params: Any, old_state: Any) -> Any:
+        return choose(where, (new_params, new_state), (old_params, old_state))
 
-    own = layout.each_member(member, where, new.params, new.member_state, old.params, old.member_state)
-    shared = layout.each_run(choose)(where, *[(each.shared_params, each.shared_state) for each in (new, old)])
-    return Variables(params=own[0], member_state=own[1], shared_params=shared[0], shared_state=shared[1])
+    params, member_state = layout.each_member(
+        of_member, where, new.params, new.member_state, old.params, old.member_state
+    )
+    shared_params, shared_state = layout.each_run(choose)(
+        where, (new.shared_params, new.shared_state), (old.shared_params, old.shared_state)
+    )
+    return Variables(params=params, member_state=member_state, shared_params=shared_params, shared_state=shared_state)
 
 
 def judge(

@@ -44,7 +44,8 @@ def select_members(model: T, indices: Any) -> T:
     if not isinstance(model, Model | State):
         raise TypeError(f"select_members takes a Model or a State; got {type(model).__name__}")
     require_one(model)
-    n_members, index = count_members(model), np.asarray(indices)
+    n_members = count_members(model)
+    index = np.asarray(indices)
     _refuse_if_like_a_mask(index, n_members)
     if index.dtype == bool and index.shape == (n_members,):
         index = np.flatnonzero(index)

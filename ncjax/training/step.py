@@ -36,7 +36,9 @@ from ncjax.training.recipe import Recipe, check_recipe
 from ncjax.training.resample import draw_copies, sampling_of
 from ncjax.training.rows import Rows, probe_rows, take_rows, with_stand_ins
 
-NOISE, AUGMENT = 2**32 - 1, 2**32 - 2  # these set other keys apart from those of the steps
+# These set the keys of an optimiser's noise, and of `augment`, apart from those of the steps.
+NOISE = 2**32 - 1
+AUGMENT = 2**32 - 2
 
 
 @record
@@ -52,15 +54,19 @@ class Batch:
 
 @jax.jit
 def _initial_state(key: Key, recipe: Recipe, row: Rows, variables: Variables | None) -> State:
-    loss, n_outputs, run_key = resolve_loss(recipe.loss), recipe.n_outputs, derive_key(key, 0)
+    loss = resolve_loss(recipe.loss)
+    n_outputs = recipe.n_outputs
+    run_key = derive_key(key, 0)
     assert n_outputs is not None
     variables = variables or init_network(network_of(recipe), typed_key(key), row.x, recipe.n_members, n_outputs)
 
     def optimizer_state(params: Params, i: Any) -> tuple[OptimizerState]:
         return (init_optimizer(recipe.optimizer, params, derive_key(run_key, jnp.uint32(NOISE), i)),)
 
-    own, shared, numbers = variables.params, variables.shared_params, 1 + jnp.arange(recipe.n_members)
-    trains_shared = shared is not None and not is_frozen(network_of(recipe))
+    member_params = variables.params
+    shared_params = variables.shared_params
+    numbers = 1 + jnp.arange(recipe.n_members)
+    trains_shared = shared_params is not None and not is_frozen(network_of(recipe))
     return State(
         member=recipe.member if recipe.network is None else None,  # ty: ignore[invalid-argument-type]
         network=recipe.network,
@@ -70,8 +76,8 @@ def _initial_state(key: Key, recipe: Recipe, row: Rows, variables: Variables | N
         columns=row.columns,
         output_shape=loss.output_shape(row.y, n_outputs)[1:],
         **vars(variables),
-        optimizer_state=None if own is None else for_each_member(optimizer_state, own, numbers)[0],
-        shared_optimizer_state=optimizer_state(shared, 0)[0] if trains_shared else None,
+        optimizer_state=None if member_params is None else for_each_member(optimizer_state, member_params, numbers)[0],
+        shared_optimizer_state=optimizer_state(shared_params, 0)[0] if trains_shared else None,
         key=run_key,
         steps=jnp.zeros((), jnp.uint32),
     )
@@ -128,48 +134,59 @@ def update(
     loss, combiner = differentiable(state.loss, state.combiner)
 
     def signal(outputs: Array, strength: Array, steps: Array, key: Key) -> Array:
-        f, strength = shaped(state, outputs), _scheduled(recipe, strength, steps)
+        f = shaped(state, outputs)
+        strength = _scheduled(recipe, strength, steps)
         d = in_type_of(f, batch.y, loss)
-        if (weights := _member_weights(recipe, batch, key)) is not None:
+        weights = _member_weights(recipe, batch, key)
+        if weights is not None:
             held = Holdings(f=f, weights=weights.astype(f.dtype), d=d)
             return held_gradient(held, strength, loss, combiner).reshape(outputs.shape).astype(outputs.dtype)
         at_outputs = rule_gradient(recipe.rule, loss, combiner)(f, d, strength)
         if at_outputs.shape != f.shape:
             raise ValueError(f"the rule's gradient must have the outputs' shape {f.shape}; got {at_outputs.shape}")
-        at_outputs, share = at_outputs.reshape(outputs.shape), align(batch.share.T, outputs)
+        at_outputs = at_outputs.reshape(outputs.shape)
+        share = align(batch.share.T, outputs)
         is_ignored = (share == 0) & ~jnp.isfinite(at_outputs)  # 0 × ∞ would be NaN
         return (jnp.where(is_ignored, 0, at_outputs) * share).astype(outputs.dtype)
 
     outputs, pull_back, after = layout.forward(state, batch.x, True)
     key = jnp.moveaxis(state.key, 0, layout.run_axis or 0)  # every layout keeps the keys with their runs first
-    own, shared = with_fast_convolutions(pull_back)(layout.each_run(signal)(outputs, strength, state.steps, key))
+    member_gradients, shared_gradients = with_fast_convolutions(pull_back)(
+        layout.each_run(signal)(outputs, strength, state.steps, key)
+    )
     if recipe.disagreement:
-        more = _unlabelled_gradients(layout, state, batch.unlabelled, recipe.disagreement)
-        own, shared = jax.tree.map(jnp.add, (own, shared), more)
-    params, optimizer_state = layout.optimise_members(recipe.optimizer, state, own, step_scale)
+        unlabelled_gradients = _unlabelled_gradients(layout, state, batch.unlabelled, recipe.disagreement)
+        member_gradients, shared_gradients = jax.tree.map(
+            jnp.add, (member_gradients, shared_gradients), unlabelled_gradients
+        )
+    params, optimizer_state = layout.optimise_members(recipe.optimizer, state, member_gradients, step_scale)
     member_state, shared_state = jax.tree.map(
         lambda new, old: new.astype(old.dtype),
         (after.member_state, after.shared_state),
         (state.member_state, state.shared_state),
     )
     state = replace(state, params=params, optimizer_state=optimizer_state, steps=state.steps + 1)
-    if shared is not None and not is_frozen(network_of(state)):
-        shared = jax.tree.map(lambda total: total / recipe.n_members, shared)  # the pull-back has summed the members'
-        params, optimizer_state = layout.optimise_shared(recipe.optimizer, state, shared, step_scale)
+    if shared_gradients is not None and not is_frozen(network_of(state)):
+        shared_gradients = jax.tree.map(
+            lambda total: total / recipe.n_members, shared_gradients
+        )  # the pull-back has summed the members'
+        params, optimizer_state = layout.optimise_shared(recipe.optimizer, state, shared_gradients, step_scale)
         state = replace(state, shared_params=params, shared_optimizer_state=optimizer_state)
     return replace(state, member_state=member_state, shared_state=shared_state), outputs
 
 
 def for_evaluation(layout: Layout, state: State) -> State:
     """The state with the weights at which the optimiser means the ensemble to be judged."""
+
+    def of_member(_: None, params: Params, optimizer_state: OptimizerState) -> tuple[Params]:
+        return (evaluation_params(params, optimizer_state),)
+
     if is_schedule_free(state.optimizer_state):
-        (own,) = layout.each_member(
-            lambda _, *own: (evaluation_params(*own),), None, state.params, state.optimizer_state
-        )
-        state = replace(state, params=own)
+        (params,) = layout.each_member(of_member, None, state.params, state.optimizer_state)
+        state = replace(state, params=params)
     if is_schedule_free(state.shared_optimizer_state):
-        shared = layout.each_run(evaluation_params)(state.shared_params, state.shared_optimizer_state)
-        state = replace(state, shared_params=shared)
+        shared_params = layout.each_run(evaluation_params)(state.shared_params, state.shared_optimizer_state)
+        state = replace(state, shared_params=shared_params)
     return state
 
 

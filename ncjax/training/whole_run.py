@@ -43,6 +43,7 @@ ad.deflinear2(_identity, _refuse)
 
 
 def without_gradient(tree: T, reason: str) -> T:
+    """The tree, through which `jax.grad` raises an error with this `reason`. Unlike `custom_vjp`, `jvp` passes."""
     return jax.tree.map(lambda leaf: _identity.bind(leaf, reason=reason), tree)
 
 
@@ -69,7 +70,8 @@ class _Differentiable(Layout):
 @jax.jit
 def whole_run(recipe: Recipe, data: TrainingData, strength: Any) -> Model:
     """`train` on checked input."""
-    layout, state = _Differentiable(), initial_state(data.order_key, recipe, data.probe)
+    layout = _Differentiable()
+    state = initial_state(data.order_key, recipe, data.probe)
     block = varying_with(with_history(recipe, start_run(layout, recipe, state, data, strength, None), data))
     if recipe.patience is None:
         # The backward pass runs each epoch again, so that it holds the activations of one at a time.
@@ -77,5 +79,6 @@ def whole_run(recipe: Recipe, data: TrainingData, strength: Any) -> Model:
         block = jax.lax.fori_loop(0, recipe.epochs, lambda _, block: epoch(block), block)
     else:
         block = without_gradient(advance(layout, recipe, block, data, MAX_COUNT, recipe.epochs)[0], NO_GRADIENT)
-    model, ran = finish_run(layout, recipe, block.runs, data, block.epoch)[1], jnp.arange(recipe.epochs) < block.epoch
+    model = finish_run(layout, recipe, block.runs, data, block.epoch)[1]
+    ran = jnp.arange(recipe.epochs) < block.epoch
     return replace(model, history=jax.tree.map(lambda values: jnp.where(ran, values, jnp.nan), history_of(block)))

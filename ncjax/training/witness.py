@@ -17,10 +17,12 @@ from ncjax.training.features import TreeShape
 # Saved files hold the results for these rows, so nothing that makes them may change.
 SIZES = (0.1, 1, 1, 10, 100, 0.1, 1, 10)  # of each row's values, as a constant may matter only for large or small ones
 POSITIVE_ROWS = 3  # the last ones, for a network that takes logarithms
-MORE_ROWS, MORE_VALUES = 248, 2**14  # at most, whose values range from 0.01 to 100,000, as raw columns may
+MORE_ROWS = 248  # at most, whose values range from 0.01 to 100,000, as raw columns may
+MORE_VALUES = 2**14  # at most, in all of those
 MOST_VALUES = 64  # that are kept of each result, for each row
 # Of a row's largest value. Other processors round otherwise, and half precision rounds far more.
-TOLERANCE, HALF_TOLERANCE = 5e-4, 5e-2
+TOLERANCE = 5e-4
+HALF_TOLERANCE = 5e-2
 NUDGE = 1e-5  # of the rows. What that moves a result by shows how much rounding can, as in the sine of a large number
 
 ARGUMENTS = {"outputs": "network", "prediction": "combiner, or your loss's inverse_link,"}  # that decide each result

@@ -27,8 +27,12 @@ class Call:
 
     def __init__(self, kernel: Kernel, ensemble: Ensemble, batch_rows: int = 2) -> None:
         member: Any = ensemble.member
-        mlp, widths, (n_runs, n_members, _) = as_mlp(member), widths_of(ensemble), ensemble.params[0]["bias"].shape
-        self.kernel, self.loss, self._held = kernel, ensemble.loss, []
+        mlp = as_mlp(member)
+        widths = widths_of(ensemble)
+        n_runs, n_members, _ = ensemble.params[0]["bias"].shape
+        self.kernel = kernel
+        self.loss = ensemble.loss
+        self._held = []
         self.packing = Packing.of(widths, n_members, n_runs, kernel.lanes, batch_rows, count_gates(member))
         self.n_features = count_gates(member) or widths[0]
         self.weights = self.packing.pack(ensemble.params)
@@ -58,7 +62,8 @@ class Call:
     def _table(self, member: TabularMLP) -> Any:
         table = table_of(member)
         _, first_row, size = np.unique(table.column, return_index=True, return_counts=True)
-        first_knot, at = (np.cumsum(table.is_ramp) - table.is_ramp)[first_row], table.high.copy()
+        first_knot = (np.cumsum(table.is_ramp) - table.is_ramp)[first_row]
+        at = table.high.copy()
         at[first_row] = table.low[first_row]
         columns = np.column_stack([table.is_ramp[first_row], size, first_row, first_knot])
         knots = np.column_stack([at, table.height, table.centre])[table.is_ramp]
@@ -74,12 +79,16 @@ class Call:
 
     def rows(self, rows: Rows, classifies: bool = False) -> Any:
         """The rows as the kernel takes them."""
-        capacity, n_outputs, y = rows.capacity, self.packing.widths[-1], np.asarray(rows.y)
+        capacity = rows.capacity
+        n_outputs = self.packing.widths[-1]
+        y = np.asarray(rows.y)
         if not 0 < rows.count <= capacity < 2**31:
             raise ValueError(f"{capacity} rows cannot hold a count of {rows.count}")
         has_labels = y.dtype.kind == "i"  # which C compares, and never uses as an index
         classes = self.loss.classes(y[: rows.count]) if classifies or has_labels else None
-        weight, members, position = np.asarray(rows.weight), self.packing.n_members, rows.position
+        weight = np.asarray(rows.weight)
+        members = self.packing.n_members
+        position = rows.position
         return structures.Rows(
             count=rows.count,
             x=self.point(rows.x, np.float32, (capacity, self.n_features)),

@@ -49,7 +49,8 @@ def _in_jax(*arrays: Any, call: _Call) -> list[Any]:
 
 def _result_types(first: Any, *_: Any, call: _Call) -> list[Any]:
     """Under `shard_map`, the results vary among the devices as the first argument does."""
-    sizes, whole = tuple(axis.size for axis in call.axes), first.sharding.update(spec=jax.P())
+    sizes = tuple(axis.size for axis in call.axes)
+    whole = first.sharding.update(spec=jax.P())
     return [first.update(shape=sizes + r.shape, dtype=r.dtype, weak_type=False, sharding=whole) for r in call.results]
 
 
@@ -67,7 +68,7 @@ def _derivative(arrays: Any, tangents: Any, *, call: _Call) -> Any:
         return _in_jax(*(moved.get(i, array) for i, array in enumerate(arrays)), call=call)
 
     results, slopes = jax.jvp(of_moving, ({i: arrays[i] for i in moving},), (moving,))
-    return results, [ad.Zero(jax.typeof(own)) if own.dtype == jax.dtypes.float0 else own for own in slopes]
+    return results, [ad.Zero(jax.typeof(slope)) if slope.dtype == jax.dtypes.float0 else slope for slope in slopes]
 
 
 def _lower(context: Any, *operands: Any, call: _Call) -> Any:
@@ -75,7 +76,8 @@ def _lower(context: Any, *operands: Any, call: _Call) -> Any:
     # An exported program cannot hold a callback, and one that XLA spreads over devices would have to gather for it.
     can_call = not module.lowering_parameters.for_export and getattr(module.axis_context, "num_devices", 1) == 1
     axes = [Axis(axis.size, call.structure.unflatten(axis.is_mapped)) for axis in call.axes]
-    if not (twin := can_call and all(axis.size for axis in axes) and call.twin_for(axes)):
+    twin = can_call and all(axis.size for axis in axes) and call.twin_for(axes)
+    if not twin:
         return mlir.lower_fun(_in_jax)(context, *operands, call=call)
 
     def on_host(*arrays: np.ndarray) -> tuple[Any, ...]:
@@ -96,7 +98,8 @@ mlir.register_lowering(_primitive, _lower, cacheable=False)
 
 def with_twin(function: Callable[..., Any], twin_for: TwinFor, like: Any, *arguments: Any) -> Any:
     """`function(*arguments)`, whose result has the shapes of `like`. Neither function may close over a traced value."""
-    (arrays, structure), (results, result_structure) = jax.tree.flatten(arguments), jax.tree.flatten(like)
+    arrays, structure = jax.tree.flatten(arguments)
+    results, result_structure = jax.tree.flatten(like)
     shapes = tuple(jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results)
     return result_structure.unflatten(_primitive.bind(*arrays, call=_Call(function, twin_for, structure, shapes)))
 

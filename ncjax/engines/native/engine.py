@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from typing_extensions import override
 
 from ncjax.engines.native.call import Call
 from ncjax.engines.native.draws import fold_in, new_layers
@@ -40,7 +41,8 @@ MEMBERS = (MLP, TabularMLP)
 OTHER_MEMBERS = "serves TabularMLP and MLP members only"
 NOT_BUILT = "was not built: install ncjax again with a C compiler on the path, or where pip can fetch ziglang"
 PREDICTED_WEIGHTS = 500  # in one MLP, for each member beside it: XLA's products are faster for few wide members
-MOST_RUNS, BLOCK_BYTES = 256, 2**24  # a wide block costs less of the host's time a run
+MOST_RUNS = 256  # a wide block costs less of the host's time a run
+BLOCK_BYTES = 2**24
 PACKED_COPIES = 4  # of the weights, beside those in the state: the gradient, and what packing them takes
 
 
@@ -56,7 +58,8 @@ def _fastest_kernel() -> Kernel:
 
 def _packing(work: Work, n_runs: int, kernel: Kernel) -> Packing:
     member: Any = work.recipe.member
-    widths, gates = widths_of(work.state), count_gates(member)
+    widths = widths_of(work.state)
+    gates = count_gates(member)
     return Packing.of(widths, work.recipe.n_members, n_runs, kernel.lanes, work.batch_rows, gates)
 
 
@@ -91,7 +94,8 @@ class Native(Engine):
 
     def obstacles(self, work: Work) -> list[str]:
         """Every reason why it cannot do this work."""
-        recipe, (loss, combiner) = work.recipe, differentiable(work.recipe.loss, work.recipe.combiner)
+        recipe = work.recipe
+        loss, combiner = differentiable(work.recipe.loss, work.recipe.combiner)
         if recipe.network is not None or type(recipe.member) not in MEMBERS:
             return [OTHER_MEMBERS]
         unknown = _unknown_settings(recipe) + _unknown_settings(recipe.member)
@@ -110,34 +114,41 @@ class Native(Engine):
         }
         return [reason for reason, is_met in needs.items() if not is_met]
 
+    @override
     def obstacle(self, work: Work) -> str | None:
         return ", and ".join(self.obstacles(work)) or None
 
+    @override
     def devices(self) -> AbstractContextManager[None]:
         return on_host()
 
+    @override
     def width(self, work: Work) -> int:
         most = max(1, min(MOST_RUNS, BLOCK_BYTES // work.run_bytes))
         in_a_pack = _packing(work, min(most, work.n_runs), self._kernel(work)).runs
         return min(work.n_runs, round_up(even_part(work.n_runs, most), in_a_pack))
 
+    @override
     def memory(self, work: Work) -> float:
         width = self.width(work)
         packing = _packing(work, width, self._kernel(work))
         copies = PACKED_COPIES + count_bytes(work.state) / count_bytes(work.state.params)
         return work.run_bytes + copies * 4 * packing.packs * packing.groups * packing.lanes * packing.size / width
 
+    @override
     def start(self, work: Work, data: TrainingData, starts: Starts) -> Run:
         # Preprocessing may give each fold its own number of columns.
         state = starts.state or _new_states(replace(work, rows=data.train), starts.key)
         loss = Call(self._kernel(work), state, work.batch_rows).measure(data.probe)["member_error"]
         return new_run(np, work.recipe, state, loss, starts.strength, starts.step_scale)
 
+    @override
     def train(self, work: Work, block: Block, data: TrainingData, budget: Any, until: Any) -> tuple[Block, int]:
         threads = count_workers() if work.is_fit else 1  # a sweep has a block on each core already
         limits = Limits(budget=int(budget), until=int(until), threads=threads, to_the_end=self.to_the_end)
         return train_block(self._kernel(work), work.recipe, block, data, limits)
 
+    @override
     def finish(
         self, work: Work, runs: Run, data: TrainingData, epochs: int, scored: dict[str, Scored]
     ) -> tuple[Model, dict[str, Terms]]:
@@ -152,9 +163,11 @@ class Native(Engine):
             terms[name] = {term: measured[term] for term in wanted.terms}
         return as_model(state, **found), terms
 
+    @override
     def place(self, tree: T, device: Any = None) -> T:
         return jax.tree.map(np.asarray, tree)
 
+    @override
     def hand_over(self, models: Model) -> Model:
         model = only_run(models)
         return replace(model, params=jax.device_put(model.params))
@@ -168,7 +181,8 @@ def prediction_call(model: Model) -> Call | ForestCall | None:
         return ForestCall(_fastest_kernel(), model.network, model)
     if type(model.member) not in MEMBERS or _unknown_settings(model.member):
         return None
-    leaves, n_members = jax.tree.leaves(model.params), count_members(model)
+    leaves = jax.tree.leaves(model.params)
+    n_members = count_members(model)
     devices = {device for leaf in leaves if isinstance(leaf, jax.Array) for device in leaf.devices()}
     if len(devices) > 1 or any(device.platform != "cpu" for device in devices):
         return None

@@ -12,11 +12,15 @@ class ForestCall:
     """A `Forest` of forest.h, with the arrays that it points to."""
 
     def __init__(self, kernel: Kernel, forest: Forest, model: Model) -> None:
-        self.kernel, self.forest, self.encodings = kernel, forest, np.asarray(model.shared_state)
+        self.kernel = kernel
+        self.forest = forest
+        self.encodings = np.asarray(model.shared_state)
         self.leaves = np.ascontiguousarray(model.params, np.float32)
         members, trees, n_leaves, outputs = self.leaves.shape
         splits = {name: np.asarray(array) for name, array in model.member_state.items()}
-        column, children, (features,) = splits["column"].astype(np.int32), splits["children"], model.input_shape
+        column = splits["column"].astype(np.int32)
+        children = splits["children"]
+        (features,) = model.input_shape
         # The kernel follows these blindly, and they may come from a file.
         leads_on = (children > np.arange(n_leaves - 1)[:, None]) & (children < n_leaves - 1)
         is_leaf = (children < 0) & (~children < n_leaves)

@@ -22,8 +22,10 @@ class Kernel:
 
         if not hasattr(library, "ncjax_sum_leaves") or entry("call_bytes")() != ctypes.sizeof(structures.Call):
             raise ImportError("ncjax's native kernel was built from other source: install ncjax again")
-        call, rows = ctypes.POINTER(structures.Call), ctypes.POINTER(structures.Rows)
-        self.lanes, self.most_lanes = entry("lanes")(), entry("most_lanes")()
+        call = ctypes.POINTER(structures.Call)
+        rows = ctypes.POINTER(structures.Rows)
+        self.lanes = entry("lanes")()
+        self.most_lanes = entry("most_lanes")()
         self.train = entry("train", call)
         self.score = entry("score", call, rows, ctypes.c_void_p)
         self.predict = entry("predict", call, rows, ctypes.c_void_p)
@@ -41,7 +43,8 @@ def _open(variant: str) -> Kernel | None:
 @functools.cache
 def kernels() -> dict[str, Kernel]:
     """The variants that were built and that this processor runs, by name, the fastest first."""
-    if (baseline := _open("baseline")) is None:
+    baseline = _open("baseline")
+    if baseline is None:
         return {}
     opened = {name: _open(name) for name, lanes in VARIANTS.items() if lanes <= baseline.most_lanes}
     return {name: kernel for name, kernel in opened.items() if kernel}

@@ -20,6 +20,7 @@ PACK_OVERHEAD = 1.5  # in vectors: what a step on one row waits for, whatever th
 
 
 def count_gates(member: MLP | TabularMLP) -> int:
+    """How many gates a member has: one for each column of a `TabularMLP`."""
     return len(member.columns) if isinstance(member, TabularMLP) else 0
 
 
@@ -65,10 +66,12 @@ class Packing:
 
     @property
     def packs(self) -> int:
+        """How many packs hold all the runs."""
         return ceil_div(self.n_runs, self.runs)
 
     @property
     def groups(self) -> int:
+        """How many vectors hold one weight of all the members in a pack."""
         return ceil_div(self.n_members * self.runs, self.lanes)
 
     @property
@@ -90,7 +93,8 @@ class Packing:
 
     def pack(self, layers: Layers) -> np.ndarray:
         """Layers of `(runs, members, ...)` as a new `(packs, groups, weights, lanes)`."""
-        first, parts = (self.n_runs, self.n_members), []
+        first = (self.n_runs, self.n_members)
+        parts = []
         for layer, n_in, n_out in zip(layers, self.widths[:-1], self.widths[1:], strict=True):
             if (layer["kernel"].shape, layer["bias"].shape) != ((*first, n_in, n_out), (*first, n_out)):
                 raise ValueError(f"a layer of shape {layer['kernel'].shape} does not fit the recipe's {self.widths}")

@@ -116,7 +116,8 @@ def _after(optimizer_state: Any, moments: list[Any], steps: int) -> Any:
 
 def _set_step(call: Call, recipe: Recipe, state: State) -> list[np.ndarray]:
     """Give the call its rule, resampling and optimiser. Returns the packed moments, which the kernel will change."""
-    settings, moments = settings_of(recipe.optimizer), list(map(call.packing.pack, _moments(state.optimizer_state)))
+    settings = settings_of(recipe.optimizer)
+    moments = list(map(call.packing.pack, _moments(state.optimizer_state)))
     assert settings is not None
     counts = [leaf for leaf in jax.tree.leaves(state.optimizer_state) if leaf.dtype == np.int32]
     steps = int(counts[0].flat[0]) if counts else 0
@@ -134,18 +135,22 @@ def _set_step(call: Call, recipe: Recipe, state: State) -> list[np.ndarray]:
         decay2=settings.decay2,
         epsilon=settings.epsilon,
         weight_decay=settings.weight_decay,
-        **{f"moment{i}": own.ctypes.data for i, own in enumerate(moments, 1)},
+        **{f"moment{i}": moment.ctypes.data for i, moment in enumerate(moments, 1)},
     )
     return moments
 
 
 def _set_loop(call: Call, recipe: Recipe, block: Block, data: TrainingData, limits: Limits) -> None:
     """Give the call its rows, its place among them, and its limits."""
-    c, size = call.c, batch_rows(recipe, data.train.capacity)
-    epoch, slab, batch = int(block.epoch), int(block.slab), int(block.batch)
+    c = call.c
+    size = batch_rows(recipe, data.train.capacity)
+    epoch = int(block.epoch)
+    slab = int(block.slab)
+    batch = int(block.batch)
     if min(epoch, slab, batch) < 0 or batch * size >= data.train.count:
         raise ValueError(f"a run cannot be at epoch {epoch}, slab {slab}, batch {batch} of these rows")
-    c.train, c.probe = call.rows(data.train), call.rows(data.probe)
+    c.train = call.rows(data.train)
+    c.probe = call.rows(data.probe)
     if data.validation is not None:
         c.validation = call.rows(data.validation)
     has_schedule = c.optimizer.rates or c.rule.strength_factors

@@ -1,7 +1,13 @@
-"""`train` on the kernel, for all the runs of a caller's `vmap`s at once. It is called from a compiled program."""
+"""`train` on the kernel, for all the runs of a caller's `vmap`s at once.
+
+Each `vmap` is an `Axis`, and a run has a position on each. Runs that see the same batches can share a block, so we
+sort the runs into blocks, train those on all cores, and put the models back in the runs' order. A compiled program
+calls this, so nothing here may compute with JAX.
+"""
 
 import collections
 import functools
+import itertools
 import math
 import threading
 from collections.abc import Callable
@@ -25,13 +31,25 @@ from ncjax.training.rows import Rows, TrainingData, with_stand_ins
 
 Index = tuple[int, ...]  # of a run, on each axis
 
-# A block's first chunk is at most so long, which is a small part of a second. Most blocks need no second one.
-FIRST_PRODUCTS, FIRST_STEPS = 2e8, 2**16
+# The limits on a block's first chunk of training, which then takes a small part of a second. Most need no other.
+FIRST_PRODUCTS = 2e8
+FIRST_STEPS = 2**16
 
 
 def _maps_rows(axis: Axis) -> bool:
-    """Whether the runs along this axis have different data."""
-    return any(jax.tree.leaves(replace(axis.is_mapped[0], order_key=None)))
+    """Whether the runs along this axis have different rows."""
+    data, _ = axis.is_mapped
+    return any(jax.tree.leaves(replace(data, order_key=None)))
+
+
+def _maps_key(axis: Axis) -> bool:
+    data, _ = axis.is_mapped
+    return data.order_key
+
+
+def _maps_strength(axis: Axis) -> bool:
+    _, strength = axis.is_mapped
+    return strength
 
 
 def _has_one_order(work: Work) -> bool:
@@ -41,8 +59,8 @@ def _has_one_order(work: Work) -> bool:
 
 def count_in_step(work: Work, axes: list[Axis]) -> int:
     """How many runs are sure to see the same batches, and so can be in one block."""
-    on_the_same_rows = [axis for axis in axes if not _maps_rows(axis)]
-    return math.prod(own.size for own in on_the_same_rows if _has_one_order(work) or not own.is_mapped[0].order_key)
+    keys_matter = not _has_one_order(work)
+    return math.prod(axis.size for axis in axes if not _maps_rows(axis) and not (keys_matter and _maps_key(axis)))
 
 
 def _part_at(index: Index, array: np.ndarray, *is_mapped: bool) -> np.ndarray:
@@ -51,7 +69,10 @@ def _part_at(index: Index, array: np.ndarray, *is_mapped: bool) -> np.ndarray:
 
 
 def _poisoned(rows: Rows, n_classes: Any) -> Rows:
-    """The rows, with a weight of NaN for a label that is no class. None could be refused while it was traced."""
+    """The rows, with a weight of NaN where a label is no class, so that the run diverges as it would in JAX.
+
+    Labels have no values while they are traced, so a bad one could not be refused then.
+    """
     if rows.y.dtype.kind != "i":
         return rows
     is_bad = (rows.y < 0) | (rows.y >= n_classes)
@@ -76,34 +97,43 @@ class WholeRuns:
 
     @classmethod
     def of(cls, engine: Native, work: Work, axes: list[Axis]) -> "WholeRuns":
-        """It does all that needs JAX, before the program runs."""
+        """Prepare the runs. Whatever needs JAX is done here, while the program is being compiled."""
         engine = replace(engine, to_the_end=work.recipe.patience is None)
         work = replace(work, recipe=tabulated(work.recipe, work.steps), is_fit=all(axis.size == 1 for axis in axes))
         with engine.devices():
-            return cls(engine, work, axes, count_workers())
+            return cls(engine=engine, work=work, axes=axes, workers=count_workers())
 
-    def _each_run(self, array: Any, is_mapped: Callable[[Any], bool]) -> np.ndarray:
-        """A view of an array with all the axes."""
-        missing = [i for i, axis in enumerate(self.axes) if not is_mapped(axis.is_mapped)]
-        array = np.expand_dims(array, tuple(missing))
+    def _for_each_run(self, array: Any, is_mapped: Callable[[Axis], bool]) -> np.ndarray:
+        """A view of an array with an entry for every run, which repeats it along the axes that do not map it."""
+        missing = tuple(i for i, axis in enumerate(self.axes) if not is_mapped(axis))
+        array = np.expand_dims(array, missing)
         return np.broadcast_to(array, (*(axis.size for axis in self.axes), *array.shape[len(self.axes) :]))
 
     def _blocks(self, keys: np.ndarray) -> list[list[Index]]:
-        """The runs of each block. They share their data and their order, which an equal key on any axis gives."""
-        in_step, own_rows = collections.defaultdict(list), list(map(_maps_rows, self.axes))
+        """The runs of each block. They have the same rows, and take them in the same order, as equal keys do."""
+        maps_rows = [_maps_rows(axis) for axis in self.axes]
+        in_step = collections.defaultdict(list)
         for index in np.ndindex(keys.shape[:-1]):
             order = None if _has_one_order(self.work) else keys[index].tobytes()
-            in_step[order, *(i * is_own for i, is_own in zip(index, own_rows, strict=True))].append(index)
-        blocks, parts = [], ceil_div(self.workers, len(in_step))
-        width = functools.cache(lambda n_runs: self.engine.width(replace(self.work, n_runs=n_runs)))
+            which_rows = tuple(itertools.compress(index, maps_rows))
+            in_step[order, which_rows].append(index)
+
+        @functools.cache
+        def width(n_runs: int) -> int:
+            return self.engine.width(replace(self.work, n_runs=n_runs))
+
+        least_blocks = ceil_div(self.workers, len(in_step))  # for each set of runs, so that every worker has one
+        blocks = []
         for runs in in_step.values():
-            size = even_part(len(runs), width(ceil_div(len(runs), parts)))
+            size = even_part(len(runs), width(ceil_div(len(runs), least_blocks)))
             blocks += [runs[start : start + size] for start in range(0, len(runs), size)]
         return blocks
 
     def _train(self, data: TrainingData, starts: Starts, abandoned: threading.Event) -> Model:
         """A block's models, with their histories. It trains in chunks, and gives up once the call is `abandoned`."""
-        engine, work, epochs = self.engine, replace(self.work, n_runs=len(starts.key)), self.work.recipe.epochs
+        engine = self.engine
+        work = replace(self.work, n_runs=len(starts.key))
+        epochs = self.work.recipe.epochs
         train = with_stand_ins(_poisoned(data.train, work.recipe.n_outputs), data.probe)
         validation = data.validation and _poisoned(data.validation, work.recipe.n_outputs)
         data = replace(data, train=train, validation=validation)
@@ -121,14 +151,17 @@ class WholeRuns:
         return replace(engine.finish(work, block.runs, data, epochs, {})[0], history=history_of(block))
 
     def __call__(self, data: TrainingData, strength: np.ndarray) -> Model:
-        keys = self._each_run(data.order_key, lambda is_mapped: is_mapped[0].order_key)
-        strengths = self._each_run(strength, lambda is_mapped: is_mapped[1])
+        keys = self._for_each_run(data.order_key, _maps_key)
+        strengths = self._for_each_run(strength, _maps_strength)
+        data_is_mapped = [axis.is_mapped[0] for axis in self.axes]
         abandoned = threading.Event()
 
         def train(runs: list[Index]) -> Model:
-            own = jax.tree.map(functools.partial(_part_at, runs[0]), data, *(axis.is_mapped[0] for axis in self.axes))
-            key, strength = (np.stack([values[index] for index in runs]) for values in (keys, strengths))
-            return self._train(own, Starts(key=key, strength=strength), abandoned)
+            block_data = jax.tree.map(functools.partial(_part_at, runs[0]), data, *data_is_mapped)
+            starts = Starts(
+                key=np.stack([keys[index] for index in runs]), strength=np.stack([strengths[index] for index in runs])
+            )
+            return self._train(block_data, starts, abandoned)
 
         blocks = self._blocks(keys)
         pool = ThreadPoolExecutor(self.workers)
@@ -138,6 +171,8 @@ class WholeRuns:
         finally:
             abandoned.set()  # after Ctrl-C, so that the pool need not wait for whole runs
             pool.shutdown(cancel_futures=True)
+
+        # The models are in the blocks' order, and the caller needs them on the axes.
         indices = [index for runs in blocks for index in runs]
         order = np.reshape(sorted(range(len(indices)), key=indices.__getitem__), strengths.shape)
         return jax.tree.map(lambda *parts: np.concatenate(parts)[order], *models)

@@ -147,6 +147,7 @@ class Folds:
         return Fold(data=data, scored=scored, preprocessor=preprocessor)
 
     def fingerprint(self) -> Fingerprint:
+        """What makes two sets of folds the same. A preprocessor is known by what it gives for the first."""
         x: Any = self.rows.x
         if self.preprocess is not None:
             table = pd.DataFrame(x if x.ndim == 2 else np.reshape(x, (len(x), -1)))

@@ -31,15 +31,16 @@ def _labelled(name: str, values: Any) -> list[tuple[Any, Any]]:
 
 def expand_grid(recipe: Recipe, grid: Mapping[str, Any] | None) -> list[tuple[Labels, Recipe]]:
     """The labels and recipe of every combination, the last field changing fastest. All are checked at once."""
-    fields = [field.name for field in dataclasses.fields(Recipe)]
-    if grid is not None and (not isinstance(grid, Mapping) or not set(grid) <= set(fields)):
-        raise ValueError(f"grid must map some of a Recipe's fields, {fields}, to their values; got {grid!r}")
+    names = [setting.name for setting in dataclasses.fields(Recipe)]
+    if grid is not None and (not isinstance(grid, Mapping) or not set(grid) <= set(names)):
+        raise ValueError(f"grid must map some of a Recipe's fields, {names}, to their values; got {grid!r}")
     options = {name: _labelled(name, values) for name, values in (grid or {}).items()}
     expanded = []
-    for chosen in itertools.product(*options.values()):
-        labels, values = (dict(zip(options, [pair[i] for pair in chosen], strict=True)) for i in (0, 1))
-        refuse_disagreement(changed := dataclasses.replace(recipe, **values))
-        expanded.append((labels, changed))
+    for combination in itertools.product(*options.values()):
+        chosen = dict(zip(options, combination, strict=True))
+        changed = dataclasses.replace(recipe, **{name: value for name, (_, value) in chosen.items()})
+        refuse_disagreement(changed)
+        expanded.append(({name: label for name, (label, _) in chosen.items()}, changed))
     return expanded
 
 

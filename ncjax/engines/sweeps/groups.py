@@ -63,7 +63,8 @@ def _with_scores(models: Model, terms: dict[str, Terms]) -> tuple[Scores, Model]
 
 def blank_results(work: Work, fold: Fold, starts: Starts) -> tuple[Scores, Model]:
     """Zeros, shaped like the `results` of a group with these starts."""
-    engine, data = Vmap(), fold.data
+    engine = Vmap()
+    data = fold.data
     shapes = jax.eval_shape(lambda: engine.finish(work, engine.start(work, data, starts), data, 0, fold.scored))
     return _with_scores(*jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes))
 
@@ -101,6 +102,7 @@ class Group:
             yield self._block_at(tree, positions)
 
     def is_done(self, live: LiveBlock) -> bool:
+        """Whether a block has reached the end of this round, or all its runs have stopped."""
         return int(live.block.epoch) >= self.until or bool(np.all(np.asarray(live.block.runs.stopped)))
 
     def next_round(self) -> None:
@@ -108,9 +110,12 @@ class Group:
         for live in self.blocks:
             for kept, new in zip(jax.tree.leaves(self.runs), jax.tree.leaves(live.block.runs), strict=True):
                 kept[live.positions] = np.asarray(new)[: len(live.positions)]
-        recipe, epoch = self.work.recipe, np.int32(self.until)
+        recipe = self.work.recipe
+        epoch = np.int32(self.until)
         parts = self._parts(np.flatnonzero(~self.runs.stopped & (epoch < recipe.epochs)))
-        self.blocks = [LiveBlock(own, Block(runs=self._block_at(self.runs, own), epoch=epoch)) for own in parts]
+        self.blocks = [
+            LiveBlock(positions, Block(runs=self._block_at(self.runs, positions), epoch=epoch)) for positions in parts
+        ]
         length = recipe.epochs
         if recipe.patience is not None:
             worthwhile = self.engine.round_batches * self.work.batch_rows // self.work.rows.capacity
@@ -134,12 +139,15 @@ class Group:
         return _with_scores(*_join(finished, self.size))
 
     def save(self, checkpoint: Checkpoint) -> None:
+        """Keep the runs as the round began, and the blocks as far as they have come."""
         metadata = {"until": self.until, "blocks": [live.positions.tolist() for live in self.blocks]}
         checkpoint.save(self.name, {"runs": self.runs, "blocks": [live.block for live in self.blocks]}, metadata)
 
     def restore(self, checkpoint: Checkpoint, stored: Stored) -> None:
-        positions = [np.array(own) for own in stored.metadata["blocks"]]
-        blocks = [Block(runs=self._block_at(self.runs, own)) for own in positions]
+        """Take up what `save` kept."""
+        positions = [np.array(in_block) for in_block in stored.metadata["blocks"]]
+        blocks = [Block(runs=self._block_at(self.runs, in_block)) for in_block in positions]
         saved: Any = checkpoint.restore(stored, {"runs": self.runs, "blocks": blocks})
-        self.runs, self.until = saved["runs"], stored.metadata["until"]
+        self.runs = saved["runs"]
+        self.until = stored.metadata["until"]
         self.blocks = list(map(LiveBlock, positions, saved["blocks"]))

@@ -137,7 +137,8 @@ class Sweep(Saveable):
         _, folds, trials = self.test_loss.shape
         table = self.summary().to_string(index=False, float_format="{:.4g}".format)
         text = f"Sweep of {folds} folds × {trials} trials on the {self.engine} engine\n{table}"
-        if n_colluded := self._colluded().sum():
+        n_colluded = self._colluded().sum()
+        if n_colluded:
             text += f"\nIn {n_colluded} diverged runs the members' errors cancel: see to_frame() and divergence_factor."
         return text
 
@@ -160,7 +161,7 @@ class Sweep(Saveable):
         }
         scores = self._scores() | {"diverged": self.diverged, "colluded": self._colluded()}
         return pd.DataFrame(
-            settings | {"fold": fold, "trial": trial} | {name: own.ravel() for name, own in scores.items()}
+            settings | {"fold": fold, "trial": trial} | {name: values.ravel() for name, values in scores.items()}
         )
 
     def _values(self, metric: str) -> np.ndarray:
@@ -212,7 +213,8 @@ class Sweep(Saveable):
 
     def _baselines(self) -> list[int]:
         """For each entry, the one at strength 0 with the same settings."""
-        if not len(zeros := np.flatnonzero(self.strengths == 0)):
+        zeros = np.flatnonzero(self.strengths == 0)
+        if not len(zeros):
             raise ValueError(f"a paired test needs strength 0 in the sweep; it has {self.strengths.tolist()}")
         baselines = []
         for i in range(len(self.strengths)):
@@ -238,13 +240,17 @@ class Sweep(Saveable):
             A row for each strength, with the mean `difference`. `t` and `p_value` treat the runs as independent,
             and `fold_t` and `fold_p_value` use the folds' means.
         """
-        values, baselines, rows = self._values(metric), self._baselines(), []
+        values = self._values(metric)
+        baselines = self._baselines()
+        rows = []
         for differences in values - values[baselines]:
             tests = (*t_test(differences), *t_test(_fold_means(differences)))
             row = dict(zip(("t", "p_value", "fold_t", "fold_p_value"), tests, strict=True))
             rows.append({"difference": mean_and_error(differences)[0]} | row)
-        unlike = {name: own for name, own in (self.settings or {}).items() if (own[baselines] != own).any()}
-        return self._table(rows).assign(**{f"baseline_{name}": own[baselines] for name, own in unlike.items()})
+        unlike = {
+            name: setting for name, setting in (self.settings or {}).items() if (setting[baselines] != setting).any()
+        }
+        return self._table(rows).assign(**{f"baseline_{name}": setting[baselines] for name, setting in unlike.items()})
 
     def best_strength(self) -> Any:
         """Choose a strength on the validation rows, so the sweep must have had some.
@@ -282,10 +288,18 @@ def join_settings(parts: list[tuple[dict[str, Any], Sweep]]) -> Sweep:
         names = dict.fromkeys(name for table in tables for name in table)
         return {name: np.concatenate([table.get(name, blank) for table in tables]) for name in names}
 
-    first, results = parts[0][1], [result for _, result in parts]
-    blank, n_strengths = np.full(first.diverged.shape, np.nan), len(first.strengths)  # a score that a loss lacks
-    arrays = joined([{k: v for k, v in vars(each).items() if isinstance(v, np.ndarray)} for each in results], blank)
-    labels = [{k: np.full(n_strengths, v) for k, v in own.items()} | (each.settings or {}) for own, each in parts]
-    metrics = joined([each.metrics or {} for each in results], blank) or None
-    engine = " and ".join(dict.fromkeys(each.engine for each in results))
-    return replace(first, **arrays, settings=joined(labels, None), metrics=metrics, engine=engine)
+    first = parts[0][1]
+    arrays = []
+    settings = []
+    for labels, result in parts:
+        arrays.append({name: value for name, value in vars(result).items() if isinstance(value, np.ndarray)})
+        repeated = {name: np.full(len(first.strengths), label) for name, label in labels.items()}
+        settings.append(repeated | (result.settings or {}))
+    no_score = np.full(first.diverged.shape, np.nan)  # for a setting whose loss lacks it
+    return replace(
+        first,
+        **joined(arrays, no_score),
+        settings=joined(settings, None),
+        metrics=joined([result.metrics or {} for _, result in parts], no_score) or None,
+        engine=" and ".join(dict.fromkeys(result.engine for _, result in parts)),
+    )

@@ -16,13 +16,18 @@ from ncjax.training.loop import Block
 
 def train_groups(waiting: Iterator[Group], checkpoint: Checkpoint | None, report: Report) -> Generator[Group]:
     """Train the groups, a few at a time, and yield each as it finishes. `report` gets the runs done in the others."""
-    workers, pace, active = count_workers(), Pace(), []
-    pool, pending = ThreadPoolExecutor(workers), dict[Future[Block], tuple[Group, LiveBlock]]()
+    workers = count_workers()
+    pace = Pace()
+    active: list[Group] = []
+    pool = ThreadPoolExecutor(workers)
+    pending: dict[Future[Block], tuple[Group, LiveBlock]] = {}
 
     @with_callers_settings
     def train_chunk(group: Group, live: LiveBlock) -> Block:
-        engine, until = group.engine, np.int32(group.until)
-        block, data = engine.place(live.block, live.device), group.fold.data_on(engine, group.work, live.device)
+        engine = group.engine
+        until = np.int32(group.until)
+        block = engine.place(live.block, live.device)
+        data = group.fold.data_on(engine, group.work, live.device)
         return pace.run(lambda budget: engine.train(group.work, block, data, budget, until))
 
     def submit(group: Group, blocks: list[LiveBlock]) -> None:
@@ -44,7 +49,10 @@ def train_groups(waiting: Iterator[Group], checkpoint: Checkpoint | None, report
     try:
         while True:
             # More blocks than workers take turns, so that the last ones finish together.
-            while len(pending) < 2 * workers and (group := next(waiting, None)):
+            while len(pending) < 2 * workers:
+                group = next(waiting, None)
+                if group is None:
+                    break
                 active.append(group)
                 submit(group, group.blocks)
             for group in [group for group in active if not group.blocks]:
@@ -59,7 +67,7 @@ def train_groups(waiting: Iterator[Group], checkpoint: Checkpoint | None, report
             report(sum(group.runs_done() for group in active))
             if checkpoint and checkpoint.due():
                 save()
-    except (KeyboardInterrupt, GeneratorExit):  # the second if the caller was interrupted between groups
+    except (KeyboardInterrupt, GeneratorExit):  # GeneratorExit comes if the caller was interrupted between groups
         save()
         raise
     finally:

@@ -70,12 +70,14 @@ def _check_split(number: int, parts: Any, n_rows: int) -> Split:
             raise ValueError(f"fold {number}: {name} must be row positions from 0 to {n_rows - 1}; got {part}")
         if not len(part) and name != "validation":
             raise ValueError(f"fold {number} has no {name} rows")
-    if len(shared := np.intersect1d(split.train, split.test)):
+    shared = np.intersect1d(split.train, split.test)
+    if len(shared):
         raise ValueError(f"fold {number} tests on rows that it trains on, such as row {shared[0]}")
     return split
 
 
 def make_splits(folds: Any, validation: Any, x: Any, y: np.ndarray, labels: Any, key: Key) -> tuple[Split, ...]:
+    """The user's `folds` and `validation` as checked splits. With `labels`, those that we make are stratified."""
     if isinstance(folds, Integral):
         folds = k_fold(int(folds), len(y), labels, host_seed(key))
     elif hasattr(folds, "get_n_splits"):

@@ -120,7 +120,9 @@ def upgraded_arrays(stored: Stored, paths: list[str], mismatch: str) -> dict[str
     if "scores.test_loss" not in paths:  # they were scored on that one training row
         arrays = {path: array for path, array in arrays.items() if path not in _TEST_SCORES}
     # A running sum was one number, without what rounding had left out of it.
-    sums = {path: np.stack([own, np.zeros_like(own)]) for path, own in arrays.items() if path.startswith("running.")}
+    sums = {
+        path: np.stack([total, np.zeros_like(total)]) for path, total in arrays.items() if path.startswith("running.")
+    }
     return arrays | sums
 
 

@@ -25,7 +25,8 @@ def _build_keys(n_members: int) -> np.ndarray:
 
 def _from_1(content: Content) -> None:
     """A model had MLPs or the user's members, and no choice of network or combiner."""
-    if estimator := content.get("estimator"):
+    estimator = content.get("estimator")
+    if estimator:
         estimator["params"]["member"] = estimator["params"]["member"] and _member_from_1(estimator["params"]["member"])
     for holder in estimator["folds"] if estimator else [content]:
         model = holder["model"]
@@ -37,9 +38,11 @@ def _from_1(content: Content) -> None:
 
 def _from_2(content: Content) -> None:
     """An estimator had one model and a one-hot encoder for each fold, and its residuals' sizes for intervals."""
-    if not (estimator := content.get("estimator")):
+    estimator = content.get("estimator")
+    if not estimator:
         return
-    folds, fitted = estimator["folds"], estimator["fitted"]
+    folds = estimator["folds"]
+    fitted = estimator["fitted"]
     estimator["encoders"] = [{"n_ramps": fold["n_ramps"], "statistics_": fold["statistics"]} for fold in folds]
     estimator["folds"] = [{"encoder": i, "shares": (1.0,), "models": [fold["model"]]} for i, fold in enumerate(folds)]
     estimator["intervals"] = residual_intervals(fitted)
@@ -47,15 +50,16 @@ def _from_2(content: Content) -> None:
 
 def residual_intervals(fitted: Content) -> Content | None:
     """Format 3's intervals, for an estimator from before it."""
-    if (sizes := fitted.get("residuals_")) is None:
+    sizes = fitted.get("residuals_")
+    if sizes is None:
         return None
     return {"scores": sizes.reshape(len(sizes), -1), "widths": _NO_FOLDS, "is_signed": False, "least": -np.inf}
 
 
 def feature_from_3(feature: Content) -> Content:
     """A column's description. The first formats had no shares, and lenient ones raise no false alarm."""
-    own = {"date": {"zone": "UTC", "parts": OLD_PARTS}, "number": {"spelling": {"minutes_first": False}}}
-    return {"blank_share": 1.0, "rare_share": 0.3} | feature | own.get(feature["kind"], {})
+    by_kind = {"date": {"zone": "UTC", "parts": OLD_PARTS}, "number": {"spelling": {"minutes_first": False}}}
+    return {"blank_share": 1.0, "rare_share": 0.3} | feature | by_kind.get(feature["kind"], {})
 
 
 def _folds_from_3(described: Content, factor: float = 1.0) -> Content:
@@ -84,9 +88,11 @@ def _parts_with(keys: set[str], part: Any) -> Iterator[Content]:
 
 def _upgrade_conventions(notes: dict[str, Any], names: Iterable[str]) -> None:
     """Give each column in the notes of `ncjax fit` the spelling under which its release read every file."""
-    if not (old := notes.get("conventions")):
+    old = notes.get("conventions")
+    if not old:
         return
-    units, largest = old["units"], old.get("largest", {})
+    units = old["units"]
+    largest = old.get("largest", {})
     columns: dict[str, dict[str, Any]] = {}
     for name in dict.fromkeys([*names, *notes["targets"], *units, *largest]):
         columns[name] = {"unit": units.get(name, ""), "scaled": False, "last_year": 2068, "minutes_first": False}
@@ -110,22 +116,25 @@ def _from_3(content: Content) -> None:
         model["columns"] = None  # a frame's were read by position
     for tabular_member in _parts_with({"kind", "ramp_scale", "gate_penalty"}, content):
         tabular_member["dropout"] = 0.0
-    if not (estimator := content.get("estimator")):
+    estimator = content.get("estimator")
+    if not estimator:
         return
-    fitted, old = estimator["fitted"], estimator["intervals"]
+    fitted = estimator["fitted"]
+    old = estimator["intervals"]
     estimator |= _folds_from_3(estimator, 1 / fitted.get("temperature_", 1)) | {"intervals": (), "drifts": ()}
     estimator["path"] = {**estimator["path"], "kind": np.full(len(estimator["path"]["strength"]), "networks")}
     _upgrade_conventions(content["notes"], fitted.get("feature_names_in_", ()))
     fitted |= _summary_from_3(fitted, content["notes"])
     if old:
-        scores, n_targets = old["scores"], old["scores"].shape[1]
+        scores = old["scores"]
+        n_targets = old["scores"].shape[1]
         if not old["is_signed"]:  # with a 0 between the two signs, each rank is what it was among the sizes
             scores = np.sort(np.vstack([-scores, np.zeros(n_targets), scores]), axis=0)
         fitted.setdefault("loss_", "squared")
         fitted |= {"target_scale_": fitted["target_scale_"].reshape(2, -1), "least_": np.full(n_targets, old["least"])}
-        own = {"targets": np.arange(n_targets), "scores": scores, "weights": None, "spike": None, "off_spike": 1.0}
+        plain = {"targets": np.arange(n_targets), "scores": scores, "weights": None, "spike": None, "off_spike": 1.0}
         folds = {"widths": _folds_from_3(old["widths"]), "chances": _folds_from_3(_NO_FOLDS)}
-        estimator["intervals"] = (own | folds | {"n_scores": len(scores)},)
+        estimator["intervals"] = (plain | folds | {"n_scores": len(scores)},)
 
 
 def _from_4(content: Content) -> None:
@@ -135,7 +144,8 @@ def _from_4(content: Content) -> None:
     """
     for model in _parts_with({"arrays", "n_members", "best_epoch"}, content):
         model["witness"] = None
-    if estimator := content.get("estimator"):
+    estimator = content.get("estimator")
+    if estimator:
         estimator |= {"id_intervals": (), "new_rows": {"column": (), "kind": (), "loss": ()}, "seen_rows": None}
         content |= {"class": estimator["class"], "data": estimator}
     elif "sweep" in content:

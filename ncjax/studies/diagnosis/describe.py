@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-MOST_LISTED, MOST_IN_MATRIX = 10, 6  # members
+MOST_LISTED = 10  # members
+MOST_IN_MATRIX = 6
 
 TERMS = {
     "member error": "the members' own losses, averaged",
@@ -54,6 +55,7 @@ def _plain(name: object) -> str:
 
 
 def describe_members(members: pd.DataFrame, correlations: pd.DataFrame | None) -> str:
+    """The table of members, with each column explained, and for a few members their correlations."""
     table = members.dropna(axis=1, how="all").rename(index=_plain)
     if np.allclose(table.weight, table.weight.iloc[0]):
         table = table.drop(columns="weight")
@@ -61,7 +63,8 @@ def describe_members(members: pd.DataFrame, correlations: pd.DataFrame | None) -
     if len(table) > MOST_LISTED:
         by_cost = "cost_of_dropping" in table
         table = table.sort_values("cost_of_dropping" if by_cost else "loss", ascending=not by_cost)
-        table, title = table.iloc[np.r_[:3, -3:0]], "The three best and the three worst members:"
+        table = table.iloc[np.r_[:3, -3:0]]
+        title = "The three best and the three worst members:"
     lines = [title, table.rename_axis(None).to_string(float_format="{:.4g}".format, na_rep="-")]
     lines += [f"  {name}: {meaning}" for name, meaning in COLUMNS.items() if name in table]
     if correlations is not None and len(correlations) <= MOST_IN_MATRIX:

@@ -33,29 +33,39 @@ def _of_array(f: np.ndarray, y: np.ndarray, loss: Loss, combiner: Any, outputs: 
         _, codes = np.unique(np.concatenate([f.ravel(), y.ravel()]), return_inverse=True)
         if f.dtype.kind == "f" and (f % 1).any():
             raise ValueError("loss='zero_one' needs predicted labels, not scores")
-        f, y = codes[: f.size].reshape(f.shape), codes[f.size :].reshape(y.shape)
+        y = codes[f.size :].reshape(y.shape)
+        f = codes[: f.size].reshape(f.shape)
     elif f.dtype.kind not in "biuf":
         raise ValueError(f"predictions must be numbers, or labels with loss='zero_one'; got dtype {f.dtype}")
     elif outputs == "probabilities":
-        f, combiner = as_outputs(f.astype(float), loss), combiner or "probabilities"
+        f = as_outputs(f.astype(float), loss)
+        combiner = combiner or "probabilities"
     elif outputs is None and could_be_probabilities(f, loss):
         raise ValueError("every row looks like probabilities: pass outputs='probabilities', or outputs='logits'")
     return diagnose_outputs(f if takes_labels(loss) else f.astype(float), y, loss, combiner=combiner or "centroid")
 
 
 def _of_model(model: Model, x: Any, y: Any, combiner: str | Combiner | None) -> Diagnosis:
-    f, weights, loss = np.asarray(member_outputs(model, x), float), combination_weights(model, x), model.loss
+    f = np.asarray(member_outputs(model, x), float)
+    weights = combination_weights(model, x)
+    loss = model.loss
     y = as_row_targets(loss, as_numbers("y", y, keep_integers=True) if loss.labels else y, None, UNBOUNDED, "y", None)
-    if (combiner := combiner or model.combiner) != "vote":
+    combiner = combiner or model.combiner
+    if combiner != "vote":
         return diagnose_outputs(f, y, loss, weights=weights, combiner=combiner)
-    if (labels := loss.classes(y)) is None:
+    labels = loss.classes(y)
+    if labels is None:
         raise ValueError("a vote needs targets that are classes: use combiner='median'")
-    return diagnose_outputs(np.stack([loss.decide(own).ravel() for own in f]), labels, "zero_one", weights=weights)
+    return diagnose_outputs(
+        np.stack([loss.decide(member).ravel() for member in f]), labels, "zero_one", weights=weights
+    )
 
 
 def _of_estimator(refits: list[Any], x: Any, y: Any) -> Diagnosis:
-    first, (x, y) = refits[0], paired_rows("the test set", (x, y))
-    y, chunks = np.asarray(y), by_rows((refit.member_outputs for refit in refits), x, len(y))
+    first = refits[0]
+    x, y = paired_rows("the test set", (x, y))
+    chunks = by_rows((refit.member_outputs for refit in refits), x, len(y))
+    y = np.asarray(y)
     return joined(first._decompose(f, y[rows]) for rows, f in chunks)
 
 
@@ -65,15 +75,19 @@ def _of_recipe(
     """The diagnosis of a recipe, over the trials that `bias_variance_sweep` would train."""
     if train is None or strength is None:
         raise ValueError("a Recipe is trained first, so it needs train=(X, y) and strength=")
-    key, (x, y) = jax.random.key(np.random.default_rng(random_state).integers(2**31)), check_xy("X and y", test)
+    key = jax.random.key(np.random.default_rng(random_state).integers(2**31))
+    x, y = check_xy("X and y", test)
     validation = VALIDATION if needs_validation(recipe) else None
     drawn = Trials.draw(key, train, test, trials, "bootstrap", None, validation)
-    warn_past_joint_bound(recipe, strength := check_one_strength(strength))
+    strength = check_one_strength(strength)
+    warn_past_joint_bound(recipe, strength)
     with progress_bar("sweep", progress) as report:
         result = drawn.train(key, recipe, [strength], report=report)
-    if n_diverged := result.scores["diverged"].sum():
+    n_diverged = result.scores["diverged"].sum()
+    if n_diverged:
         raise DivergenceError(f"{n_diverged} of {trials} trials diverged: lower the strength or the rate")
-    y, chunks = check_targets(recipe, y), in_chunks(outputs_of(result, 0), x, len(y))
+    chunks = in_chunks(outputs_of(result, 0), x, len(y))
+    y = check_targets(recipe, y)
     return joined(diagnose_outputs(f, y[rows], recipe.loss, combiner=recipe.combiner) for rows, f in chunks)
 
 
@@ -102,7 +116,7 @@ def _by_name(members: Any) -> dict[Any, Any]:
     if isinstance(members, Mapping):
         return dict(members)
     are_pairs = all(
-        isinstance(each, tuple) and len(each) == 2 and hasattr(with_predict(each[1]), "predict") for each in members
+        isinstance(item, tuple) and len(item) == 2 and hasattr(with_predict(item[1]), "predict") for item in members
     )
     if are_pairs and len(dict(members)) < len(members):
         raise ValueError("two members have the same name")

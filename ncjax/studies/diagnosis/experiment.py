@@ -89,13 +89,15 @@ def _with_each_trial_left_out(loss: Loss, combiner: Combiner, f: Array, d: Array
 
 def _estimates(recipe: Recipe, trials: list[Outputs], x: Any, y: np.ndarray, truth: Any) -> dict[str, float]:
     """Each term, with its jackknife error and correction over trials. For squared loss that is exactly T/(T − 1)."""
-    n, parts, sizes = len(trials), [], []
+    loss, combiner = differentiable(recipe.loss, recipe.combiner)
+    n = len(trials)
+    parts = []
+    sizes = []
     for rows, f in in_chunks(trials, x, len(y)):
         with in_float64():
-            own = y[rows], None if truth is None else truth[rows]
-            found = _with_each_trial_left_out(*differentiable(recipe.loss, recipe.combiner), f, *own)
+            found = _with_each_trial_left_out(loss, combiner, f, y[rows], None if truth is None else truth[rows])
         parts.append(jax.device_get(found))
-        sizes.append(len(own[0]))
+        sizes.append(len(y[rows]))
     whole, left_out = jax.tree.map(lambda *means: np.average(means, 0, sizes), *parts)
     row = {}
     for name in (name for name in TERMS if name in whole):
@@ -112,11 +114,10 @@ def _check_truth(truth: Any, recipe: Recipe, x: Any, y: np.ndarray) -> np.ndarra
     """The best possible predictions for the test rows, as raw outputs."""
     if truth is None:
         return None
-    loss, truth = (
-        differentiable(recipe.loss, recipe.combiner)[0],
-        np.asarray(truth(x) if callable(truth) else truth, float),
-    )
-    if truth.shape != (shape := loss.output_shape(y, recipe.n_outputs or 0)) or not np.isfinite(truth).all():
+    loss = differentiable(recipe.loss, recipe.combiner)[0]
+    truth = np.asarray(truth(x) if callable(truth) else truth, float)
+    shape = loss.output_shape(y, recipe.n_outputs or 0)
+    if truth.shape != shape or not np.isfinite(truth).all():
         raise ValueError(f"truth must be finite, and shaped like the test predictions, {shape}; got {truth.shape}")
     return as_outputs(truth, loss)
 
@@ -178,22 +179,25 @@ def bias_variance_sweep(
         >>> found.to_frame().diversity.is_monotonic_increasing
         True
     """
-    settings, (x_test, y_test) = expand_grid(check_recipe(recipe), grid), check_xy("test", test)
-    drawn, plans = Trials.draw(key, (x, y), test, trials, resample, fraction, validation), []
-    for labels, own in settings:
-        require_ambiguity(differentiable(own.loss, own.combiner)[0])
-        targets = check_targets(own, y_test, name="test y")
-        own = with_outputs(own, check_targets(own, drawn.y))
-        plans.append((labels, own, targets, _check_truth(truth, own, x_test, targets)))
-    rows, (strengths, _) = [], check_strengths(strengths)
-    for number, (labels, own, targets, best) in enumerate(plans):
-        warn_past_joint_bound(own, strengths.max())
+    settings = expand_grid(check_recipe(recipe), grid)
+    x_test, y_test = check_xy("test", test)
+    drawn = Trials.draw(key, (x, y), test, trials, resample, fraction, validation)
+    plans = []
+    for labels, setting in settings:
+        require_ambiguity(differentiable(setting.loss, setting.combiner)[0])
+        targets = check_targets(setting, y_test, name="test y")
+        setting = with_outputs(setting, check_targets(setting, drawn.y))
+        plans.append((labels, setting, targets, _check_truth(truth, setting, x_test, targets)))
+    rows = []
+    strengths, _ = check_strengths(strengths)
+    for number, (labels, setting, targets, best) in enumerate(plans):
+        warn_past_joint_bound(setting, strengths.max())
         with progress_bar("sweep", progress) as report:
             folder = setting_folder(checkpoint, labels, number)
-            result = drawn.train(key, own, strengths, preprocess, checkpoint=folder, report=report)
+            result = drawn.train(key, setting, strengths, preprocess, checkpoint=folder, report=report)
         for entry, strength in enumerate(strengths):
             usable = outputs_of(result, entry)
-            found = _estimates(own, usable, x_test, targets, best) if len(usable) > 1 else {"error": np.nan}
+            found = _estimates(setting, usable, x_test, targets, best) if len(usable) > 1 else {"error": np.nan}
             counts = {"trials": len(usable), "diverged": trials - len(usable)}
             rows.append({"strength": strength} | labels | found | counts)
     return BiasVarianceSweep(rule=recipe.rule, settings=tuple(grid or ()), _rows=rows)

@@ -39,17 +39,20 @@ class Tally:
         """The correlations of the members' errors. A member whose error is the same at every point gets NaN."""
         if self.error_products is None:
             return None
-        mean, products = self.errors / self.n_errors, self.error_products / self.n_errors
+        mean = self.errors / self.n_errors
+        products = self.error_products / self.n_errors
         covariance = products - np.outer(mean, mean)
         variance = covariance.diagonal()
         spread = np.sqrt(np.where(variance > 1e-12 * products.diagonal(), variance, np.nan))
         return pd.DataFrame(np.clip(covariance / np.outer(spread, spread), -1, 1))
 
     def members(self) -> pd.DataFrame:
+        """The table of `Diagnosis.members`."""
         sums = {"weight": self.weight, "loss": self.loss, "cost_of_dropping": self.cost_of_dropping}
         table = pd.DataFrame(sums) / float(self.n_points)
         table["correlation"] = np.nan
-        if (correlations := self.correlations()) is not None:
+        correlations = self.correlations()
+        if correlations is not None:
             table["correlation"] = correlations.mask(np.eye(len(table), dtype=bool)).mean()
         return table
 
@@ -66,7 +69,8 @@ def _losses_without_each(loss: Loss, combiner: Combiner, f: Array, d: Array, wei
     """The ensemble's total loss with each member left out in turn, and the others' weights scaled up."""
     n_members = len(f)
     if combiner == MEAN:
-        whole, share = combined(MEAN, f, weights)[None], align(weights, f)
+        whole = combined(MEAN, f, weights)[None]
+        share = align(weights, f)
         without = jnp.where(jnp.isinf(whole), whole, (whole - share * f) / (1 - share))
         return each_member(loss.value, without, d).reshape(n_members, -1).sum(1)
     if n_members > MOST_RECOMBINED:
@@ -85,7 +89,7 @@ def _tally(loss: Loss, combiner: Combiner, f: Array, d: Array, weights: Array | 
     n_members = len(f)
     ensemble_loss = loss.value(combined(combiner, f, weights), d)
     weights = jnp.full(n_members, 1 / n_members) if weights is None else weights
-    errors = each_member(lambda own, d: _errors(loss, own, d), f, d).reshape(n_members, -1)
+    errors = each_member(lambda member, d: _errors(loss, member, d), f, d).reshape(n_members, -1)
     return Tally(
         n_points=ensemble_loss.size,
         loss=each_member(loss.value, f, d).reshape(n_members, -1).sum(1),
@@ -102,7 +106,8 @@ def tally_members(trials: np.ndarray, d: np.ndarray, loss: Loss, combiner: Combi
     if trials.shape[1] == 1:
         return None
     if not takes_labels(loss):
-        trials, d = np.asarray(trials, float), d if loss.labels else np.asarray(d, float)
+        trials = np.asarray(trials, float)
+        d = d if loss.labels else np.asarray(d, float)
     with in_float64():
         weights = None if weights is None else np.asarray(weights, float)
         tallies = (jax.device_get(_tally(loss, combiner, f, d, weights)) for f in trials)
@@ -121,7 +126,9 @@ def choices_of(trials: np.ndarray, d: np.ndarray, loss: Loss) -> Choices | None:
     labels = d if takes_labels(loss) else loss.classes(d) if d.ndim else None
     if labels is None or trials.shape[1] == 1:
         return None
-    chosen = [own if takes_labels(loss) else np.array([loss.decide(f) for f in own]) for own in trials.swapaxes(0, 1)]
+    chosen = trials.swapaxes(0, 1)
+    if not takes_labels(loss):
+        chosen = np.array([[loss.decide(f) for f in member] for member in chosen])
     chosen = np.reshape(chosen, (len(chosen), -1))
     smallest = np.result_type(*(np.min_scalar_type(int(end)) for end in (chosen.min(), chosen.max())))
     return Choices(chosen.astype(smallest), np.tile(np.ravel(labels), len(trials)))

@@ -52,7 +52,8 @@ def _zero_one_terms(probabilities: np.ndarray, labels: np.ndarray, weights: Any)
 
 def _of_chunk(trials: np.ndarray, y: np.ndarray, loss: str, classifies: bool, weights: Any) -> Diagnosis:
     """The diagnosis of some rows' predictions `(trials, members, rows, ...)`."""
-    f, is_brier = trials if len(trials) > 1 else trials[0], classifies and loss == "squared"
+    f = trials if len(trials) > 1 else trials[0]
+    is_brier = classifies and loss == "squared"
     if not classifies and trials.shape[3:] != y.shape[1:]:
         raise ValueError(f"the model predicts rows of shape {trials.shape[3:]}, and y has rows of shape {y.shape[1:]}")
     if is_brier:
@@ -71,36 +72,40 @@ def has_members(model: Any, is_refitted: bool) -> bool:
 
 def _classifies(model: Any) -> bool:
     """Whether a fitted model has classes. Some libraries give a regressor empty ones, or None."""
-    return (classes := getattr(model, "classes_", None)) is not None and len(classes) > 0
+    classes = getattr(model, "classes_", None)
+    return classes is not None and len(classes) > 0
 
 
 def _classes(models: Mapping[Any, Any], train: Any) -> np.ndarray | None:
     """The classes of all the models together, or None if they predict numbers."""
-    own = {name: model.classes_ for name, model in models.items() if _classifies(model)}
+    by_member = {name: model.classes_ for name, model in models.items() if _classifies(model)}
     for name, model in models.items():
-        if name not in own and hasattr(model, "predict_proba"):
+        if name not in by_member and hasattr(model, "predict_proba"):
             raise ValueError(f"{type(model).__name__} has no classes_ to name its probabilities. Is it fitted?")
-        if own and name not in own:
-            raise ValueError(f"member {next(iter(own))!r} is a classifier and member {name!r} is not, or is not fitted")
-    if not own:
+        if by_member and name not in by_member:
+            raise ValueError(
+                f"member {next(iter(by_member))!r} is a classifier and member {name!r} is not, or is not fitted"
+            )
+    if not by_member:
         return None
     if train is not None:
         return np.unique(np.asarray(train[1]))
-    (first, expected), *_ = own.items()
-    for name, classes in own.items():
+    (first, expected), *_ = by_member.items()
+    for name, classes in by_member.items():
         if set(classes).isdisjoint(expected):
             raise ValueError(
                 f"member {first!r} has the classes {np.asarray(expected).tolist()} and member {name!r} has "
                 f"{np.asarray(classes).tolist()}: train them on the same labels"
             )
-    return np.unique(np.concatenate(list(own.values())))
+    return np.unique(np.concatenate(list(by_member.values())))
 
 
 def _chosen_loss(loss: Any, models: Mapping[Any, Any], classifies: bool) -> str:
     if loss is None:
         only_votes = classifies and not any(hasattr(model, "predict_proba") for model in models.values())
         return "zero_one" if only_votes else "squared"
-    if loss not in (allowed := CLASSIFIER_LOSSES if classifies else REGRESSOR_LOSSES):
+    allowed = CLASSIFIER_LOSSES if classifies else REGRESSOR_LOSSES
+    if loss not in allowed:
         kind = "classifier" if classifies else "regressor"
         raise ValueError(f"loss for a {kind} must be one of {list(allowed)}; got {loss!r}")
     return loss
@@ -113,12 +118,14 @@ def diagnose_models(
     x, y = paired_rows("the test set", (x, y))
     y = np.asarray(y)
     y = y[:, 0] if y.shape[1:] == (1,) else y
-    first = next(trials := iter(trials))
+    trials = iter(trials)
+    first = next(trials)
     trials = itertools.chain([first], trials)
     classifies = any(map(_classifies, first.values()))
     if classifies and y.ndim != 1:
         raise ValueError(f"y must hold one label a row; got shape {y.shape}")
-    classes, loss = _classes(first, train), _chosen_loss(loss, first, classifies)
+    classes = _classes(first, train)
+    loss = _chosen_loss(loss, first, classifies)
     if classes is not None:
         y = class_positions(classes, y)
     elif y.dtype.kind in "OUS" and any(isinstance(value, str) for value in y.flat):

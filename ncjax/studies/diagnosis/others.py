@@ -103,11 +103,12 @@ def _probabilities(model: Any, x: Any, columns: np.ndarray, n_classes: int, as_v
     """A model's probabilities of all the classes, among which its own stand at `columns`. A vote counts as 1."""
     if as_votes or not hasattr(model, "predict_proba"):
         chosen = columns[class_positions(np.asarray(model.classes_), np.ravel(model.predict(x)))]
-        own, columns = chosen[:, None] == np.arange(n_classes), np.arange(n_classes)
+        given = chosen[:, None] == np.arange(n_classes)
+        columns = np.arange(n_classes)
     else:
-        own = np.asarray(model.predict_proba(x))
-    probabilities = np.zeros((len(own), n_classes))
-    probabilities[:, columns] = own
+        given = np.asarray(model.predict_proba(x))
+    probabilities = np.zeros((len(given), n_classes))
+    probabilities[:, columns] = given
     return probabilities
 
 

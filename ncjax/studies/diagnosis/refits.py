@@ -41,6 +41,7 @@ def _parameters(model: Any) -> dict[str, Any]:
 
 
 def thawed(model: Any) -> Any:
+    """The model inside any `FrozenEstimator`, which can be trained again."""
     return thawed(model.estimator) if isinstance(model, FrozenEstimator) else model
 
 
@@ -48,7 +49,8 @@ def _trainable(model: Any) -> Any:
     model = thawed(model)
     if not hasattr(model, "fit"):
         raise TypeError(f"train= needs a model with a fit method; got {type(model).__name__}")
-    if frozen := [name for name, part in _parameters(model).items() if isinstance(part, FrozenEstimator)]:
+    frozen = [name for name, part in _parameters(model).items() if isinstance(part, FrozenEstimator)]
+    if frozen:
         warn(f"{frozen[0]!r} is frozen and is not trained again, so its variance counts as bias")
     return model
 
@@ -107,7 +109,8 @@ def _refit(model: Any, x: Any, y: Any, rows: np.ndarray) -> None:
     model.fit(*(part.reset_index(drop=True) if hasattr(part, "iloc") else part for part in (own_x, own_y)))
     if hasattr(model, "decompose") and 0 < len(getattr(model, "classes_", ())) < len(pd.unique(np.ravel(y))):
         raise ValueError("the sample missed a class")
-    if len(rare := _rows_with_missed_values(x, y, rows)):  # an encoder may refuse a category that it has not seen
+    rare = _rows_with_missed_values(x, y, rows)
+    if len(rare):  # an encoder may refuse a category that it has not seen
         model.predict(_safe_indexing(x, rare))
 
 
@@ -137,7 +140,8 @@ def refitted(
 ) -> Iterator[dict[Any, Any]]:
     """The models of each trial, on one sample of `train` and with new seeds, so that variance holds all chance."""
     check_count("trials", trials, least=2)
-    (x, y), rng = paired_rows("train", train), np.random.default_rng(random_state)
+    x, y = paired_rows("train", train)
+    rng = np.random.default_rng(random_state)
     models = {name: _trainable(model) for name, model in models.items()}
     with progress_bar("diagnose", progress) as report:
         for trial in range(trials):

@@ -58,7 +58,8 @@ class Diagnosis:
     @property
     def correlations(self) -> pd.DataFrame | None:
         """Between each pair of members' errors, `(M, M)`. None for a single model, or above 1,000 members."""
-        if self._tally is None or (matrix := self._tally.correlations()) is None:
+        matrix = None if self._tally is None else self._tally.correlations()
+        if matrix is None:
             return None
         return matrix.set_axis(self._member_index()).set_axis(self._member_index(), axis=1)
 
@@ -85,11 +86,12 @@ class Diagnosis:
 
     def __repr__(self) -> str:
         size = f"{self.n_members} members" if self.n_members > 1 else "one model"
-        title = f"{self.loss} loss, {size}" + f", {self.n_trials} trials" * (self.n_trials > 1)
+        title = f"{self.loss} loss, {size}"
+        if self.n_trials > 1:
+            title += f", {self.n_trials} trials"
         text = f"{title}\n{describe_terms(self.to_frame(), self.n_members == 1 and self.n_trials > 1)}"
-        return (
-            text if (members := self.members) is None else f"{text}\n\n{describe_members(members, self.correlations)}"
-        )
+        members = self.members
+        return text if members is None else f"{text}\n\n{describe_members(members, self.correlations)}"
 
 
 def decompose_outputs(
@@ -97,7 +99,8 @@ def decompose_outputs(
 ) -> Diagnosis:
     """A diagnosis with only its terms, in float64. An axis before the members' is that of trials."""
     loss = resolve_loss(loss)
-    leading, name = count_leading_axes(f, d, loss), loss_name(loss) or "custom"
+    leading = count_leading_axes(f, d, loss)
+    name = loss_name(loss) or "custom"
     if leading not in (1, 2):
         raise ValueError(
             f"predictions must be (members, ...) or (trials, members, ...), where ... is y's shape {d.shape}, "
@@ -128,20 +131,23 @@ def diagnose_outputs(
     f: np.ndarray, d: np.ndarray, loss: str | Loss, *, weights: Any = None, combiner: str | Combiner = "centroid"
 ) -> Diagnosis:
     """A diagnosis with its terms, and its comparison of the members."""
-    terms, loss = decompose_outputs(f, d, loss, weights=weights, combiner=combiner), resolve_loss(loss)
+    terms = decompose_outputs(f, d, loss, weights=weights, combiner=combiner)
+    loss = resolve_loss(loss)
     trials = f if terms.n_trials > 1 else f[None]
     return with_members(terms, trials, d, loss, resolve_combiner(combiner, loss), weights)
 
 
 def joined(chunks: Iterable[Diagnosis]) -> Diagnosis:
     """One diagnosis from those of successive chunks of rows."""
-    terms, choices, tally = [], [], None
+    terms = []
+    choices = []
+    tally = None
     for chunk in chunks:
         terms.append((chunk.decomposition, chunk.covariance))
         choices.append(chunk._choices)
         tally = tally + chunk._tally if tally and chunk._tally else chunk._tally
-    decomposition, covariance = jax.tree.map(lambda *own: np.concatenate(own), *terms)
-    chosen = jax.tree.map(lambda *own: np.concatenate(own, -1), *choices) if all(choices) else None
+    decomposition, covariance = jax.tree.map(lambda *parts: np.concatenate(parts), *terms)
+    chosen = jax.tree.map(lambda *parts: np.concatenate(parts, -1), *choices) if all(choices) else None
     return replace(chunk, decomposition=decomposition, covariance=covariance, _tally=tally, _choices=chosen)
 
 

@@ -26,9 +26,11 @@ Outputs = Callable[[Any], Any]  # from some rows of x to one trial's `(M, rows, 
 
 
 def check_xy(name: str, pair: Any) -> tuple[Any, np.ndarray]:
+    """A pair of features and targets with as many rows. `name` is what an error calls it."""
     if not isinstance(pair, tuple | list) or len(pair) != 2 or pair[0] is None or pair[1] is None:
         raise ValueError(f"{name} must be (x, y)")
-    x, y = pair[0] if hasattr(pair[0], "shape") else np.asarray(pair[0]), np.asarray(pair[1])
+    x = pair[0] if hasattr(pair[0], "shape") else np.asarray(pair[0])
+    y = np.asarray(pair[1])
     if x.shape[:1] != y.shape[:1] or not y.size:
         raise ValueError(f"{name} must be (x, y), with as many rows in each; got shapes {x.shape} and {y.shape}")
     return x, y
@@ -55,6 +57,7 @@ class Trials:
     def draw(
         cls, key: Array, train: Any, test: Any, trials: int, resample: Any, fraction: Any, validation: Any
     ) -> "Trials":
+        """The training sets for these arguments of `bias_variance_sweep`."""
         check_count("trials", trials, least=1)
         if trials < 2:
             raise ValueError("trials must be at least 2: a single trial has no variance to measure")
@@ -62,7 +65,8 @@ class Trials:
             raise ValueError(f"resample must be one of {list(FRACTIONS)} or a function of a key; got {resample!r}")
         if fraction is not None and (callable(resample) or not (isinstance(fraction, Real) and 0 < fraction <= 1)):
             raise ValueError(f"fraction must be above 0 and at most 1, for {list(FRACTIONS)}; got {fraction!r}")
-        words, test = root_key(key), check_xy("test", test)
+        words = root_key(key)
+        test = check_xy("test", test)
         if callable(resample):
             sets = [check_xy("resample's result", resample(typed_key(derive_key(words, i)))) for i in range(trials)]
         else:
@@ -73,7 +77,9 @@ class Trials:
         )
         splits = []
         for trial in range(trials):
-            rows, held, rng = pools[trial % len(pools)], NO_ROWS, host_seed(words, trial, 4)
+            rows = pools[trial % len(pools)]
+            held = NO_ROWS
+            rng = host_seed(words, trial, 4)
             if validation is not None:  # first, so that no copy of a validation row is trained on
                 rows, held = hold_out(rows, validation, None, rng)
             if not callable(resample):

@@ -72,7 +72,9 @@ def active_learning(
     check_count("n_queries", n_queries)
     if n_queries > len(candidates) or recipe.n_members < 2:
         raise ValueError(f"active learning needs at least 2 members and n_queries={n_queries} candidates")
-    rows, start, capacity = task.rows, task.fresh(), len(task.rows.x) + n_queries
+    rows = task.rows
+    start = task.fresh()
+    capacity = len(task.rows.x) + n_queries
     queried: list[int] = []
     with progress_bar(task.name, progress) as report:
         while True:
@@ -81,7 +83,8 @@ def active_learning(
                 return replace(model, found={"queried": np.array(queried)})
             ranked = most_ambiguous(model, candidates, n_queries).tolist()
             queried.append(next(position for position in ranked if position not in queried))
-            new_x, new_y = candidates[queried[-1]], np.asarray(label(queried[-1]))
+            new_x = candidates[queried[-1]]
+            new_y = np.asarray(label(queried[-1]))
             if new_y.shape != rows.y.shape[1:]:
                 raise ValueError(f"label must give one row's target, of shape {rows.y.shape[1:]}; got {new_y.shape}")
             rows = check_rows(task.recipe, np.concatenate([rows.x, new_x[None]]), np.concatenate([rows.y, new_y[None]]))

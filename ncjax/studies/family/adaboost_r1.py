@@ -38,7 +38,10 @@ def adaboost_r1(key: Array, recipe: Recipe, x: Any, y: Any, *, threshold: float,
         raise ValueError(f"threshold must be a positive number, in the units of y; got {threshold!r}")
     task = Task.of("adaboost_r1", key, recipe, x, y, progress)
     task.require_squared_loss()
-    rows, start, members, rates = task.rows, task.fresh(), [], []
+    rows = task.rows
+    start = task.fresh()
+    members = []
+    rates = []
     weight = np.full(len(rows.x), 1 / len(rows.x))
     with progress_bar(task.name, progress) as report:
         for j in range(recipe.n_members):

@@ -24,7 +24,8 @@ _keep = jax.jit(jax.vmap(choose))
 def resampled(task: Task) -> tuple[Task, np.ndarray]:
     """The task with a recipe that resamples, and how many copies of each row its `fresh` members have."""
     resample = task.recipe.resample or "bootstrap"
-    task, key = task.with_recipe(resample=resample, rule="liu"), np.asarray(task.fresh().key)
+    key = np.asarray(task.fresh().key)
+    task = task.with_recipe(resample=resample, rule="liu")
     return task, draw_copies(resample, key, task.recipe.n_members, positions_of(task.rows))
 
 
@@ -50,7 +51,8 @@ def bagging(key: Array, recipe: Recipe, x: Any, y: Any, *, progress: bool = True
 @jax.jit
 def _out_of_bag_errors(model: Model, rows: Rows, unseen: Array) -> tuple[Array, Array]:
     """The ensemble's loss, and each member's, counting a member only on the rows that it did not draw."""
-    loss, f = model.loss, member_outputs(model, rows.x)
+    loss = model.loss
+    f = member_outputs(model, rows.x)
 
     def mean_where(losses: Array, counted: Array) -> Array:
         return jnp.where(counted, losses.reshape(*counted.shape, -1).mean(-1), 0).sum(-1) / counted.sum(-1)
@@ -86,7 +88,9 @@ def tuned_training_time(
     task, counts = resampled(Task.of("tuned_training_time", key, recipe, x, y, progress))
     if counts.all(1).any():
         raise ValueError(f"too few rows: with {len(task.rows.x)}, a member's sample left none out")
-    start, data, curve = task.fresh(), task.data(), []
+    start = task.fresh()
+    data = task.data()
+    curve = []
     best = (np.full(recipe.n_members, np.inf), np.zeros(recipe.n_members, int), start.params, start.member_state)
 
     def keep_the_best(epoch: int, model: Model) -> None:

@@ -42,9 +42,13 @@ def decorrelated(
     """
     if links not in ("neighbours", "pairs"):
         raise ValueError(f"links must be 'neighbours' or 'pairs'; got {links!r}")
-    task, strength = Task.of("decorrelated", key, recipe, x, y, progress), check_one_strength(strength)
+    task = Task.of("decorrelated", key, recipe, x, y, progress)
+    strength = check_one_strength(strength)
     task.require_squared_loss()
-    rows, start, members, residuals = task.rows, task.fresh(), [], []
+    rows = task.rows
+    start = task.fresh()
+    members = []
+    residuals = []
     with progress_bar(task.name, progress) as report:
         for j in range(recipe.n_members):
             linked = j > 0 if links == "neighbours" else j % 2 == 1

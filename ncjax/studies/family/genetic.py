@@ -49,7 +49,8 @@ def evolve(
     check_count("generations", generations, least=0)
     if not 0 <= emphasis < np.inf:
         raise ValueError(f"emphasis must be a number of at least 0; got {emphasis!r}")
-    loss, size = require_ambiguity(task.loss), task.recipe.n_members
+    loss = require_ambiguity(task.loss)
+    size = task.recipe.n_members
     train, validation = task.split(held_out)
     data = task.data(train)
 
@@ -66,7 +67,8 @@ def evolve(
 
     with progress_bar(task.name, task.progress) as report:
         population = task.train(first, data, report=part_of(report, 0, generations + 2))
-        record, emphases = [errors(population)], [emphasis]
+        record = [errors(population)]
+        emphases = [emphasis]
         for generation in range(1, generations + 1):
             chances = fitness(population) + 1e-3
             parents = task.rng.choice(size, (2, size), p=chances / chances.sum())
@@ -76,7 +78,8 @@ def evolve(
             )
             population = take_members(pool, np.argsort(-fitness(pool), kind="stable")[:size])
             record.append(errors(population))
-            emphases.append(emphasis := next_emphasis(emphasis, *record[-2:]))
+            emphasis = next_emphasis(emphasis, *record[-2:])
+            emphases.append(emphasis)
         last = replace(first, params=population.params, member_state=population.member_state)
         model = task.train(last, task.data(), report=part_of(report, generations + 1, generations + 2))
     return replace(model, found={"held_out_error": np.array(record)[:, 0], "emphasis": np.array(emphases)})
@@ -123,7 +126,8 @@ def gefs(
     task = Task.of("gefs", key, recipe, x, y, progress)
     if task.rows.x.ndim != 2:
         raise ValueError(f"gefs needs x with shape (rows, features); got {task.rows.x.shape}")
-    rng, shape = task.rng, (recipe.n_members, task.rows.x.shape[1])
+    rng = task.rng
+    shape = (recipe.n_members, task.rows.x.shape[1])
 
     def breed(mother: Model, father: Model) -> State:
         features = np.where(rng.random(shape) < 0.5, mother.member_state["features"], father.member_state["features"])
@@ -166,23 +170,27 @@ def addemup(
         generation, and each generation's `held_out_error` and `emphasis`.
     """
     task = Task.of("addemup", key, recipe, x, y, progress)
-    if not (hidden := hidden_widths(task.member)):
+    hidden = hidden_widths(task.member)
+    if not hidden:
         raise ValueError(f"addemup needs an MLP with hidden layers; got {recipe.member}")
     rng = task.rng
     first_units = tuple(mutate(rng, np.ones((recipe.n_members, width), bool), 0.5) for width in hidden)
     first = task.fresh_masked(units=first_units)
 
     def breed(mother: Model, father: Model) -> State:
-        layers, units = [dict(layer) for layer in mother.params], []
-        for i, (own, other) in enumerate(zip(mother.member_state["units"], father.member_state["units"], strict=True)):
-            exchanged = rng.random(own.shape) < 0.5
+        layers = [dict(layer) for layer in mother.params]
+        units = []
+        for i, (mothers, fathers) in enumerate(
+            zip(mother.member_state["units"], father.member_state["units"], strict=True)
+        ):
+            exchanged = rng.random(mothers.shape) < 0.5
             for layer, name, where in (
                 (i, "kernel", exchanged[:, None]),
                 (i, "bias", exchanged),
                 (i + 1, "kernel", exchanged[..., None]),
             ):
                 layers[layer][name] = np.where(where, father.params[layer][name], layers[layer][name])
-            units.append(mutate(rng, np.where(exchanged, other, own), 1 / own.shape[1]))
+            units.append(mutate(rng, np.where(exchanged, fathers, mothers), 1 / mothers.shape[1]))
         return replace(first, params=tuple(layers), member_state=mother.member_state | {"units": tuple(units)})
 
     def widths(units: Any) -> np.ndarray:

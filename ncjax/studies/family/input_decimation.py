@@ -32,11 +32,13 @@ def input_decimation(
         A `Model`. Its `found["features"]` is a mask, `(classes, features)`.
     """
     task = Task.of("input_decimation", key, recipe, x, y, progress)
-    features, labels = task.rows.x, task.loss.classes(task.rows.y)
+    features = task.rows.x
+    labels = task.loss.classes(task.rows.y)
     if labels is None:
         raise ValueError("input_decimation needs classes: labels with loss='cross_entropy', or one-hot targets")
     classes, labels = np.unique(labels, return_inverse=True)
-    if (n_classes := len(classes)) < 3:
+    n_classes = len(classes)
+    if n_classes < 3:
         raise ValueError("input_decimation needs at least 3 classes: with 2, both members get the same features")
     check_count("n_features", n_features)
     if features.ndim != 2 or n_features > features.shape[1]:

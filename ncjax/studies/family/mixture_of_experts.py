@@ -46,8 +46,8 @@ def _objective(loss: Loss) -> tuple[Loss, Rule]:
     """The loss that scores a gated expert, and the rule by which all descend the mixture's loss."""
 
     def expert_loss(f: Array, d: Array) -> Array:
-        own = f[:, :-1].reshape(loss.output_shape(d, f.shape[1] - 1))
-        return loss.value(own, d).reshape(len(d), -1).sum(1)
+        outputs = f[:, :-1].reshape(loss.output_shape(d, f.shape[1] - 1))
+        return loss.value(outputs, d).reshape(len(d), -1).sum(1)
 
     def mixture_loss(f: Array, d: Array, strength: Array) -> Array:
         """The loss that all experts share, −log Σ gᵢ exp(−ℓᵢ)."""
@@ -76,7 +76,9 @@ def mixture_of_experts(key: Array, recipe: Recipe, x: Any, y: Any, *, progress: 
         A `Model` with a `gate`. Its `found["share"]` has each expert's mean weight on the training rows, `(M,)`.
     """
     task = Task.of("mixture_of_experts", key, recipe, x, y, progress)
-    loss, rows, n_outputs = task.loss, task.rows, task.recipe.n_outputs or 1
+    loss = task.loss
+    rows = task.rows
+    n_outputs = task.recipe.n_outputs or 1
     if rows.x.ndim != 2:
         raise ValueError(f"the gate needs x with shape (rows, features); got {rows.x.shape}")
     expert_loss, rule = _objective(loss)

@@ -47,6 +47,7 @@ class Task:
 
     @classmethod
     def of(cls, name: str, key: Array, recipe: Recipe, x: Any, y: Any, progress: bool) -> "Task":
+        """Check the arguments that every method takes."""
         if needs_validation(check_recipe(recipe)):
             raise ValueError(f"{name} trains for recipe.epochs: give a recipe without patience or keep_best")
         if not isinstance(network_of(recipe), Independent) or recipe.combiner != "centroid" or isinstance(x, dict):
@@ -55,7 +56,8 @@ class Task:
                 "it takes no network, list of members, combiner or pytree"
             )
         refuse_disagreement(recipe)
-        key, rows = root_key(key), check_rows(recipe, x, y, as_tree=False)
+        key = root_key(key)
+        rows = check_rows(recipe, x, y, as_tree=False)
         if has_sequence_axis(resolve_loss(recipe.loss), rows.y):
             raise ValueError(f"{name} takes no targets with a sequence axis; got y of shape {rows.y.shape}")
         recipe = with_outputs(recipe, rows.y)
@@ -65,16 +67,20 @@ class Task:
 
     @property
     def loss(self) -> Loss:
+        """The recipe's loss."""
         return resolve_loss(self.recipe.loss)
 
     @property
     def member(self) -> Member:
+        """The recipe's one kind of member."""
         return cast(Member, self.recipe.member)
 
     def with_recipe(self, **changes: Any) -> "Task":
+        """The task with these fields of its recipe changed."""
         return replace(self, recipe=replace(self.recipe, **changes))
 
     def require_squared_loss(self) -> None:
+        """Refuse any other loss, for a method that is derived from this one."""
         require_the_papers_ensemble(self.name, self.loss, self.loss.centroid, f"; got loss={self.recipe.loss!r}")
 
     def check_unlabelled(self, name: str, x: Any) -> Any:
@@ -82,6 +88,7 @@ class Task:
         return check_features_like(self.rows, self.recipe, x, name)
 
     def split(self, held_out: float) -> tuple[Rows, Rows]:
+        """The rows to train on, and a fraction that is held out from them."""
         if not 0 < held_out < 1:
             raise ValueError(f"held_out must be a fraction between 0 and 1; got {held_out!r}")
         parts = hold_out(np.arange(self.rows.capacity), held_out, self.loss.classes(self.rows.y), self.rng)
@@ -92,6 +99,7 @@ class Task:
         return initial_state(self.key, self.recipe, self.rows)
 
     def fresh_masked(self, key: Any = None, **masks: Any) -> State:
+        """New `Masked` members, with these masks on their `features` or `units`."""
         recipe = replace(self.recipe, member=Masked(self.member))
         state = initial_state(self.key if key is None else key, recipe, self.rows)
         return replace(state, member_state=state.member_state | masks)
@@ -128,6 +136,7 @@ def take_members(ensemble: T, index: Any) -> T:
 
 
 def join_members(*models: Model) -> Model:
+    """One model with the members of all these."""
     params, state = jax.tree.map(
         lambda *leaves: np.concatenate(leaves), *[(model.params, model.member_state) for model in models]
     )

@@ -51,7 +51,8 @@ def unlabelled_error(
     Returns:
         A `Model`. Its `found` has `estimated_error`, `member_errors` `(M,)` and `ambiguity`.
     """
-    task, strength = Task.of("unlabelled_error", key, recipe, x, y, progress), check_one_strength(strength)
+    task = Task.of("unlabelled_error", key, recipe, x, y, progress)
+    strength = check_one_strength(strength)
     if task.loss.divergence is None:
         raise ValueError("unlabelled_error needs a loss that is a Bregman divergence: no other's error splits so")
     unlabelled = task.check_unlabelled("unlabelled", unlabelled)
@@ -125,7 +126,8 @@ def optimal_weights(
     model = unlabelled_error(
         key, recipe, x, y, unlabelled=unlabelled, held_out=held_out, strength=strength, progress=progress
     )
-    errors, f = model.found["member_errors"], member_outputs(model, unlabelled)
+    errors = model.found["member_errors"]
+    f = member_outputs(model, unlabelled)
     weights = solve_weights(errors, np.asarray(f))
     spread = float(np.mean(ambiguity(f, weights=weights)))
     found = model.found | {"estimated_error": float(weights @ errors) - spread, "ambiguity": spread}

@@ -8,7 +8,9 @@ from scipy import stats
 import ncjax
 from ncjax.studies.papers.common import Options, Report, as_text, panels
 
-FIRST_ROWS, CANDIDATES, TEST_ROWS = 6, 400, 800
+FIRST_ROWS = 6
+CANDIDATES = 400
+TEST_ROWS = 800
 
 
 def square_wave(x: np.ndarray) -> np.ndarray:
@@ -16,7 +18,8 @@ def square_wave(x: np.ndarray) -> np.ndarray:
 
 
 def run(options: Options) -> Report:
-    n_runs, n_queries = options.size(40, 2), options.size(24, 4)
+    n_runs = options.size(40, 2)
+    n_queries = options.size(24, 4)
     sizes = range(FIRST_ROWS, FIRST_ROWS + n_queries + 1, 4)
     recipe = ncjax.Recipe(
         member=ncjax.MLP(hidden=(10,), activation="tanh", init_range=2.0),
@@ -25,10 +28,12 @@ def run(options: Options) -> Report:
         epochs=options.size(600, 20),
         batch_size=None,
     )
-    rng, orders = np.random.default_rng(0), {"ambiguity": [], "random": []}
+    rng = np.random.default_rng(0)
+    orders = {"ambiguity": [], "random": []}
     for i in range(n_runs):
         pool = rng.uniform(-2, 2, (FIRST_ROWS + CANDIDATES, 1))
-        first, candidates = pool[:FIRST_ROWS], pool[FIRST_ROWS:]
+        first = pool[:FIRST_ROWS]
+        candidates = pool[FIRST_ROWS:]
         model = ncjax.family.active_learning(
             jax.random.key(i),
             recipe,

@@ -13,7 +13,8 @@ ROWS = (200, 500, 500)  # to train, validate and test, drawn anew for each repea
 
 
 def run(options: Options) -> Report:
-    repeats, rows = options.size(20, 2), []
+    repeats = options.size(20, 2)
+    rows = []
     folds = [np.split(part, np.cumsum(ROWS)[:2]) for part in np.split(np.arange(repeats * sum(ROWS)), repeats)]
     for members in options.size((2, 4, 8, 16), (2, 4)):
         gammas = LAMBDAS / float(ncjax.as_liu("full", 1.0, members).lam)

@@ -16,7 +16,9 @@ from ncjax.studies.plots.look import COLOURS, spread_near_one
 
 MEMBERS = 9  # odd, so that the median logit decides as the majority does
 LAMBDAS = [0.0, 0.5, 0.8, 0.9, 0.97, 0.99]
-TRAIN_ROWS, TEST_ROWS, CORRUPTED = 1000, 2000, 0.1
+TRAIN_ROWS = 1000
+TEST_ROWS = 2000
+CORRUPTED = 0.1
 OPTIMIZER = optax.adam(0.01)
 PROBLEMS = {"Phoneme": "logistic", "Friedman, absolute loss": "absolute", "Friedman, squared loss": "squared"}
 # An arm's members are trained through one combiner, and read out through another. On Phoneme a median is the vote.
@@ -33,7 +35,8 @@ def draw(problem: str, share: float, repeat: int, options: Options) -> tuple[np.
     if problem == "Phoneme":
         x, y = ncjax.datasets.phoneme()
         rows = rng.permutation(len(y))[: TRAIN_ROWS + TEST_ROWS]
-        x, y = preprocessing(options.scaling).fit(x[rows[:TRAIN_ROWS]]).transform(x[rows]), y[rows]
+        x = preprocessing(options.scaling).fit(x[rows[:TRAIN_ROWS]]).transform(x[rows])
+        y = y[rows]
     else:
         x, y = ncjax.datasets.friedman(TRAIN_ROWS + TEST_ROWS, noise=1.0, seed=repeat)
     spoilt = rng.permutation(TRAIN_ROWS)[: round(share * TRAIN_ROWS)]
@@ -56,7 +59,8 @@ def runs(problem: str, share: float, options: Options) -> Iterator[dict[str, Any
     sets = [draw(problem, share, repeat, options) for repeat in range(options.size(20, 3))]
     x, y = map(np.concatenate, zip(*sets, strict=True))
     folds = [np.split(rows, [TRAIN_ROWS]) for rows in np.split(np.arange(len(y)), len(sets))]
-    lambdas, member = options.size(LAMBDAS, [0.0, 0.9]), ncjax.MLP((3,), "tanh")
+    lambdas = options.size(LAMBDAS, [0.0, 0.9])
+    member = ncjax.MLP((3,), "tanh")
     for trained in ("probabilities", "median"):
         sizes: Any = {"n_members": MEMBERS, "epochs": options.size(150, 15)}
         recipe = ncjax.Recipe(member=member, loss=PROBLEMS[problem], combiner=trained, optimizer=OPTIMIZER, **sizes)
@@ -71,7 +75,8 @@ def runs(problem: str, share: float, options: Options) -> Iterator[dict[str, Any
 
 def summarise(each: pd.DataFrame) -> pd.DataFrame:
     """The mean scores, and their differences within a repeat from the arm at λ = 0 and from the mean at each λ."""
-    case, run = ["problem", "corrupted"], ["problem", "corrupted", "repeat"]
+    case = ["problem", "corrupted"]
+    run = ["problem", "corrupted", "repeat"]
     each["change"] = each.error - each.groupby([*run, "arm"]).error.transform("first")
     each["over_mean"] = each.error - each.groupby([*run, "lambda"]).error.transform("first")
     cells = each.drop(columns="repeat").groupby([*case, "arm", "lambda"], sort=False)

@@ -19,7 +19,8 @@ from ncjax.studies.plots.look import COLOURS
 
 SCALINGS = {"standard": "standardised inputs", "unit": "inputs in [0, 1]"}
 RUN_AWAY = 1.25  # times the error at strength 0
-SIGMOID_RATE, LINEAR_RATE = 0.1, 0.02  # the papers give none. A linear output has no f(1 − f) to shorten its step
+SIGMOID_RATE = 0.1  # the papers give none
+LINEAR_RATE = 0.02  # a linear output has no f(1 − f) to shorten its step
 
 Findings = dict[str, pd.DataFrame]  # tables to print, by title
 

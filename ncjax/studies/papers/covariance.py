@@ -7,7 +7,9 @@ import ncjax
 from ncjax.studies.papers.common import Options, Report, as_text, panels
 from ncjax.studies.plots.look import add_legend
 
-MEMBERS, TRAIN_ROWS, TEST_ROWS = 8, 200, 1000
+MEMBERS = 8
+TRAIN_ROWS = 200
+TEST_ROWS = 1000
 LAMBDAS = [0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98]
 TERMS = ("error", "bias_squared", "variance", "covariance", "omega", "ambiguity")
 

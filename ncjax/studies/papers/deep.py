@@ -17,7 +17,8 @@ from ncjax.studies.plots.look import spread_near_one
 
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 LAMBDAS = [-1.0, 0.0, 0.5, 0.9, 0.99, 1.0]
-BATCH_SIZE, BINS = 256, 15
+BATCH_SIZE = 256
+BINS = 15
 SINGLE = "one large network"
 SHAPES: dict[str, dict[str, Any]] = {  # about 102,000 weights each on 784 pixels
     SINGLE: {"member": ncjax.MLP((128,)), "n_members": 1},
@@ -43,12 +44,15 @@ def read_idx(folder: Path, name: str, header_bytes: int) -> np.ndarray:
 def images(options: Options) -> tuple[np.ndarray, np.ndarray, int]:
     """Pixels centred on the training rows' mean, labels, and how many of the first rows are for training."""
     if options.quick:
-        (x, y), n_train = load_digits(return_X_y=True), 1200
+        x, y = load_digits(return_X_y=True)
+        n_train = 1200
     else:
-        folder, parts = options.data or DEBIAN_FOLDER, ("train", "t10k")
+        folder = options.data or DEBIAN_FOLDER
+        parts = ("train", "t10k")
         labels = [read_idx(folder, f"{part}-labels-idx1", 8) for part in parts]
         x = np.concatenate([read_idx(folder, f"{part}-images-idx3", 16) for part in parts])
-        y, n_train = np.concatenate(labels), len(labels[0])
+        y = np.concatenate(labels)
+        n_train = len(labels[0])
     x = x.reshape(len(y), -1).astype(np.float32)
     x /= np.max(x)
     x -= x[:n_train].mean(0)
@@ -57,25 +61,26 @@ def images(options: Options) -> tuple[np.ndarray, np.ndarray, int]:
 
 def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
     """The mean gap between confidence and accuracy, over bins of confidence."""
-    confidence, right = probabilities.max(1), probabilities.argmax(1) == labels
+    confidence = probabilities.max(1)
+    right = probabilities.argmax(1) == labels
     bins = np.minimum(confidence * BINS, BINS - 1).astype(int)
     return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(labels))
 
 
 def runs(shape: str, x: np.ndarray, y: np.ndarray, n_train: int, options: Options) -> Iterator[dict[str, Any]]:
-    epochs, lambdas = options.size(12, 30), [0.0] if shape == SINGLE else options.size(LAMBDAS, [-1.0, 0.0, 1.0])
+    epochs = options.size(12, 30)
+    lambdas = [0.0] if shape == SINGLE else options.size(LAMBDAS, [-1.0, 0.0, 1.0])
     optimizer = optax.adam(optax.cosine_decay_schedule(options.size(3e-3, 2e-2), epochs * n_train // BATCH_SIZE))
     training: Any = {"optimizer": optimizer, "epochs": epochs, "batch_size": BATCH_SIZE, "divergence_factor": None}
-    recipe, (train, test) = (
-        ncjax.Recipe(loss="cross_entropy", **SHAPES[shape] | training),
-        np.split(np.arange(len(y)), [n_train]),
-    )
+    recipe = ncjax.Recipe(loss="cross_entropy", **SHAPES[shape] | training)
+    train, test = np.split(np.arange(len(y)), [n_train])
     kept: Any = {"trials": options.size(3, 2), "keep_models": True, "checkpoint": options.folder(shape)}
     result = ncjax.sweep(jax.random.key(0), recipe, x, y, lambdas, folds=[(train, test)], **kept)
     assert result.models is not None
     for lam, models in zip(lambdas, result.models[:, 0], strict=True):
         for model in models:
-            f, probabilities = ncjax.member_outputs(model, x[test]), np.asarray(ncjax.predict(model, x[test]))
+            f = ncjax.member_outputs(model, x[test])
+            probabilities = np.asarray(ncjax.predict(model, x[test]))
             curve = ncjax.subset_curve(f, y[test], loss="cross_entropy", n_subsets=options.size(16, 2))
             yield {
                 "shape": shape,

@@ -88,7 +88,8 @@ def run(options: Options) -> Report:
     tables = []
     for ax, (dataset, result) in zip(axes.flat, results.items(), strict=True):
         ncjax.plot.comparison(result, ax=ax).set(title=dataset, xlabel="")
-        tests, chosen = result.paired_test().set_index("method"), result.to_frame().dropna().groupby("method").setting
+        tests = result.paired_test().set_index("method")
+        chosen = result.to_frame().dropna().groupby("method").setting
         columns = {
             "dataset": dataset,
             "error": tests["mean"],
@@ -101,4 +102,5 @@ def run(options: Options) -> Report:
         tables.append(pd.DataFrame(columns, index=tests.index).reset_index()[["dataset", "method", *list(columns)[1:]]])
     figure.supxlabel("test squared error less that of independent members, with paired 95% intervals; lower is better")
     note = "settings: each fold's choice on its validation rows. seconds: CPU time a fold, for all the settings."
-    return Report(table := pd.concat(tables), figure, f"{as_text(table)}\n\n{note}")
+    table = pd.concat(tables)
+    return Report(table, figure, f"{as_text(table)}\n\n{note}")

@@ -39,10 +39,12 @@ def protocol(rule: str, strengths: Any, step_scale: Any, options: Options, *, n_
 
 def independent_errors(result: ncjax.Sweep, options: Options) -> np.ndarray:
     """Each fold's test error rate for members with their own row orders, trained as long as those at strength 0."""
-    (x, y), errors = ncjax.datasets.phoneme(), np.zeros(result.best_epoch.shape[1:])
+    x, y = ncjax.datasets.phoneme()
+    errors = np.zeros(result.best_epoch.shape[1:])
     for i, ((fold, trial), epochs) in enumerate(np.ndenumerate(result.best_epoch[0])):
         train, _, test = result.splits[fold]
-        z, recipe = preprocessing(options.scaling).fit(x[train]).transform(x), replace(RECIPE, epochs=int(epochs))
+        z = preprocessing(options.scaling).fit(x[train]).transform(x)
+        recipe = replace(RECIPE, epochs=int(epochs))
         model = ncjax.family.independent(jax.random.key(i), recipe, z[train], y[train], progress=False)
         errors[fold, trial] = np.mean((ncjax.predict(model, z[test]) > 0.5) != y[test])
     return errors.mean(1)
@@ -61,7 +63,9 @@ def run(options: Options) -> Report:
         "liu": "liu at target's λ and step",
     }
     figure, axes = panels(2, 3, sharey="row")
-    independent, tables, findings = independent_errors(arms["full"], options), [], []
+    independent = independent_errors(arms["full"], options)
+    tables = []
+    findings = []
     for (rule, result), (top, bottom) in zip(arms.items(), axes.T, strict=True):
         for metric in ("error_rate", "validation_error_rate", "validation_loss", "best_epoch"):
             table = result.intervals(metric).join(result.paired_test(metric)[["p_value", "fold_p_value"]])
@@ -73,8 +77,10 @@ def run(options: Options) -> Report:
         top.set(title=titles[rule], ylabel="error rate")
         bottom.set_ylabel("epochs to the best point")
 
-        summary, best = result.summary(), list(result.strengths).index(result.best_strength())
-        tests, runs = result.paired_test("error_rate"), result.to_frame()
+        summary = result.summary()
+        best = list(result.strengths).index(result.best_strength())
+        tests = result.paired_test("error_rate")
+        runs = result.to_frame()
         by_fold = runs.groupby(["strength", "fold"]).error_rate.mean()
         findings.append(
             {

@@ -73,7 +73,8 @@ def compare_arms(found: pd.DataFrame) -> dict[str, Any]:
 
 
 def draw(table: pd.DataFrame) -> Figure:
-    names, means = table.table.unique(), table.groupby(["table", "members", "resample", "strength"]).mean()
+    names = table.table.unique()
+    means = table.groupby(["table", "members", "resample", "strength"]).mean()
     figure, axes = panels(len(names), len(TERMS), squeeze=False)
     for (name, term), ax in zip(itertools.product(names, TERMS.values()), axes.flat, strict=True):
         for (i, size), (j, resample) in itertools.product(enumerate(MEMBERS), enumerate(RESAMPLINGS)):

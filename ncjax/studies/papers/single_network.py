@@ -10,7 +10,8 @@ from jax import Array
 import ncjax
 from ncjax.studies.papers.common import Options, Report, panels, preprocessing
 
-MEMBERS, RATE = 3, 0.1
+MEMBERS = 3
+RATE = 0.1
 MEMBER = ncjax.MLP(hidden=(3,), activation="sigmoid", output="sigmoid", init_range=0.5)  # the paper's Figure 3
 
 
@@ -38,14 +39,17 @@ def run(options: Options) -> Report:
     def nc_epoch(state: ncjax.State, x: Array, y: Array) -> ncjax.State:
         return jax.lax.scan(lambda s, row: (ncjax.step(recipe, s, *row, 1.0), None), state, (x[:, None], y[:, None]))[0]
 
-    rows, error = [], jax.jit(network_error)
+    rows = []
+    error = jax.jit(network_error)
     with jax.enable_x64(True):
-        x, y = jnp.asarray(preprocessing(options.scaling).fit_transform(x)), jnp.asarray(y, float)
+        x = jnp.asarray(preprocessing(options.scaling).fit_transform(x))
+        y = jnp.asarray(y, float)
         state = ncjax.init(jax.random.key(0), recipe, x, y)
         fast = slow = state.params
         for epoch in range(1, options.size(200, 5) + 1):
             state = nc_epoch(state, x, y)
-            fast, slow = backpropagate(fast, x, y, MEMBERS * RATE), backpropagate(slow, x, y, RATE)
+            fast = backpropagate(fast, x, y, MEMBERS * RATE)
+            slow = backpropagate(slow, x, y, RATE)
             row = {"epoch": epoch, "ensemble_error": float(error(state.params, x, y))}
             for name, params in (("at_m_times_rate", fast), ("at_same_rate", slow)):
                 gaps = jax.tree.leaves(jax.tree.map(lambda a, b: jnp.abs(a - b).max(), params, state.params))

@@ -30,7 +30,8 @@ OUTCOMES = {
 
 def run(options: Options) -> Report:
     x, y = ncjax.datasets.heart()
-    sizes, tables = options.size([2, 3, 4, 6, 10, 20], [2]), []
+    sizes = options.size([2, 3, 4, 6, 10, 20], [2])
+    tables = []
     scalings = [options.scaling] if options.scaling else list(SCALINGS)
     cases = list(itertools.product(scalings, ("linear", "sigmoid")))
     for scaling, output in cases:

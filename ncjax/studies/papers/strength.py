@@ -17,7 +17,8 @@ def run(options: Options) -> Report:
     gammas = (np.arange(0, 21, options.size(1, 10)) / 10).tolist()
     scalings = [options.scaling] if options.scaling else list(SCALINGS)
     figure, axes = panels(len(scalings), 2, squeeze=False)
-    tables, findings = [], []
+    tables = []
+    findings = []
     for (scaling, dataset), ax in zip(itertools.product(scalings, DATASETS), axes.flat, strict=True):
         result = protocol(dataset, gammas, scaling, options)
         table = result.intervals("error_rate").rename(columns={"strength": "gamma", "mean": "error"})

@@ -42,12 +42,15 @@ def run(options: Options) -> Report:
     lines = [f"{'dataset':<15}{'γ':>4}{'error (s.e.)':>18}{'paper':>18}   gap{'t':>7}{'paper t':>9}{'p by fold':>11}"]
     for dataset, ax in zip(DATASETS, axes, strict=True):
         result = protocol(dataset, GAMMAS, options.scaling, options)
-        ours, by_fold = result.intervals("error_rate"), result.paired_test("error_rate").fold_p_value
-        means, errors = ours["mean"].to_numpy(), ours.standard_error.to_numpy()
+        ours = result.intervals("error_rate")
+        by_fold = result.paired_test("error_rate").fold_p_value
+        means = ours["mean"].to_numpy()
+        errors = ours.standard_error.to_numpy()
         paper, paper_errors = map(np.array, PUBLISHED[dataset])
         columns = {"gamma": GAMMAS, "error": means, "standard_error": errors, "runs": ours.runs, "paper_error": paper}
         tables.append(pd.DataFrame({"dataset": dataset} | columns))
-        t, paper_t = unpaired_t(means, errors), unpaired_t(paper, paper_errors)
+        t = unpaired_t(means, errors)
+        paper_t = unpaired_t(paper, paper_errors)
         for i, gamma in enumerate(GAMMAS):
             tests = f"{t[i]:>7.1f}{paper_t[i]:>9.1f}{by_fold[i]:>11.2f}" if i else ""
             both = f"{means[i]:>9.4f} ({errors[i]:.4f}){paper[i]:>9.4f} ({paper_errors[i]:.4f})"

@@ -17,7 +17,10 @@ from ncjax.studies.plots.look import COLOURS, add_legend
 RECIPE = ncjax.Recipe(member=ncjax.MLP((16,), "tanh"), n_members=4, loss="logistic", epochs=100)
 MUS = [-1.0, 0.0, 0.03, 0.1, 0.3, 1.0, 3.0]
 SHOWN_MU = 0.3
-TRAIN_ROWS, UNLABELLED_ROWS, CHOOSING_ROWS, TEST_ROWS = 256, 1024, 8, 2000
+TRAIN_ROWS = 256
+UNLABELLED_ROWS = 1024
+CHOOSING_ROWS = 8
+TEST_ROWS = 2000
 FEW_LABELS = 128
 GAP = 0.25  # between 0 and the nearest value of a column
 RIVALS = {"NC, λ = 0.9": (RECIPE, 0.9), "bagging": (replace(RECIPE, resample="bootstrap"), 0.0)}
@@ -46,7 +49,8 @@ def accuracies(model: ncjax.Model, repeat: int) -> dict[str, float]:
     That member is chosen on a few such rows. Its accuracy is a mean over which of the two columns gives their label.
     """
     rng = np.random.default_rng([repeat, 1])
-    x, alike = two_columns(rng, CHOOSING_ROWS + TEST_ROWS, conflict=True), two_columns(rng, TEST_ROWS, conflict=False)
+    x = two_columns(rng, CHOOSING_ROWS + TEST_ROWS, conflict=True)
+    alike = two_columns(rng, TEST_ROWS, conflict=False)
     labels = x.T > 0
     is_right = (np.asarray(ncjax.member_outputs(model, x)) > 0)[None] == labels[:, None]  # (columns, members, rows)
     chosen = is_right[[0, 1], is_right[..., :CHOOSING_ROWS].mean(2).argmax(1)]
@@ -71,7 +75,8 @@ def few_labels(mus: list[float], repeats: range, scaling: str | None) -> Iterato
     for repeat in repeats:
         order = np.random.default_rng(repeat).permutation(len(y))
         labelled, unlabelled, test = np.split(order, [FEW_LABELS, FEW_LABELS + UNLABELLED_ROWS])
-        own, key = preprocessing(scaling).fit(x[labelled]).transform(x), jax.random.key(repeat)
+        own = preprocessing(scaling).fit(x[labelled]).transform(x)
+        key = jax.random.key(repeat)
         for mu in mus:
             recipe = replace(RECIPE, disagreement=mu)
             model = ncjax.fit(key, recipe, own[labelled], y[labelled], 0.0, unlabelled=own[unlabelled], progress=False)
@@ -80,7 +85,8 @@ def few_labels(mus: list[float], repeats: range, scaling: str | None) -> Iterato
 
 def draw_boundaries(ax: Axes, mu: float) -> None:
     """Where each member of the first repeat changes its decision."""
-    model, side = trained(replace(RECIPE, disagreement=mu), 0.0, 0, "conflicting"), np.linspace(-2, 2, 100)
+    model = trained(replace(RECIPE, disagreement=mu), 0.0, 0, "conflicting")
+    side = np.linspace(-2, 2, 100)
     outputs = ncjax.member_outputs(model, np.stack(np.meshgrid(side, side), -1).reshape(-1, 2))
     for colour, own in zip(COLOURS, outputs, strict=False):
         ax.contour(side, side, own.reshape(100, 100), [0], colors=colour)
@@ -110,7 +116,8 @@ def draw(table: pd.DataFrame, mus: list[float]) -> Figure:
 
 
 def run(options: Options) -> Report:
-    mus, repeats = options.size(MUS, [0.0, SHOWN_MU]), range(options.size(20, 2))
+    mus = options.size(MUS, [0.0, SHOWN_MU])
+    repeats = range(options.size(20, 2))
     table = pd.DataFrame([*conflict(mus, repeats), *few_labels(mus, repeats, options.scaling)])
     runs = table.drop(columns="repeat").groupby(["arm", "mu"], sort=False)
     summary = runs.mean().join(runs.sem().add_suffix("_standard_error"))

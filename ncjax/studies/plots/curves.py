@@ -107,10 +107,13 @@ def decomposition_curve(
     """
     if not hasattr(result, "settings") or isinstance(result, Sweep):
         raise TypeError(f"expected the result of bias_variance_sweep; got {type(result).__name__}")
-    table, settings, terms = result.to_frame(), ("strength", *result.settings), np.atleast_1d(terms).tolist()
+    table = result.to_frame()
+    settings = ("strength", *result.settings)
+    terms = np.atleast_1d(terms).tolist()
     if along not in settings or (log_axis and along != "strength"):
         raise ValueError(f"along must be one of {list(settings)}, and 'strength' for a log axis; got {along!r}")
-    if missing := [term for term in terms if term not in table]:
+    missing = [term for term in terms if term not in table]
+    if missing:
         raise ValueError(f"this result has no term {missing[0]!r}; its columns are {list(table)}")
     ax = new_axes(ax)
     for term in terms:
@@ -151,7 +154,8 @@ def comparison(
     """
     if not isinstance(result, Comparison):
         raise TypeError(f"expected the result of compare; got {type(result).__name__}")
-    table, ax = result.paired_test(metric, baseline=baseline), new_axes(ax)
+    table = result.paired_test(metric, baseline=baseline)
+    ax = new_axes(ax)
     ax.axvline(0, color="0.6", linewidth=0.8)
     look = style(0, color=color, linestyle="none", **BARS)
     ax.errorbar(table.difference, table.index, xerr=(table.high - table.difference).fillna(0), **look)
@@ -181,18 +185,24 @@ def history(model: Model, *, ax: Axes | None = None, color: Any = None) -> Axes:
         raise ValueError("this is a batch of models: choose one, as jax.tree.map(lambda leaf: leaf[0], models)")
     names = {name: name.replace("_", " ") for name in ("ensemble_error", "member_error", "ambiguity")}
     names["validation_ensemble_error"] = "validation error"
-    curves = {name: np.asarray(values) for name in names if (values := getattr(model.history, name)) is not None}
-    ax, epochs = new_axes(ax), np.arange(1, len(model.history.ensemble_error) + 1)
+    kept = vars(model.history)
+    curves = {name: np.asarray(kept[name]) for name in names if kept[name] is not None}
+    ax = new_axes(ax)
+    epochs = np.arange(1, len(model.history.ensemble_error) + 1)
     for i, (name, values) in enumerate(curves.items()):
         ax.plot(epochs, values, label=names[name], markevery=max(1, len(epochs) // 10), **style(i, color=color))
-    if 0 < (best := int(model.best_epoch)) < len(epochs):
+    best = int(model.best_epoch)
+    if 0 < best < len(epochs):
         at = curves.get("validation_ensemble_error", curves["ensemble_error"])[best - 1]
         ax.plot(best, at, "o", color="0.3", fillstyle="none", markersize=10, label="best epoch")
-    lowest, highest = np.nanmin(list(curves.values())), np.nanmax(list(curves.values()))
+    lowest = np.nanmin(list(curves.values()))
+    highest = np.nanmax(list(curves.values()))
     if lowest > 0:
         ax.set_yscale("log")
-    elif highest > 20 * (linear_range := 10 ** np.ceil(np.log10(-lowest or 1))):
-        ax.set_yscale("symlog", linthresh=linear_range)
+    else:
+        linear_range = 10 ** np.ceil(np.log10(-lowest or 1))
+        if highest > 20 * linear_range:
+            ax.set_yscale("symlog", linthresh=linear_range)
     ax.set(xlabel="epoch", ylabel="loss")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     add_legend(ax)

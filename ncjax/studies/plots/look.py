@@ -49,7 +49,8 @@ def add_legend(ax: Axes) -> None:
     named = {label: handle for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
     if not named:
         return
-    if (old := ax.get_legend()) is not None:
+    old = ax.get_legend()
+    if old is not None:
         old.remove()
     _lay_out(ax)
     labels = [textwrap.fill(label, LABEL_CHARACTERS) for label in named]
@@ -61,7 +62,8 @@ def add_legend(ax: Axes) -> None:
         if legend.get_window_extent().width <= ax.bbox.width:
             break
     legend.set_in_layout(False)
-    scale, share = ax.yaxis.get_transform(), min(0.7, legend.get_window_extent().height / ax.bbox.height + 0.05)
+    scale = ax.yaxis.get_transform()
+    share = min(0.7, legend.get_window_extent().height / ax.bbox.height + 0.05)
     bottom, top, highest = scale.transform(np.array([*ax.get_ylim(), ax.dataLim.y1]))
     needed = np.fmax(top, bottom + (highest - bottom) / (1 - share))
     ax.set_ylim(top=scale.inverted().transform(np.array([needed]))[0], auto=None)
@@ -87,7 +89,9 @@ def spread_near_one(ax: Axes, strengths: np.ndarray) -> None:
         return -np.log10(np.maximum(1 + floor - lam, floor / 100))
 
     ax.set_xscale("function", functions=(forward, lambda position: 1 + floor - 10.0**-position))
-    ticks = [0, 0.5] * (nines < 3) + [0] + [1 - 10.0**-n for n in range(1, nines + 1)]
+    ticks = [1 - 10.0**-n for n in range(nines + 1)]
+    if nines < 3:
+        ticks.append(0.5)
     ticks = np.unique([*ticks, min(0, strengths.min()), 1 if strengths.max() == 1 else 0])
     ax.set_xticks(ticks, [f"{tick:.10g}" for tick in ticks])
     ax.set_xlim(1 + floor - 10.0 ** -(forward(ticks[[0, -1]]) + np.array([-0.08, 0.08])))

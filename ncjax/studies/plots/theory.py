@@ -30,8 +30,11 @@ def decomposition(terms: Any, *, ax: Axes | None = None, color: Any = None) -> A
         The axes.
     """
     *parts, (total_name, total) = signed_terms(terms).items()
-    ax, names, heights = new_axes(ax), [name for name, _ in parts], np.array([value for _, value in parts])
-    starts, positions = np.cumsum(heights) - heights, np.arange(len(parts))
+    ax = new_axes(ax)
+    names = [name for name, _ in parts]
+    heights = np.array([value for _, value in parts])
+    starts = np.cumsum(heights) - heights
+    positions = np.arange(len(parts))
     colours = {}  # by whether the term subtracts
     for i, (start, height) in enumerate([*zip(starts, heights, strict=True), (0, total)]):
         colour = "0.25" if i == len(parts) else colours.get(height < 0, color)
@@ -69,14 +72,16 @@ def kappa_error(
     """
     if not isinstance(diversity, PairwiseDiversity):
         raise TypeError(f"expected the result of pairwise_diversity; got {type(diversity).__name__}")
-    ax, pairs = new_axes(ax), diversity.to_frame()
+    ax = new_axes(ax)
+    pairs = diversity.to_frame()
     look = style(len(ax.lines), color=color, linestyle="none", fillstyle="none", label=label)
     if len(pairs) > MANY_PAIRS:
         look |= {"markersize": 1.5, "rasterized": True}
     ax.plot(pairs.kappa, pairs.error_rate, **look)
     ax.set(xlabel="κ, the pair's agreement", ylabel="the pair's mean error rate")
     add_legend(ax)
-    if legend := ax.get_legend():
+    legend = ax.get_legend()
+    if legend:
         legend.set_frame_on(True)  # or its marks would pass for pairs
     return ax
 

@@ -86,7 +86,8 @@ def find_zone(dates: pd.Series) -> str:
     times = _as_times(dates)
     if times.dtype != object and times.dt.tz is None:
         return AS_WRITTEN
-    if times.dtype != object and (name := _zone_name(times)):
+    name = None if times.dtype == object else _zone_name(times)
+    if name:
         return name
     offsets = np.unique(_clocks_and_offsets(times)[1])
     if np.isnat(offsets).all():
@@ -101,7 +102,8 @@ def local_clocks(name: str, dates: pd.Series, zone: str) -> np.ndarray:
     if isinstance(dates.dtype, np.dtype) and dates.dtype.kind == "M":
         return dates.to_numpy("M8[us]")
     clocks, offsets = _clocks_and_offsets(_as_times(dates))
-    if zone == OWN_OFFSETS and (is_utc := offsets == 0 * HOUR).any():
+    is_utc = offsets == 0 * HOUR
+    if zone == OWN_OFFSETS and is_utc.any():
         raise ValueError(
             f"column {name!r} is in UTC at row {is_utc.argmax()} (counting from 0), and training had local times with "
             "offsets, which name no zone: convert it to local time"
@@ -110,7 +112,7 @@ def local_clocks(name: str, dates: pd.Series, zone: str) -> np.ndarray:
         return clocks
     in_zone = pd.DatetimeIndex(clocks - offsets, tz=datetime.UTC).tz_convert(zone).tz_localize(None).to_numpy("M8[us]")
     # Where training had one offset, another that is an hour from it is that clock's summer or winter time.
-    is_seasonal = zone.startswith(("+", "-")) & (np.abs(in_zone - clocks) == HOUR) & (offsets != 0 * HOUR)
+    is_seasonal = zone.startswith(("+", "-")) & (np.abs(in_zone - clocks) == HOUR) & ~is_utc
     return np.where(np.isnat(offsets) | is_seasonal, clocks, in_zone)
 
 
@@ -132,6 +134,9 @@ def find_parts(clocks: np.ndarray) -> tuple[str, ...]:
     would only repeat the time.
     """
     times = np.unique(clocks)
-    span, varies = times[-1] - times[0], np.ptp(date_values(times, tuple(PARTS)), axis=0)[1:] > 0
+    span = times[-1] - times[0]
+    varies = np.ptp(date_values(times, tuple(PARTS)), axis=0)[1:] > 0
     cycles = {"month": 24 * 400, "day_of_month": 24 * 45, "end_of_month": 24 * 45, "hour": 36}
-    return tuple(part for part, own in zip(PARTS, varies, strict=True) if own and span >= cycles.get(part, 0) * HOUR)
+    return tuple(
+        part for part, does_vary in zip(PARTS, varies, strict=True) if does_vary and span >= cycles.get(part, 0) * HOUR
+    )

@@ -25,9 +25,11 @@ ONE_HOT_RAMP_CELLS = 5_000_000  # in the largest table that gets any, as each co
 
 def robust_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's centre and spread: a mean and standard deviation that a few wild values cannot move."""
-    centres, spreads = np.zeros(values.shape[1]), np.ones(values.shape[1])
+    centres = np.zeros(values.shape[1])
+    spreads = np.ones(values.shape[1])
     for i, column in enumerate(values.T):
-        if len(column := column[~np.isnan(column)]):
+        column = column[~np.isnan(column)]
+        if len(column):
             tail = min(max(1, len(column) // 100), (len(column) - 1) // 2)
             low, high = np.partition(column, [tail, -1 - tail])[[tail, -1 - tail]]
             clipped = np.clip(column, low, high) if low < high else column
@@ -40,7 +42,10 @@ def robust_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _normal_scores(column: np.ndarray, long_tail: float) -> np.ndarray | None:
     """For a column with a long tail, some of its values `[0]` and the normal quantiles of their ranks `[1]`."""
     ordered = np.sort(column[~np.isnan(column)])
-    if not len(ordered) or len(grid := np.unique(np.quantile(ordered, np.linspace(0, 1, 65), method="nearest"))) < 3:
+    if not len(ordered):
+        return None
+    grid = np.unique(np.quantile(ordered, np.linspace(0, 1, 65), method="nearest"))
+    if len(grid) < 3:
         return None
     ranks = (np.searchsorted(ordered, grid) + np.searchsorted(ordered, grid, "right")) / 2
     scores = special.ndtri(ranks / len(ordered))
@@ -102,16 +107,20 @@ class Encoder(TransformerMixin, BaseEstimator):
 
     def fit(self, x: np.ndarray, y: Any = None) -> "Encoder":
         """Learn the scales from the values alone, and never from `y`."""
-        (sizes, numeric, _), sample = self._slots, x[:: ceil_div(len(x), SAMPLE_ROWS)]
+        sizes, numeric, _ = self._slots
+        sample = x[:: ceil_div(len(x), SAMPLE_ROWS)]
         found = enumerate(_normal_scores(sample[:, i], self.long_tail) for i in numeric)
         self.normal_scores_ = tuple((i, scores) for i, scores in found if scores is not None)
-        centres, spreads = robust_scale(numbers := self._numbers(sample))
+        numbers = self._numbers(sample)
+        centres, spreads = robust_scale(numbers)
         filled = np.where(np.isnan(numbers), centres, numbers)
         knots = np.quantile(filled, np.linspace(0.01, 0.99, self.n_ramps + 1), axis=0)
         self.statistics_ = np.vstack([centres, spreads, knots])
         crowded = np.flatnonzero(self.one_hot & (sizes > ONE_HOT_CATEGORIES)).tolist()
         counts = {i: np.bincount(x[x[:, i] >= 0, i].astype(int), minlength=sizes[i]) for i in crowded}
-        self.commonest_ = tuple((i, np.argsort(-own, kind="stable")[:ONE_HOT_CATEGORIES]) for i, own in counts.items())
+        self.commonest_ = tuple(
+            (i, np.argsort(-by_code, kind="stable")[:ONE_HOT_CATEGORIES]) for i, by_code in counts.items()
+        )
         return self
 
     def to_data(self) -> dict[str, Any]:
@@ -139,7 +148,8 @@ class Encoder(TransformerMixin, BaseEstimator):
         return encoder
 
     def _parts(self, x: np.ndarray) -> Iterator[np.ndarray]:
-        (sizes, _, flagged), (centres, spreads, *knots) = self._slots, self.statistics_
+        sizes, _, flagged = self._slots
+        centres, spreads, *knots = self.statistics_
         numbers = self._numbers(x)
         numbers = np.where(np.isnan(numbers), centres, numbers)
         z = np.clip((numbers - centres) / spreads, -1e6, 1e6)

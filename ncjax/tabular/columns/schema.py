@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ncjax.runtime.messages import warn
+from ncjax.runtime.messages import first_few, warn
 from ncjax.tabular.columns.dates import AS_WRITTEN, PARTS, find_parts, find_zone, local_clocks
 from ncjax.tabular.reader.grid import check_size
 from ncjax.tabular.reader.names import as_label, find_columns
@@ -59,8 +59,8 @@ class Feature:
     @functools.cached_property
     def slots(self) -> list[Slot]:
         """The floats that it becomes: one, and for a date one more for each of its `parts`."""
-        own = Slot(len(self.categories), self.has_missing)
-        return [own, *(Slot(PARTS[part].n_categories, False) for part in self.parts)] if self.used else []
+        first = Slot(len(self.categories), self.has_missing)
+        return [first, *(Slot(PARTS[part].n_categories, False) for part in self.parts)] if self.used else []
 
     @functools.cached_property
     def codes(self) -> dict[str, int]:
@@ -150,9 +150,11 @@ def _describe_values(name: str, values: pd.Series, keep: bool) -> Feature:
 
 def describe_typed(name: str, column: pd.Series, keep: bool) -> Feature:
     """A column by its type alone: text is categories, whatever it spells."""
-    if (values := column.dropna()).empty:
+    values = column.dropna()
+    if values.empty:
         return Feature(name, "empty")
-    feature, blank_share = _describe_values(name, values, keep), 1 - len(values) / len(column)
+    feature = _describe_values(name, values, keep)
+    blank_share = 1 - len(values) / len(column)
     if not blank_share and (values == values.iloc[0]).all():
         return Feature(name, "constant")
     return replace(feature, has_missing=blank_share > 0, blank_share=blank_share) if feature.used else feature
@@ -163,10 +165,14 @@ def _describe(name: str, column: pd.Series, keep: bool) -> Feature:
         raise ValueError(f"Complex data not supported: column {name!r}")
     if column.dtype.kind not in "OU" or isinstance(column.dtype, pd.CategoricalDtype):
         return describe_typed(name, column, keep)
-    held = holds(values := column.dropna())
-    if held == "other" and (is_nested := ~values.map(pd.api.types.is_scalar).to_numpy(bool)).any():
-        nested = values.iloc[int(np.argmax(is_nested))]
-        raise TypeError(f"column {name!r}: each argument must be a string, a number or a date; got {nested!r}")
+    values = column.dropna()
+    held = holds(values)
+    if held == "other":
+        nested = values[~values.map(pd.api.types.is_scalar).to_numpy(bool)]
+        if len(nested):
+            raise TypeError(
+                f"column {name!r}: each argument must be a string, a number or a date; got {nested.iloc[0]!r}"
+            )
     column, spelling = read_text(name, column) if held == "text" else (column, Spelling())
     return replace(describe_typed(name, column, keep), spelling=spelling)
 
@@ -174,7 +180,8 @@ def _describe(name: str, column: pd.Series, keep: bool) -> Feature:
 def describe_columns(table: pd.DataFrame, keep: tuple[str, ...] = ()) -> tuple[Feature, ...]:
     """How to read each column. `keep` names those to use even if they look like ids or free text."""
     check_size(*table.shape)
-    if (names := pd.Index(map(str, table.columns))).has_duplicates:
+    names = pd.Index(map(str, table.columns))
+    if names.has_duplicates:
         raise ValueError(f"two columns are called {names[names.duplicated()][0]!r}")
     kept = set(find_columns(listed(keep), table))
     return tuple(_describe(str(name), column, i in kept) for i, (name, column) in enumerate(table.items()))
@@ -182,9 +189,10 @@ def describe_columns(table: pd.DataFrame, keep: tuple[str, ...] = ()) -> tuple[F
 
 def report_left_out(features: tuple[Feature, ...]) -> None:
     """Warn of the columns that vary and are left out, or refuse a table that has no others."""
-    if not (left := [feature for feature in features if feature.kind in ("id", "free text")]):
+    left = [feature for feature in features if feature.kind in ("id", "free text")]
+    if not left:
         return
-    named = ", ".join(f"{feature.name!r} ({feature.kind})" for feature in left[:20]) + ", …" * (len(left) > 20)
+    named = first_few([f"{feature.name!r} ({feature.kind})" for feature in left], most=20)
     if not any(feature.used for feature in features):
         raise ValueError(f"every column would be left out: {named}. To use one, name it in keep= or --keep")
     warn(f"left out {named}. To use a column, name it in keep= or --keep")

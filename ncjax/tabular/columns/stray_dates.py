@@ -16,7 +16,8 @@ LEAST_DATES = 10  # that are different, for their spacing to be known
 WITH_FEW_DATES = 30 * YEAR  # days: the gap past which a date is remote even so
 MOST_STRAYS = 0.05  # of the different dates, at either end
 REMOTE = 5  # spans of the other dates, past which a date is no real one
-FEW_ROWS, LEAST_FEW_ROWS = 0.02, 3  # the most that slips of the hand explain: a share, and a number in a small table
+FEW_ROWS = 0.02  # the largest share of the rows that slips of the hand explain
+LEAST_FEW_ROWS = 3  # in a small table, they explain so many rows all the same
 MANY_ROWS = 0.25  # the most that may hold a date that stands for none
 SEVERAL_DATES = 5  # whose spacing shows whether a column ends abruptly or tails off, and whether a new period begins
 
@@ -35,10 +36,12 @@ def _are_remote(days: np.ndarray) -> np.ndarray:
     if len(distinct) < 3:
         return np.zeros(len(days), bool)
     n_outer = min(_count_outer(distinct), (len(distinct) - 1) // 2)
-    first, last = distinct[n_outer], distinct[-1 - n_outer]
+    first = distinct[n_outer]
+    last = distinct[-1 - n_outer]
     least_gap = YEAR if len(distinct) >= LEAST_DATES else WITH_FEW_DATES
     is_wide = np.diff(distinct) > max(REMOTE * (last - first), least_gap)
-    starts, ends = distinct[1:][is_wide], distinct[:-1][is_wide]
+    starts = distinct[1:][is_wide]
+    ends = distinct[:-1][is_wide]
     return (days < starts[starts <= first].max(initial=-np.inf)) | (days > ends[ends >= last].min(initial=np.inf))
 
 
@@ -47,11 +50,13 @@ def _are_after_the_end(days: np.ndarray) -> np.ndarray:
     distinct = np.unique(days[~np.isnan(days)])
     if len(distinct) < LEAST_DATES:
         return np.zeros(len(days), bool)
-    gaps, inner = np.diff(distinct), len(distinct) - 1 - _count_outer(distinct)
+    gaps = np.diff(distinct)
+    inner = len(distinct) - 1 - _count_outer(distinct)
     usual = gaps[len(distinct) // 4 : inner]
     before_wide_gaps = inner + np.flatnonzero(gaps[inner:] > max(1, 2 * usual.max()))
     for end in before_wide_gaps.tolist():
-        is_later, later_gaps = days > distinct[end], gaps[end + 1 :]
+        is_later = days > distinct[end]
+        later_gaps = gaps[end + 1 :]
         last_span = distinct[end] - distinct[end - SEVERAL_DATES]
         ends_abruptly = last_span < min(gaps[end] / 3, 2.5 * SEVERAL_DATES * usual.mean())
         if gaps[end] > max(distinct[end] - distinct[0], YEAR):

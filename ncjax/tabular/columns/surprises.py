@@ -22,14 +22,16 @@ def _surprising(count: np.ndarray, n_rows: int, usual_share: np.ndarray) -> np.n
 
 def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray, time_slots: list[int]) -> None:
     """Give one warning, for all the columns whose new `values` are unlike their training values. Times may be later."""
-    if not (used := first_slots(features)):
+    used = first_slots(features)
+    if not used:
         return
-    columns, n_rows = [feature for feature, _ in used], len(values)
+    columns = [feature for feature, _ in used]
+    n_rows = len(values)
     values = values if len(used) == values.shape[1] else values[:, [start for _, start in used]]
-    blank_share, rare_share = np.array([(each.blank_share, each.rare_share) for each in columns]).T
-    least, low, high, most = np.array([each.percentiles or (np.nan,) * 4 for each in columns]).T
+    blank_share, rare_share = np.array([(feature.blank_share, feature.rare_share) for feature in columns]).T
+    least, low, high, most = np.array([feature.percentiles or (np.nan,) * 4 for feature in columns]).T
     blank = np.isnan(values).sum(0)
-    unseen = (values == UNSEEN).sum(0) * np.array([bool(each.categories) for each in columns])
+    unseen = (values == UNSEEN).sum(0) * np.array([bool(feature.categories) for feature in columns])
     is_time = np.array([slot in time_slots for _, slot in used])
     later = is_time & (values <= most + FAR * (most - least))  # which is no surprise
     unusual = ((values < low) | ((values > high) & ~later)).sum(0)
@@ -54,7 +56,7 @@ def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray, time_sl
         for i in np.flatnonzero(counts)
     ]
     if found:
-        more = f"; and {len(found) - 10} more" * (len(found) > 10)
+        more = f"; and {len(found) - 10} more" if len(found) > 10 else ""
         warn(f"these rows are unlike the training rows: {'; '.join(found[:10])}{more}")
 
 

@@ -55,8 +55,11 @@ def _numbers(feature: Feature, column: pd.Series) -> np.ndarray:
         numbers = column.to_numpy()
         _refuse(feature.name, column, np.isinf(numbers), "finite numbers")
         return numbers
-    present, numbers = column.notna().to_numpy(), np.full(len(column), np.nan)
-    if (held := holds(values := column[present])) == "dates":
+    present = column.notna().to_numpy()
+    numbers = np.full(len(column), np.nan)
+    values = column[present]
+    held = holds(values)
+    if held == "dates":
         raise ValueError(f"column {feature.name!r} held numbers in training, and now holds dates")
     if held == "text":
         kind = "durations" if any(":" in str(value) for value in values.iloc[:100]) else "numbers"
@@ -70,7 +73,8 @@ def _numbers(feature: Feature, column: pd.Series) -> np.ndarray:
 def _dates(feature: Feature, column: pd.Series) -> np.ndarray:
     if column.dtype.kind != "M":
         present = column.notna().to_numpy()
-        if (held := holds(column[present])) == "text":
+        held = holds(column[present])
+        if held == "text":
             column = read_text(feature.name, column, {**feature.spelling, "kind": "dates"})[0]
         elif held != "dates":
             _refuse(feature.name, column, present, "dates")
@@ -84,7 +88,8 @@ def _dates(feature: Feature, column: pd.Series) -> np.ndarray:
 def _code(feature: Feature, value: Any) -> float:
     if isinstance(value, str) and value in feature.codes:
         return feature.codes[value]
-    if (label := as_label(value)) in MISSING and feature.spelling and label not in feature.categories:
+    label = as_label(value)
+    if label in MISSING and feature.spelling and label not in feature.categories:
         return np.nan  # as it was when the training text was read
     whole = re.sub(r"^(-?\d+)\.0+$", r"\1", label)  # a blank in a column turns its 1s into 1.0s, also in text
     spellings = (label, label.casefold(), whole, f"{whole}.0")
@@ -95,7 +100,8 @@ def _codes(feature: Feature, column: pd.Series) -> np.ndarray:
     if feature.from_numbers:
         column = pd.Series(_numbers(feature, column), dtype=float)
     if len(column) == 1:  # pandas takes longer to start than this takes to finish
-        return np.array([np.nan if pd.isna(value := column.array[0]) else _code(feature, value)])
+        value = column.array[0]
+        return np.array([np.nan if pd.isna(value) else _code(feature, value)])
     rows, values = pd.factorize(column)
     return np.array([*(_code(feature, value) for value in values), np.nan])[rows]
 

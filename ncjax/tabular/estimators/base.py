@@ -138,15 +138,20 @@ class NCEstimator(Saveable, BaseEstimator):
         Returns:
             This estimator.
         """
-        own = {name.removeprefix("member__"): params.pop(name) for name in list(params) if name.startswith("member__")}
+        changes = {
+            name.removeprefix("member__"): params.pop(name) for name in list(params) if name.startswith("member__")
+        }
         super().set_params(**params)
         member, names = self._member_settings()
-        if unknown := own.keys() - names:
+        unknown = changes.keys() - names
+        if unknown:
             raise ValueError(f"the member has no setting {min(unknown)!r}; it has {names}")
         if "member" in params and params["member"] is None:  # as from `get_params`, whose defaults choose nothing
-            own = {name: value for name, value in own.items() if value != getattr(member, name)}
-        if any(value is not getattr(member, name) for name, value in own.items()) or (own and self.member is None):
-            self.member = dataclasses.replace(member, **own)
+            changes = {name: value for name, value in changes.items() if value != getattr(member, name)}
+        if any(value is not getattr(member, name) for name, value in changes.items()) or (
+            changes and self.member is None
+        ):
+            self.member = dataclasses.replace(member, **changes)
         return self
 
     # What a subclass says.
@@ -308,8 +313,10 @@ class NCEstimator(Saveable, BaseEstimator):
     def _values(self, x: Any) -> np.ndarray:
         """New rows as floats. A frame's columns are found by name, if the training frame had names."""
         check_is_fitted(self)
-        table, name = as_table(x, self), type(self).__name__
-        had_names, has_names = hasattr(self, "feature_names_in_"), any(isinstance(own, str) for own in table.columns)
+        table = as_table(x, self)
+        name = type(self).__name__
+        had_names = hasattr(self, "feature_names_in_")
+        has_names = any(isinstance(column, str) for column in table.columns)
         is_reordered = sorted(map(str, table.columns)) == sorted(feature.name for feature in self.features_)
         by_name = (had_names and has_names) or (is_reordered and hasattr(x, "columns"))
         if not by_name and table.shape[1] != len(self.features_):

@@ -24,14 +24,16 @@ MAX_CLASSES = 1000
 
 def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """The classes, and each row's position among them."""
-    if (missing := np.atleast_1d(pd.isna(np.asarray(y)))).any():
+    missing = np.atleast_1d(pd.isna(np.asarray(y)))
+    if missing.any():
         raise ValueError(f"y holds NaN or no label at row {np.argwhere(missing)[0, 0]} (counting from 0)")
     y = column_or_1d(y.to_numpy() if hasattr(y, "iloc") else y, warn=True)
     if y.dtype == object and not isinstance(y[0], str):
         y = pd.Series(y).infer_objects().to_numpy()
     if y.dtype.kind == "f":
         check_finite("y", y)
-    if (n_classes := len(pd.unique(y))) > MAX_CLASSES:
+    n_classes = len(pd.unique(y))
+    if n_classes > MAX_CLASSES:
         raise ValueError(f"y has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. Is it a number to predict?")
     check_classification_targets(y)
     classes, labels, counts = np.unique(y, return_inverse=True, return_counts=True)

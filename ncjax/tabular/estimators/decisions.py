@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ncjax.runtime.messages import first_few
 from ncjax.tabular.reader.names import as_label
 
 
@@ -25,19 +26,21 @@ def _meaning(label: Any) -> str | float:
 def class_position(classes: list[Any], label: Any) -> int | None:
     """Where a label stands among the classes: as it is, by its spelling, or by a meaning that only one has."""
     for key in (str, as_label, _meaning):
-        if (known := list(map(key, classes))).count(key(label)) == 1:
+        known = list(map(key, classes))
+        if known.count(key(label)) == 1:
             return known.index(key(label))
     return None
 
 
 def some_labels(classes: list[Any]) -> str:
     """The classes, or the first ten, for a message."""
-    return ", ".join(map(repr, classes[:10])) + ", …" * (len(classes) > 10)
+    return first_few([repr(label) for label in classes], most=10)
 
 
 def find_class(classes: list[Any], label: Any, role: str) -> int:
     """The position of a class that the user has named. An error calls the label by its `role`."""
-    if (position := class_position(classes, label)) is None:
+    position = class_position(classes, label)
+    if position is None:
         raise ValueError(f"{role} {label!r} is not among the model's classes: {some_labels(classes)}")
     return position
 
@@ -45,9 +48,9 @@ def find_class(classes: list[Any], label: Any, role: str) -> int:
 def positive_class(classifier: Any) -> int:
     """Which of two classes is the event: true or yes, or 1 beside 0 or -1, or else the rarer one in training."""
     first, second = meanings = list(map(_meaning, classifier.classes_.tolist()))
-    for own, other in ((second, first), (first, second)):
-        if own in ("yes", "y") or (own, other) in ((1, 0), (1, -1), ("t", "f")):
-            return meanings.index(own)
+    for meaning, other in ((second, first), (first, second)):
+        if meaning in ("yes", "y") or (meaning, other) in ((1, 0), (1, -1), ("t", "f")):
+            return meanings.index(meaning)
     # Without a record of the classes' shares, the out-of-fold probabilities give them nearly.
     shares = classifier.baselines_[0]["shares"] if classifier.baselines_ else np.nanmean(classifier.oof_predictions_, 0)
     return int(shares[1] <= shares[0])
@@ -77,14 +80,14 @@ def cost_matrix(classes: list[Any], costs: Any) -> np.ndarray:
     matrix = np.full((len(classes), len(classes)), np.nan)
     position = functools.cache(lambda label: find_class(classes, label, "the costs' label"))
     for true, row in _cost_rows(costs):
-        own = matrix[position(true)]
+        if_true = matrix[position(true)]
         for chosen, cost in row.items():
             what = f"the cost of choosing {chosen!r} when the truth is {true!r}"
-            if not np.isnan(own[position(chosen)]):
+            if not np.isnan(if_true[position(chosen)]):
                 raise ValueError(f"{what} is given twice")
             if isinstance(cost, bool) or not isinstance(cost, Real | Decimal) or not math.isfinite(cost):
                 raise ValueError(f"{what} must be a finite number; got {cost!r}")
-            own[position(chosen)] = cost
+            if_true[position(chosen)] = cost
     np.fill_diagonal(matrix, np.nan_to_num(matrix.diagonal()))
     if np.isnan(matrix).any():
         true, chosen = (classes[i] for i in np.argwhere(np.isnan(matrix))[0])

@@ -15,7 +15,7 @@ from ncjax.tabular.estimators.new_rows import Check, RowOutputs, TrainingTable, 
 from ncjax.tabular.estimators.targets import Targets
 
 COVERAGE = 0.9  # of the forward errors that the widening takes in
-FEW_CHECKS = 1.43  # they are like three draws of the future: Student's t for that, over the normal quantile
+FEW_CHECKS = 1.43  # widens the bounds for having only three trials: Student's t for three, over the normal quantile
 HELPS = 0.9  # a trend continues if it brings the forward loss below this share
 MOST_WINDOWS = 7  # a trend goes on for about as long as the training times did, and then levels off
 
@@ -58,8 +58,8 @@ def trend(drifts: Sequence[Drift], values: np.ndarray) -> np.ndarray | float:
     """What the trend adds to the networks' outputs, `(rows, targets)`. Two dates that move together count once."""
     if not drifts:
         return 0.0
-    each = np.array([_trend(drift.distance(values), drift.slope) for drift in drifts])
-    return np.take_along_axis(each, np.abs(each).argmax(0)[None], 0)[0]
+    trends = np.array([_trend(drift.distance(values), drift.slope) for drift in drifts])
+    return np.take_along_axis(trends, np.abs(trends).argmax(0)[None], 0)[0]
 
 
 def widening(drifts: Sequence[Drift], values: np.ndarray, levels: np.ndarray) -> np.ndarray | float:
@@ -87,9 +87,12 @@ class Forward(NamedTuple):
     def slope(self) -> np.ndarray:
         """The slope of the line that best corrects the outputs, in the first window after the cut."""
         near = self.distance <= max(1, self.distance.min())
-        objective, targets = self.targets.objective, self.targets.scaled()[near]
-        design, share = np.column_stack([self.distance[near], np.ones(near.sum())]), self.weight[near]
-        design, share = design[:, : 1 + (np.ptp(design[:, 0]) > 0)], share / share.sum()
+        objective = self.targets.objective
+        targets = self.targets.scaled()[near]
+        design = np.column_stack([self.distance[near], np.ones(near.sum())])
+        share = self.weight[near]
+        design = design[:, : 1 + (np.ptp(design[:, 0]) > 0)]
+        share = share / share.sum()
 
         def loss_and_gradient(line: np.ndarray) -> tuple[float, np.ndarray]:
             outputs = self.outputs[near] + design @ line.reshape(design.shape[1], -1)
@@ -117,7 +120,13 @@ def _upper(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
 def _forward(table: TrainingTable, trial: Trial, distance: np.ndarray) -> Forward:
     new, old = trial
     usual_error = _upper(_errors(table.targets.at(old.rows), old.outputs), table.weight[old.rows])
-    return Forward(distance, new.outputs, table.targets.at(new.rows), table.weight[new.rows], usual_error)
+    return Forward(
+        distance=distance,
+        outputs=new.outputs,
+        targets=table.targets.at(new.rows),
+        weight=table.weight[new.rows],
+        usual_error=usual_error,
+    )
 
 
 def fit_drift(table: TrainingTable, check: Check) -> tuple[Drift, Check]:
@@ -132,12 +141,20 @@ def fit_drift(table: TrainingTable, check: Check) -> tuple[Drift, Check]:
     # Each trial after the first tries the slope that was known at its cut: that of the window before.
     *known, latest = (forward.slope() for forward in forwards)
     tried = list(zip(forwards[1:], known, strict=True))
-    with_trend, level = (np.array([forward.loss(on * slope) for forward, slope in tried]) for on in (1, 0))
+    with_trend = np.array([forward.loss(slope) for forward, slope in tried])
+    level = np.array([forward.loss(0 * slope) for forward, slope in tried])
     helps = (with_trend.sum(0) < HELPS * level.sum(0)) & (with_trend[-1] < level[-1])
     needed = FEW_CHECKS * np.max([forward.widening(helps * slope) for forward, slope in tried], axis=0)
     trials = [
         trial._replace(new=RowOutputs(trial.new.rows, forward.outputs + _trend(forward.distance, helps * slope)))
         for trial, (forward, slope) in zip(check.trials[1:], tried, strict=True)
     ]
-    drift = Drift(check.slot, float(check.seen[0]), float(check.seen[-1]), window, helps * latest, needed)
+    drift = Drift(
+        slot=check.slot,
+        first=float(check.seen[0]),
+        last=float(check.seen[-1]),
+        window=window,
+        slope=helps * latest,
+        widening=needed,
+    )
     return drift, check._replace(trials=trials)

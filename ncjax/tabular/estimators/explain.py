@@ -9,6 +9,7 @@ orders and all the background's rows. A few of those stand for all here, with tw
   and is moved to the baseline.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -23,7 +24,8 @@ from ncjax.tabular.reader.names import find_column
 
 BlackBox = Callable[[np.ndarray], np.ndarray]  # from `(rows, slots)` to `(rows, outputs)`
 
-LEAST_REFERENCES, MOST_REFERENCES = 7, 32
+LEAST_REFERENCES = 7
+MOST_REFERENCES = 32
 PREDICTIONS_A_ROW = 256  # a table of few columns spends them on more references
 CHUNK_VALUES = 2**21
 
@@ -36,7 +38,8 @@ def _steps(predict: BlackBox, rows: np.ndarray, reference: np.ndarray, turns: np
     changed = turns < np.arange(1, turns.max() + 2)[:, None]  # after each turn; the last is the row itself
     states = np.where(np.concatenate([changed, ~changed[:-1]]), rows[:, None], reference)
     heights = predict(np.vstack([reference, states.reshape(-1, len(reference))]))
-    start, heights = heights[0], heights[1:].reshape(*states.shape[:2], -1)
+    start = heights[0]
+    heights = heights[1:].reshape(*states.shape[:2], -1)
     forward, backward = np.split(heights, [len(changed)], axis=1)
     starts = np.broadcast_to(start, forward[:, :1].shape)
     ahead = np.diff(forward, axis=1, prepend=starts)
@@ -54,7 +57,8 @@ def shapley_values(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The parts `(rows, features)` of one of `outputs` for each row, and the baselines `(rows,)`."""
     used = [i for i, feature in enumerate(features) if feature.used]
-    means, parts = predict(background).mean(0), np.zeros((len(rows), len(features)))
+    means = predict(background).mean(0)
+    parts = np.zeros((len(rows), len(features)))
     if not used:
         return parts, means[outputs]
     n_references = int(np.clip(PREDICTIONS_A_ROW // (2 * len(used)), LEAST_REFERENCES, MOST_REFERENCES))
@@ -66,7 +70,8 @@ def shapley_values(
     size = max(1, CHUNK_VALUES // (2 * len(used) * max(sum(n_slots), len(means))))
     for i, reference in enumerate(references):
         # Each reference walks to its own share of the background, which measures its bias, and to every row.
-        share, order = background[i :: len(references)], rng.permutation(len(used))
+        share = background[i :: len(references)]
+        order = rng.permutation(len(used))
         turns = np.repeat(order, n_slots)
         chunks = np.split(share, range(size, len(share), size))
         bias = sum(_steps(predict, chunk, reference, turns).sum(0) for chunk in chunks) / len(share)
@@ -83,6 +88,10 @@ def log_odds(logits: np.ndarray) -> np.ndarray:
     is_likeliest = logs.argmax(1)[:, None] == np.arange(logs.shape[1])
     others = np.where(is_likeliest, -np.inf, logs)
     return logs - np.where(is_likeliest, special.logsumexp(others, axis=1, keepdims=True), np.log1p(-np.exp(others)))
+
+
+def _log_odds_of(classifier: Any, values: np.ndarray) -> np.ndarray:
+    return log_odds(classifier._outputs(values))
 
 
 def _classes_to_explain(classifier: Any, values: np.ndarray, target: Any) -> tuple[np.ndarray, str]:
@@ -117,10 +126,11 @@ def explain(estimator: Any, x: Any, values: np.ndarray, target: Any, background:
         )
     if hasattr(estimator, "classes_"):
         outputs, scale = _classes_to_explain(estimator, values, target)
-        predict = lambda rows: log_odds(estimator._outputs(rows))  # noqa: E731
+        predict = functools.partial(_log_odds_of, estimator)
     else:
         position = _target_to_explain(estimator.target_names_, target)
-        predict, outputs = estimator._predictions, np.full(len(values), position)
+        predict = estimator._predictions
+        outputs = np.full(len(values), position)
         scale = estimator.target_names_[position]
     rng = np.random.default_rng(seed)
     parts, baselines = shapley_values(predict, estimator.features_, values, outputs, background, rng)

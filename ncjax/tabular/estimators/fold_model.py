@@ -16,7 +16,8 @@ from ncjax.tabular.columns.encoder import Encoder
 from ncjax.tabular.columns.schema import Feature
 from ncjax.training.model import Model
 
-CHUNK_ROWS, CHUNK_OUTPUTS = 4096, 2**22
+CHUNK_ROWS = 4096
+CHUNK_OUTPUTS = 2**22
 
 
 def chunks(model: Model, n_rows: int) -> Iterator[slice]:

@@ -1,5 +1,6 @@
 """Which rows each of an estimator's folds holds out."""
 
+import math
 from numbers import Integral
 from typing import Any
 
@@ -25,11 +26,10 @@ def _shuffled_folds(n_folds: int, copies: np.ndarray, labels: np.ndarray | None,
         raise ValueError(f"too few rows to hold any out: got n_samples={len(first)}")
     if len(first) < n_folds:
         warn(f"only {len(first)} rows, so there are {len(first)} folds, not {n_folds}")
-    own = None if labels is None else labels[first]
-    folds = k_fold(min(n_folds, len(first)), len(first), own, np.random.default_rng(seed))
-    return [
-        (np.flatnonzero(~is_held), np.flatnonzero(is_held)) for _, held in folds for is_held in [np.isin(copies, held)]
-    ]
+    first_labels = None if labels is None else labels[first]
+    folds = k_fold(min(n_folds, len(first)), len(first), first_labels, np.random.default_rng(seed))
+    masks = (np.isin(copies, held) for _, held in folds)
+    return [(np.flatnonzero(~is_held), np.flatnonzero(is_held)) for is_held in masks]
 
 
 def _warn_of_split_copies(splits: Splits, copies: np.ndarray) -> None:
@@ -48,12 +48,15 @@ def _checked_splits(splitter: Any, table: Any, y: np.ndarray, groups: Any) -> Sp
 
 def check_folds(cv: Any, table: pd.DataFrame, y: np.ndarray, groups: Any) -> int | Splits:
     """The user's `cv` as a number of folds, or as the splits that it gives."""
-    if groups is not None and (missing := np.ravel(pd.isna(groups))).any():
-        raise ValueError(f"row {np.argmax(missing)} (counting from 0) has no group")
-    if not isinstance(cv := DEFAULT_FOLDS if cv is None else cv, Integral):
+    has_no_group = np.ravel(False if groups is None else pd.isna(groups))
+    if has_no_group.any():
+        raise ValueError(f"row {np.argmax(has_no_group)} (counting from 0) has no group")
+    cv = DEFAULT_FOLDS if cv is None else cv
+    if not isinstance(cv, Integral):
         return _checked_splits(check_cv(cv), table, y, groups)
     check_count("cv", cv, least=2)
-    if groups is not None and (n_groups := len(set(np.ravel(groups)))) < cv:
+    n_groups = math.inf if groups is None else len(set(np.ravel(groups)))
+    if n_groups < cv:
         raise ValueError(f"{cv} folds need as many groups, and there are {n_groups}: use fewer folds")
     return int(cv)
 
@@ -71,8 +74,8 @@ def make_folds(cv: int | Splits, y: np.ndarray, *, copies: Any, groups: Any, wei
     """The splits. A number of folds shuffles the rows, and keeps together any `groups` and the `copies` of a row."""
     if isinstance(cv, int) and groups is None:
         counted = np.flatnonzero(weight)
-        own = counted if copies is None else copies[counted]
-        folds = _shuffled_folds(cv, own, y[counted] if y.ndim == 1 else None, seed)
+        copy_numbers = counted if copies is None else copies[counted]
+        folds = _shuffled_folds(cv, copy_numbers, y[counted] if y.ndim == 1 else None, seed)
         return [(counted[train], counted[held]) for train, held in folds]
     if isinstance(cv, int):
         cv = _checked_splits(GroupKFold(cv), y, y, groups if copies is None else _joined(groups, copies, cv))
@@ -105,11 +108,15 @@ def without_leaks(splits: Splits, made_up: MadeUp, n_rows: int) -> Splits:
     kept = []
     for train, held in splits:
         is_trained = np.isin(np.arange(n_rows), train)
-        while (leaks := is_trained[made_up.rows] & ~is_trained[made_up.ends].all(1)).any():
+        while True:  # a row's ends may be made up too, so taking one out may take out others
+            leaks = is_trained[made_up.rows] & ~is_trained[made_up.ends].all(1)
+            if not leaks.any():
+                break
             is_trained[made_up.rows[leaks]] = False
         if not is_trained.any():
             raise ValueError("a fold of cv trains only on rows that were made up, as by SMOTE: give cv a number")
-        if len(real_held := np.setdiff1d(held, made_up.rows)):
+        real_held = np.setdiff1d(held, made_up.rows)
+        if len(real_held):
             kept.append((np.flatnonzero(is_trained), real_held))
     if not kept:
         raise ValueError("every row that cv holds out was made up between two others, as by SMOTE: give cv a number")

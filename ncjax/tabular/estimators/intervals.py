@@ -25,7 +25,8 @@ LEAST_ROWS = 100  # with fewer errors, every row gets the same width, and the sa
 LEAST_SPIKE = 0.15  # the share of the rows' weight that makes a value a spike
 N_FOLDS = 3
 _PLAIN_FIELDS = ("targets", "scores", "weights", "spike", "off_spike")  # of `Intervals`, stored as they are
-# The best output under Poisson loss is the log of the mean, also for sizes of 0. A total near 0 is one width for all.
+# Widths are learnt under Poisson loss, whose best output is the log of the mean size, even where some sizes are 0.
+# Their blend may shrink to a total near 0, which gives every row the same width.
 WIDTHS = replace(REGRESSION["poisson"], total=(0.01, 1.5))
 
 
@@ -70,7 +71,8 @@ class Intervals:
         return self.scores[np.minimum(np.where(levels >= 0.5, upper, lower), len(counts) - 1), target]
 
     def _bound(self, target: int, centre: np.ndarray, width: np.ndarray, off: np.ndarray, level: float) -> np.ndarray:
-        n_rows, coverage = self._counts[target, -1] / self.off_spike, abs(2 * level - 1)
+        n_rows = self._counts[target, -1] / self.off_spike
+        coverage = abs(2 * level - 1)
         if round((n_rows + 1) * coverage, 9) > n_rows:
             needed = math.ceil(round(coverage / (1 - coverage), 9))
             raise ValueError(
@@ -78,16 +80,22 @@ class Intervals:
             )
         if self.spike is None:
             return centre + width * self._quantile(target, np.array(level))
-        # Of the rows off the spike, the share that lies below the bound: if that is under the spike, and if over it.
-        under, over = level / (off := np.maximum(off, 1e-9)), 1 - (1 - level) / off
+        # The spike holds all the chance that is not `off`. So a bound under it needs a larger share of the other rows
+        # below it, and a bound over it a smaller share. If neither lands on its own side, the bound is the spike.
+        off = np.maximum(off, 1e-9)
+        under = level / off
+        over = 1 - (1 - level) / off
         low = np.where(under < 1, centre + width * self._quantile(target, under), np.inf)
         high = np.where(over > 0, centre + width * self._quantile(target, over), -np.inf)
         return np.where(low < self.spike, low, np.maximum(high, self.spike))
 
     def bounds(self, centre: np.ndarray, spread: Spread, levels: np.ndarray) -> np.ndarray:
         """`(rows, targets, levels)`, around the predictions `centre` of these targets."""
-        columns = enumerate(zip(centre.T, spread.width.T, spread.off_spike.T, strict=True))
-        return np.array([[self._bound(i, *own, level) for level in levels] for i, own in columns]).transpose(2, 0, 1)
+        bounds = np.empty((*centre.shape, len(levels)))
+        for i in range(len(self.targets)):
+            for j, level in enumerate(levels):
+                bounds[:, i, j] = self._bound(i, centre[:, i], spread.width[:, i], spread.off_spike[:, i], level)
+        return bounds
 
     def to_data(self) -> Data:
         """The intervals as plain data."""
@@ -116,8 +124,8 @@ def all_bounds(
 ) -> np.ndarray:
     """`(rows, targets, levels)` for all the targets, from a spread for each of the `intervals`."""
     bounds = np.empty((*centre.shape, len(levels)))
-    for own, spread in zip(intervals, spreads, strict=True):
-        bounds[:, own.targets] = own.bounds(centre[:, own.targets], spread, levels)
+    for part, spread in zip(intervals, spreads, strict=True):
+        bounds[:, part.targets] = part.bounds(centre[:, part.targets], spread, levels)
     return bounds
 
 

@@ -23,13 +23,17 @@ from ncjax.tabular.estimators.kinds.networks import Networks
 from ncjax.tabular.estimators.targets import Targets
 from ncjax.tabular.related.ids import MANY_VALUES, recurs
 
-LATER_DATES, NEW_IDS = "later dates", "new ids"
+LATER_DATES = "later dates"
+NEW_IDS = "new ids"
 CUTS = (0.4, 0.55, 0.7, 0.85)  # the shares of the different times that are trained on
 ID_FOLDS = 4
-LEAST_ROWS, MOST_ROWS, LEAST_TIMES = 20, 8000, 5
+LEAST_ROWS = 20
+MOST_ROWS = 8000
+LEAST_TIMES = 5
 MOST_COLUMNS = 4  # of each kind
 BRIEF = 0.3  # the small ensemble's share of the longest setting's steps
-FAR_APART, STANDARD_ERRORS = 1.25, 3  # a loss that is so many times `cv_loss_`, and not by chance, gets a warning
+FAR_APART = 1.25  # a loss that is so many times `cv_loss_` gets a warning
+STANDARD_ERRORS = 3  # by which it must also be larger, so that it is not chance
 
 LEAST_RELIANCE = 1.25  # the factor by which the loss rises when a column's categories are all new
 

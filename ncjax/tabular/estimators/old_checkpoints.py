@@ -89,7 +89,7 @@ _SETTINGS = (  # of format 3, which had the first only up to 3,200 training rows
         gate_penalty=0.0,
     ),
 )
-_READ_AS = {
+_READ_AS: dict[str, Any] = {
     r"\s*\d{4}-\d\d-\d\d([T ]\d.*)?\s*": {"kind": "dates"},
     r"\s*\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?\s*": {"kind": "durations", "minutes_first": False},
 }
@@ -104,32 +104,38 @@ class Resumed(NamedTuple):
 
 def _feature(name: str, column: pd.Series, keep: bool) -> Feature:
     """Text was categories, unless every cell was an ISO date or a clock's time."""
-    if not isinstance(column.dtype, pd.CategoricalDtype) and holds(values := column.dropna()) == "text":
-        known: Any = [own for form, own in _READ_AS.items() if all(re.fullmatch(form, str(text)) for text in values)]
-        column = read_text(name, column, known[0])[0] if known else column
+    values = column.dropna()
+    if not isinstance(column.dtype, pd.CategoricalDtype) and holds(values) == "text":
+        for form, spelling in _READ_AS.items():
+            if all(re.fullmatch(form, str(text)) for text in values):
+                column, _ = read_text(name, column, spelling)
+                break
     return Feature(**feature_from_3(dataclasses.asdict(describe_typed(name, column, keep))))
 
 
 def _number_rows(columns: list[np.ndarray]) -> np.ndarray:
-    return (
-        pd.DataFrame(np.array(columns).T + 0.0)
-        .groupby([*range(len(columns))], dropna=False, sort=False)
-        .ngroup()
-        .values
-    )
+    """A number for each row, which equal rows share."""
+    table = pd.DataFrame(np.array(columns).T + 0.0)
+    return table.groupby([*range(len(columns))], dropna=False, sort=False).ngroup().to_numpy()
 
 
 def _exact_copies(values: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
     """Format 3's copies: equal rows, unless their targets differ or shuffled columns give equal rows too."""
-    if not values.size or (numbers := _number_rows(list(values.T))).max() + 1 == len(values):
+    if not values.size:
+        return None
+    numbers = _number_rows(list(values.T))
+    if numbers.max() + 1 == len(values):
         return None
     targets = targets.reshape(len(targets), -1)
     firsts = targets[np.unique(numbers, return_index=True)[1][numbers]]
     is_near = abs(targets - firsts) <= (0.1 * robust_scale(targets)[1] if targets.dtype.kind == "f" else 0)
     columns = [*values.T, *np.where(is_near, firsts, targets).T]
-    rng, whole = np.random.default_rng(0), _number_rows(columns)
-    repeats, shuffled = len(whole) - whole.max() - 1, _number_rows([rng.permutation(column) for column in columns])
-    conflicts, repeated = whole.max() - numbers.max(), (np.bincount(numbers) > 1).sum()
+    rng = np.random.default_rng(0)
+    whole = _number_rows(columns)
+    repeats = len(whole) - whole.max() - 1
+    shuffled = _number_rows([rng.permutation(column) for column in columns])
+    conflicts = whole.max() - numbers.max()
+    repeated = (np.bincount(numbers) > 1).sum()
     by_chance = conflicts > 0.2 * repeated or len(shuffled) - shuffled.max() - 1 > 0.2 * repeats
     return None if by_chance or not repeats else numbers
 

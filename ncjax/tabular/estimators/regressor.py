@@ -126,7 +126,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         tags.target_tags.positive_only = any(
-            self.loss == name for name, own in REGRESSION.items() if own.needs_positive
+            self.loss == name for name, objective in REGRESSION.items() if objective.needs_positive
         )
         return tags
 
@@ -138,7 +138,8 @@ class NCRegressor(RegressorMixin, NCEstimator):
     def _learn_targets(self, y: Any, weight: np.ndarray) -> Targets:
         if self.loss not in list(REGRESSION):
             raise ValueError(f"loss must be one of {list(REGRESSION)}; got {self.loss!r}")
-        self.loss_, y = self.loss, _as_numbers(y)
+        self.loss_ = self.loss
+        y = _as_numbers(y)
         targets = number_targets(y.reshape(len(y), -1), self._objective, weight)
         warn_of_wild_targets(y.reshape(len(y), -1), weight > 0, only_repeated=not self._objective.follows_outliers)
         return targets
@@ -218,7 +219,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
         return corrected
 
     def _time_slots(self) -> list[int]:
-        return [each.slot for each in self.drifts_]
+        return [found.slot for found in self.drifts_]
 
     def _decompose(self, outputs: np.ndarray, y: Any) -> Diagnosis:
         objective = self._objective
@@ -228,7 +229,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
         self, intervals: Sequence[Intervals], values: np.ndarray, centre: np.ndarray, levels: np.ndarray
     ) -> np.ndarray:
         """`(rows, targets, levels)`, on the scale of `centre`."""
-        spreads = [own.spread(np.hstack([values, centre])) for own in intervals]
+        spreads = [part.spread(np.hstack([values, centre])) for part in intervals]
         return all_bounds(intervals, spreads, centre, levels)
 
     def _quantiles(self, bounds: np.ndarray) -> np.ndarray:
@@ -294,11 +295,14 @@ class NCRegressor(RegressorMixin, NCEstimator):
         bounds = self._bounds(self.intervals_, values, centre, levels)
         is_known = np.ones(len(values), bool)
         for ids in self.id_intervals_:
-            if (is_new := ids.is_new(values)).any():
-                own = self._bounds(ids.intervals, values[is_new], centre[is_new], levels)
+            is_new = ids.is_new(values)
+            if is_new.any():
+                if_new = self._bounds(ids.intervals, values[is_new], centre[is_new], levels)
                 # A row that is new in several columns takes the furthest of their bounds.
-                furthest = np.where(levels < 0.5, np.minimum(bounds[is_new], own), np.maximum(bounds[is_new], own))
-                bounds[is_new] = np.where(is_known[is_new, None, None], own, furthest)
+                furthest = np.where(
+                    levels < 0.5, np.minimum(bounds[is_new], if_new), np.maximum(bounds[is_new], if_new)
+                )
+                bounds[is_new] = np.where(is_known[is_new, None, None], if_new, furthest)
                 is_known &= ~is_new
         return self._quantiles(bounds + drift.widening(self.drifts_, values, levels))
 

@@ -42,7 +42,8 @@ class SeenRows(NamedTuple):
     def among(self, hashes: np.ndarray) -> np.ndarray:
         """Which of these rows are training rows. None is, unless more are equal to one than chance explains."""
         is_seen = np.isin(hashes, self.hashes)
-        n_seen, n_rows = int(is_seen.sum()), len(hashes)
+        n_seen = int(is_seen.sum())
+        n_rows = len(hashes)
         far_more = n_seen > n_rows * min(2 * self.chance, (1 + self.chance) / 2)
         return is_seen & (far_more and special.bdtrc(n_seen - 1, n_rows, self.chance) < IMPROBABLE)
 

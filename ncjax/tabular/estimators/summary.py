@@ -37,13 +37,14 @@ def typical_rows(
     ranks, so columns that rise together still do, and no made-up row comes from one real row.
     """
     sample = rng.permutation(np.flatnonzero(weights))[:SAMPLE_ROWS]
-    values, shares = values[sample], weights[sample] / weights[sample].sum()
+    values = values[sample]
+    shares = weights[sample] / weights[sample].sum()
     mixtures = rng.normal(size=(n_rows, len(sample))) * np.sqrt(shares)
     rows = np.empty((n_rows, values.shape[1]))
     for feature, start in first_slots(features):
-        own = slice(start, start + len(feature.slots))  # a date's parts stay with it
+        feature_slots = slice(start, start + len(feature.slots))  # a date's parts stay with it
         ranks = rankdata(np.nan_to_num(values[:, start], nan=np.inf))
         levels = (rankdata(mixtures @ (ranks - shares @ ranks), "ordinal") - 0.5) / n_rows
         order = np.argsort(ranks, kind="stable")
-        rows[:, own] = values[order[np.searchsorted(shares[order].cumsum(), levels)], own]
+        rows[:, feature_slots] = values[order[np.searchsorted(shares[order].cumsum(), levels)], feature_slots]
     return rows

@@ -51,8 +51,11 @@ class Objective:
 
     def scored(self, y: np.ndarray) -> np.ndarray:
         """The user's numbers, checked, as the loss takes them."""
-        logs = y <= 0, "numbers above 0 for loss='squared_log' (loss='poisson' allows 0)"
-        if (invalid := logs if self.on_logs else self.loss.invalid_targets(y, None)) and invalid[0].any():
+        if self.on_logs:
+            invalid = (y <= 0, "numbers above 0 for loss='squared_log' (loss='poisson' allows 0)")
+        else:
+            invalid = self.loss.invalid_targets(y, None)
+        if invalid and invalid[0].any():
             bad, needs = invalid
             raise ValueError(f"y must hold {needs}; row {np.argwhere(bad)[0, 0]} (counting from 0) has {y[bad][0]:g}")
         return np.log(y) if self.on_logs else y
@@ -96,13 +99,16 @@ class Targets(NamedTuple):
         return (self.values - centre) / spread
 
     def in_units(self, outputs: np.ndarray) -> np.ndarray:
+        """Outputs on the scale on which the loss takes the user's targets."""
         return outputs if self.scale is None else self.scale[0] + self.scale[1] * outputs
 
     def at(self, rows: np.ndarray) -> "Targets":
+        """The targets of some rows."""
         return self._replace(values=self.values[rows])
 
 
 def class_targets(labels: np.ndarray, objective: Objective = CLASSES) -> Targets:
+    """Each row's position among the classes, as targets."""
     return Targets(objective, labels, int(labels.max()) + 1)
 
 
@@ -111,8 +117,9 @@ def number_targets(y: np.ndarray, objective: Objective, weight: np.ndarray | Non
     values = objective.scored(y)
     if not objective.has_link:
         scale = robust_scale(values if weight is None else values[weight > 0])
-    elif (mean := np.average(values, axis=0, weights=weight)).all():
-        scale = np.log(mean), np.ones(y.shape[1])
     else:
-        raise ValueError("loss='poisson' needs a y that is not 0 in every row")
-    return Targets(objective, values, y.shape[1], np.array(scale))
+        mean = np.average(values, axis=0, weights=weight)
+        if not mean.all():
+            raise ValueError("loss='poisson' needs a y that is not 0 in every row")
+        scale = np.log(mean), np.ones(y.shape[1])
+    return Targets(objective=objective, values=values, n_outputs=y.shape[1], scale=np.array(scale))

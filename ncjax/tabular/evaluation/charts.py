@@ -18,7 +18,8 @@ from ncjax.tabular.evaluation.words import number
 
 BLUE = "#0072B2"
 MOST_POINTS = 3000
-ROWS_A_BIN, MOST_BINS = 30, 10
+ROWS_A_BIN = 30
+MOST_BINS = 10
 
 
 def _square_axes(low: float, high: float) -> Axes:
@@ -41,11 +42,13 @@ def _in_plain_numbers(axis: Any, is_share: bool = False) -> None:
 
 def _as_url(ax: Any) -> str:
     """The picture as a PNG inside a URL."""
-    ax.figure.savefig(png := io.BytesIO(), format="png", dpi=200, metadata={"Software": None})
+    png = io.BytesIO()
+    ax.figure.savefig(png, format="png", dpi=200, metadata={"Software": None})
     return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
 
 
 def predicted_against_actual(scores: Scores) -> str:
+    """A scatter of some rows' true values against their predictions."""
     rows = np.random.default_rng(0).permutation(len(scores.truth))[:MOST_POINTS]
     points = np.stack([scores.model.values[rows], scores.truth[rows]])
     ax = _square_axes(points.min(), points.max())
@@ -60,10 +63,14 @@ def predicted_against_actual(scores: Scores) -> str:
 
 def calibration(scores: Scores) -> tuple[str, str]:
     """Which probability is judged, in words, and its calibration curve. Of two classes it is the positive one's."""
-    judged, what = scores.model.values.argmax(1), "probability for the likeliest class"
-    if (positive := scores.policy.positive) is not None:
-        judged, what = np.full(len(judged), positive), f"probability of {scores.classes[positive]!r}"
-    happened, probability = scores.truth == judged, scores.model.values[np.arange(len(judged)), judged]
+    judged = scores.model.values.argmax(1)
+    what = "probability for the likeliest class"
+    positive = scores.policy.positive
+    if positive is not None:
+        judged = np.full(len(judged), positive)
+        what = f"probability of {scores.classes[positive]!r}"
+    happened = scores.truth == judged
+    probability = scores.model.values[np.arange(len(judged)), judged]
     n_bins = int(np.clip(len(happened) // ROWS_A_BIN, 2, MOST_BINS))
     actual, predicted = calibration_curve(happened, probability, pos_label=True, n_bins=n_bins, strategy="quantile")
     ax = _square_axes(0, min(1, 1.1 * max(actual.max(), predicted.max())))
@@ -91,7 +98,8 @@ def _curve(means: pd.Series, low: float, high: float, is_share: bool) -> str:
     _in_plain_numbers(ax.xaxis)
     _in_plain_numbers(ax.yaxis, is_share)
     if means.index.dtype.kind == "M":
-        ax.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=6))
+        ticks = AutoDateLocator(minticks=2, maxticks=6)
+        ax.xaxis.set_major_locator(ticks)
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
     return _as_url(ax)
 
@@ -102,16 +110,19 @@ def effects(found: dict[str, pd.DataFrame], scores: list[Scores]) -> Iterator[Ef
     Effects on one output share a scale, so that a small one looks small.
     """
     found = {name: table for name, table in found.items() if len(table) > 1}
-    classes, positive = scores[0].classes, scores[0].policy.positive
-    units = 1 if classes else np.array([each.model.values.std() or 1 for each in scores])
+    classes = scores[0].classes
+    positive = scores[0].policy.positive
+    units = 1 if classes else np.array([target.model.values.std() or 1 for target in scores])
     for name, table in found.items():
         output = int(np.argmax(np.ptp(table.to_numpy(), axis=0) / units)) if positive is None else positive
-        means, on_scale = table.iloc[:, output], np.concatenate([each.iloc[:, output] for each in found.values()])
+        means = table.iloc[:, output]
+        on_scale = np.concatenate([other.iloc[:, output] for other in found.values()])
         shows = f"probability of {classes[output]!r}" if classes else f"predicted {means.name}"
-        low, high = on_scale.min(), on_scale.max()
+        low = on_scale.min()
+        high = on_scale.max()
         if means.index.dtype.kind in "fM":
             yield Effect(name, shows, _curve(means, low, high, bool(classes)))
         else:
-            places = (means - low) / (high - low or 1)
+            positions = (means - low) / (high - low or 1)
             labels = (number(mean, bool(classes)) for mean in means)
-            yield Effect(name, shows, dots=tuple(zip(means.index, places, labels, strict=True)))
+            yield Effect(name, shows, dots=tuple(zip(means.index, positions, labels, strict=True)))

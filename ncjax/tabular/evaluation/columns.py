@@ -15,11 +15,16 @@ from ncjax.tabular.evaluation.rows import Labelled
 
 MOST_ROWS = 2000
 MOST_COLUMNS = 200  # to shuffle, as the time grows with their square
-MOST_SHUFFLES, ENOUGH_PREDICTIONS = 3, 120_000  # a wide table's columns are shuffled fewer times
-MOST_EFFECTS, EFFECT_ROWS = 6, 150
-LEVELS, MOST_CATEGORIES = np.linspace(0.02, 0.98, 25), 8  # the quantiles, or the categories, that an effect is taken at
+MOST_SHUFFLES = 3
+ENOUGH_PREDICTIONS = 120_000  # so a wide table's columns are shuffled fewer times
+MOST_EFFECTS = 6
+EFFECT_ROWS = 150
+LEVELS = np.linspace(0.02, 0.98, 25)  # the quantiles at which a number's effect is taken
+MOST_CATEGORIES = 8  # the commonest, whose effects are taken
 NEARLY_PERFECT = {"classes": 0.9, "values": 0.97}  # the share of the variance that one column explains
-LEAST_ROWS, MOST_CLASSES = 30, 50  # to look for such a column
+# The limits within which such a column is looked for.
+LEAST_ROWS = 30
+MOST_CLASSES = 50
 
 
 def _sample(weights: np.ndarray) -> np.ndarray:
@@ -29,8 +34,9 @@ def _sample(weights: np.ndarray) -> np.ndarray:
 
 def _with_column(values: np.ndarray, feature: Feature, start: int, donors: np.ndarray) -> np.ndarray:
     """The rows with one column's values taken from the `donors`. A date's parts go with it."""
-    changed, own = values.copy(), slice(start, start + len(feature.slots))
-    changed[:, own] = donors[..., own]
+    changed = values.copy()
+    feature_slots = slice(start, start + len(feature.slots))
+    changed[:, feature_slots] = donors[..., feature_slots]
     return changed
 
 
@@ -39,10 +45,14 @@ def importances(model: Any, rows: Labelled, scores: list[Scores]) -> pd.Series |
 
     The rows must be new to the model, and there are `scores` for each target.
     """
-    if len(used := first_slots(model.features_)) > MOST_COLUMNS:
+    used = first_slots(model.features_)
+    if len(used) > MOST_COLUMNS:
         return None
-    rows, usual = rows.at(_sample(rows.weights)), [max(each.error(each.model), 1e-12) for each in scores]
-    truths, headline, rng = rows.y.to_numpy().T, scores[0].headline, np.random.default_rng(0)
+    rows = rows.at(_sample(rows.weights))
+    usual = [max(target.error(target.model), 1e-12) for target in scores]
+    truths = rows.y.to_numpy().T
+    headline = scores[0].headline
+    rng = np.random.default_rng(0)
 
     def error(values: np.ndarray) -> float:
         predicted = model._predictions(values)
@@ -78,23 +88,27 @@ def _grid(feature: Feature, column: np.ndarray) -> tuple[np.ndarray, pd.Index]:
 
 def effect(model: Any, rows: Labelled, name: str) -> pd.DataFrame:
     """The partial dependence (Friedman 2001) of each output on the column `name`, with a row for each value tried."""
-    feature, start = next(each for each in first_slots(model.features_) if each[0].name == name)
+    feature, start = next((feature, start) for feature, start in first_slots(model.features_) if feature.name == name)
     rows = rows.at(_sample(rows.weights))
-    (donors, index), some, weights = _grid(feature, rows.values[:, start]), rows.values[:EFFECT_ROWS], rows.weights
+    donors, index = _grid(feature, rows.values[:, start])
+    some = rows.values[:EFFECT_ROWS]
+    weights = rows.weights
     predicted = (model._predictions(_with_column(some, feature, start, rows.values[donor])) for donor in donors)
-    means = [np.average(each, 0, weights[:EFFECT_ROWS]) for each in predicted]
+    means = [np.average(outputs, 0, weights[:EFFECT_ROWS]) for outputs in predicted]
     return pd.DataFrame(means, index, range(model._predictions(some[:1]).shape[1]), float)
 
 
 def giveaways(features: tuple[Feature, ...], values: np.ndarray, scores: Scores) -> list[str]:
     """The columns from which, alone, a tree predicts the scored rows nearly perfectly."""
     rows = _sample(scores.weights)
-    truth, is_good = scores.truth[rows], scores.error(scores.model) <= scores.error(scores.baseline) / 2
+    truth = scores.truth[rows]
+    is_good = scores.error(scores.model) <= scores.error(scores.baseline) / 2
     if not is_good or len(rows) < LEAST_ROWS or not np.ptp(truth) or len(scores.classes) > MOST_CLASSES:
         return []
     # Ranks, so that a few huge values neither make a score nor spoil one.
     y = (truth[:, None] == np.unique(truth)) * 1.0 if scores.classes else rankdata(truth)
-    tree, found = DecisionTreeRegressor(min_samples_leaf=2, random_state=0), []
+    tree = DecisionTreeRegressor(min_samples_leaf=2, random_state=0)
+    found = []
     for feature, start in first_slots(features):
         codes = pd.factorize(values[rows, start], sort=True)[0]  # a missing value gets -1
         predicted = cross_val_predict(tree, codes[:, None], y, cv=KFold(3))

@@ -13,15 +13,18 @@ from ncjax.studies.diagnosis.others import unwrap
 from ncjax.tabular.columns.stray_dates import without_slips
 from ncjax.tabular.estimators.base import NCEstimator
 from ncjax.tabular.estimators.decisions import Policy, make_policy
+from ncjax.tabular.estimators.intervals import all_bounds
+from ncjax.tabular.estimators.regressor import NCRegressor, interval_levels
 from ncjax.tabular.estimators.seen_rows import hash_rows
 from ncjax.tabular.estimators.summary import learn_baseline
-from ncjax.tabular.evaluation.held_out import held_out, oof_intervals
 from ncjax.tabular.evaluation.measures import Predictions, Scores, constant_predictions, training_loss
 from ncjax.tabular.evaluation.result import Evaluation
 from ncjax.tabular.evaluation.rows import Labelled, classes_of
 
 COVERAGE = 0.9
-LEAST_NEW_ROWS, MOST_CHANCE = 10, 0.3  # for the rows that are left, without the training rows, to give a verdict
+# The limits within which the rows that are left, without the training rows, give a verdict.
+LEAST_NEW_ROWS = 10
+MOST_CHANCE = 0.3  # that a new row is equal to a training row
 CHUNK_VALUES = 2**15  # of each member's outputs, decomposed at a time
 TERMS = {"loss": "ensemble_error", "member_loss": "average_error", "ambiguity": "ambiguity", "remainder": "remainder"}
 
@@ -40,23 +43,38 @@ def _scores(
     model: Any, rows: Labelled, predicted: np.ndarray, bounds: np.ndarray | None, coverage: float, policy: Policy
 ) -> list[Scores]:
     """Each target's scores, from a classifier's probabilities or from a regressor's predictions and `bounds`."""
-    headline, classes, scores = training_loss(model)[1], classes_of(model), []
+    headline = training_loss(model)[1]
+    classes = classes_of(model)
+    scores = []
     for i, (target, y) in enumerate(rows.y.items()):
         if classes:
-            own = Predictions(predicted, policy.choose(predicted))
+            predictions = Predictions(predicted, policy.choose(predicted))
         else:
             ends = None if bounds is None else bounds.reshape(len(y), -1, 2)[:, i]
-            own = Predictions(predicted.reshape(len(y), -1)[:, i], bounds=ends)
+            predictions = Predictions(predicted.reshape(len(y), -1)[:, i], bounds=ends)
         truth = y.to_numpy()
         baseline = model.baselines_[i] if model.baselines_ else learn_baseline(truth, rows.weights, len(classes))
         constant = constant_predictions(baseline, headline, coverage, len(y))
-        scores.append(Scores(str(target), truth, rows.weights, own, constant, headline, classes, rows.groups, policy))
+        scores.append(
+            Scores(
+                target=str(target),
+                truth=truth,
+                weights=rows.weights,
+                model=predictions,
+                baseline=constant,
+                headline=headline,
+                classes=classes,
+                groups=rows.groups,
+                policy=policy,
+            )
+        )
     return scores
 
 
 def _decomposition(model: Any, rows: Labelled) -> dict[str, float]:
     """The terms of the model's loss, as weighted means over the rows."""
-    size, totals = max(1, CHUNK_VALUES // (len(classes_of(model)) or rows.y.shape[1])), dict.fromkeys(TERMS, 0.0)
+    size = max(1, CHUNK_VALUES // (len(classes_of(model)) or rows.y.shape[1]))
+    totals = dict.fromkeys(TERMS, 0.0)
     for start in range(0, len(rows.y), size):
         some = rows.at(np.arange(start, min(start + size, len(rows.y))))
         terms = some.decompose(model).decomposition
@@ -67,13 +85,15 @@ def _decomposition(model: Any, rows: Labelled) -> dict[str, float]:
 
 def _without_training_rows(model: Any, rows: Labelled) -> tuple[Labelled, str, bool]:
     """The rows to measure, those in words, and whether training rows are still among them."""
-    seen, is_seen = model._seen_rows, np.zeros(len(rows.y), bool)
+    seen = model._seen_rows
+    is_seen = np.zeros(len(rows.y), bool)
     if seen is not None:
         as_in_training = without_slips(model.features_, rows.values.copy())
         is_seen = seen.among(hash_rows(model.features_, as_in_training, rows.y.to_numpy(float)))
     if not is_seen.any():
         return rows, f"{len(rows.y):,} labelled rows", False
-    n_seen, n_new = int(is_seen.sum()), int((~is_seen).sum())
+    n_seen = int(is_seen.sum())
+    n_new = int((~is_seen).sum())
     # Where new rows are often equal to old ones, leaving those out would leave only the unusual.
     if n_new < LEAST_NEW_ROWS or seen.chance > MOST_CHANCE:
         warn(f"the model was trained on {n_seen:,} of these {len(rows.y):,} rows, so its measures on them are too good")
@@ -128,8 +148,10 @@ def evaluate(
     if not isinstance(model, NCEstimator):
         raise TypeError(f"evaluate takes an NCClassifier or an NCRegressor; for a {type(model).__name__}, see diagnose")
     x = prepare(X)
-    rows, policy = Labelled.of(model, x, y, sample_weight, groups), make_policy(model, threshold, positive, costs)
-    rows, bounds = rows.at(np.flatnonzero(rows.weights)), None
+    rows = Labelled.of(model, x, y, sample_weight, groups)
+    policy = make_policy(model, threshold, positive, costs)
+    rows = rows.at(np.flatnonzero(rows.weights))
+    bounds = None
     if coverage is not None and (classes_of(model) or not (isinstance(coverage, Real) and 0 < float(coverage) < 1)):
         raise ValueError(f"coverage is for a regressor, and must be between 0 and 1; got {coverage!r}")
     rows, description, is_trained_on = _without_training_rows(model, rows)
@@ -138,18 +160,50 @@ def evaluate(
             bounds = _bounds(lambda level: model.predict_interval(x, level)[rows.y.index], coverage)
     coverage = coverage or COVERAGE
     scores = _scores(model, rows, model._predictions(rows.values), bounds, coverage, policy)
-    scores = [replace(own, is_trained_on=is_trained_on) for own in scores]
+    scores = [replace(of_target, is_trained_on=is_trained_on) for of_target in scores]
     if not model.baselines_:
         description += ", which also set the baseline"
-    return Evaluation(description, _decomposition(model, rows), coverage, scores, rows, (model, rows))
+    return Evaluation(
+        description=description,
+        decomposition=_decomposition(model, rows),
+        coverage=coverage,
+        _scores=scores,
+        _rows=rows,
+        _unseen=(model, rows),
+    )
+
+
+def held_out(estimator: Any) -> tuple[np.ndarray, Any]:
+    """The positions of the last fold's held-out rows, and the estimator with that fold's models alone."""
+    rows, fold = estimator._last_fold
+    alone = object.__new__(type(estimator))  # `copy.copy` would go by way of the saved format
+    vars(alone).update(vars(estimator), folds_=[fold])
+    return rows, alone
+
+
+def oof_intervals(estimator: NCRegressor, coverage: float) -> np.ndarray:
+    """`predict_interval` for `oof_predictions_`. These rows set the intervals, so overall they cover by design."""
+    rows, centre, spreads = estimator._oof_spreads
+    bounds = np.full((*estimator.oof_predictions_.shape, 2), np.nan)
+    bounds[rows] = estimator._quantiles(all_bounds(estimator.intervals_, spreads, centre, interval_levels(coverage)))
+    return bounds
 
 
 def out_of_fold(model: Any, rows: Labelled, in_time_order: bool) -> Evaluation:
     """Evaluate a model that has just been fitted to these rows, by its out-of-fold predictions."""
-    values, (last_rows, last_fold) = model.oof_predictions_, held_out(model)
+    values = model.oof_predictions_
+    last_rows, last_fold = held_out(model)
     scored = np.flatnonzero(~np.isnan(values.reshape(len(values), -1)).any(1) & (rows.weights > 0))
     bounds = None if classes_of(model) else _bounds(lambda level: oof_intervals(model, level)[scored], None)
     scores = _scores(model, rows.at(scored), values[scored], bounds, COVERAGE, make_policy(model))
     how = "from earlier rows alone" if in_time_order else "by models that did not train on it"
-    description, terms = f"{len(scored):,} rows, each predicted {how}", {name: model.cv_terms_[name] for name in TERMS}
-    return Evaluation(description, terms, COVERAGE, scores, rows.at(scored), (last_fold, rows.at(last_rows)))
+    description = f"{len(scored):,} rows, each predicted {how}"
+    terms = {name: model.cv_terms_[name] for name in TERMS}
+    return Evaluation(
+        description=description,
+        decomposition=terms,
+        coverage=COVERAGE,
+        _scores=scores,
+        _rows=rows.at(scored),
+        _unseen=(last_fold, rows.at(last_rows)),
+    )

@@ -31,9 +31,11 @@ class Headline(NamedTuple):
     finish: Callable[[float], float] = float  # from the mean loss to the measure
 
     def at_rows(self, truth: Any, predicted: np.ndarray) -> np.ndarray:
+        """The loss at each row."""
         return np.asarray(self.loss.value(self.link(predicted), truth))
 
     def value(self, truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
+        """The measure itself."""
         return float(self.finish(np.average(self.at_rows(truth, predicted), weights=weights)))
 
 
@@ -87,7 +89,8 @@ def _of_values(y: np.ndarray, predicted: Predictions, weights: np.ndarray) -> di
 
 def _of_classes(y: np.ndarray, predicted: Predictions, weights: np.ndarray, positive: int | None) -> dict[str, Any]:
     """The measures of a classifier. Those that average over classes take the ones that these rows have."""
-    present, weighted = np.unique(y), {"sample_weight": weights}
+    present = np.unique(y)
+    weighted = {"sample_weight": weights}
 
     def of_ranking(measure: Callable[..., Any], classes: Any) -> Any:
         """The mean over these classes, each against the rest."""
@@ -149,7 +152,9 @@ class Scores:
         """Whether the model gains on the baseline by more than the luck of these rows could explain."""
         if self.is_trained_on:
             return None
-        before, after = (self.headline.at_rows(self.truth, each.values) for each in (self.baseline, self.model))
+        before, after = (
+            self.headline.at_rows(self.truth, predicted.values) for predicted in (self.baseline, self.model)
+        )
         shares = self.weights / self.weights.sum()
         gain = (before - after) @ shares
         standard_error = np.linalg.norm(np.bincount(self.groups, shares * (before - after - gain)))
@@ -173,8 +178,10 @@ class Scores:
 
         Those are set by the recall that they give, so they suit an event of any rarity.
         """
-        probability, happened = self.model.values[:, positive].astype(float), self.truth == positive
-        levels, events = {0.5}, self.weights * happened
+        probability = self.model.values[:, positive].astype(float)
+        happened = self.truth == positive
+        levels = {0.5}
+        events = self.weights * happened
         if happened.any():
             exact = np.quantile(probability, 1 - RECALLS, weights=events, method="inverted_cdf").clip(1e-12, 0.99)
             two_digits = Context(prec=2, rounding=ROUND_FLOOR)
@@ -183,7 +190,8 @@ class Scores:
             levels.add(self.policy.threshold)
         table = pd.DataFrame({"threshold": sorted(levels, reverse=True)})
         is_flagged = probability >= table.threshold.to_numpy()[:, None]
-        found, flagged = pd.Series(is_flagged @ events), pd.Series(is_flagged @ self.weights)
+        found = pd.Series(is_flagged @ events)
+        flagged = pd.Series(is_flagged @ self.weights)
         return table.assign(
             precision=found / flagged, recall=found / events.sum(), flagged=flagged / self.weights.sum()
         )

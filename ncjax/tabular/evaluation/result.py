@@ -60,7 +60,8 @@ class Evaluation:
     @property
     def confusion(self) -> pd.DataFrame | None:
         """Counts, with a row for each true class and a column for each chosen one. None for a regressor."""
-        if not (classes := self._scores[0].classes):
+        classes = self._scores[0].classes
+        if not classes:
             return None
         return pd.DataFrame(self._scores[0].confusion(), classes, classes).rename_axis(index="true", columns="chosen")
 
@@ -121,7 +122,8 @@ class Evaluation:
             if not scores.classes:
                 return found | {"coverage": self.coverage}
             found |= {"classes": scores.classes, "confusion": scores.confusion().tolist()}
-            if (thresholds := self.thresholds) is not None:
+            thresholds = self.thresholds
+            if thresholds is not None:
                 found |= {"positive": self.positive, "thresholds": thresholds.to_dict("records")}
             return found
 

@@ -64,14 +64,16 @@ class Labelled(NamedTuple):
     """Rows as a model reads them, with each one's truth, weight and group."""
 
     values: np.ndarray  # the floats that the table becomes
-    y: pd.DataFrame  # a column for each target: numbers, or positions among the classes. Its index is the rows' places
+    y: pd.DataFrame  # a column for each target: numbers, or positions among the classes. Its index is the user's row
     weights: np.ndarray
     groups: np.ndarray
 
     @classmethod
     def of(cls, model: Any, x: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Check and read what the user gave. Rows that lack a target are left out."""
-        values, y, classes = model._values(x), _target_table(model, y), classes_of(model)
+        values = model._values(x)
+        y = _target_table(model, y)
+        classes = classes_of(model)
         for name, given in {"y": y, "sample_weight": sample_weight, "groups": groups}.items():
             if given is not None and np.shape(given)[:1] != (len(values),):
                 raise ValueError(f"X has {len(values):,} rows, and {name} has the shape {np.shape(given)}")
@@ -85,6 +87,7 @@ class Labelled(NamedTuple):
         return cls(values[rows], y, np.asarray(weights, float), groups)
 
     def at(self, rows: np.ndarray) -> "Labelled":
+        """The rows at these positions."""
         return Labelled(self.values[rows], self.y.iloc[rows], self.weights[rows], self.groups[rows])
 
     def decompose(self, model: Any) -> Diagnosis:

@@ -45,6 +45,7 @@ def as_text(evaluation: Evaluation, fitted: dict[str, Any] | None = None) -> str
     if fitted is None:
         return "\n".join([*_scores(evaluation), _decomposition(evaluation), ""])
     path = words.path_table(fitted["path"])
+    reason = ", which has the largest share" if len(fitted["path"]) > 1 else ""
     lines = [
         f"{fitted['rows']:,} rows. Columns:",
         *_aligned([(column["name"], column["read_as"]) for column in fitted["columns"]], "<<"),
@@ -52,7 +53,7 @@ def as_text(evaluation: Evaluation, fitted: dict[str, Any] | None = None) -> str
         "",
         f"Cross-validated {evaluation.loss_name} by strength:",
         *_aligned(path, ">" * len(path[0])),
-        f"Chosen strength: λ = {fitted['strength']:g}" + ", which has the largest share" * (len(path) > 2),
+        f"Chosen strength: λ = {fitted['strength']:g}{reason}",
     ]
     new_rows = words.new_rows(fitted["new_rows"], evaluation.loss_name, evaluation.decomposition["loss"])
     return "\n".join([*lines, _decomposition(evaluation), *new_rows, "", *_scores(evaluation)])

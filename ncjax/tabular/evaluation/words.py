@@ -30,6 +30,7 @@ SHARES = ("percentage_error", "interval_coverage", "accuracy", "balanced_accurac
 
 
 def number(value: float, is_share: bool = False) -> str:
+    """A number to about four digits, or a share as a percentage."""
     if math.isnan(value):
         return "-"
     if is_share:
@@ -38,6 +39,7 @@ def number(value: float, is_share: bool = False) -> str:
 
 
 def baseline(scores: Scores) -> str:
+    """What the baseline predicts."""
     constant = scores.baseline.values[0]
     if scores.classes:
         what = f"{scores.classes[constant.argmax()]!r}, with probability {constant.max():.1%}"
@@ -47,11 +49,15 @@ def baseline(scores: Scores) -> str:
 
 
 def _against_baseline(scores: Scores) -> str:
-    name, error, to_beat = MEASURES[scores.headline.name][0], scores.error(scores.model), scores.error(scores.baseline)
+    name = MEASURES[scores.headline.name][0]
+    error = scores.error(scores.model)
+    to_beat = scores.error(scores.baseline)
     if error >= to_beat:
         return f"The model does not beat the baseline: its {name} is {number(error)}, against {number(to_beat)}."
     cut = 1 - error / to_beat
-    lower = f"its {name} is {'over 99%' if cut > 0.99 else f'{cut:.1%}' if cut < 0.1 else f'{cut:.0%}'} lower"
+    digits = 1 if cut < 0.1 else 0
+    by = "over 99%" if cut > 0.99 else f"{cut:.{digits}%}"
+    lower = f"its {name} is {by} lower"
     if scores.beats_baseline():
         return f"The model beats the baseline: {lower}."
     return f"The model does not beat the baseline by more than chance could: {lower}."
@@ -60,18 +66,22 @@ def _against_baseline(scores: Scores) -> str:
 def _of_cost(scores: Scores) -> tuple[bool, str]:
     """Whether choosing by cost beats the best constant choice, and that in words."""
     cheapest = scores.cheapest_constant()
-    own, to_beat = scores.cost(scores.model.chosen), scores.cost(cheapest)
-    costs = f"{number(own)} a row, against {number(to_beat)} for always choosing {scores.classes[cheapest]!r}"
-    return own < to_beat, f"Its choices cost {costs}." if own < to_beat else f"Its choices save nothing: {costs}."
+    cost = scores.cost(scores.model.chosen)
+    to_beat = scores.cost(cheapest)
+    costs = f"{number(cost)} a row, against {number(to_beat)} for always choosing {scores.classes[cheapest]!r}"
+    return cost < to_beat, f"Its choices cost {costs}." if cost < to_beat else f"Its choices save nothing: {costs}."
 
 
 def _of_rare_class(scores: Scores) -> str:
     """What to do if the chosen labels miss nearly all of a rare class, or else nothing."""
-    shares, recalls = scores.baseline.values[0], scores.by_class().recall.to_numpy()
-    if not len(missed := np.flatnonzero(recalls < LEAST_RECALL)) or shares[missed].min() == shares.max():
+    shares = scores.baseline.values[0]
+    recalls = scores.by_class().recall.to_numpy()
+    missed = np.flatnonzero(recalls < LEAST_RECALL)
+    if not len(missed) or shares[missed].min() == shares.max():
         return ""
     rare = int(missed[shares[missed].argmin()])
-    label, threshold = scores.classes[rare], scores.policy.threshold
+    label = scores.classes[rare]
+    threshold = scores.policy.threshold
     choice = "The likeliest label" if threshold is None else f"At a threshold of {threshold:g}, the label"
     if np.any(scores.model.chosen == rare):
         fault = f"{choice} finds only {recalls[rare]:.1%} of the rows that are {label!r}."
@@ -81,7 +91,9 @@ def _of_rare_class(scores: Scores) -> str:
         return f"{fault} Choose by the costs of the mistakes, or by a threshold on that class's probability."
     table = scores.thresholds(rare)
     level, precision, recall, flagged = table.iloc[np.argmax(table.recall >= 0.5)]
-    way = "Choose a threshold" + f", with {label!r} as the positive class" * (rare != scores.policy.positive)
+    way = "Choose a threshold"
+    if rare != scores.policy.positive:
+        way += f", with {label!r} as the positive class"
     return (
         f"{fault} {way}: {level:g} finds {recall:.1%} of them, with a precision of {precision:.1%}, "
         f"by flagging {flagged:.1%} of all rows."
@@ -97,6 +109,7 @@ def _of_choices(scores: Scores) -> tuple[bool, str]:
 
 
 def verdict(scores: Scores) -> str:
+    """Whether the model is of use for one target."""
     if scores.is_trained_on:
         return "There is no verdict, as the model was trained on these rows. Evaluate it on others, or see cv_loss_."
     return f"{_against_baseline(scores)} {_of_choices(scores)[1]}".rstrip()
@@ -106,7 +119,10 @@ def tone(scores: Scores) -> str:
     """The verdict in a word: "good", "bad", or "mixed" for none, or good probabilities and poor choices."""
     if scores.is_trained_on:
         return "mixed"
-    return "bad" if not scores.beats_baseline() else "good" if _of_choices(scores)[0] else "mixed"
+    if not scores.beats_baseline():
+        return "bad"
+    are_of_use, _ = _of_choices(scores)
+    return "good" if are_of_use else "mixed"
 
 
 def policy(scores: Scores) -> str:
@@ -124,6 +140,7 @@ def positive(scores: Scores) -> str:
 
 
 def giveaways(found: dict[str, list[str]], target: str) -> list[str]:
+    """A warning for each column that alone predicts this target."""
     return [
         f"The column {name!r} alone predicts {target!r} almost perfectly. If it would not be known at the time "
         f"of a prediction, these scores are too good: fit again without it (--drop {name!r})."
@@ -134,14 +151,16 @@ def giveaways(found: dict[str, list[str]], target: str) -> list[str]:
 def new_rows(checks: pd.DataFrame, loss_name: str, loss: float) -> list[str]:
     """A sentence for each row of an estimator's `new_rows_`, beside its cross-validated `loss`."""
     return [
-        f"On {kind} in {column!r}, expect a {loss_name} of about {number(own)}, where the folds had {number(loss)}."
-        for column, kind, own in checks.itertuples(index=False)
+        f"On {kind} in {column!r}, expect a {loss_name} of about {number(expected)}, where the folds had {number(loss)}."
+        for column, kind, expected in checks.itertuples(index=False)
     ]
 
 
 def measure_rows(scores: Scores, coverage: float) -> list[tuple[str, ...]]:
     """Each measure's name, the model's value, the baseline's, and its meaning."""
-    rows, labels, rule = [], scores.classes, scores.policy
+    rows = []
+    labels = scores.classes
+    rule = scores.policy
     blanks = {
         "coverage": 100 * coverage,
         "ranked": "each class" if rule.positive is None else repr(labels[rule.positive]),
@@ -159,7 +178,7 @@ def class_table(scores: Scores) -> list[tuple[str, ...]]:
     table = scores.by_class()
     listed = table.iloc[np.sort(np.argsort(-table.rows.to_numpy(), kind="stable")[:MOST_CLASSES_LISTED])]
     body = (
-        (str(label), f"{n:,}", *(number(each, True) for each in shares)) for label, n, *shares in listed.itertuples()
+        (str(label), f"{n:,}", *(number(share, True) for share in shares)) for label, n, *shares in listed.itertuples()
     )
     return [("class", *table), *body]
 
@@ -167,7 +186,7 @@ def class_table(scores: Scores) -> list[tuple[str, ...]]:
 def threshold_table(scores: Scores) -> list[tuple[str, ...]]:
     """The positive class's thresholds, with a header first."""
     table = scores.thresholds(scores.policy.positive or 0)
-    body = ((f"{level:g}", *(number(each, True) for each in shares)) for level, *shares in table.to_numpy())
+    body = ((f"{level:g}", *(number(share, True) for share in shares)) for level, *shares in table.to_numpy())
     return [tuple(table), *body]
 
 

@@ -11,13 +11,16 @@ TOLERANCE = 1e-7
 
 
 class Solved(NamedTuple):
+    """The result of `solve_leaves`."""
+
     values: np.ndarray  # (nodes of all the trees, outputs)
     converged: bool
 
 
 def membership(trees: Sequence[Any], nodes: Sequence[np.ndarray]) -> sparse.csr_array:
     """The 0/1 matrix of rows by all the trees' nodes, from the node of each tree that each row falls in."""
-    starts, n_rows = np.cumsum([0, *(tree.node_count for tree in trees)]), len(nodes[0])
+    starts = np.cumsum([0, *(tree.node_count for tree in trees)])
+    n_rows = len(nodes[0])
     index = np.int32 if max(starts[-1], n_rows * len(trees)) < 2**31 else np.int64
     columns = np.array(nodes, index).T + starts[:-1].astype(index)
     rows = np.arange(n_rows + 1, dtype=index) * len(trees)
@@ -40,13 +43,14 @@ def solve_leaves(
     ridge, a leaf that no row falls in keeps its start.
     """
     weight = np.broadcast_to(weight, targets.shape)
-    coupling, counts = strength * matrix.shape[0] / matrix.nnz, matrix.T @ weight  # the first is λ/M
-    own = (1 - strength) * counts + ridge
-    diagonal = (own + coupling * counts).ravel()
+    coupling = strength * matrix.shape[0] / matrix.nnz  # λ/M
+    counts = matrix.T @ weight
+    alone = (1 - strength) * counts + ridge
+    diagonal = (alone + coupling * counts).ravel()
 
     def product(flat: np.ndarray) -> np.ndarray:
         values = flat.reshape(start.shape)
-        return (own * values + coupling * (matrix.T @ (weight * (matrix @ values)))).ravel()
+        return (alone * values + coupling * (matrix.T @ (weight * (matrix @ values)))).ravel()
 
     flat, failed = cg(
         LinearOperator(shape=(start.size,) * 2, matvec=product, dtype=float),  # ty: ignore[unknown-argument]

@@ -54,7 +54,8 @@ def _targets(forest: Any, y: Any, n_rows: int) -> np.ndarray:
         as_numbers("y", y)
         return y.astype(float).reshape(n_rows, -1)
     one_hot = y.astype(object).reshape(-1, 1) == forest.classes_.astype(object)
-    if (unknown := ~one_hot.any(1)).any():
+    unknown = ~one_hot.any(1)
+    if unknown.any():
         row = unknown.argmax()
         raise ValueError(f"y has {y.tolist()[row]!r} at row {row}, which is not among {forest.classes_.tolist()}")
     return one_hot.astype(float)
@@ -111,11 +112,14 @@ def refit_forest(
         True
     """
     _check_arguments(forest, strength, ridge)
-    trees, n_rows = [estimator.tree_ for estimator in forest.estimators_], np.shape(x)[0]
+    trees = [estimator.tree_ for estimator in forest.estimators_]
+    n_rows = np.shape(x)[0]
     require_memory(32 * n_rows * len(trees), "the rows or the trees")
-    matrix, targets = membership(trees, forest.apply(x).T), _targets(forest, y, n_rows)
+    matrix = membership(trees, forest.apply(x).T)
+    targets = _targets(forest, y, n_rows)
     weight = _row_weights(forest, y, targets, sample_weight)
-    mean, weight = np.average(targets, 0, weight), weight[:, None]
+    mean = np.average(targets, 0, weight)
+    weight = weight[:, None]
     solved = solve_leaves(
         matrix, targets - mean, weight, strength, ridge=ridge, start=node_values(trees) - mean, most_steps=MOST_STEPS
     )

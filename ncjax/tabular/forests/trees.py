@@ -27,9 +27,12 @@ def forest_model(trees: Sequence[Any], values: np.ndarray, n_members: int, loss:
 
     Each tree is an estimator's `tree_`, and `settings` are the `Forest`'s.
     """
-    n_leaves, n_features = max(2, *(tree.n_leaves for tree in trees)), trees[0].n_features
-    shape, small = (len(trees), n_leaves - 1), np.min_scalar_type(-max(n_leaves, n_features))
-    leaves, start = np.zeros((len(trees), n_leaves, values.shape[1]), np.float32), 0
+    n_leaves = max(2, *(tree.n_leaves for tree in trees))
+    n_features = trees[0].n_features
+    shape = (len(trees), n_leaves - 1)
+    small = np.min_scalar_type(-max(n_leaves, n_features))
+    leaves = np.zeros((len(trees), n_leaves, values.shape[1]), np.float32)
+    start = 0
     splits = {
         "column": np.zeros(shape, small),
         "threshold": np.zeros(shape, np.float32),
@@ -37,12 +40,13 @@ def forest_model(trees: Sequence[Any], values: np.ndarray, n_members: int, loss:
         "children": np.full((*shape, 2), ~0, small),
     }
     for i, tree in enumerate(trees):
-        is_leaf, own = tree.children_left < 0, (i, slice(tree.n_leaves - 1))
+        is_leaf = tree.children_left < 0
+        in_tree = (i, slice(tree.n_leaves - 1))
         number = np.where(is_leaf, ~(np.cumsum(is_leaf) - 1), np.cumsum(~is_leaf) - 1)
-        splits["column"][own] = tree.feature[~is_leaf]
-        splits["threshold"][own] = _rounded_down(tree.threshold[~is_leaf])
-        splits["missing_goes_right"][own] = tree.missing_go_to_left[~is_leaf] == 0
-        splits["children"][own] = number[np.column_stack([tree.children_left, tree.children_right])[~is_leaf]]
+        splits["column"][in_tree] = tree.feature[~is_leaf]
+        splits["threshold"][in_tree] = _rounded_down(tree.threshold[~is_leaf])
+        splits["missing_goes_right"][in_tree] = tree.missing_go_to_left[~is_leaf] == 0
+        splits["children"][in_tree] = number[np.column_stack([tree.children_left, tree.children_right])[~is_leaf]]
         leaves[i, : tree.n_leaves] = values[start : start + tree.node_count][is_leaf]
         start += tree.node_count
 

@@ -64,7 +64,8 @@ _WITH_A_TIME = (
 )
 DATE = rf"^{WEEKDAY}(?:(?:{'|'.join(_DAYS)})(?:{TIME}{ZONE})?|{'|'.join(_WITH_A_TIME)})$"
 # A month, a quarter or a week. These are dates only in a column of nothing else, as 2011-12 may be a season.
-_YEAR, _MONTH_NUMBER = "(?:19|20)[0-9]{2}", "(?:0[1-9]|1[0-2])"
+_YEAR = "(?:19|20)[0-9]{2}"
+_MONTH_NUMBER = "(?:0[1-9]|1[0-2])"
 PERIOD = (
     rf"^(?:{_YEAR}(?:[-/M]{_MONTH_NUMBER}|[- ]?(?:Q[1-4]|W[0-5][0-9]|{_MONTH}))"
     rf"|(?:{_MONTH_NUMBER}[-/]|(?:Q[1-4]|{_MONTH})[- ]?){_YEAR})$"
@@ -78,7 +79,8 @@ _IN_WORDS = "".join(rf"(?:{_AMOUNT} ?(?i:{unit}),? ?)?" for unit in _UNITS)  # 2
 _IN_ISO_8601 = rf"P(?:[0-9]+D|(?:[0-9]+D)?T(?:[0-9]+H)?(?:[0-9]+M)?(?:{_AMOUNT}S)?)"  # PT2H50M
 SPAN = rf"^-?(?:0|{_IN_WORDS}|{_IN_ISO_8601})$"  # if it has a digit
 
-_NUMBER, _DATE = re.compile(NUMBER), re.compile(DATE)
+_NUMBER = re.compile(NUMBER)
+_DATE = re.compile(DATE)
 _DIGITS = re.compile("|".join(map(digits_pattern, ".,")))
 _ACCOUNTING = {re.compile(pattern): usual for pattern, usual in ACCOUNTING.items()}
 

@@ -75,12 +75,16 @@ class Column:
         if not odd.any() or not fits.any():
             return bool(fits.any())
         n_words, n_values = (len(pc.unique(self.text.filter(mask))) for mask in (odd, fits))
-        most_fit, has_placeholders = fits.sum() > odd.sum(), n_words <= 3 and n_values > 20
+        most_fit = fits.sum() > odd.sum()
+        has_placeholders = n_words <= 3 and n_values > 20
         if has_placeholders or (most_fit and odd.sum() <= max(1, DIRTY_SHARE * fits.sum())):
-            blank, keep = f"pass --missing {self.first(odd)!r}", f"pass --text {self.name!r}"
+            blank = f"pass --missing {self.first(odd)!r}"
+            keep = f"pass --text {self.name!r}"
             notes = f"; if it is a note or a total, pass {skipping(self.rows[odd])}" * int(odd.sum() <= MOST_LISTED)
             if self.in_frame:
-                blank, keep, notes = "replace it with None", "give it the dtype 'category'", ""
+                blank = "replace it with None"
+                keep = "give it the dtype 'category'"
+                notes = ""
             zero = "; if it means 0, write that" if what == "numbers" and self.first(odd) in "-–" else ""
             advice = f"If it means no value, {blank}{zero}; if the column is categories, {keep}{notes}"
             raise ValueError(f"{self.cite(odd)} among {what}. {advice}")

@@ -88,17 +88,21 @@ def _day(text: str, order: str) -> tuple[datetime.date, bool] | None:
     """The day that the text names, or the first of its period, and whether its year has only two digits."""
     text = re.sub("^([0-9]{4})([0-9]{2})([0-9]{2})$", r"\1-\2-\3", re.sub(f"^{cells.WEEKDAY}", "", text))
     if re.match(f"{cells.PERIOD}|{cells.MONTH_AND_TWO_DIGITS}", text):
-        text, order = _first_day(text), "ymd"
+        text = _first_day(text)
+        order = "ymd"
     elif not re.match(cells.DATE, text):
         return None
     numbers = re.findall("[0-9]+", text)
     is_year_first = len(numbers[0]) == 4 or (order == "ymd" and text[0].isdigit() and len(numbers[-1]) <= 2)
     if is_year_first:
-        year, day = numbers[0], numbers[-1]
+        year = numbers[0]
+        day = numbers[-1]
     elif len(numbers) == 2 or order == "dmy":  # with two, the month has a name
-        year, day = numbers[-1], numbers[0]
+        year = numbers[-1]
+        day = numbers[0]
     elif order == "mdy":
-        year, day = numbers[-1], numbers[1]
+        year = numbers[-1]
+        day = numbers[1]
     else:
         return None
     try:

@@ -39,7 +39,8 @@ def to_utf8(content: bytes, encoding: str | None) -> bytes:
         content = content if encoding == "ascii" else content.decode(encoding).removeprefix("\ufeff").encode()
     except (UnicodeError, LookupError) as error:
         raise ValueError(f"the file is not a text table in {encoding} ({error}): pass --encoding NAME") from None
-    if (position := content.find(0)) >= 0:
+    position = content.find(0)
+    if position >= 0:
         line = content.count(b"\n", 0, position) + 1
         raise ValueError(f"the file is not a text table: row {line} has a NUL byte")
     return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
@@ -125,8 +126,10 @@ def read_delimited(content: bytes, options: Options) -> Grid:
     given = separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(options.separator or "", options.separator)
     if given is not None and not (len(given) == 1 and given.isascii() and given not in '"\n\r'):
         raise ValueError(f"separator must be one character, 'tab' or 'space'; got {given!r}")
-    if declared := re.match(rb'"?sep=([\t -~])"?[^\n]*', content):
-        separator, content = given or declared[1].decode(), content[declared.end() :]
+    declared = re.match(rb'"?sep=([\t -~])"?[^\n]*', content)
+    if declared:
+        separator = given or declared[1].decode()
+        content = content[declared.end() :]
     content = content if content.endswith(b"\n") else content + b"\n"
     content = content if options.header_row else _without_comments(content)
     check_size(0, max(content.count(mark.encode(), 0, content.index(b"\n")) for mark in SEPARATORS[:-1]))

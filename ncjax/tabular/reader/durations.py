@@ -26,7 +26,8 @@ def holds_spans(column: Column) -> bool:
     may_be_months = matches(spans, "(?i)[0-9] ?m$").any() and not matches(spans, "(?i)[0-9] ?[hs]|PT").any()
     if may_be_months or 2 * is_span.sum() <= column.filled.sum() or not matches(spans, SURELY_A_SPAN).any():
         return False
-    if (is_odd := column.filled & ~is_span).any() and matches(spans, COMPOUND).any():
+    is_odd = column.filled & ~is_span
+    if is_odd.any() and matches(spans, COMPOUND).any():
         warn(f"{column.cite(is_odd)} among durations, so the column is read as text")
     return not is_odd.any()
 

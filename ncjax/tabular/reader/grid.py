@@ -40,7 +40,8 @@ def check_size(n_rows: int, n_columns: int, n_bytes: int = 0) -> None:
 
 def check_text(n_characters: int, file_size: int) -> None:
     """Refuse too much text. A workbook or a Parquet file stores a repeat once, so a small one can fill the memory."""
-    if n_characters > (limit := max(MAX_TEXT, 100 * file_size)):
+    limit = max(MAX_TEXT, 100 * file_size)
+    if n_characters > limit:
         raise ValueError(f"with its repeats written out, the table's text is past the limit of {limit:,} characters")
 
 

@@ -85,7 +85,8 @@ def _find_header(rows: Numbered, width: int) -> tuple[int, bool]:
         if names_only(below) and len(rows) > named + 2:
             if head[named][0].startswith(("# ", "% ", "! ", "// ")):  # a comment that happens to be as wide
                 return named + 1, True
-            above, number = rows[named][0], rows[named + 1][0]
+            above = rows[named][0]
+            number = rows[named + 1][0]
             raise ValueError(
                 f"row {number} has {words(below)[0]!r} in column {head[named][below.index(words(below)[0])]!r}, which "
                 f"holds numbers. If that row gives units, pass {skipping([number])}; if it is the header "
@@ -124,7 +125,8 @@ def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
     while start and not has_header:
         number, above = rows[start - 1]
         if len(above) == width - 1 > 1 and all(map(is_word, above)):  # R gives its row names no heading
-            rows[start - 1], has_header = (number, ["", *above]), True
+            rows[start - 1] = (number, ["", *above])
+            has_header = True
         elif len(above) == width and any(above[1:]) and all(map(is_word, filter(None, above))):
             has_header = True  # with a name over each group of columns
         elif len(above) != width or any(map(is_word, above)):
@@ -161,7 +163,9 @@ def column_names(header: list[str] | None, width: int) -> list[str]:
 
 def as_grid(records: Iterable[list[str]], layout: Layout, options: Options) -> Grid:
     """The table's cells, from all of a file's rows. One that is not blank needs a cell for each name, and no more."""
-    width, skipped, misfits = layout.width, set(options.skip_rows), []
+    width = layout.width
+    skipped = set(options.skip_rows)
+    misfits = []
     needed = width if layout.header is None else max(i for i, name in enumerate(layout.header) if name) + 1
 
     def body() -> Iterator[list[str]]:
@@ -171,10 +175,13 @@ def as_grid(records: Iterable[list[str]], layout: Layout, options: Options) -> G
                 misfits.append((number, len(cells)))
             yield cells if len(cells) == width else (cells + [""] * width)[:width]
 
-    rows, chunks, n_rows = body(), [], 0
+    rows = body()
+    chunks = []
+    n_rows = 0
     while len(misfits) <= MOST_LISTED and (chunk := list(itertools.islice(rows, max(1, 500_000 // width)))):
         chunks.append([pa.array(column, pa.string()) for column in zip(*chunk, strict=True)])
-        check_size(n_rows := n_rows + len(chunk), width)
+        n_rows = n_rows + len(chunk)
+        check_size(n_rows, width)
     if misfits:
         raise ValueError(
             f"row {misfits[0][0]} has {misfits[0][1]} cells where the table has {needed}: mend it, "

@@ -29,7 +29,8 @@ def as_label(value: object) -> str:
 def find_columns(wanted: Iterable[str], columns: Iterable[object]) -> list[int]:
     """The position of each name, or of the one column that differs from it only in case or spacing."""
     names = [str(column) for column in columns]
-    by_name, by_loose = collections.defaultdict(list), collections.defaultdict(list)
+    by_name = collections.defaultdict(list)
+    by_loose = collections.defaultdict(list)
     for i, name in enumerate(names):
         by_name[name].append(i)
         by_loose[loose(name)].append(i)
@@ -40,7 +41,8 @@ def find_columns(wanted: Iterable[str], columns: Iterable[object]) -> list[int]:
             return found[0]
         if found:
             raise ValueError(f"more than one column could be {name!r}: {[names[i] for i in found]}")
-        if near := difflib.get_close_matches(loose(name), by_loose, n=1):
+        near = difflib.get_close_matches(loose(name), by_loose, n=1)
+        if near:
             raise ValueError(f"there is no column {name!r}; did you mean {names[by_loose[near[0]][-1]]!r}?")
         listed = ", ".join(map(repr, names[:20])) + (", …" if len(names) > 20 else "")
         raise ValueError(f"there is no column {name!r}; the table has {listed}")

@@ -57,8 +57,11 @@ class Numbers:
     """
 
     def __init__(self, column: Column, known: Spelling) -> None:
-        self.written, self.parts, self.plain = column, None, _cast(column.text)
-        self.unit, self.scaled = "", known.get("scaled", False)
+        self.written = column
+        self.parts = None
+        self.plain = _cast(column.text)
+        self.unit = ""
+        self.scaled = known.get("scaled", False)
         self.was_settled = "scaled" in known  # whether training read the column as numbers
         if self.plain is None or not np.isfinite(self.plain).all():
             column = column.without([*column.missing, *cells.MISSING_AMONG_NUMBERS])
@@ -107,7 +110,8 @@ class Numbers:
         has_millions = matches(suffixes, "^[Mm]").any()
         for suffix, meanings in {} if self.unit else ALSO_UNITS.items():
             has_it = as_mask(pc.equal(suffixes, suffix))
-            n_fractions, n_whole = (has_it & has_fraction).sum(), (has_it & ~has_fraction).sum()
+            n_fractions = (has_it & has_fraction).sum()
+            n_whole = (has_it & ~has_fraction).sum()
             is_power = n_fractions > n_whole if suffix == "m" else n_fractions >= n_whole and has_millions
             if not is_power:
                 self.column.refuse(has_it, f"whose {suffix} may be {meanings}, so the numbers must be written in full")
@@ -133,7 +137,8 @@ class Numbers:
     def evidence(self, point_by_default: bool) -> dict[str, str]:
         """A cell that needs each mark, and under "?" one whose value depends on it."""
         if self.plain is None:
-            point, comma = self.valid("."), self.valid(",")
+            point = self.valid(".")
+            comma = self.valid(",")
             either = point & comma & matches(self._part("digits"), "," if point_by_default else "[.,]")
             kinds = {".": point & ~comma, ",": comma & ~point, "?": either}
             return {kind: self.column.cite(where) for kind, where in kinds.items() if where.any()}
@@ -141,7 +146,8 @@ class Numbers:
             return {}
         for text in (self.column.text[:1000], self.column.text):  # with no commas, the first clear cell is enough
             either = matches(text, r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}([eE]|$)")
-            if (point := matches(text, r"\.") & ~either).any():
+            point = matches(text, r"\.") & ~either
+            if point.any():
                 return {".": self.column.cite(point)}
         return {"?": self.column.cite(either)} if either.any() and not point_by_default else {}
 

@@ -31,15 +31,19 @@ def read_parquet(file: BinaryIO, options: Options) -> pd.DataFrame:
         unpacked = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
         check_size(about.num_rows, about.num_columns, unpacked)
         # Text is measured first, a few rows at a time. Categories stay encoded.
-        kinds, file_size, size = source.schema_arrow, os.fstat(file.fileno()).st_size, 0
+        kinds = source.schema_arrow
+        file_size = os.fstat(file.fileno()).st_size
+        size = 0
         text = [
             each.name for each in kinds if not (pa.types.is_primitive(each.type) or pa.types.is_dictionary(each.type))
         ]
         for batch in source.iter_batches(256, columns=text, use_threads=False) if text else ():
-            check_text(size := size + batch.nbytes, file_size)
+            size = size + batch.nbytes
+            check_text(size, file_size)
         stored = source.read()
         plain = pa.table(list(map(_plain, stored.columns)), stored.column_names)
-        if saved_by_pandas := stored.schema.pandas_metadata:  # which would turn those columns back
+        saved_by_pandas = stored.schema.pandas_metadata
+        if saved_by_pandas:  # which would turn those columns back
             changed = {old.name for old, new in zip(stored.schema, plain.schema, strict=True) if old.type != new.type}
             for entry in saved_by_pandas["columns"]:
                 entry["numpy_type"] = "object" if entry.get("field_name") in changed else entry["numpy_type"]

@@ -58,13 +58,15 @@ def close_their_groups(columns: list[np.ndarray], ends: np.ndarray, *, are_calle
 
     A few such rows are enough if they `are_called` totals, but not to show that a 0 is a sum.
     """
-    at, found = np.flatnonzero(ends), np.zeros_like(ends)
+    at = np.flatnonzero(ends)
+    found = np.zeros_like(ends)
     if not len(at):
         return found
     cells, sums_above = _cells_and_sums_above(columns, at)
     group_sums = np.diff(sums_above + cells, axis=0, prepend=0) - cells
     group_sizes = np.diff(at, prepend=-1) - 1
-    adds_up, is_zero = _adds_up(group_sums, cells), _is_zero(group_sums, cells)
+    adds_up = _adds_up(group_sums, cells)
+    is_zero = _is_zero(group_sums, cells)
 
     # A total may sum few of its columns, but then it averages the others, or leaves them blank.
     is_average = np.column_stack([_lie_within_their_groups(values, at) for values in columns])
@@ -110,28 +112,37 @@ def find_sums(columns: list[np.ndarray], called: np.ndarray, closing: np.ndarray
     A sum of sums stands right below one, so its depth is its place in a run of them. A row is tried against the top,
     the last few sums, and the last of each depth, which keeps the work in proportion to the rows.
     """
-    at, found = np.flatnonzero(suspects), closing.copy()
-    ends_a_run, is_nil = called | closing, np.zeros_like(closing)
+    at = np.flatnonzero(suspects)
+    found = closing.copy()
+    ends_a_run = called | closing
+    is_nil = np.zeros_like(closing)
     # The sum of a last column of ones is the number of rows in a run.
     cells, sums_above = _cells_and_sums_above([*columns, np.ones(len(suspects))], at)
     largest = [np.abs(values).max(where=~suspects, initial=0) for values in columns]
     is_new = functools.cache(lambda j: ~pd.Index(columns[j]).duplicated())
     left_out = np.zeros(cells.shape[1])
-    recent, by_depth = collections.deque(maxlen=4), {-1: left_out}
-    depth, last_sum, k, n_tried = 0, -2, 0, 1
+    recent = collections.deque(maxlen=4)
+    by_depth = {-1: left_out}
+    depth = 0
+    last_sum = -2
+    k = 0
+    n_tried = 1
     while k < len(at):
         tried = slice(k, k + n_tried)
         starts = np.array([*recent, *by_depth.values()])
         runs = sums_above[tried, None] - left_out - starts
         adds_up = np.asarray(_adds_up(runs, cells[tried, None])[..., :-1].any(1))
-        if not len(hits := np.flatnonzero(adds_up.any(1) | ends_a_run[at[tried]])):
+        hits = np.flatnonzero(adds_up.any(1) | ends_a_run[at[tried]])
+        if not len(hits):
             k += n_tried
             n_tried = min(4 * n_tried, LONGEST_SCAN)
             continue
         hit = int(hits[0])
         k += hit
-        i, row = int(at[k]), cells[k, :-1]
-        sums, sizes = runs[hit, :, :-1], runs[hit, :, -1]
+        i = int(at[k])
+        row = cells[k, :-1]
+        sums = runs[hit, :, :-1]
+        sizes = runs[hit, :, -1]
         may_repeat_a_row = called[i] or found[last_sum]  # otherwise two equal rows are just that
         telling_sums = _telling_sums(row, sums, sizes) if may_repeat_a_row else sums[sizes > 1]
         is_below_a_sum = i == last_sum + 1

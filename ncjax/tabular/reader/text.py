@@ -27,7 +27,8 @@ def find_kind(found: Numbers) -> Spelling:
         return {"kind": "numbers", "unit": found.unit, "scaled": found.scaled}
     if found.column.all_match(CLOCK):
         return {"kind": "durations"}
-    if not len(words := found.written.without(found.written.missing).text.drop_null()):
+    words = found.written.without(found.written.missing).text.drop_null()
+    if not len(words):
         return {"kind": "empty"}
     codes = matches(pa.chunked_array([words[:10_000].unique()]), "^[A-Z]{2}$")
     are_codes = codes.sum() > max(2, len(codes) / 2)
@@ -47,7 +48,8 @@ def _settle(evidence: list[dict[str, str]], question: str, remedy: str, fallback
 
 def _as_text(column: Column) -> pd.Series:
     """The text with its accents composed. Python does that, since Arrow's NFC splits them in some releases."""
-    compose, text = functools.partial(unicodedata.normalize, "NFC"), column.text.to_pandas()
+    compose = functools.partial(unicodedata.normalize, "NFC")
+    text = column.text.to_pandas()
     return text.map(compose, na_action="ignore") if has_bytes(column.text, high=-1) else text
 
 
@@ -75,7 +77,8 @@ def convert(columns: dict[Numbers, Spelling], usual: Conventions) -> tuple[dict[
 
     The columns whose spellings have no decimal mark or date order share one: their clear cells', or the `usual` one.
     """
-    marks, orders = [], []
+    marks = []
+    orders = []
     for found, spelling in columns.items():
         if spelling["kind"] == "numbers" and not spelling.get("decimal"):
             marks.append(found.evidence(point_by_default=usual.separator in (None, ",")))

@@ -50,9 +50,11 @@ def _notes(labels: list[Column], end: int, totals: np.ndarray) -> np.ndarray:
     Notes start with new words that are set apart or say so. A new id that looks like those above starts none.
     """
     steps = np.diff(labels[0].rows, prepend=labels[0].rows[0] - 1)
-    apart, starts = (np.roll(totals, 1) | (steps > np.median(steps)))[end:], False
+    apart = (np.roll(totals, 1) | (steps > np.median(steps)))[end:]
+    starts = False
     for column in labels:
-        above, below = column.text[:end].unique(), column.text[end:]
+        above = column.text[:end].unique()
+        below = column.text[end:]
         ids = above if len(above) > 0.9 * end else above.filter(pc.match_substring_regex(above, "[0-9]"))
         familiar = pc.or_(pc.is_in(below, above), pc.is_in(_shapes(below), _shapes(ids[-1000:])))
         starts = starts | (column.filled[end:] & ~as_mask(familiar) & (apart | matches(below, NOTE)))
@@ -86,7 +88,8 @@ def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarra
             warn(
                 f"the last {len(notes):,} rows have no numbers, and are kept as data. If they are notes, pass {remedy}"
             )
-    if (doubtful := labelled & ~extra).any():
+    doubtful = labelled & ~extra
+    if doubtful.any():
         label = next(column for column in labels if matches(column.text, TOTAL)[np.argmax(doubtful)])
         remedy = f"pass {skipping(rows[labelled])}"
         if labelled.sum() > MOST_LISTED:

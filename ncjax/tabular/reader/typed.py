@@ -27,11 +27,15 @@ def _only(rows: np.ndarray, columns: list[Column]) -> list[Column]:
 
 def _trimmed_columns(grid: Grid, options: Options) -> list[Column]:
     """The grid's columns, trimmed, and without blank rows or the unnamed empty columns that stray separators leave."""
-    columns, filled, missing = [], np.zeros(len(grid.rows), bool), {*MISSING, *options.missing}
+    columns = []
+    filled = np.zeros(len(grid.rows), bool)
+    missing = {*MISSING, *options.missing}
     for position, (name, text) in enumerate(zip(grid.names, grid.columns, strict=True), 1):
         trimmed = pc.utf8_trim_whitespace(text) if has_bytes(text, high=ord(" ")) else text
-        column, sizes = Column(name, trimmed, grid.rows, missing), pc.utf8_length(trimmed).to_numpy()
-        if (long := sizes > MAX_CELL_LENGTH).any():
+        column = Column(name, trimmed, grid.rows, missing)
+        sizes = pc.utf8_length(trimmed).to_numpy()
+        long = sizes > MAX_CELL_LENGTH
+        if long.any():
             raise ValueError(f"{column.cite(long)}, which is longer than the limit of {MAX_CELL_LENGTH:,} characters")
         if sizes.any() or name != f"column_{position}":
             columns.append(column)
@@ -74,10 +78,12 @@ def typed_table(
 ) -> tuple[pd.DataFrame, Conventions]:
     """The grid as a DataFrame that is indexed by row number, and how it was written. Some columns are `as_text`."""
     before = {loose(name): spelling for name, spelling in training.columns.items()}
-    readings = _as_numbers(columns := _trimmed_columns(grid, options), before)
+    columns = _trimmed_columns(grid, options)
+    readings = _as_numbers(columns, before)
     worded = [found.column for found in readings[:3] if found.plain is None or not found.fits.all()]
     labels = [column for column in worded if loose(column.name) not in map(loose, options.text)]
-    if (extra := totals_and_notes(readings, labels)).any():
+    extra = totals_and_notes(readings, labels)
+    if extra.any():
         rows = columns[0].rows[extra]
         warn(f"left out totals or notes, in {'row' if len(rows) == 1 else 'rows'} {some_rows(rows)}")
         readings = _as_numbers(_only(~extra, columns), before)
@@ -85,7 +91,8 @@ def typed_table(
     chosen: Spelling = {"decimal": options.decimal, "date_order": options.date_order}
     spellings = {}
     for found in readings:
-        own = as_text.get(name := found.column.name) or _spelling(found, before.get(loose(name), {}))
+        name = found.column.name
+        own = as_text.get(name) or _spelling(found, before.get(loose(name), {}))
         spellings[found] = own | chosen | grid.declared.get(name, {})
     # Another separator suggests another locale, so the training file then settles neither question.
     known = training if training.separator == grid.separator else Conventions()

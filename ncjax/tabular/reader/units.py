@@ -21,7 +21,8 @@ def sizes_of(values: pd.Series) -> list[float]:
 
 def _are_fractions(values: pd.Series, training: Spelling) -> bool:
     """Whether stored numbers give 12% as 0.12 and not as 12, by which reading keeps them near the training values."""
-    sizes, (smallest, largest) = values[values != 0].dropna().abs(), training["sizes"]
+    sizes = values[values != 0].dropna().abs()
+    smallest, largest = training["sizes"]
     lead = (sizes < smallest / 2).mean() - (100 * sizes > 2 * largest).mean()
     if len(sizes) and abs(lead) < CLEAR_SHARE:
         raise ValueError(
@@ -38,13 +39,15 @@ def to_training_units(table: pd.DataFrame, found: Conventions, training: Convent
     """Convert in place, or refuse, what would silently shift a model's predictions."""
     spellings, known = ({loose(name): own for name, own in each.columns.items()} for each in (found, training))
     for name, values in table.items():
-        now, before = spellings.get(loose(name), {}), known.get(loose(name), {})
+        now = spellings.get(loose(name), {})
+        before = known.get(loose(name), {})
         if "sizes" in before and values.dtype.kind == "O":  # Parquet's booleans may come again as text
             truths = values.astype("string").str.lower().map({"true": 1.0, "false": 0.0})
             table[name] = truths if truths.count() == values.count() else values
         if values.dtype.kind not in "biuf" or not values.dropna().any():  # 0 is the same in every unit
             continue
-        unit, old_unit = now.get("unit", ""), before.get("unit", "")
+        unit = now.get("unit", "")
+        old_unit = before.get("unit", "")
         if (unit, old_unit) == ("", "%") and found.separator is None:
             if now.get("fraction") or _are_fractions(values, before):
                 table[name] = (100 * values).round(12)

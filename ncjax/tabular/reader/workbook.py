@@ -53,7 +53,8 @@ def _as_typed(stored: str) -> str:
 
 def _shared_strings(reader: ExcelReader) -> Iterator[str]:
     """The text that cells share. openpyxl's own reading deletes the escapes of underscores, and leaves the others."""
-    if (part := reader.package.find(SHARED_STRINGS)) is not None:
+    part = reader.package.find(SHARED_STRINGS)
+    if part is not None:
         with reader.archive.open(part.PartName[1:]) as source:
             for _, node in iterparse(source):
                 if node.tag == f"{{{SHEET_MAIN_NS}}}si":
@@ -93,16 +94,19 @@ def _choose_sheet(book: Any, name: str | None) -> Any:
         name = max(sizes, key=lambda name: sizes[name])
         if sum(map(bool, sizes.values())) > 1:
             warn(f"read the fullest sheet, {name!r}; --sheet NAME chooses another")
-    if name not in (names := [sheet.title for sheet in book.worksheets]):
+    names = [sheet.title for sheet in book.worksheets]
+    if name not in names:
         raise ValueError(f"there is no sheet {name!r}; the workbook has {names}")
     return book[name]
 
 
 def _spread(rows: dict[int, dict[int, str]], merged: Iterable[Any]) -> None:
     """Give each merged cell its value, but add no row or column that has nothing of its own."""
-    used, last = set().union(*rows.values()), max(rows, default=0)
+    used = set().union(*rows.values())
+    last = max(rows, default=0)
     for area in merged:
-        if text := rows.get(area.min_row, {}).get(area.min_col):
+        text = rows.get(area.min_row, {}).get(area.min_col)
+        if text:
             copies = dict.fromkeys(used.intersection(range(area.min_col, area.max_col + 1)), text)
             for number in filter(rows.__contains__, range(area.min_row, min(area.max_row, last) + 1)):
                 rows[number] |= copies
@@ -121,7 +125,8 @@ def read_xlsx(file: BinaryIO, options: Options) -> Grid:
                     declared.setdefault(cell["column"], {})["decimal"] = "."
                 if cell["style_id"] in percent:
                     declared.setdefault(cell["column"], {})["fraction"] = True
-            if filled := {cell["column"]: text for cell in cells if (text := _as_text(cell["value"]))}:
+            filled = {cell["column"]: text for cell in cells if (text := _as_text(cell["value"]))}
+            if filled:
                 rows[number] = filled
     except (zipfile.BadZipFile, LookupError, SyntaxError, TypeError, OSError) as error:
         raise ValueError(f"the file is a zip archive but not a readable xlsx workbook ({error})") from None

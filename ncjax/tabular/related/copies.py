@@ -48,15 +48,16 @@ class Likeness(NamedTuple):
 
 
 def _points(features: tuple[Feature, ...], values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each row as a point, with an axis for each of the user's columns. A category is a random place on its axis."""
+    """Each row as a point, with an axis for each of the user's columns. A category is a random position on its axis."""
     used = first_slots(features)
     used = used[:: ceil_div(len(used), MOST_COLUMNS)]
     points = np.empty((len(values), len(used)), np.float32, order="F")
     for axis, (feature, slot) in enumerate(used):
         column = values[:, slot]
-        if n_places := len(feature.categories):
-            places = rng.permutation(np.linspace(-1.5, 1.5, n_places))
-            column = np.where(np.isnan(column), np.nan, places[np.nan_to_num(column).astype(int)])
+        n_categories = len(feature.categories)
+        if n_categories:
+            positions = rng.permutation(np.linspace(-1.5, 1.5, n_categories))
+            column = np.where(np.isnan(column), np.nan, positions[np.nan_to_num(column).astype(int)])
         else:
             centre, spread = robust_scale(column[:: ceil_div(len(column), 10_000), None])
             column = np.arcsinh((column - centre) / spread / 3) * 3  # so that a wild value swamps no distance
@@ -81,13 +82,18 @@ def _likeness(points: np.ndarray, probes: np.ndarray, targets: np.ndarray, least
     """The radius that best takes in copies and no strangers, among those at which all three signs show."""
     distances, rows = nearest(points, probes, NEIGHBOURS)
     shuffled = np.sort(nearest(np.random.default_rng(0).permuted(points, axis=0), probes, NEIGHBOURS)[0], axis=None)
-    conflicts, usual = conflict(targets, rows, probes[:, None]), conflict(targets, probes, probes[:, None]).mean()
-    n_pairs, by_chance = (np.searchsorted(own, RADII, "right") for own in (np.sort(distances, axis=None), shuffled))
-    best, is_tried = Likeness(0, 0, points), (n_pairs >= least_found) & (by_chance <= BY_CHANCE * n_pairs)
+    conflicts = conflict(targets, rows, probes[:, None])
+    usual = conflict(targets, probes, probes[:, None]).mean()
+    n_pairs = np.searchsorted(np.sort(distances, axis=None), RADII, "right")  # within each radius
+    by_chance = np.searchsorted(shuffled, RADII, "right")
+    best = Likeness(score=0, radius=0, points=points)
+    is_tried = (n_pairs >= least_found) & (by_chance <= BY_CHANCE * n_pairs)
     for radius, strangers in zip(RADII[is_tried], by_chance[is_tried], strict=True):
         found = distances[:, 0] <= radius
-        within, own_conflicts = distances[found] <= radius, conflicts[found]
-        counts, further = within.sum(1), (distances[found] <= GAP * radius).sum(1)
+        within = distances[found] <= radius
+        own_conflicts = conflicts[found]
+        counts = within.sum(1)
+        further = (distances[found] <= GAP * radius).sum(1)
         own_conflict = np.mean((own_conflicts & within).sum(1) / counts)
         next_ones = np.minimum(counts[:, None] + np.arange(8), rows.shape[1] - 1)
         next_conflict = np.take_along_axis(own_conflicts, next_ones, 1).mean()
@@ -95,8 +101,9 @@ def _likeness(points: np.ndarray, probes: np.ndarray, targets: np.ndarray, least
         has_gap = np.mean((further <= 1.1 * counts) & sees_an_end) >= 1 - BY_CHANCE
         labels_leak = targets.dtype.kind != "f" and next_conflict > max(0.1, own_conflict / BY_CHANCE)
         score = counts.sum() * (1 - 3 * own_conflict / max(0.1, next_conflict)) - 3 * strangers
-        if found.sum() >= least_found and own_conflict <= BY_CHANCE * usual and (has_gap or labels_leak):
-            best = Likeness(score, radius, points) if score > 1.01 * best.score else best
+        shows_signs = found.sum() >= least_found and own_conflict <= BY_CHANCE * usual and (has_gap or labels_leak)
+        if shows_signs and score > 1.01 * best.score:
+            best = Likeness(score=score, radius=radius, points=points)
     return best
 
 
@@ -104,13 +111,16 @@ def _clusters(points: np.ndarray, radius: float, targets: np.ndarray) -> np.ndar
     """A number for each row, which it shares with the rows within `radius` whose targets agree with its own."""
     equal = number_rows(points)
     first = np.unique(equal, return_index=True)[1]
-    points, targets, (n_rows, n_axes) = points[first], targets[first], (len(first), points.shape[1])
+    targets = targets[first]
+    n_rows, n_axes = (len(first), points.shape[1])
+    points = points[first]
     axes = np.linalg.qr(np.random.default_rng(0).normal(size=(n_axes, n_axes)))[0][:, :TREE_AXES]
     tree = spatial.KDTree(points @ axes)  # candidates come from this shadow of the points, where none is further apart
     reach = radius * min(1.5, 2 * np.sqrt(tree.m / n_axes))
     near = tree.query(tree.data[tree.indices], k=6, eps=0.5, distance_upper_bound=reach, workers=count_workers())[1]
     position, rank = np.nonzero(near < n_rows)
-    left, right = tree.indices[position], near[position, rank]
+    left = tree.indices[position]
+    right = near[position, rank]
     lengths = np.sqrt(sum(np.square(column[left] - column[right]) for column in points.T))
     is_link = (lengths <= radius) & ~conflict(targets, left, right)
     while True:  # where rows are dense, links chain into a crowd that no fold could hold, so only shorter ones count
@@ -131,7 +141,8 @@ def _is_coarse(points: np.ndarray, probes: np.ndarray, targets: np.ndarray) -> b
 
 def _with_equal_targets(points: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
     """Copies among coarse columns, which only a target with many values can give away."""
-    cells, whole = number_rows(points), number_rows(np.hstack([points, targets]))
+    cells = number_rows(points)
+    whole = number_rows(np.hstack([points, targets]))
     shuffled = number_rows(np.hstack([points, np.random.default_rng(0).permutation(targets)]))
     has_own_targets = len(np.unique(targets)) > max(1.1 * (cells.max() + 1), 0.9 * (whole.max() + 1))
     repeats, by_chance = (len(points) - numbers.max() - 1 for numbers in (whole, shuffled))
@@ -142,7 +153,8 @@ def _close_copies(features: tuple[Feature, ...], values: np.ndarray, targets: np
     """The copies that lie close together."""
     rng = np.random.default_rng(0)
     is_number = targets.dtype.kind == "f"
-    points, probes = _points(features, values, rng), rng.permutation(len(values))[:PROBES]
+    points = _points(features, values, rng)
+    probes = rng.permutation(len(values))[:PROBES]
     is_steady = _steady_columns(points, probes)
     views = [points] if is_steady.all() else [points, points[:, is_steady]]
     is_coarse = is_number and _is_coarse(views[-1], probes, targets)
@@ -150,7 +162,8 @@ def _close_copies(features: tuple[Feature, ...], values: np.ndarray, targets: np
     if is_number and not is_coarse:  # on this axis targets always agree, so more rows must show the other signs
         stretched = np.hstack([views[-1], TARGET_STRETCH * np.arcsinh(targets[:, :1], dtype=np.float32)])
         found.append(_likeness(stretched, probes, targets, least_found=max(3, len(probes) // 5)))
-    if (best := max(found, key=lambda each: each.score)).score:
+    best = max(found, key=lambda likeness: likeness.score)
+    if best.score:
         copies = _clusters(best.points, 1.1 * best.radius, targets)  # a little wider than the probes needed
         sizes = np.bincount(copies, minlength=3)
         # A row or two that are far commoner than any other, such as a row of zeros, will recur among new rows.

@@ -14,14 +14,18 @@ from ncjax.tabular.columns.encoder import robust_scale
 from ncjax.tabular.columns.schema import MAX_CATEGORIES, Feature, first_slots
 from ncjax.tabular.reader.names import as_label
 
-LEAST_VALUES, MANY_VALUES = 10, 20  # that recur
+LEAST_VALUES = 10  # that recur
+MANY_VALUES = 20
 LEAST_RECURRING = 0.3  # of the rows, whose value another row has too
 LEAST_SHARE = 0.1  # of the unexplained variance, that a value must hold for itself
 LEAST_SHARE_OF_A_MEASURE = 0.25  # likewise for fractions and dates, which are seldom ids
 LEAST_SHARE_OF_FEW = 0.4  # and for a column without many values, which is more often a closed set
 STANDARD_ERRORS = 5  # by which that must pass what chance gives
 MOST_SHARED = 0.25  # of a value's own variance. Where neighbours clearly share more, the column is a quantity as well
-BINS, ROWS_A_BIN, SWEEPS = 16, 40, 2  # of the quick additive model
+# For the quick additive model.
+BINS = 16
+ROWS_A_BIN = 40
+SWEEPS = 2
 MOST_TARGETS = 4
 FULL_WEIGHT_ROWS = 10  # a value with more rows than this counts for no more
 
@@ -92,13 +96,13 @@ def _own_and_shared(
     beside = (means * (padded[:-2] + padded[2:]) / 2).sum(1) if is_ordered else np.zeros(len(sizes))
     shares = np.minimum(sizes, FULL_WEIGHT_ROWS) - 1.0
     shares /= shares.sum()
-    own = shares @ (same - beside)
+    own_variance = shares @ (same - beside)
     by_chance = noise * np.sqrt(np.square(shares) @ (3 / np.maximum(sizes * (sizes - 1), 1)))
     # One or two special values, such as a 0 that means none, make no id.
-    among_values = np.linalg.norm(shares * (same - beside - own))
-    if own <= max(least_share * np.square(y).sum(1).mean(), STANDARD_ERRORS * by_chance, 1.5 * among_values):
+    among_values = np.linalg.norm(shares * (same - beside - own_variance))
+    if own_variance <= max(least_share * np.square(y).sum(1).mean(), STANDARD_ERRORS * by_chance, 1.5 * among_values):
         return None
-    return own, shares @ beside
+    return own_variance, shares @ beside
 
 
 def _density(column: np.ndarray) -> float:
@@ -115,24 +119,30 @@ def find_ids(features: tuple[Feature, ...], values: np.ndarray, targets: np.ndar
         return []
     bins = {slot: _bins(feature, values[:, slot]) for feature, slot in used}
     residuals, heights = _additive_fit(bins, _scaled_targets(targets))
-    candidates.sort(key=lambda each: (-len(pd.unique(values[:, each[1]])), -_density(values[:, each[1]])))
-    found, groupings = [], []
+    candidates.sort(
+        key=lambda candidate: (-len(pd.unique(values[:, candidate[1]])), -_density(values[:, candidate[1]]))
+    )
+    found = []
+    groupings = []
     for feature, slot in candidates:
-        column, y = values[:, slot], residuals + heights[slot][bins[slot]]
+        column = values[:, slot]
+        y = residuals + heights[slot][bins[slot]]
         # A customer's age shares that customer's part. So a column that an id fixes is judged on one row for each id.
         for codes, first in groupings:
             if np.array_equal(column[first][codes], column, equal_nan=True):
-                column, y = column[first], _means(codes, y)
+                column = column[first]
+                y = _means(codes, y)
                 break
         if not recurs(column):
             continue
         is_whole = feature.kind != "date" and _density(column) > 0
         least_share = LEAST_SHARE if is_whole else LEAST_SHARE_OF_A_MEASURE
         least_share = least_share if recurs(column, MANY_VALUES) else LEAST_SHARE_OF_FEW
-        if variances := _own_and_shared(column, y, not feature.categories, least_share):
-            own, shared = variances
+        variances = _own_and_shared(column, y, not feature.categories, least_share)
+        if variances:
+            own_variance, shared_variance = variances
             n_values = len(pd.unique(column))
-            is_unordered = shared <= own * max(MOST_SHARED, 2.5 / np.sqrt(n_values))
+            is_unordered = shared_variance <= own_variance * max(MOST_SHARED, 2.5 / np.sqrt(n_values))
             could_be_categories = is_whole and feature.kind == "number" and n_values <= MAX_CATEGORIES
             found.append(Id(feature.name, could_be_categories and is_unordered))
             _, first, codes = np.unique(values[:, slot], return_index=True, return_inverse=True)

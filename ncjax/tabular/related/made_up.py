@@ -26,9 +26,11 @@ LEAST_FOUND = 6  # among the probes
 LEAST_PARENTS = 6  # in a class. SMOTE needs as many, and with fewer its rows simply lie along a line
 MOST_MADE_UP = 0.9  # of the rows. With more, the columns follow one another by a rule
 # SMOTE's is 0.8 with its usual five neighbours, and 0.3 with one. Numbers need more, with no large class to compare.
-LEAST_BRANCHING_OF_CLASSES, LEAST_BRANCHING_OF_NUMBERS = 0.15, 0.5
+LEAST_BRANCHING_OF_CLASSES = 0.15
+LEAST_BRANCHING_OF_NUMBERS = 0.5
 OVER_CHANCE = 4  # how much more often an oversampled class's rows lie on lines than a large class's
-SAMPLE_ROWS, CHUNK_ROWS = 512, 1024
+SAMPLE_ROWS = 512
+CHUNK_ROWS = 1024
 
 
 class MadeUp(NamedTuple):
@@ -62,20 +64,21 @@ class _Lines(NamedTuple):
         return np.reshape([distances, bends, spans], (3, len(rows), -1))
 
     def _with_neighbours(
-        self, rows: np.ndarray, among: np.ndarray, places: np.ndarray
+        self, rows: np.ndarray, among: np.ndarray, coordinates: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Chunks of the `rows`, each with the nearest by their `places` of its class's rows `among` these."""
+        """Chunks of the `rows`, and for each row its nearest neighbours by `coordinates`, in its class and `among`."""
         for label in np.unique(self.labels[rows]):
-            own, pool = rows[self.labels[rows] == label], among[self.labels[among] == label]
+            in_class = rows[self.labels[rows] == label]
+            pool = among[self.labels[among] == label]
             if len(pool) >= LEAST_PARENTS:
-                pool_places = places[pool]
-                for chunk in np.array_split(own, ceil_div(len(own), CHUNK_ROWS)):
-                    yield chunk, pool[nearest(pool_places, np.searchsorted(pool, chunk), NEIGHBOURS)[1]]
+                pool_coordinates = coordinates[pool]
+                for chunk in np.array_split(in_class, ceil_div(len(in_class), CHUNK_ROWS)):
+                    yield chunk, pool[nearest(pool_coordinates, np.searchsorted(pool, chunk), NEIGHBOURS)[1]]
 
-    def find_tolerance(self, places: np.ndarray) -> float | None:
+    def find_tolerance(self, coordinates: np.ndarray) -> float | None:
         """The distance to allow, if probes show made-up rows. Chance puts far fewer rows within a third of it."""
-        rows = np.arange(len(places))
-        chunks = self._with_neighbours(np.random.default_rng(0).permutation(rows)[:PROBES], rows, places)
+        rows = np.arange(len(coordinates))
+        chunks = self._with_neighbours(np.random.default_rng(0).permutation(rows)[:PROBES], rows, coordinates)
         pairs = [self._pairs(*chunk) for chunk in chunks]
         least = np.concatenate([[np.inf], *(distances.min(1) for distances, _, _ in pairs)])
         for tolerance in TOLERANCES:
@@ -85,9 +88,11 @@ class _Lines(NamedTuple):
                 return tolerance if np.median(within) < MOST_BEND / 4 else None
         return None
 
-    def search(self, rows: np.ndarray, among: np.ndarray, places: np.ndarray, tolerance: float) -> Iterator[MadeUp]:
+    def search(
+        self, rows: np.ndarray, among: np.ndarray, coordinates: np.ndarray, tolerance: float
+    ) -> Iterator[MadeUp]:
         """Those of the `rows` that lie between two rows `among` these, each with the two that are furthest apart."""
-        for chunk, near in self._with_neighbours(rows, among, places):
+        for chunk, near in self._with_neighbours(rows, among, coordinates):
             distances, _, spans = self._pairs(chunk, near)
             spans *= distances < tolerance
             ends = np.column_stack(np.divmod(spans.argmax(1), near.shape[1]))
@@ -117,11 +122,11 @@ def _above_chance(counts: np.ndarray, sizes: np.ndarray, factor: float) -> np.nd
     return shares > factor * by_chance
 
 
-def _could_be_oversampled(lines: _Lines, places: np.ndarray, tolerance: float) -> bool:
+def _could_be_oversampled(lines: _Lines, coordinates: np.ndarray, tolerance: float) -> bool:
     """Whether a sample's classes differ enough to be worth a search of every row."""
-    rows = np.arange(len(places))
+    rows = np.arange(len(coordinates))
     sample = np.random.default_rng(0).permutation(rows)[:SAMPLE_ROWS]
-    found = np.concatenate([part.rows for part in lines.search(sample, rows, places, tolerance)])
+    found = np.concatenate([part.rows for part in lines.search(sample, rows, coordinates, tolerance)])
     sizes = np.bincount(lines.labels[sample])
     counts = np.bincount(lines.labels[found], minlength=len(sizes))
     return bool(_above_chance(counts, sizes, OVER_CHANCE / 2).any())
@@ -178,20 +183,25 @@ def find_made_up(features: tuple[Feature, ...], values: np.ndarray, targets: np.
     """The made-up rows, if there are any. `targets` are `(rows,)` labels, or `(rows, targets)` numbers."""
     slots = [slot for feature, slot in first_slots(features) if feature.kind == "number" and not feature.has_missing]
     slots = slots[:: ceil_div(len(slots), MOST_COLUMNS) or 1]
-    numbers, labels = values[:, slots], targets
+    numbers = values[:, slots]
+    labels = targets
     if (numbers != np.floor(numbers)).any(0).sum() < 2:
         return None
     if targets.ndim > 1:
         if not (targets % 1).any():  # a made-up target would be a fraction too
             return None
-        numbers, labels = np.hstack([numbers, targets]), np.zeros(len(values), int)
+        numbers = np.hstack([numbers, targets])
+        labels = np.zeros(len(values), int)
     centres, spreads = robust_scale(numbers[:: ceil_div(len(numbers), 2000)])
     points = np.ascontiguousarray((numbers - centres) / spreads).clip(-1e6, 1e6)
     on_lines = _line_columns(numbers, spreads)
     on_lines[len(slots) :] = True
     codes = [pd.factorize(column)[0] for column in numbers.T[on_lines]]
-    is_rare = np.column_stack([np.bincount(own)[own] <= max(1, RARE * len(own)) for own in codes])
-    lines, scaled = _Lines(points[:, on_lines], is_rare, labels), points.astype(np.float32)
+    is_rare = np.column_stack(
+        [np.bincount(column_codes)[column_codes] <= max(1, RARE * len(column_codes)) for column_codes in codes]
+    )
+    lines = _Lines(points[:, on_lines], is_rare, labels)
+    scaled = points.astype(np.float32)
     tolerance = lines.find_tolerance(scaled)
     if tolerance is None or not _could_be_oversampled(lines, scaled, tolerance):
         return None
@@ -199,9 +209,10 @@ def find_made_up(features: tuple[Feature, ...], values: np.ndarray, targets: np.
         return None
     # The parents were near in scaled units or in the table's own. Each round also looks past the rows found so far.
     in_own_units = (points * (spreads / spreads.max())).astype(np.float32)
-    unknown, parts = np.arange(len(values)), []
-    for places in (scaled, in_own_units, scaled, in_own_units):
-        parts += lines.search(unknown, unknown, places, tolerance)
+    unknown = np.arange(len(values))
+    parts = []
+    for coordinates in (scaled, in_own_units, scaled, in_own_units):
+        parts += lines.search(unknown, unknown, coordinates, tolerance)
         found = _together(parts)
         unknown = np.setdiff1d(unknown, found.rows)
     added = _in_oversampled_classes(found, labels)

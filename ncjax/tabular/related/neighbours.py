@@ -14,7 +14,9 @@ BY_CHANCE = 0.2  # the most that coincidence may explain, as a share of what is 
 
 def nearest(points: np.ndarray, probes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The distances to each probe's nearest other rows, rising, and those rows. Both are `(probes, count)`."""
-    halves, found, count = np.square(points).sum(1) / 2, [], min(count, len(points) - 1)
+    halves = np.square(points).sum(1) / 2
+    found = []
+    count = min(count, len(points) - 1)
     for block in np.array_split(probes, min(len(probes), ceil_div(len(probes) * len(points), 2**22))):
         order = halves - points[block] @ points.T  # as the distances rise, so does this
         order[np.arange(len(block)), block] = np.inf

@@ -11,7 +11,8 @@ from ncjax.runtime.sizes import ceil_div
 from ncjax.tabular.columns.schema import Feature, first_slots
 from ncjax.tabular.related.neighbours import BY_CHANCE, MOST_COLUMNS, conflict, linked
 
-FIRST_SORTS, SORTS = 3, 40  # the first few show whether there is anything to find
+FIRST_SORTS = 3  # show whether there is anything to find
+SORTS = 40
 RARE_ROWS = 8  # that have a value, at most, for it to single them out
 LEAST_PAIRS = 3
 LARGEST_GROUP = 32  # more rows than this are a crowd of similar ones, and no copies
@@ -32,7 +33,8 @@ class _Cells:
 def _candidates(cells: _Cells, targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Pairs `(2, pairs)` of rows that are equal in enough random columns to tell most rows apart."""
     n_columns, n_rows = cells.codes.shape
-    rows, keys = np.arange(n_rows), np.zeros(n_rows, np.int64)
+    rows = np.arange(n_rows)
+    keys = np.zeros(n_rows, np.int64)
     for column in rng.permutation(n_columns):
         is_filled = cells.codes[column, rows] >= 0
         if is_filled.mean() < 0.5:
@@ -42,7 +44,8 @@ def _candidates(cells: _Cells, targets: np.ndarray, rng: np.random.Generator) ->
         if keys.max() >= len(rows) / RARE_ROWS:
             break
     is_shared = np.bincount(keys)[keys] > 1
-    rows, keys = rows[is_shared], keys[is_shared]
+    rows = rows[is_shared]
+    keys = keys[is_shared]
     order = np.lexsort([rng.random(len(rows)), targets[rows, 0] * (targets.dtype.kind == "f"), keys])
     is_pair = np.diff(keys[order]) == 0
     return np.array([rows[order][:-1][is_pair], rows[order][1:][is_pair]])
@@ -53,7 +56,8 @@ def _are_alike(cells: _Cells, targets: _Cells, pairs: np.ndarray) -> np.ndarray:
     left, right = pairs
     surprise, n_equal, n_rare, n_different, n_one_blank = np.zeros((5, len(left)))
     for column, codes in enumerate(cells.codes):
-        first, second = codes[left], codes[right]
+        first = codes[left]
+        second = codes[right]
         is_equal = (first == second) & (first >= 0)
         surprise += is_equal * cells.surprise(column, left)
         n_equal += is_equal

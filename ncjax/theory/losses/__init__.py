@@ -31,6 +31,7 @@ __getattr__ = functools.partial(pickled_name, __name__)
 
 
 def resolve_loss(loss: str | Loss) -> Loss:
+    """The `Loss` that a name stands for. One that is given is left as it is."""
     if isinstance(loss, Loss):
         return loss
     if not isinstance(loss, str) or loss not in LOSSES:
@@ -44,12 +45,14 @@ def loss_name(loss: Loss) -> str | None:
 
 
 def resolve_combiner(combiner: str | Combiner, loss: Loss) -> Combiner:
+    """The `Combiner` that a name stands for under this loss."""
     if not isinstance(combiner, Combiner):
         mean_prediction = MEAN if loss.inverse_link is identity else loss._mean_prediction
         named = {"centroid": loss.centroid, "probabilities": mean_prediction} | COMBINERS
         if not isinstance(combiner, str) or combiner not in named:
             raise ValueError(f"combiner must be one of {list(named)} or a Combiner; got {combiner!r}")
-        if (found := named[combiner]) is None:
+        found = named[combiner]
+        if found is None:
             raise ValueError("combiner='probabilities' cannot undo your Loss's inverse_link: pass a Combiner that does")
         combiner = found
     if loss is ZERO_ONE and combiner != VOTE:
@@ -62,7 +65,8 @@ def differentiable(loss: str | Loss, combiner: str | Combiner) -> tuple[Loss, Co
     loss = resolve_loss(loss)
     if loss is ZERO_ONE:
         raise ValueError("loss='zero_one' has no gradient: it serves decompositions only. Use 'cross_entropy'")
-    if (combiner := resolve_combiner(combiner, loss)) == VOTE:
+    combiner = resolve_combiner(combiner, loss)
+    if combiner == VOTE:
         raise ValueError(
             "a vote has no gradient: train with combiner='probabilities', then call predict(..., combiner='vote')"
         )

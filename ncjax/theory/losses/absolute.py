@@ -24,8 +24,10 @@ def good_and_bad(f: Array, weights: Array | None, output: Array, d: Array) -> tu
 
 
 class Absolute(OnValues):
-    def _disagreement(self, centre: Array, own: Array, d: Array | None) -> Array:
-        return _absolute(own, centre)
+    """It is no Bregman divergence, so it has its own disagreement and remainder."""
+
+    def _disagreement(self, centre: Array, member: Array, d: Array | None) -> Array:
+        return _absolute(member, centre)
 
     def _remainder(self, f: Array, weights: Array | None, output: Array, centroid: Array, d: Array) -> Array:
         """The ambiguity counts bad diversity as a gain, where it is a cost."""

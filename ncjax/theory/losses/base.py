@@ -137,11 +137,11 @@ class Loss:
         """The total, the noise and the disagreement."""
         raise ValueError("uncertainty needs a built-in loss whose outputs describe a distribution or a value")
 
-    def _disagreement(self, centre: Array, own: Array, d: Array | None) -> Array:
+    def _disagreement(self, centre: Array, member: Array, d: Array | None) -> Array:
         """A member's term in the ambiguity. `d` is None where there are no targets."""
         divergence = require_ambiguity(self).divergence
         assert divergence is not None
-        return divergence(centre, own)
+        return divergence(centre, member)
 
     def _remainder(self, f: Array, weights: Array | None, output: Array, centroid: Array, d: Array) -> Array:
         """What it costs to combine to `output` instead of the centroid, by Bregman's three-point identity."""
@@ -187,5 +187,5 @@ def require_ambiguity(loss: Loss) -> Loss:
 def disagreements(loss: Loss, centre: Any, f: Any, d: Array | None = None) -> Any:
     """Each member's term in the ambiguity about `centre`."""
     if isinstance(f, np.ndarray):
-        return np.stack([loss._disagreement(centre, own, d) for own in f])
-    return jax.vmap(lambda own: loss._disagreement(centre, own, d))(f)
+        return np.stack([loss._disagreement(centre, member, d) for member in f])
+    return jax.vmap(lambda member: loss._disagreement(centre, member, d))(f)

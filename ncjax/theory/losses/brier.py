@@ -30,6 +30,8 @@ def _clipped(f: Array) -> Array:
 
 
 class Brier(OnClasses):
+    """A loss on classes whose outputs are already on the scale of probabilities."""
+
     _mean_prediction = MEAN
 
     def _expected_target(self, f: Array) -> Array:

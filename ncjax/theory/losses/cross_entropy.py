@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from typing_extensions import override
 
 from ncjax.theory.arrays import libraries
 from ncjax.theory.combiners import Combiner, average, combined, log_average
@@ -34,7 +35,8 @@ def as_probabilities(f: Array, d: Array) -> tuple[Array, Array]:
 
 
 def _cross_entropy(f: Array, d: Array) -> Array:
-    (xp, special), (target, poison) = libraries(f, d), as_probabilities(f, d)
+    xp, special = libraries(f, d)
+    target, poison = as_probabilities(f, d)
     return poison - (target * xp.where(target > 0, special.log_softmax(f, axis=-1), 0)).sum(-1)
 
 
@@ -44,8 +46,10 @@ def _cross_entropy_gradient(f: Array, d: Array) -> Array:
 
 
 def kullback_leibler(a: Array, b: Array) -> Array:
+    """The divergence KL(p ‖ q), where `a` and `b` are the logits of p and q."""
     xp, special = libraries(a, b)
-    log_p, log_q = special.log_softmax(a, axis=-1), special.log_softmax(b, axis=-1)
+    log_p = special.log_softmax(a, axis=-1)
+    log_q = special.log_softmax(b, axis=-1)
     possible = log_p != -xp.inf  # 0 log 0 = 0
     gap = xp.where(possible, log_p, 0) - xp.where(possible, log_q, 0)
     return xp.maximum((xp.exp(log_p) * gap).sum(-1), 0)
@@ -57,8 +61,8 @@ def _log_mean_probability(f: Array, weights: Array | None = None) -> Array:
 
 def _log_mean_probability_gradient(f: Array, signal: Array) -> Array:
     """Each member's share of a gradient at the log of the mean probability, by its part in each class."""
-    own = jnp.exp(jax.nn.log_softmax(f) - _log_mean_probability(f)[None]) * signal[None]
-    return own - _softmax(f) * own.sum(-1, keepdims=True)
+    by_log_probability = jnp.exp(jax.nn.log_softmax(f) - _log_mean_probability(f)[None]) * signal[None]
+    return by_log_probability - _softmax(f) * by_log_probability.sum(-1, keepdims=True)
 
 
 MEAN_PROBABILITY = Combiner(_log_mean_probability, _log_mean_probability_gradient)
@@ -69,20 +73,25 @@ class OnClasses(Loss):
 
     _soft_labels = True
 
+    @override
     def output_shape(self, d: Any, n_classes: int) -> Shape:
         return d.shape if _is_soft(d) else super().output_shape(d, n_classes)
 
+    @override
     def invalid_targets(self, d: np.ndarray, n_classes: int | None) -> Invalid:
         if not _is_soft(d):
             return super().invalid_targets(d, n_classes)
         bad = (d < 0) | (abs(d.sum(-1, keepdims=True) - 1) > SOFT_LABEL_TOLERANCE)
         return bad, "soft labels that are at least 0 and sum to 1 over the classes"
 
+    @override
     def classes(self, d: Any) -> Any:
         return d.argmax(-1) if _is_soft(d) else d
 
 
 class CrossEntropy(OnClasses):
+    """A loss on classes whose outputs are logits."""
+
     _mean_prediction = MEAN_PROBABILITY
     _outputs_are = "logits"
     _not_finite = (

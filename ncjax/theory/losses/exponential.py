@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from typing_extensions import override
 
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses.base import Invalid, nan_unless
@@ -35,9 +36,12 @@ def _of_mean_probability_gradient(f: Array, signal: Array) -> Array:
 
 
 class Exponential(Logistic):
+    """Logistic loss's conventions, at half the logit. Its ambiguity depends on the labels."""
+
     _mean_prediction = Combiner(_of_mean_probability, _of_mean_probability_gradient)
     _targets_have_a_mean = False
 
+    @override
     def invalid_targets(self, d: np.ndarray, n_classes: int | None) -> Invalid:
         negative = -1 if (d == -1).any() else 0
         return (d != 1) & (d != negative), "labels −1 and +1, or else 0 and 1, for exponential loss"
@@ -51,11 +55,11 @@ class Exponential(Logistic):
     def _uncertainty(self, f: Array, weights: Array | None) -> tuple[Array, Array, Array]:
         return super()._uncertainty(2 * f, weights)
 
-    def _disagreement(self, centre: Array, own: Array, d: Array | None) -> Array:
-        """How far the loss at `own` lies above its tangent at `centre` (Wood et al. 2022)."""
+    def _disagreement(self, centre: Array, member: Array, d: Array | None) -> Array:
+        """How far the loss at `member` lies above its tangent at `centre` (Wood et al. 2022)."""
         if d is None:
             raise ValueError("under exponential loss the ambiguity depends on the labels: use ambiguity_decomposition")
-        margin = _sign(d) * (own - centre)
+        margin = _sign(d) * (member - centre)
         return _exponential(centre, d) * (jnp.expm1(-margin) + margin)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from typing_extensions import override
 
 from ncjax.theory.combiners import Combiner, average, log_average
 from ncjax.theory.losses.base import Loss, Shape, variance_split
@@ -41,25 +42,29 @@ def _kullback_leibler(a: Array, b: Array) -> Array:
 
 def _by_precision(f: Array, weights: Array | None = None) -> Array:
     """The centroid, which is the mean of the natural parameters: a member counts for more where it is surer."""
-    (means, log_variances), weights = _parts(f), None if weights is None else weights[..., 0]
+    means, log_variances = _parts(f)
+    weights = None if weights is None else weights[..., 0]
     log_variance = -log_average(-log_variances, weights)
     return _pair(average(means * jnp.exp(log_variance[None] - log_variances), weights), log_variance)
 
 
 def _by_precision_gradient(f: Array, signal: Array) -> Array:
-    (offsets, log_ratios), (of_mean, of_log_variance) = _parts(f - _by_precision(f)[None]), _parts(signal[None])
+    offsets, log_ratios = _parts(f - _by_precision(f)[None])
+    of_mean, of_log_variance = _parts(signal[None])
     precision = jnp.exp(-log_ratios)  # over the ensemble's
     return _pair(precision * of_mean, precision * (of_log_variance - of_mean * offsets))
 
 
 def _by_moments(f: Array, weights: Array | None = None) -> Array:
     """The Gaussian with the mean and the variance of the members' mixture, as deep ensembles use."""
-    (means, log_variances), weights = _parts(f), None if weights is None else weights[..., 0]
+    means, log_variances = _parts(f)
+    weights = None if weights is None else weights[..., 0]
     return _pair(average(means, weights), jnp.log(variance_split(means, jnp.exp(log_variances), weights)[0]))
 
 
 def _by_moments_gradient(f: Array, signal: Array) -> Array:
-    output, (of_mean, of_log_variance) = _by_moments(f)[None], _parts(signal[None])
+    output = _by_moments(f)[None]
+    of_mean, of_log_variance = _parts(signal[None])
     offsets, log_ratios = _parts(f - output)
     return _pair(
         of_mean + of_log_variance * 2 * offsets * jnp.exp(-output[..., 1]), of_log_variance * jnp.exp(log_ratios)
@@ -67,9 +72,12 @@ def _by_moments_gradient(f: Array, signal: Array) -> Array:
 
 
 class Gaussian(Loss):
+    """A loss with two outputs for each target."""
+
     _mean_prediction = Combiner(_by_moments, _by_moments_gradient)
     _outputs_are = "means and log variances"
 
+    @override
     def output_shape(self, d: Any, n_classes: int) -> Shape:
         return (*d.shape, 2)
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from typing_extensions import override
 
 from ncjax.theory.combiners import Combiner, log_average
 from ncjax.theory.losses.base import Invalid, Loss, nan_unless
@@ -33,6 +34,7 @@ def _divergence(a: Array, b: Array) -> Array:
 
 
 def logit_of_mean(f: Array, weights: Array | None = None) -> Array:
+    """The logit of the members' mean probability."""
     return log_average(jax.nn.log_sigmoid(f), weights) - log_average(jax.nn.log_sigmoid(-f), weights)
 
 
@@ -42,16 +44,21 @@ def logit_of_mean_gradient(f: Array, signal: Array) -> Array:
 
 
 class Logistic(Loss):
+    """A loss on two classes with one output."""
+
     _mean_prediction = Combiner(logit_of_mean, logit_of_mean_gradient)
     _outputs_are = "logits"
     _not_finite = CROSS_ENTROPY._not_finite
 
+    @override
     def invalid_targets(self, d: np.ndarray, n_classes: int | None) -> Invalid:
         return (d < 0) | (d > 1), "labels 0 and 1, or probabilities between them, for logistic loss"
 
+    @override
     def classes(self, d: Any) -> Any:
         return (d > 0.5).ravel().astype(int) if d.size == len(d) else None
 
+    @override
     def decide(self, f: Array) -> Array:
         return f > 0
 

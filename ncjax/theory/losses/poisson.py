@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from typing_extensions import override
 
 from ncjax.theory.arrays import libraries
 from ncjax.theory.combiners import Combiner, log_average
@@ -24,7 +25,8 @@ def _poisson_gradient(f: Array, d: Array) -> Array:
 
 
 def _poisson_divergence(a: Array, b: Array) -> Array:
-    (xp, _), gap = libraries(a, b), b - a
+    xp, _ = libraries(a, b)
+    gap = b - a
     return xp.where(a == -xp.inf, xp.exp(b), xp.exp(a) * (xp.expm1(gap) - gap))
 
 
@@ -33,10 +35,13 @@ def _log_mean_rate_gradient(f: Array, signal: Array) -> Array:
 
 
 class Poisson(Loss):
+    """A loss on counts."""
+
     _mean_prediction = Combiner(log_average, _log_mean_rate_gradient)
     _outputs_are = "log-rates"
     _not_finite = "Poisson loss needs finite log-rates; where a rate may be 0, use loss='squared'"
 
+    @override
     def invalid_targets(self, d: np.ndarray, n_classes: int | None) -> Invalid:
         return d < 0, "counts of at least 0 for Poisson loss"
 

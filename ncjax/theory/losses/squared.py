@@ -4,6 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from typing_extensions import override
 
 from ncjax.theory.arrays import is_traced
 from ncjax.theory.losses.base import Loss, variance_split
@@ -22,12 +23,14 @@ class OnValues(Loss):
 
     _outputs_are = "values"
 
+    @override
     def classes(self, d: Any) -> Any:
         one_output = d.size == len(d)
         if not is_traced(d) and not (((d == 0) | (d == 1)).all() and (one_output or (d.sum(1) == 1).all())):
             return None
         return d.ravel().astype(int) if one_output else d.argmax(1)
 
+    @override
     def decide(self, f: Array) -> Array:
         return f > 0.5 if f.size == len(f) else f.argmax(-1)
 

@@ -13,6 +13,8 @@ def _wrong(f: Array, d: Array) -> Array:
 
 
 class ZeroOne(Loss):
+    """A loss on the labels that the members choose."""
+
     _outputs_are = "labels"
 
     def _check_outputs(self, f: Array) -> Array:
@@ -20,9 +22,9 @@ class ZeroOne(Loss):
             raise ValueError(f"loss='zero_one' needs f to hold integer labels; got dtype {f.dtype}")
         return f
 
-    def _disagreement(self, centre: Array, own: Array, d: Array | None) -> Array:
+    def _disagreement(self, centre: Array, member: Array, d: Array | None) -> Array:
         """Whether a member differs from the vote; or, given targets, what that does to the error, of either sign."""
-        return _wrong(own, centre) if d is None else _wrong(own, d) - _wrong(centre, d)
+        return _wrong(member, centre) if d is None else _wrong(member, d) - _wrong(centre, d)
 
 
 ZERO_ONE = ZeroOne(_wrong, centroid=VOTE)

@@ -19,7 +19,7 @@ import ncjax
 from ncjax.runtime.machine import count_workers
 from ncjax.tabular.estimators import schedule
 from ncjax.tabular.estimators.cross_validation import CrossValidation
-from ncjax.tabular.evaluation.held_out import held_out, oof_intervals
+from ncjax.tabular.evaluation.evaluate import held_out, oof_intervals
 from tests.helpers import regression
 
 SMALL = {"n_members": 2, "steps": 200, "strength": 0.5, "cv": 2, "random_state": 0}

@@ -10,7 +10,9 @@ from ncjax.studies.papers.common import LINEAR_RATE, Findings, Options, past_the
 
 
 def run(options: Options, ax: Axes) -> tuple[pd.DataFrame, Findings]:
-    (x, y), excesses, rows = ncjax.datasets.heart(), np.geomspace(1e-4, 1, 81), []
+    x, y = ncjax.datasets.heart()
+    excesses = np.geomspace(1e-4, 1, 81)
+    rows = []
     for epochs in options.size((5, 16, 50, 160, 500), (5, 50)):
         recipe = recipe_of_2003("linear", n_members=4, epochs=epochs)
         with past_the_bound():

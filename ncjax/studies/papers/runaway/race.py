@@ -23,9 +23,11 @@ Problem = tuple[str, np.ndarray, np.ndarray, float]  # its kind, its rows, and t
 def synthetic(seed: int, n_rows: int, bend: float) -> tuple[np.ndarray, np.ndarray]:
     """Noisy labels either side of a random boundary, which `bend` curves. The inputs' scale and centre are random."""
     rng = np.random.default_rng(seed)
-    x = rng.normal(size=(n_rows, n_columns := rng.integers(2, 16)))
+    n_columns = rng.integers(2, 16)
+    x = rng.normal(size=(n_rows, n_columns))
     direction = rng.normal(size=n_columns) * (np.arange(n_columns) <= rng.integers(n_columns))
-    margin, chance = x @ direction / np.linalg.norm(direction) + bend * x[:, 0] * x[:, 1], rng.random(n_rows)
+    margin = x @ direction / np.linalg.norm(direction) + bend * x[:, 0] * x[:, 1]
+    chance = rng.random(n_rows)
     sharpness = 2 * 8 ** rng.random()
     y = chance < special.expit(sharpness * (margin - rng.uniform(0, 0.6)))
     return x * 0.12 ** (1 - rng.random()) + rng.uniform(0, 0.5), y
@@ -46,11 +48,13 @@ def problems(options: Options) -> Iterator[Problem]:
 
 def measure(kind: str, x: np.ndarray, y: np.ndarray, rate: float, epochs: int) -> dict[str, Any]:
     """Where a problem's error runs away, and what the predictors need, all of which is known from λ = 0."""
-    recipe, share = recipe_of_2003(epochs=epochs, optimizer=ncjax.sgd(rate)), y.mean()
+    recipe = recipe_of_2003(epochs=epochs, optimizer=ncjax.sgd(rate))
+    share = y.mean()
     errors = ncjax.sweep(jax.random.key(0), recipe, x, y, LAMBDAS, trials=2, progress=False).summary().test_loss
     history: Any = ncjax.fit(jax.random.key(0), recipe, x, y, 0.0, progress=False).history
     curve = np.minimum.accumulate(history.ensemble_error)
-    times, halfway = rate * len(y) * (np.arange(epochs) + 0.5), (share * (1 - share) + curve[-1]) / 2
+    times = rate * len(y) * (np.arange(epochs) + 0.5)
+    halfway = (share * (1 - share) + curve[-1]) / 2
     return {
         "problem": kind,
         "runs_away_at": runaway_point(errors),

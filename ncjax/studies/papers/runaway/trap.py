@@ -31,14 +31,17 @@ def runaway_point(squared_errors: Any) -> float:
 
 
 def run(options: Options, axes: Any) -> tuple[pd.DataFrame, Findings]:
-    tables, points, plain = [], [], recipe_of_2003(epochs=options.size(400, 100))
+    tables = []
+    points = []
+    plain = recipe_of_2003(epochs=options.size(400, 100))
     sets = problems()
     for (column, problem), (i, (scaling, schedule)) in itertools.product(enumerate(sets), enumerate(ARMS)):
         x, y = sets[problem]
         recipe = plain if schedule == "constant" else raised(plain, len(y) * 4 // 5)
         protocol: Any = {"trials": options.size(8, 1), "checkpoint": options.folder(problem, scaling, schedule)}
         result = ncjax.sweep(jax.random.key(0), recipe, x, y, LAMBDAS, preprocess=preprocessing(scaling), **protocol)
-        means, names = result.summary(), {"problem": problem, "scaling": scaling, "schedule": schedule}
+        means = result.summary()
+        names = {"problem": problem, "scaling": scaling, "schedule": schedule}
         tables.append(pd.DataFrame(names | {"lambda": LAMBDAS} | dict(means[["test_loss", "error_rate"]])))
         point = {"runs_away_at": runaway_point(means.test_loss), "2 − 4E": 2 - 4 * means.test_loss[0]}
         points.append(names | point | {"paper": PUBLISHED.get(problem)})

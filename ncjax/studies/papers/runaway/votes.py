@@ -33,8 +33,11 @@ def search(n_members: int) -> dict[str, float]:
 
 
 def run(options: Options, ax: Axes) -> tuple[pd.DataFrame, Findings]:
-    searched, p, rows = pd.DataFrame(map(search, options.size((2, 3, 4), (3,)))), np.linspace(0, 1, 201), []
-    x, member = 8 * (p[:, None] - 0.5), ncjax.MLP((5,), "tanh", "sigmoid")
+    searched = pd.DataFrame(map(search, options.size((2, 3, 4), (3,))))
+    p = np.linspace(0, 1, 201)
+    rows = []
+    x = 8 * (p[:, None] - 0.5)
+    member = ncjax.MLP((5,), "tanh", "sigmoid")
     recipe = raised(ncjax.Recipe(member=member, n_members=16, optimizer=OPTIMIZER, epochs=options.size(1000, 200)), 201)
     for i, lam in enumerate((0.0, 1.25, 1.5, 2.0)):
         f = np.asarray(ncjax.member_outputs(ncjax.fit(jax.random.key(0), recipe, x, p, lam, progress=False), x))

@@ -27,7 +27,8 @@ def _all_outputs(rows: ForestRows, outputs: np.ndarray) -> np.ndarray:
 
 def _as_squares(rows: ForestRows, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The loss's negative gradient at these outputs, and the curvature of a squared loss that stands in for it."""
-    loss, n_outputs = rows.objective.loss, outputs.shape[1]
+    loss = rows.objective.loss
+    n_outputs = outputs.shape[1]
     if not rows.objective.has_link:
         errors = outputs - rows.y
         sizes = np.maximum(np.abs(errors), 0.1 * np.median(np.abs(errors)) + 1e-6)
