@@ -1,3 +1,5 @@
+"""`python -m ncjax` is the `ncjax` command."""
+
 from ncjax.cli import main
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ncjax.cli.check import check
 from ncjax.cli.decompose import decompose
@@ -33,11 +34,15 @@ def _keep_compilations() -> None:
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
+def _tell_warning(message: Any, *_: Any, **__: Any) -> None:
+    tell(f"warning: {message}")
+
+
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")  # ty: ignore[invalid-assignment]
+            warnings.showwarning = _tell_warning  # ty: ignore[invalid-assignment] (Python means it to be replaced)
             parse(COMMANDS, sys.argv[1:] if arguments is None else arguments)()
     except BrokenPipeError:  # the reader, such as head, has had enough
         return 141
@@ -49,6 +54,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> None:
+    """The entry point: run the command that the process was given, and exit with its status."""
     _keep_compilations()
     try:
         sys.exit(run())

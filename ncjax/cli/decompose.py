@@ -36,6 +36,7 @@ def decompose(
         drop: Columns that are not members.
         out: Where to write the terms, as .csv, .json, .xlsx or .parquet; by default they are printed.
         json: Write JSON.
+        reading: How to read the table.
         median: Combine the members by their median, not their mean.
     """
     check_table_output(out, json, inputs=(data,) if model is None else (data, model))

@@ -17,12 +17,17 @@ def _describe_fit(model: Any, given: Any, found: Conventions) -> dict[str, Any]:
     def read_as(feature: Any) -> str:
         what = f"category ({len(feature.categories)} values)" if feature.categories else feature.kind
         unit = found.columns.get(feature.name, {}).get("unit")
-        what += f" in {unit}" * bool(unit) + ", some missing" * feature.has_missing
+        if unit:
+            what += f" in {unit}"
+        if feature.has_missing:
+            what += ", some missing"
         return what if feature.used else f"left out: {feature.kind}"
 
     return {
         "rows": len(given.x),
-        "columns": [{"name": each.name, "kind": each.kind, "read_as": read_as(each)} for each in model.features_],
+        "columns": [
+            {"name": feature.name, "kind": feature.kind, "read_as": read_as(feature)} for feature in model.features_
+        ],
         "targets": given.targets,
         "task": given.task,
         "task_reason": given.reason,

@@ -67,6 +67,7 @@ def as_json(value: Any) -> str:
 
 
 def check_sheet_size(n_rows: int, n_columns: int = 1) -> None:
+    """Refuse a table that is too large for a sheet."""
     for count, most, what in ((n_rows, SHEET_ROWS, "rows"), (n_columns, SHEET_COLUMNS, "columns")):
         if count > most:
             raise ValueError(f"this table has {count:,} {what}, and a sheet holds {most:,}: write .csv or .parquet")
@@ -85,6 +86,7 @@ def _as_sheet_value(value: Any) -> Any:
 
 
 def as_xlsx(table: Any) -> bytes:
+    """The table as a workbook of one sheet."""
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
 
@@ -106,4 +108,5 @@ def as_xlsx(table: Any) -> bytes:
 
 
 def as_parquet(table: Any) -> bytes:
+    """The table as Parquet."""
     return table.to_parquet(index=False)

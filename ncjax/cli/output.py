@@ -43,15 +43,18 @@ def _same_file(path: Path, other: Path) -> bool:
 
 def check_ending(path: Path | None, allowed: Collection[str], advice: str) -> None:
     """Refuse a name that promises another format than the file would have."""
-    if path is not None and (ending := path.suffix.lower()) in KNOWN_ENDINGS and ending not in allowed:
+    ending = path.suffix.lower() if path else ""
+    if ending in KNOWN_ENDINGS and ending not in allowed:
         raise ValueError(f"cannot write {path} as {ending}: {advice}")
 
 
 def check_report(path: Path | None) -> None:
+    """Refuse a name for the report that promises another format than HTML."""
     check_ending(path, (".html", ".htm"), "the report is an .html page")
 
 
 def check_table_output(out: Path | None, json: bool, inputs: tuple[Path, ...]) -> None:
+    """Refuse an `--out` to which a table cannot be written."""
     check_ending(out, TABLE_FORMATS, "a table is written as .csv, .tsv, .json, .xlsx or .parquet")
     if json:
         check_ending(out, TABLE_FORMATS.keys() - BINARY_FORMATS, "--json asks for JSON")
@@ -61,10 +64,12 @@ def check_table_output(out: Path | None, json: bool, inputs: tuple[Path, ...]) -
 def deliver(table: Any, out: Path | None, json: bool, document: Any = None) -> None:
     """Write a table in the format of `out`'s name, or to standard output. In JSON, a `document` takes its place."""
     ending = out.suffix.lower() if out else ""
-    if json or ending == ".json":
-        text = as_json(table if document is None else document)
-    elif out and ending in TABLE_FORMATS:
-        return write_atomically(out, TABLE_FORMATS[ending](table))
+    is_json = json or ending == ".json"
+    if out and ending in TABLE_FORMATS and not is_json:
+        write_atomically(out, TABLE_FORMATS[ending](table))
+        return
+    text = as_json(table if document is None else document) if is_json else as_csv(table)
+    if out:
+        write_atomically(out, text.encode())
     else:
-        text = as_csv(table)
-    return write_atomically(out, text.encode()) if out else send(text)
+        send(text)

@@ -56,7 +56,12 @@ class _Once(argparse.Action):
 def _alternatives(annotation: Any) -> list[Any]:
     """The exact words and the types that an annotation allows."""
     if get_origin(annotation) in (Union, UnionType, Literal, tuple):
-        return [each for part in get_args(annotation) if part not in (NoneType, ...) for each in _alternatives(part)]
+        return [
+            alternative
+            for part in get_args(annotation)
+            if part not in (NoneType, ...)
+            for alternative in _alternatives(part)
+        ]
     return [annotation]
 
 
@@ -67,7 +72,7 @@ def _convert(alternatives: list[Any], word: str) -> Any:
     for alternative in filter(callable, alternatives):
         with contextlib.suppress(ValueError):
             return alternative(word)
-    expected = sorted(DESCRIPTIONS.get(each, repr(each)) for each in alternatives)
+    expected = sorted(DESCRIPTIONS.get(alternative, repr(alternative)) for alternative in alternatives)
     raise argparse.ArgumentTypeError(f"expected {' or '.join(expected)}; got {word!r}")
 
 
@@ -89,7 +94,8 @@ def _declare(parser: Any, parameter: inspect.Parameter, description: str) -> Non
         if default not in (None, (), "auto"):
             description += f" The default is {' '.join(map(str, default)) if takes_several else default}."
         names = (
-            each if isinstance(each, str) else PLACEHOLDERS.get(each) or get_args(each)[1] for each in alternatives
+            alternative if isinstance(alternative, str) else PLACEHOLDERS.get(alternative) or get_args(alternative)[1]
+            for alternative in alternatives
         )
         settings = {"action": "extend", "nargs": "*"} if takes_several else {"action": _Once}
         parser.add_argument(flag, type=convert, metavar="|".join(names), help=description, **settings)
@@ -117,7 +123,8 @@ def _bind(command: Command, given: dict[str, Any]) -> Callable[[], None]:
     for name, parameter in inspect.signature(command).parameters.items():
         if parameter.kind is parameter.POSITIONAL_ONLY:
             positional.append(given.pop(name))
-        elif dataclasses.is_dataclass(section := parameter.annotation):
+        elif dataclasses.is_dataclass(parameter.annotation):
+            section = parameter.annotation
             fields = [field.name for field in dataclasses.fields(section) if field.name in given]
             given[name] = section(**{field: given.pop(field) for field in fields})
     return functools.partial(command, *positional, **given)

@@ -15,7 +15,9 @@ def _classes(saved: Any, table: Any, policy: Any) -> dict[str, Any]:
     """A classifier's columns of output, by name."""
     probabilities = saved.estimator.predict_proba(table)
     columns = {saved.targets[0]: saved.estimator.classes_[policy.choose(probabilities)]}
-    return columns | {f"probability_{label}": own for label, own in zip(saved.classes, probabilities.T, strict=True)}
+    return columns | {
+        f"probability_{label}": column for label, column in zip(saved.classes, probabilities.T, strict=True)
+    }
 
 
 def _explained(saved: Any, policy: Any, predicted: dict[str, Any]) -> Any:
@@ -92,22 +94,22 @@ def predict(
     table = saved.read_with_ids(data, reading, id)
     if out and out.suffix.lower() == ".xlsx":
         check_sheet_size(len(table))
-    own = saved.used_columns(table)
-    predicted = _classes(saved, own, policy) if saved.classes else _values(saved, own, interval, quantiles)
+    used = saved.used_columns(table)
+    predicted = _classes(saved, used, policy) if saved.classes else _values(saved, used, interval, quantiles)
     if threshold is not None and positive is None:
         tell(
             f"the threshold applies to the class {saved.classes[policy.positive or 0]!r}; --positive chooses the other"
         )
     if explain:
+        explained = _explained(saved, policy, predicted) if explain_for is None else explain_for
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # they were given a moment ago
-            predicted |= reasons(
-                saved, own, _explained(saved, policy, predicted) if explain_for is None else explain_for
-            )
+            predicted |= reasons(saved, used, explained)
     for name in id:
         n_blank = table[name].isna().sum()
         if n_blank:
             tell(f"warning: column {name!r} has no value in {n_blank:,} of the rows")
     copied = {f"{name}_given" if name in predicted else name: table[name] for name in id}
     deliver(pd.DataFrame(copied | predicted), out, json)
-    if not id and (found := [feature.name for feature in saved.estimator.features_ if feature.kind == "id"]):
-        tell(f"to join these predictions to their rows, pass --id {' '.join(map(repr, found))}")
+    id_columns = [feature.name for feature in saved.estimator.features_ if feature.kind == "id"]
+    if id_columns and not id:
+        tell(f"to join these predictions to their rows, pass --id {' '.join(map(repr, id_columns))}")

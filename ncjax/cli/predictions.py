@@ -26,6 +26,7 @@ def _by_trial(table: pd.DataFrame, trial: str, target: str) -> list[pd.DataFrame
 def diagnose_table(
     table: pd.DataFrame, target: str | None, loss: str | None, trial: str | None, drop: Any, median: bool
 ) -> Any:
+    """The diagnosis of a table that has a column for each member, and one for the truth."""
     if target is None:
         raise ValueError(
             f"name the column of true values with --target, such as {table.columns[-1]!r}, or pass --model"
@@ -38,12 +39,11 @@ def diagnose_table(
         raise ValueError("the table has no column of predictions")
     loss = loss or ("squared" if table[target].dtype.kind in "iuf" else "zero_one")
     scoring = resolve_loss(loss)
+    needs_numbers = not takes_labels(scoring) or table[target].dtype.kind in "iuf"
     for name, column in table.items():
         if column.isna().any():
             raise ValueError(f"column {name!r} has no value in data row {column.isna().argmax() + 1}")
-        if name != trial and (column.dtype.kind in "iuf") != (
-            not takes_labels(scoring) or table[target].dtype.kind in "iuf"
-        ):
+        if name != trial and (column.dtype.kind in "iuf") != needs_numbers:
             raise ValueError(
                 f"column {name!r} holds {column.tolist()[0]!r}, which {loss} loss cannot score here: see --drop"
             )

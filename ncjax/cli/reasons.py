@@ -41,6 +41,6 @@ def reasons(saved: Saved, table: pd.DataFrame, explained: Any) -> dict[str, Any]
             values[picked == i] = _as_text(table[names[i]][picked == i])
         columns |= {name: names[picked], f"{name}_value": values, f"{name}_part": sizes[rows, picked]}
     scale = f"the {parts.columns.name}" if saved.classes else repr(target)
-    start = f", from a baseline of {number(parts.baseline.iloc[0])}" * (parts.baseline.nunique() == 1)
+    start = f", from a baseline of {number(parts.baseline.iloc[0])}" if parts.baseline.nunique() == 1 else ""
     tell(f"a reason's part is what that column adds to {scale}{start}")
     return columns

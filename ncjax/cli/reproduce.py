@@ -56,7 +56,9 @@ def reproduce(
     from ncjax.studies.papers.common import Options
 
     experiment = importlib.import_module(f"ncjax.studies.papers.{name.replace('-', '_')}")
-    report = experiment.run(Options(quick, scaling, checkpoint and checkpoint / name, data))
+    report = experiment.run(
+        Options(quick=quick, scaling=scaling, checkpoint=checkpoint and checkpoint / name, data=data)
+    )
     deliver(report.table, table_path, json=False)
     picture = io.BytesIO()
     report.figure.savefig(picture, format="png", dpi=130)

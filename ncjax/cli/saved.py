@@ -34,11 +34,18 @@ class Saved:
         estimator, notes = load_with_notes(path)
         if not hasattr(estimator, "feature_names_in_"):
             raise ValueError(f"{path} was not trained on named columns, so load it in Python with ncjax.load")
-        if targets and len(targets) != (n_targets := len(estimator.target_names_)):
+        n_targets = len(estimator.target_names_)
+        if targets and len(targets) != n_targets:
             raise ValueError(f"--target must name as many columns as the model predicts, {n_targets}")
-        return cls(estimator, notes, list(targets or estimator.target_names_), classes_of(estimator))
+        return cls(
+            estimator=estimator,
+            notes=notes,
+            targets=list(targets or estimator.target_names_),
+            classes=classes_of(estimator),
+        )
 
     def used_columns(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The table's columns that the model reads."""
         used = [feature.name for feature in self.estimator.features_ if feature.used]
         return table[used] if used else table
 
@@ -67,7 +74,9 @@ class Saved:
         used = {loose(feature.name) for feature in self.estimator.features_ if feature.used}
         copied = [name for name in ids if loose(name) not in used]
         table = self.read(data, reading, ids, dict.fromkeys(copied, AS_WRITTEN))
-        for name in copied if data.suffix.lower() not in (".parquet", ".pq") else ():  # which keeps its own types
+        if data.suffix.lower() in (".parquet", ".pq"):  # which keeps its own types
+            return table
+        for name in copied:
             if not self.classes and loose(name) in map(loose, self.targets):
                 with contextlib.suppress(ValueError):  # rows that await their target may hold a placeholder
                     table[name] = read_text(name, table[name], {"kind": "numbers"})[0]

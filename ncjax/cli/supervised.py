@@ -33,10 +33,12 @@ class Supervised:
 
     @property
     def targets(self) -> list[str]:
+        """The targets' names."""
         return list(self.truth)
 
     @property
     def y(self) -> Any:
+        """The targets as `fit` takes them: a series if there is one."""
         return self.truth.squeeze(axis=1)
 
 
@@ -58,7 +60,8 @@ def _choose_task(y: pd.DataFrame, task: str) -> tuple[str, str]:
     whole = not (y.iloc[:, 0] % 1).any()
     if y.shape[1] == 1 and (count <= 2 or (whole and count <= min(MOST_NUMBERED_CLASSES, len(y) / 5))):
         return "classification", f"the target has only {count} values; --task regression overrides"
-    return ("regression", f"the target is numbers with {count} values" + "; --task classification overrides" * whole)
+    hint = "; --task classification overrides" if whole else ""
+    return "regression", f"the target is numbers with {count} values{hint}"
 
 
 def as_supervised(
@@ -81,7 +84,9 @@ def as_supervised(
     y = table[names]
     if task == "classification" and y.dtypes.iloc[0].kind == "f":
         y = y.map(as_label) if (y % 1).any(axis=None) else y.astype(np.int64)
-    return Supervised(x, y, task, reason, {role: table[name] for role, name in extra_names.items()})
+    return Supervised(
+        x=x, truth=y, task=task, reason=reason, extras={role: table[name] for role, name in extra_names.items()}
+    )
 
 
 def _sorted_times(column: pd.Series) -> pd.Series:
@@ -111,9 +116,10 @@ def folds_in_time(times: Any, n_folds: int) -> list[tuple[np.ndarray, np.ndarray
 
 def _holds_codes(column: pd.Series) -> bool:
     """Whether a column is text such as 007, as Parquet's may be, which an estimator would read again as numbers."""
-    if pd.api.types.infer_dtype(column) != "string" or len(words := column.dropna().unique()) > len(column) / 2:
+    if pd.api.types.infer_dtype(column) != "string":
         return False
-    return any(re.fullmatch("0[0-9]+", word) for word in words)
+    words = column.dropna().unique()
+    return len(words) <= len(column) / 2 and any(re.fullmatch("0[0-9]+", word) for word in words)
 
 
 def read_supervised(

@@ -35,13 +35,13 @@ def _losses_in_units(spread: Any) -> dict[str, Any]:
 
 def _in_units(result: Any, spread: Any) -> Any:
     """A sweep with its losses in the targets' own units."""
-    own = result.metrics
-    if not own:
+    metrics = result.metrics
+    if not metrics:
         losses = ("test_loss", "member_loss", "ambiguity", "validation_loss")
         return replace(result, **{name: getattr(result, name) * spread[0] ** 2 for name in losses})
-    test = own["ensemble"]
-    members = own["members"]
-    validation = own["validation_ensemble"]
+    test = metrics["ensemble"]
+    members = metrics["members"]
+    validation = metrics["validation_ensemble"]
     losses = {"test_loss": test, "member_loss": members, "ambiguity": members - test, "validation_loss": validation}
     return replace(result, metrics=None, **losses)
 
@@ -92,6 +92,7 @@ def sweep(
         checkpoint: A folder from which the same command resumes.
         out: Where to write the table, as .csv, .json, .xlsx or .parquet; by default it is printed.
         json: Write JSON.
+        reading: How to read the table.
     """
     check_table_output(out, json, inputs=(Path(data),))
     check_counts(members=members, folds=folds, trials=trials, epochs=epochs, patience=patience)

@@ -12,8 +12,7 @@ import numpy as np
 from ncjax.engines.choice import choose_engine
 from ncjax.engines.protocol import Engine, Scored, Starts, Work
 from ncjax.engines.sources import Streamed
-from ncjax.runtime.machine import usable_devices
-from ncjax.runtime.memory import require_memory
+from ncjax.runtime.machine import require_memory, usable_devices
 from ncjax.runtime.processes import from_every_process, to_host
 from ncjax.runtime.progress import Pace, Report
 from ncjax.runtime.sizes import ceil_div, count_bytes

@@ -11,8 +11,7 @@ from jax import Array
 
 from ncjax.engines.native.engine import prediction_call
 from ncjax.networks.protocol import Inputs, apply_network, count_members, output_range
-from ncjax.runtime.machine import in_float64
-from ncjax.runtime.memory import release_pages
+from ncjax.runtime.machine import in_float64, release_pages
 from ncjax.theory.arrays import is_traced
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.predictions import can_vote, prediction
@@ -51,7 +50,7 @@ def combination_weights(model: Ensemble, x: Any) -> Array | None:
 
 @jax.jit
 def _compiled_outputs(model: Model, x: Inputs) -> Array:
-    return apply_network(network_of(model), variables_of(model), x, jax.random.key(0), False)[0]
+    return apply_network(network_of(model), variables_of(model), x, jax.random.key(0), train=False)[0]
 
 
 def predictor(model: Model, *, steady: bool = False) -> Predictor:

@@ -35,7 +35,7 @@ def _trace(recipe: Recipe, structure: Any, leaves: tuple[Any, ...]) -> tuple[Sta
         return initial_state(np.zeros(2, np.uint32), recipe, batch)
 
     def pull_back(state: State, batch: Rows) -> Any:
-        return Layout().forward(state, batch.x, True)[1]  # it holds the batch's activations
+        return Layout().forward(state, batch.x, train=True)[1]  # it holds the batch's activations
 
     batch = structure.unflatten(leaves)
     state = jax.eval_shape(new_state, batch)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from ncjax.runtime.keys import Key, host_seed
-from ncjax.runtime.memory import release_pages
+from ncjax.runtime.machine import release_pages
 from ncjax.training.checks import check_column_order, check_rows
 from ncjax.training.features import row_shape, row_values, shapes_of
 from ncjax.training.recipe import Recipe
@@ -71,7 +71,7 @@ class Streamed:
 
     def plain_pass(self) -> Iterator[Rows]:
         """The slabs in the source's own order, unpadded and with their weights as given."""
-        return self._regroup(None)
+        return self._regroup(epoch=None)
 
     def _check_order(self, slab: Rows) -> None:
         """Refuse rows that are to be resampled, if their positions had other targets in an earlier pass."""

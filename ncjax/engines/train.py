@@ -56,9 +56,10 @@ def _with_kernel(recipe: Recipe, data: TrainingData, strength: Any, is_forced: b
     """`whole_run`, with the kernel as its twin."""
     work = _work_of(recipe, data)
     curve = jax.ShapeDtypeStruct((recipe.epochs,), np.float32)
+    curves: dict[str, Any] = dict.fromkeys(history_names(work.state.loss, data), curve)
     like = as_model(
         work.state,
-        history=History(**dict.fromkeys(history_names(work.state.loss, data), curve)),  # ty: ignore[invalid-argument-type]
+        history=History(**curves),
         best_epoch=np.int32(0),
         diverged=np.False_,
     )

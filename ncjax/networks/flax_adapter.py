@@ -157,7 +157,7 @@ class NnxMember:
         params, state = _split(self._build(key))
 
         def outputs(words: Array) -> Array:
-            return self._call(self._restored(params, state | {BUILD_KEY: words}, key), x, key, False)
+            return self._call(self._restored(params, state | {BUILD_KEY: words}, key), x, key, train=False)
 
         # A draw in a plain attribute or a closure is no variable, and only building from the same key repeats it.
         if depends_on_argument(outputs, root_key(key)):

@@ -70,11 +70,12 @@ def linen_in_mode(module: Any, train: bool, train_flag: str | None) -> Any:
         return linen_in_mode(field, train, train_flag) if isinstance(field, linen.Module) else field
 
     changes: dict[str, Any] = flags_among(_switches(module), train, train_flag)
-    for field in () if train else dataclasses.fields(module):
-        held = getattr(module, field.name, None) if field.name != "parent" else None
+    names = [] if train else [field.name for field in dataclasses.fields(module) if field.name != "parent"]
+    for name in names:
+        held = getattr(module, name, None)
         changed = jax.tree.map(evaluating, held)
         if any(which_moved(held, changed)):
-            changes[field.name] = changed
+            changes[name] = changed
     return module.clone(**changes) if changes else module
 
 

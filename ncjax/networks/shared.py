@@ -75,7 +75,7 @@ class Shared:
     def init(self, key: Array, x: Inputs, n_members: int, n_outputs: int) -> Variables:
         """Draw new variables, as `Network.init` describes."""
         params, state = as_trunk(self.trunk).init(jax.random.fold_in(key, TRUNK), x, n_outputs)
-        features, _ = self._features(Variables(shared_params=params, shared_state=state), x, key, False)
+        features, _ = self._features(Variables(shared_params=params, shared_state=state), x, key, train=False)
         heads = Independent(self.head).init(key, features, n_members, n_outputs)
         return replace(heads, shared_params=params, shared_state=state)
 

@@ -23,7 +23,7 @@ from ncjax.theory.arrays import check_finite, each_member
 from ncjax.theory.combiners import average
 from ncjax.theory.losses import SQUARED, Loss, loss_name
 from ncjax.theory.predictions import combine
-from ncjax.theory.targets import UNBOUNDED, as_row_targets, check_pair
+from ncjax.theory.targets import as_row_targets, check_pair
 from ncjax.training.checks import require_as_many_rows
 from ncjax.training.features import is_tree
 from ncjax.training.model import Model
@@ -158,7 +158,7 @@ def _scores(model: Model, x: Any, y: np.ndarray, classifies: bool) -> dict[str, 
     """The model's mean loss on these rows, its members', and for classes its error rate."""
     loss = model.loss
     f = member_outputs(model, x)
-    y = as_row_targets(loss, y, f.shape[-1] if loss.labels else None, UNBOUNDED, "y", None)
+    y = as_row_targets(loss, y, f.shape[-1] if loss.labels else None)
     output, *losses = jax.device_get(_losses(loss, model.combiner, f, y, combination_weights(model, x)))
     scores = dict(zip(("test_loss", "member_loss"), map(float, losses), strict=True))
     if classifies:

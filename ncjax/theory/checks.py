@@ -162,7 +162,8 @@ def check_gradients(
         True
     """
     loss, combiner = differentiable(loss, combiner)
-    rules = [rule] if rule is not None else list(RULES) if is_the_papers_ensemble(loss, combiner) else ["liu"]
+    built_in = list(RULES) if is_the_papers_ensemble(loss, combiner) else ["liu"]
+    rules = built_in if rule is None else [rule]
     checks = {}
     with in_float64():
         outputs, targets = check_pair(np.asarray(f, np.float64), np.asarray(d), loss)

@@ -109,7 +109,7 @@ def median(f: Array, weights: Array | None = None) -> Array:
 
 
 def _to_the_middle_members(f: Array, signal: Array) -> Array:
-    return len(f) * jax.nn.one_hot(_middle(f, None), len(f), dtype=f.dtype, axis=1).mean(0) * signal[None]
+    return len(f) * jax.nn.one_hot(_middle(f, weights=None), len(f), dtype=f.dtype, axis=1).mean(0) * signal[None]
 
 
 def vote(labels: Array, weights: Array | None = None) -> Array:

@@ -92,7 +92,7 @@ def near_bound_if_passed(rule: Rule, n_members: int, strength: float) -> float:
     with contextlib.suppress(ValueError):  # a rule that we cannot bound may still train well
         remote = itertools.filterfalse(math.isnan, map(curvature_at, REMOTE))
         if curvature_at(NEAR) < -FLAT and next(remote, 0) < -REMOTE_FLAT:
-            return _bound(rule, n_members, True, NEAR)
+            return _bound(rule, n_members, joint=True, distance=NEAR)
     return math.inf
 
 

@@ -93,4 +93,6 @@ def rule_name(rule: str | Rule) -> str:
 
 def strength_symbol(rule: str | Rule) -> str:
     """What this rule calls its strength, for labels and messages."""
-    return "strength" if rule not in RULES else "λ" if rule == "liu" else "γ"
+    if rule not in RULES:
+        return "strength"
+    return "λ" if rule == "liu" else "γ"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ncjax.runtime.memory import require_memory
+from ncjax.runtime.machine import require_memory
 from ncjax.theory.arrays import refuse
 
 if TYPE_CHECKING:

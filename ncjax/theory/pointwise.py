@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ncjax.runtime.memory import release_pages
+from ncjax.runtime.machine import release_pages
 from ncjax.theory.arrays import as_array, as_float, compiled, is_traced
 from ncjax.theory.losses import Loss, resolve_loss
 from ncjax.theory.targets import refusing_invalid_targets

@@ -103,7 +103,14 @@ def row_classes(loss: Loss, y: Any) -> Any:
 
 
 def as_row_targets(
-    loss: Loss, y: Any, n_outputs: int | None, reach: Range, name: str, row_numbers: Any, *, sequences: bool = False
+    loss: Loss,
+    y: Any,
+    n_outputs: int | None,
+    reach: Range = UNBOUNDED,
+    name: str = "y",
+    row_numbers: Any = None,
+    *,
+    sequences: bool = False,
 ) -> Any:
     """A training set's targets, rows first, for a network whose outputs lie within `reach`, and may be `sequences`."""
     soft = _are_soft_labels(loss, y, n_outputs, sequences)

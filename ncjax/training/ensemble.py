@@ -18,6 +18,7 @@ from ncjax.theory.losses import Loss
 from ncjax.training.optimizers import OptimizerState
 
 T = TypeVar("T")
+AnyEnsemble = TypeVar("AnyEnsemble", bound="Ensemble")
 
 
 @record
@@ -82,9 +83,9 @@ def variables_of(ensemble: Ensemble) -> Variables:
     return Variables(**{field.name: getattr(ensemble, field.name) for field in dataclasses.fields(Variables)})
 
 
-def with_variables(ensemble: T, variables: Variables) -> T:
+def with_variables(ensemble: AnyEnsemble, variables: Variables) -> AnyEnsemble:
     """A copy of the ensemble that holds these arrays."""
-    return dataclasses.replace(ensemble, **vars(variables))  # ty: ignore[invalid-argument-type]
+    return dataclasses.replace(ensemble, **vars(variables))
 
 
 def map_members(function: Callable[[Any], Any], tree: T) -> T:

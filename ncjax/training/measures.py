@@ -129,7 +129,7 @@ def measure(layout: Layout, names: tuple[str, ...], state: State, rows: Rows, me
     x, y, weight = jax.tree.map(in_batches, (rows.x, rows.y, rows.weight))
 
     def sums(i: Any) -> Terms:
-        outputs = layout.forward(state, jax.tree.map(lambda array: array[i], x), False)[0]
+        outputs = layout.forward(state, jax.tree.map(lambda array: array[i], x), train=False)[0]
         return layout.each_run(lambda outputs: weighted_sums(names, state, outputs, y[i], weight[i], metrics))(outputs)
 
     def summed(add: Callable[[Array, Array], Array], parts: tuple[int, ...]) -> Terms:

@@ -1,5 +1,6 @@
 """The one step behind all training: forward, the rule's gradient at the outputs, pull back, optimiser."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -67,8 +68,9 @@ def _initial_state(key: Key, recipe: Recipe, row: Rows, variables: Variables | N
     shared_params = variables.shared_params
     numbers = 1 + jnp.arange(recipe.n_members)
     trains_shared = shared_params is not None and not is_frozen(network_of(recipe))
+    member: Any = recipe.member if recipe.network is None else None  # by now, a list of members is a tuple
     return State(
-        member=recipe.member if recipe.network is None else None,  # ty: ignore[invalid-argument-type]
+        member=member,
         network=recipe.network,
         loss=loss,
         combiner=recipe.combiner,
@@ -123,42 +125,47 @@ def _unlabelled_gradients(layout: Layout, state: State, x: Inputs, mu: float) ->
     def signal(outputs: Array) -> Array:
         return unlabelled_gradient(shaped(state, outputs), mu, state.loss).reshape(outputs.shape) / count_rows(x)
 
-    outputs, pull_back, _ = layout.forward(state, x, False)
+    outputs, pull_back, _ = layout.forward(state, x, train=False)
     return with_fast_convolutions(pull_back)(layout.each_run(signal)(outputs))
+
+
+def _gradient_at_outputs(
+    recipe: Recipe, state: State, batch: Batch, outputs: Array, strength: Array, steps: Array, key: Key
+) -> Array:
+    """The rule's gradient at one run's outputs, with each row's share of the batch's mean."""
+    loss, combiner = differentiable(state.loss, state.combiner)
+    f = shaped(state, outputs)
+    strength = _scheduled(recipe, strength, steps)
+    d = in_type_of(f, batch.y, loss)
+    weights = _member_weights(recipe, batch, key)
+    if weights is not None:
+        held = Holdings(f=f, weights=weights.astype(f.dtype), d=d)
+        return held_gradient(held, strength, loss, combiner).reshape(outputs.shape).astype(outputs.dtype)
+    gradient = rule_gradient(recipe.rule, loss, combiner)(f, d, strength)
+    if gradient.shape != f.shape:
+        raise ValueError(f"the rule's gradient must have the outputs' shape {f.shape}; got {gradient.shape}")
+    gradient = gradient.reshape(outputs.shape)
+    share = align(batch.share.T, outputs)
+    is_ignored = (share == 0) & ~jnp.isfinite(gradient)  # 0 × ∞ would be NaN
+    return (jnp.where(is_ignored, 0, gradient) * share).astype(outputs.dtype)
 
 
 def update(
     layout: Layout, recipe: Recipe, state: State, batch: Batch, *, strength: Array, step_scale: Array | None = None
 ) -> tuple[State, Array]:
     """The next state, and this batch's outputs."""
-    loss, combiner = differentiable(state.loss, state.combiner)
+    outputs, pull_back, after = layout.forward(state, batch.x, train=True)
 
-    def signal(outputs: Array, strength: Array, steps: Array, key: Key) -> Array:
-        f = shaped(state, outputs)
-        strength = _scheduled(recipe, strength, steps)
-        d = in_type_of(f, batch.y, loss)
-        weights = _member_weights(recipe, batch, key)
-        if weights is not None:
-            held = Holdings(f=f, weights=weights.astype(f.dtype), d=d)
-            return held_gradient(held, strength, loss, combiner).reshape(outputs.shape).astype(outputs.dtype)
-        at_outputs = rule_gradient(recipe.rule, loss, combiner)(f, d, strength)
-        if at_outputs.shape != f.shape:
-            raise ValueError(f"the rule's gradient must have the outputs' shape {f.shape}; got {at_outputs.shape}")
-        at_outputs = at_outputs.reshape(outputs.shape)
-        share = align(batch.share.T, outputs)
-        is_ignored = (share == 0) & ~jnp.isfinite(at_outputs)  # 0 × ∞ would be NaN
-        return (jnp.where(is_ignored, 0, at_outputs) * share).astype(outputs.dtype)
-
-    outputs, pull_back, after = layout.forward(state, batch.x, True)
     key = jnp.moveaxis(state.key, 0, layout.run_axis or 0)  # every layout keeps the keys with their runs first
-    member_gradients, shared_gradients = with_fast_convolutions(pull_back)(
-        layout.each_run(signal)(outputs, strength, state.steps, key)
-    )
+    of_one_run = functools.partial(_gradient_at_outputs, recipe, state, batch)
+    at_outputs = layout.each_run(of_one_run)(outputs, strength, state.steps, key)
+
+    gradients = with_fast_convolutions(pull_back)(at_outputs)
     if recipe.disagreement:
-        unlabelled_gradients = _unlabelled_gradients(layout, state, batch.unlabelled, recipe.disagreement)
-        member_gradients, shared_gradients = jax.tree.map(
-            jnp.add, (member_gradients, shared_gradients), unlabelled_gradients
-        )
+        unlabelled = _unlabelled_gradients(layout, state, batch.unlabelled, recipe.disagreement)
+        gradients = jax.tree.map(jnp.add, gradients, unlabelled)
+    member_gradients, shared_gradients = gradients
+
     params, optimizer_state = layout.optimise_members(recipe.optimizer, state, member_gradients, step_scale)
     member_state, shared_state = jax.tree.map(
         lambda new, old: new.astype(old.dtype),
@@ -167,10 +174,9 @@ def update(
     )
     state = replace(state, params=params, optimizer_state=optimizer_state, steps=state.steps + 1)
     if shared_gradients is not None and not is_frozen(network_of(state)):
-        shared_gradients = jax.tree.map(
-            lambda total: total / recipe.n_members, shared_gradients
-        )  # the pull-back has summed the members'
-        params, optimizer_state = layout.optimise_shared(recipe.optimizer, state, shared_gradients, step_scale)
+        # The pull-back has summed the members' gradients, and a shared weight takes their mean.
+        mean_gradients = jax.tree.map(lambda total: total / recipe.n_members, shared_gradients)
+        params, optimizer_state = layout.optimise_shared(recipe.optimizer, state, mean_gradients, step_scale)
         state = replace(state, shared_params=params, shared_optimizer_state=optimizer_state)
     return replace(state, member_state=member_state, shared_state=shared_state), outputs
 

@@ -72,7 +72,7 @@ def whole_run(recipe: Recipe, data: TrainingData, strength: Any) -> Model:
     """`train` on checked input."""
     layout = _Differentiable()
     state = initial_state(data.order_key, recipe, data.probe)
-    block = varying_with(with_history(recipe, start_run(layout, recipe, state, data, strength, None), data))
+    block = varying_with(with_history(recipe, start_run(layout, recipe, state, data, strength, step_scale=None), data))
     if recipe.patience is None:
         # The backward pass runs each epoch again, so that it holds the activations of one at a time.
         epoch = jax.checkpoint(lambda block: whole_epoch(layout, recipe, block, data), prevent_cse=False)

@@ -1,5 +1,7 @@
 import functools
 import importlib.metadata
+import inspect
+import typing
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from ncjax import cli
 from ncjax.cli.parser import parse
 from ncjax.tabular.reader.options import Options
+from ncjax.theory.losses import LOSSES
 
 
 def parsed(line):
@@ -60,3 +63,9 @@ def test_help_is_plain_words(command, capsys):
 def test_the_version_is_the_installed_one(capsys):
     assert cli.run(["--version"]) == 0
     assert capsys.readouterr().out == f"ncjax {importlib.metadata.version('ncjax')}\n"
+
+
+def test_the_check_command_offers_every_loss_that_has_a_gradient():
+    """Its list is written out, so that --help need not load JAX."""
+    offered = typing.get_args(inspect.signature(cli.COMMANDS["check"]).parameters["loss"].annotation)
+    assert set(offered) == set(LOSSES) - {"zero_one"}

@@ -55,7 +55,7 @@ def test_beside_an_accelerator_the_kernel_has_the_hosts_cores_and_memory(acceler
     monkeypatch.setattr("joblib.cpu_count", lambda: 3)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(
-        "ncjax.engines.sweeps.scheduler.count_workers", lambda: workers.append(machine.count_workers()) or 1
+        "ncjax.engines.sweeps.groups.count_workers", lambda: workers.append(machine.count_workers()) or 1
     )
     assert ncjax.fit(KEY, RECIPE, X, Y, 0.5).engine == "native"
     assert ncjax.sweep(KEY, RECIPE, X, Y, [0, 0.5], folds=2).engine == "native"

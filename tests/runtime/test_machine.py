@@ -9,7 +9,7 @@ import pytest
 
 import ncjax
 from ncjax.engines.vmap import Vmap
-from ncjax.runtime import machine, memory
+from ncjax.runtime import machine
 from tests.helpers import KEY, TANH_MLP, regression
 
 X, Y = regression()
@@ -40,11 +40,11 @@ def test_healthy_work_passes_jaxs_checks_for_nan_and_infinity(tmp_path):
 def test_many_cores_need_no_more_copies_of_the_data_than_there_are_folds(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 96)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr(memory, "available_bytes", lambda device=None: 150e6)
+    monkeypatch.setattr(machine, "available_bytes", lambda device=None: 150e6)
     x = np.zeros((25_000, 100), np.float32)  # 10 MB
     assert machine.count_workers() == 96
     assert not ncjax.sweep(KEY, replace(RECIPE, epochs=1), x, x[:, 0], [0.5], engine="vmap").diverged.any()
-    monkeypatch.setattr(memory, "available_bytes", lambda device=None: 30e6)
+    monkeypatch.setattr(machine, "available_bytes", lambda device=None: 30e6)
     with pytest.raises(MemoryError):
         ncjax.sweep(KEY, RECIPE, x, x[:, 0], [0.5])
 
@@ -57,9 +57,9 @@ def test_the_limit_of_a_group_above_ours_holds(line, file, tmp_path, monkeypatch
     (tmp_path / file).write_text("12345\n")
     (tmp_path / file).parent.joinpath("b", (tmp_path / file).name).write_text("max\n")
     (tmp_path / "own").write_text(f"{line}\n")
-    monkeypatch.setattr(memory, "OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(memory, "GROUPS", tmp_path)
-    assert memory.available_bytes() == 12345
+    monkeypatch.setattr(machine, "OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(machine, "GROUPS", tmp_path)
+    assert machine.available_bytes() == 12345
 
 
 @pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="psutil reads no limits on this system")
@@ -68,7 +68,7 @@ def test_what_is_left_under_the_processs_own_limit_holds(kind, usage, monkeypatc
     limit = getattr(psutil.Process().memory_info(), usage) + 10**8
     limits = {getattr(psutil, kind): (limit, limit)}
     monkeypatch.setattr(psutil.Process, "rlimit", lambda self, asked: limits.get(asked, (psutil.RLIM_INFINITY,) * 2))
-    assert memory.available_bytes() == pytest.approx(10**8, rel=0.2)
+    assert machine.available_bytes() == pytest.approx(10**8, rel=0.2)
 
 
 @pytest.mark.parametrize("call", [ncjax.fit, ncjax.sweep])
@@ -83,7 +83,7 @@ def test_the_estimate_bounds_the_memory_of_a_lone_member_in_the_kernels_vectors(
     train()
     used = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    monkeypatch.setattr(memory, "available_bytes", lambda device=None: used)
+    monkeypatch.setattr(machine, "available_bytes", lambda device=None: used)
     with pytest.raises(MemoryError):
         train()
 

@@ -151,6 +151,7 @@ class WholeRuns:
         return replace(engine.finish(work, block.runs, data, epochs, {})[0], history=history_of(block))
 
     def __call__(self, data: TrainingData, strength: np.ndarray) -> Model:
+        """The models of all the runs, with the axes first."""
         keys = self._for_each_run(data.order_key, _maps_key)
         strengths = self._for_each_run(strength, _maps_strength)
         data_is_mapped = [axis.is_mapped[0] for axis in self.axes]

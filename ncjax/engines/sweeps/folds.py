@@ -151,7 +151,7 @@ class Folds:
         x: Any = self.rows.x
         if self.preprocess is not None:
             table = pd.DataFrame(x if x.ndim == 2 else np.reshape(x, (len(x), -1)))
-            x = pd.util.hash_pandas_object(table, index=False)  # ty: ignore[not-callable]
+            x = pd.util.hash_pandas_object(table, index=False)  # ty: ignore[not-callable] (pandas loads it lazily)
         features = self.prepare(0).data.train.x
         return {
             "data": digest_of(x, self.rows.y, self.rows.weight, uint8_as=widened_type(network_of(self.recipe))),

@@ -44,7 +44,8 @@ def half_width(samples: np.ndarray, confidence: float = 0.95) -> float:
 def t_test(differences: np.ndarray) -> tuple[float, float]:
     """Student's t for a mean of 0 among the finite differences, and its two-sided p-value."""
     mean, error, freedom = mean_and_error(differences)
-    t = mean / error if error else np.copysign(np.inf, mean) if mean else 0.0
+    without_spread = np.copysign(np.inf, mean) if mean else 0.0
+    t = mean / error if error else without_spread
     return t, 2 * special.stdtr(freedom, -abs(t))
 
 
@@ -299,7 +300,7 @@ def join_settings(parts: list[tuple[dict[str, Any], Sweep]]) -> Sweep:
     return replace(
         first,
         **joined(arrays, no_score),
-        settings=joined(settings, None),
+        settings=joined(settings, blank=None),
         metrics=joined([result.metrics or {} for _, result in parts], no_score) or None,
         engine=" and ".join(dict.fromkeys(result.engine for _, result in parts)),
     )

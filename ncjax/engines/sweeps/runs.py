@@ -14,12 +14,10 @@ from ncjax.engines.fingerprint import recipe_fingerprint, require_the_same_call
 from ncjax.engines.native.draws import fold_in
 from ncjax.engines.protocol import Engine, Starts, Work
 from ncjax.engines.sweeps.folds import Fold, Folds
-from ncjax.engines.sweeps.groups import Group, Scores, blank_results
-from ncjax.engines.sweeps.scheduler import train_groups
+from ncjax.engines.sweeps.groups import Group, Scores, blank_results, train_groups
 from ncjax.engines.sweeps.splits import Split
 from ncjax.runtime.keys import Key
-from ncjax.runtime.machine import count_workers, outside_mesh, usable_devices
-from ncjax.runtime.memory import require_memory
+from ncjax.runtime.machine import count_workers, outside_mesh, require_memory, usable_devices
 from ncjax.runtime.processes import from_every_process
 from ncjax.runtime.progress import Report, silent
 from ncjax.runtime.sizes import ceil_div, count_bytes

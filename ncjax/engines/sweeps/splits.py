@@ -1,5 +1,6 @@
 """Which rows each fold trains, validates and tests on."""
 
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from ncjax.runtime.keys import Key, host_seed
-from ncjax.runtime.memory import require_memory
+from ncjax.runtime.machine import require_memory
 
 NO_ROWS = np.zeros(0, int)
 
@@ -76,6 +77,14 @@ def _check_split(number: int, parts: Any, n_rows: int) -> Split:
     return split
 
 
+def check_splits(folds: Iterable[Any], n_rows: int) -> list[Split]:
+    """Pairs or triples of row positions, checked."""
+    splits = [_check_split(number, parts, n_rows) for number, parts in enumerate(folds)]
+    if len({len(split.validation) > 0 for split in splits}) != 1:
+        raise ValueError("folds must hold at least one fold, and give validation rows for all or for none")
+    return splits
+
+
 def make_splits(folds: Any, validation: Any, x: Any, y: np.ndarray, labels: Any, key: Key) -> tuple[Split, ...]:
     """The user's `folds` and `validation` as checked splits. With `labels`, those that we make are stratified."""
     if isinstance(folds, Integral):
@@ -86,13 +95,10 @@ def make_splits(folds: Any, validation: Any, x: Any, y: np.ndarray, labels: Any,
         folds = folds.split(x, y if labels is None else labels)
     elif isinstance(folds, str) or not hasattr(folds, "__iter__"):
         raise TypeError(f"folds must be a number, a scikit-learn splitter or index triples; got {folds!r}")
-    splits = [_check_split(number, parts, len(y)) for number, parts in enumerate(folds)]
-    given = {len(split.validation) > 0 for split in splits}
-    if len(given) != 1:
-        raise ValueError("folds must hold at least one fold, and give validation rows for all or for none")
+    splits = check_splits(folds, len(y))
     if validation is None:
         return tuple(splits)
-    if not (isinstance(validation, Real) and 0 < validation < 1) or given == {True}:
+    if not (isinstance(validation, Real) and 0 < validation < 1) or len(splits[0].validation):
         raise ValueError("validation must be a fraction between 0 and 1, for folds without validation rows")
     return tuple(
         Split(*hold_out(split.train, float(validation), labels, host_seed(key, number, 1)), split.test)

@@ -17,7 +17,7 @@ from ncjax.studies.diagnosis.trials import Trials, check_xy, in_chunks, outputs_
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, resolve_loss
 from ncjax.theory.predictions import as_outputs, could_be_probabilities, takes_labels
-from ncjax.theory.targets import UNBOUNDED, as_row_targets
+from ncjax.theory.targets import as_row_targets
 from ncjax.training.checks import as_numbers, check_one_strength, check_targets
 from ncjax.training.ensemble import Ensemble
 from ncjax.training.model import Model, usable_model
@@ -49,7 +49,7 @@ def _of_model(model: Model, x: Any, y: Any, combiner: str | Combiner | None) -> 
     f = np.asarray(member_outputs(model, x), float)
     weights = combination_weights(model, x)
     loss = model.loss
-    y = as_row_targets(loss, as_numbers("y", y, keep_integers=True) if loss.labels else y, None, UNBOUNDED, "y", None)
+    y = as_row_targets(loss, as_numbers("y", y, keep_integers=True) if loss.labels else y, n_outputs=None)
     combiner = combiner or model.combiner
     if combiner != "vote":
         return diagnose_outputs(f, y, loss, weights=weights, combiner=combiner)
@@ -78,7 +78,7 @@ def _of_recipe(
     key = jax.random.key(np.random.default_rng(random_state).integers(2**31))
     x, y = check_xy("X and y", test)
     validation = VALIDATION if needs_validation(recipe) else None
-    drawn = Trials.draw(key, train, test, trials, "bootstrap", None, validation)
+    drawn = Trials.draw(key, train, test, trials, resample="bootstrap", fraction=None, validation=validation)
     strength = check_one_strength(strength)
     warn_past_joint_bound(recipe, strength)
     with progress_bar("sweep", progress) as report:

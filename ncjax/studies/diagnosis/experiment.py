@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from ncjax.engines.sweeps.grid import expand_grid, setting_folder
 from ncjax.engines.sweeps.runs import check_strengths
+from ncjax.engines.sweeps.sweep import expand_grid, setting_folder
 from ncjax.runtime.machine import in_float64
 from ncjax.runtime.progress import progress_bar
 from ncjax.storage.atomic import PathLike

@@ -123,7 +123,9 @@ class Choices(NamedTuple):
 
 def choices_of(trials: np.ndarray, d: np.ndarray, loss: Loss) -> Choices | None:
     """The members' labels, from outputs `(trials, members, ...)`. None for one member, or targets of no class."""
-    labels = d if takes_labels(loss) else loss.classes(d) if d.ndim else None
+    if not d.ndim and not takes_labels(loss):
+        return None
+    labels = d if takes_labels(loss) else loss.classes(d)
     if labels is None or trials.shape[1] == 1:
         return None
     chosen = trials.swapaxes(0, 1)

@@ -15,7 +15,7 @@ from ncjax.engines.sweeps.folds import check_raw_rows, preprocessed
 from ncjax.engines.sweeps.runs import Runs, train_runs
 from ncjax.engines.sweeps.splits import NO_ROWS, Split, hold_out, rows_at
 from ncjax.runtime.keys import derive_key, host_seed, root_key, typed_key
-from ncjax.runtime.memory import require_memory
+from ncjax.runtime.machine import require_memory
 from ncjax.runtime.sizes import check_count, even_part
 from ncjax.training.recipe import Recipe
 
@@ -81,7 +81,7 @@ class Trials:
             held = NO_ROWS
             rng = host_seed(words, trial, 4)
             if validation is not None:  # first, so that no copy of a validation row is trained on
-                rows, held = hold_out(rows, validation, None, rng)
+                rows, held = hold_out(rows, validation, labels=None, rng=rng)
             if not callable(resample):
                 size = max(1, round((fraction or FRACTIONS[resample]) * len(rows)))
                 rows = rng.choice(rows, size, replace=resample == "bootstrap")
@@ -90,7 +90,7 @@ class Trials:
 
     def train(self, key: Array, recipe: Recipe, strengths: Any, preprocess: Any = None, **options: Any) -> Runs:
         """A run at each strength in each trial. The `options` are those of `train_runs`."""
-        rows = check_raw_rows(recipe, self.x, self.y, None, preprocess)
+        rows = check_raw_rows(recipe, self.x, self.y, sample_weight=None, preprocess=preprocess)
         return train_runs(
             np.asarray(root_key(key)), recipe, rows, self.splits, strengths, preprocess=preprocess, **options
         )

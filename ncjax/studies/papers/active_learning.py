@@ -14,10 +14,12 @@ TEST_ROWS = 800
 
 
 def square_wave(x: np.ndarray) -> np.ndarray:
+    """The target: 1 within a distance of 1 from the origin, and −1 beyond it."""
     return np.where(np.abs(x[:, 0]) < 1, 1.0, -1.0)
 
 
 def run(options: Options) -> Report:
+    """Choose rows both ways many times, and score a new ensemble on each order's first rows."""
     n_runs = options.size(40, 2)
     n_queries = options.size(24, 4)
     sizes = range(FIRST_ROWS, FIRST_ROWS + n_queries + 1, 4)
@@ -59,7 +61,8 @@ def run(options: Options) -> Report:
 
     table = pd.DataFrame({"labels": sizes})
     for name, values in errors.items():
-        table[name], table[f"{name}_interval"] = (values.mean(0), stats.sem(values) * stats.t.ppf(0.975, n_runs - 1))
+        table[name] = values.mean(0)
+        table[f"{name}_interval"] = stats.sem(values) * stats.t.ppf(0.975, n_runs - 1)
     figure, ax = panels(1, 1)
     for i, name in enumerate(orders):
         look = {"capsize": 2, "label": f"chosen {'by' if i == 0 else 'at'} {name}"} | ncjax.plot.style(i)

@@ -13,6 +13,7 @@ ROWS = (200, 500, 500)  # to train, validate and test, drawn anew for each repea
 
 
 def run(options: Options) -> Report:
+    """Sweep the strength at each size and noise, and choose one in each repeat."""
     repeats = options.size(20, 2)
     rows = []
     folds = [np.split(part, np.cumsum(ROWS)[:2]) for part in np.split(np.arange(repeats * sum(ROWS)), repeats)]

@@ -7,6 +7,7 @@ from ncjax.studies.papers.common import Options, Report, as_text, panels
 
 
 def run(options: Options) -> Report:
+    """Tabulate and draw the bounds."""
     sizes = range(2, options.size(21, 5))
     table = pd.DataFrame(
         {

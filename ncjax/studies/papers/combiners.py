@@ -56,14 +56,21 @@ def scores(model: ncjax.Model, x: np.ndarray, y: np.ndarray, read_out: str, vote
 
 
 def runs(problem: str, share: float, options: Options) -> Iterator[dict[str, Any]]:
+    """The scores of each arm, λ and repeat on one problem."""
     sets = [draw(problem, share, repeat, options) for repeat in range(options.size(20, 3))]
     x, y = map(np.concatenate, zip(*sets, strict=True))
     folds = [np.split(rows, [TRAIN_ROWS]) for rows in np.split(np.arange(len(y)), len(sets))]
     lambdas = options.size(LAMBDAS, [0.0, 0.9])
     member = ncjax.MLP((3,), "tanh")
     for trained in ("probabilities", "median"):
-        sizes: Any = {"n_members": MEMBERS, "epochs": options.size(150, 15)}
-        recipe = ncjax.Recipe(member=member, loss=PROBLEMS[problem], combiner=trained, optimizer=OPTIMIZER, **sizes)
+        recipe = ncjax.Recipe(
+            member=member,
+            loss=PROBLEMS[problem],
+            combiner=trained,
+            optimizer=OPTIMIZER,
+            n_members=MEMBERS,
+            epochs=options.size(150, 15),
+        )
         folder = options.folder(PROBLEMS[problem], share, trained)
         result = ncjax.sweep(jax.random.key(0), recipe, x, y, lambdas, folds=folds, keep_models=True, checkpoint=folder)
         assert result.models is not None
@@ -73,31 +80,34 @@ def runs(problem: str, share: float, options: Options) -> Iterator[dict[str, Any
             yield {"problem": problem, "corrupted": share, "arm": arm, "lambda": lam, "repeat": repeat} | found
 
 
-def summarise(each: pd.DataFrame) -> pd.DataFrame:
+def summarise(results: pd.DataFrame) -> pd.DataFrame:
     """The mean scores, and their differences within a repeat from the arm at λ = 0 and from the mean at each λ."""
     case = ["problem", "corrupted"]
     run = ["problem", "corrupted", "repeat"]
-    each["change"] = each.error - each.groupby([*run, "arm"]).error.transform("first")
-    each["over_mean"] = each.error - each.groupby([*run, "lambda"]).error.transform("first")
-    cells = each.drop(columns="repeat").groupby([*case, "arm", "lambda"], sort=False)
-    halves = cells[["change", "over_mean"]].sem() * stats.t.ppf(0.975, each.repeat.max())
+    results["change"] = results.error - results.groupby([*run, "arm"]).error.transform("first")
+    results["over_mean"] = results.error - results.groupby([*run, "lambda"]).error.transform("first")
+    cells = results.drop(columns="repeat").groupby([*case, "arm", "lambda"], sort=False)
+    halves = cells[["change", "over_mean"]].sem() * stats.t.ppf(0.975, results.repeat.max())
     return cells.mean().join(halves.add_suffix("_interval")).reset_index()
 
 
 def run(options: Options) -> Report:
+    """Train every arm on every problem, clean and corrupted."""
     cases = itertools.product(list(PROBLEMS)[: options.size(3, 2)], (0.0, CORRUPTED))
     table = summarise(pd.DataFrame(row for problem, share in cases for row in runs(problem, share, options)))
     figure, axes = panels(table.problem.nunique(), 3)
     for (problem, rows), (*errors, diversity) in zip(table.groupby("problem", sort=False), axes, strict=True):
         for (share, part), ax in zip(rows.groupby("corrupted"), errors, strict=True):
-            for i, (arm, own) in enumerate(part.groupby("arm", sort=False)):
-                ax.errorbar(own["lambda"], own.error, own.change_interval, capsize=2, label=arm, **ncjax.plot.style(i))
+            for i, (arm, curve) in enumerate(part.groupby("arm", sort=False)):
+                ax.errorbar(
+                    curve["lambda"], curve.error, curve.change_interval, capsize=2, label=arm, **ncjax.plot.style(i)
+                )
             ax.set_title(f"{problem}, {share:.0%} corrupted", fontsize="medium")
             ax.set_ylabel("test error rate" if problem == "Phoneme" else "test absolute error")
         for i, arm in list(enumerate(ARMS))[1:]:
-            own = rows[(rows.arm == arm) & (rows.corrupted == 0)]
-            diversity.plot(own["lambda"], own.good, **ncjax.plot.style(i, color=COLOURS[i]))
-            diversity.plot(own["lambda"], own.bad, **ncjax.plot.style(i, color=COLOURS[i], fillstyle="none"))
+            curve = rows[(rows.arm == arm) & (rows.corrupted == 0)]
+            diversity.plot(curve["lambda"], curve.good, **ncjax.plot.style(i, color=COLOURS[i]))
+            diversity.plot(curve["lambda"], curve.bad, **ncjax.plot.style(i, color=COLOURS[i], fillstyle="none"))
         diversity.set_title("diversity, clean: good (filled), bad (open)", fontsize="medium")
         diversity.set(yscale="log", ylabel="mean over test rows")
     for ax in axes.flat:

@@ -35,6 +35,7 @@ class Options:
     data: Path | None = None
 
     def size(self, full: Any, quick: Any) -> Any:
+        """The one of the two values that suits this run."""
         return quick if self.quick else full
 
     def folder(self, *parts: object) -> Path | None:
@@ -78,6 +79,7 @@ def past_the_bound() -> Generator[None]:
 
 
 def panels(n_rows: int, n_columns: int, **options: Any) -> tuple[Figure, Any]:
+    """A figure with a grid of axes in the papers' look."""
     figure = Figure(figsize=(4.4 * n_columns + 0.6, 3.5 * n_rows + 0.3), layout="constrained")
     axes = figure.subplots(n_rows, n_columns, **options)
     for ax in figure.axes:
@@ -87,4 +89,5 @@ def panels(n_rows: int, n_columns: int, **options: Any) -> tuple[Figure, Any]:
 
 
 def as_text(table: pd.DataFrame) -> str:
+    """A table to print."""
     return table.to_string(index=False, float_format="{:.4g}".format, na_rep="")

@@ -15,6 +15,7 @@ TERMS = ("error", "bias_squared", "variance", "covariance", "omega", "ambiguity"
 
 
 def run(options: Options) -> Report:
+    """Decompose the error at each λ, over fresh training sets."""
     n_sets = options.size(40, 3)
     x_train, y_train = ncjax.datasets.friedman(n_sets * TRAIN_ROWS, noise=1.0, seed=0)
     sets = zip(np.split(x_train, n_sets), np.split(y_train, n_sets), strict=True)

@@ -29,6 +29,7 @@ SHAPES: dict[str, dict[str, Any]] = {  # about 102,000 weights each on 784 pixel
 
 
 def read_idx(folder: Path, name: str, header_bytes: int) -> np.ndarray:
+    """The bytes of one of Fashion-MNIST's files, after its header."""
     path = folder / f"{name}-ubyte.gz"
     if not path.is_file():
         raise ValueError(
@@ -68,14 +69,30 @@ def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
 
 
 def runs(shape: str, x: np.ndarray, y: np.ndarray, n_train: int, options: Options) -> Iterator[dict[str, Any]]:
+    """The scores of one shape's models, at each λ and in each trial."""
     epochs = options.size(12, 30)
     lambdas = [0.0] if shape == SINGLE else options.size(LAMBDAS, [-1.0, 0.0, 1.0])
     optimizer = optax.adam(optax.cosine_decay_schedule(options.size(3e-3, 2e-2), epochs * n_train // BATCH_SIZE))
-    training: Any = {"optimizer": optimizer, "epochs": epochs, "batch_size": BATCH_SIZE, "divergence_factor": None}
-    recipe = ncjax.Recipe(loss="cross_entropy", **SHAPES[shape] | training)
+    recipe = ncjax.Recipe(
+        loss="cross_entropy",
+        optimizer=optimizer,
+        epochs=epochs,
+        batch_size=BATCH_SIZE,
+        divergence_factor=None,
+        **SHAPES[shape],
+    )
     train, test = np.split(np.arange(len(y)), [n_train])
-    kept: Any = {"trials": options.size(3, 2), "keep_models": True, "checkpoint": options.folder(shape)}
-    result = ncjax.sweep(jax.random.key(0), recipe, x, y, lambdas, folds=[(train, test)], **kept)
+    result = ncjax.sweep(
+        jax.random.key(0),
+        recipe,
+        x,
+        y,
+        lambdas,
+        folds=[(train, test)],
+        trials=options.size(3, 2),
+        keep_models=True,
+        checkpoint=options.folder(shape),
+    )
     assert result.models is not None
     for lam, models in zip(lambdas, result.models[:, 0], strict=True):
         for model in models:
@@ -94,9 +111,10 @@ def runs(shape: str, x: np.ndarray, y: np.ndarray, n_train: int, options: Option
 
 
 def run(options: Options) -> Report:
+    """Train every shape at each λ, and draw its scores."""
     x, y, n_train = images(options)
-    each = pd.DataFrame(row for shape in SHAPES for row in runs(shape, x, y, n_train, options))
-    cells = each.groupby(["shape", "weights", "lambda"], sort=False)
+    results = pd.DataFrame(row for shape in SHAPES for row in runs(shape, x, y, n_train, options))
+    cells = results.groupby(["shape", "weights", "lambda"], sort=False)
     table = (
         cells.mean()
         .join(cells[["error", "loss", "calibration_error"]].sem().add_suffix("_standard_error"))

@@ -65,23 +65,29 @@ def methods(recipe: ncjax.Recipe, has_many_classes: bool) -> dict[str, Any]:
         "mixture of experts": fixed(ncjax.family.mixture_of_experts),
         "AdaBoost.R1": tuned(boost, "threshold", THRESHOLDS),
     }
-    for name, choose in (
-        {"input decimation": "correlation", "random subsets": "random"}.items() if has_many_classes else ()
-    ):
-        table[name] = tuned(
-            partial(ncjax.family.input_decimation, choose=choose), "n_features", (16, 32, 40, 48, 56, 64)
-        )
+    if has_many_classes:
+        for name, choose in {"input decimation": "correlation", "random subsets": "random"}.items():
+            decimation = partial(ncjax.family.input_decimation, choose=choose)
+            table[name] = tuned(decimation, "n_features", (16, 32, 40, 48, 56, 64))
     return table
 
 
 def run(options: Options) -> Report:
+    """Compare all the methods on each data set."""
     results = {}
     for dataset, x, y in datasets(options):
         member = ncjax.MLP(hidden=(6,), activation="tanh", output="linear" if dataset == "Friedman" else "sigmoid")
         recipe = ncjax.Recipe(member=member, n_members=10, optimizer=OPTIMIZER, epochs=options.size(60, 3))
         rivals = dict(list(methods(recipe, y.ndim == 2).items())[: options.size(None, 5)])
-        protocol: Any = {"folds": options.size(5, 2), "validation": 0.25, "preprocess": preprocessing(options.scaling)}
-        results[dataset] = ncjax.compare(jax.random.key(0), rivals, x, y, **protocol)
+        results[dataset] = ncjax.compare(
+            jax.random.key(0),
+            rivals,
+            x,
+            y,
+            folds=options.size(5, 2),
+            validation=0.25,
+            preprocess=preprocessing(options.scaling),
+        )
 
     figure, axes = panels(1, len(results), sharey=True, squeeze=False)
     figure.set_size_inches(2.4 + 2.3 * axes.size, 4.8)

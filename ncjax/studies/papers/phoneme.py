@@ -51,6 +51,7 @@ def independent_errors(result: ncjax.Sweep, options: Options) -> np.ndarray:
 
 
 def run(options: Options) -> Report:
+    """Sweep the three arms, beside independent members."""
     same = ncjax.as_liu("target", np.array(TARGET_GAMMAS), MEMBERS)
     arms = {
         "full": protocol("full", [0, 0.1, 0.2, 0.3, 0.4, 0.45, 0.5, ncjax.gamma_upper(MEMBERS)], 1.0, options),

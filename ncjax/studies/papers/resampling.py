@@ -44,7 +44,8 @@ def decompositions(name: str, size: str, options: Options) -> Iterator[pd.DataFr
         result = ncjax.bias_variance_sweep(
             jax.random.key(fold),
             ncjax.Recipe(member=MEMBERS[size], n_members=16, epochs=100),
-            *(x[train], y[train]),
+            x[train],
+            y[train],
             options.size(LAMBDAS, [0.0, 0.95]),
             test=(x[test], y[test]),
             trials=options.size(6, 2),
@@ -64,15 +65,20 @@ def compare_arms(found: pd.DataFrame) -> dict[str, Any]:
     plain = errors.loc["all rows", 0.0]
     changes = {}
     for arm, condition in ARMS.items():
-        own = errors.query(condition)
-        chosen = np.array([own[fold][own.drop(columns=fold).mean(axis=1).idxmin()] for fold in own])
+        candidates = errors.query(condition)
+        chosen = np.array(
+            [candidates[fold][candidates.drop(columns=fold).mean(axis=1).idxmin()] for fold in candidates]
+        )
         changes[arm] = 100 * (chosen - plain) / plain.mean()
     alone = min((change for arm, change in changes.items() if arm != "both"), key=pd.Series.mean)
     changes["both less the best alone"] = changes["both"] - alone
-    return {"plain": plain.mean()} | {arm: f"{own.mean():+.1f} ({own.sem():.1f})" for arm, own in changes.items()}
+    return {"plain": plain.mean()} | {
+        arm: f"{change.mean():+.1f} ({change.sem():.1f})" for arm, change in changes.items()
+    }
 
 
 def draw(table: pd.DataFrame) -> Figure:
+    """A panel for each table and term."""
     names = table.table.unique()
     means = table.groupby(["table", "members", "resample", "strength"]).mean()
     figure, axes = panels(len(names), len(TERMS), squeeze=False)
@@ -90,6 +96,7 @@ def draw(table: pd.DataFrame) -> Figure:
 
 
 def run(options: Options) -> Report:
+    """Decompose the error on each table, and compare the arms."""
     cases = list(itertools.product(options.size(TABLES, ["heart"]), MEMBERS))
     found = {case: pd.concat(decompositions(*case, options)) for case in cases}
     arms = pd.DataFrame({"table": name, "members": size} | compare_arms(found[name, size]) for name, size in cases)

@@ -17,7 +17,9 @@ MEMBER = ncjax.MLP(hidden=(3,), activation="sigmoid", output="sigmoid", init_ran
 
 def network_error(params: Any, x: Array, y: Array) -> Array:
     """The error ½(f̄−d)² of the members seen as one network with fixed output weights 1/M: 2003 (12) to (14)."""
-    outputs = jax.vmap(lambda own: MEMBER.apply(own, (), x, key=jax.random.key(0), train=False)[0])(params)
+    outputs = jax.vmap(lambda member_params: MEMBER.apply(member_params, (), x, key=jax.random.key(0), train=False)[0])(
+        params
+    )
     return 0.5 * jnp.mean((outputs.mean(0)[:, 0] - y) ** 2)
 
 
@@ -32,6 +34,7 @@ def backpropagate(params: Any, x: Array, y: Array, rate: float) -> Any:
 
 
 def run(options: Options) -> Report:
+    """Train the ensemble and the one network side by side, and compare their weights."""
     x, y = ncjax.datasets.heart()
     recipe = ncjax.Recipe(member=MEMBER, n_members=MEMBERS, optimizer=ncjax.sgd(RATE))
 

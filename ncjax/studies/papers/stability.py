@@ -29,6 +29,7 @@ OUTCOMES = {
 
 
 def run(options: Options) -> Report:
+    """Sweep λ at each size, and name the outcome of each."""
     x, y = ncjax.datasets.heart()
     sizes = options.size([2, 3, 4, 6, 10, 20], [2])
     tables = []

@@ -14,6 +14,7 @@ PUBLISHED = "The paper: breast cancer is best at γ = 1.7, 21% below γ = 0; err
 
 
 def run(options: Options) -> Report:
+    """Sweep γ on both sets, under each scaling."""
     gammas = (np.arange(0, 21, options.size(1, 10)) / 10).tolist()
     scalings = [options.scaling] if options.scaling else list(SCALINGS)
     figure, axes = panels(len(scalings), 2, squeeze=False)

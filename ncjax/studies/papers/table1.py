@@ -17,6 +17,7 @@ PUBLISHED = {  # mean errors, and their standard errors
 
 
 def protocol(dataset: str, gammas: list[float], scaling: str | None, options: Options) -> ncjax.Sweep:
+    """The paper's sweep on one data set."""
     x, y = DATASETS[dataset]()
     return ncjax.sweep(
         jax.random.key(0),
@@ -37,6 +38,7 @@ def unpaired_t(means: np.ndarray, errors: np.ndarray) -> np.ndarray:
 
 
 def run(options: Options) -> Report:
+    """Run the protocol on both sets, and set the errors beside the paper's."""
     figure, axes = panels(1, 2)
     tables = []
     lines = [f"{'dataset':<15}{'γ':>4}{'error (s.e.)':>18}{'paper':>18}   gap{'t':>7}{'paper t':>9}{'p by fold':>11}"]

@@ -40,6 +40,7 @@ def trained(recipe: ncjax.Recipe, strength: float, repeat: int, unlabelled: str 
 
 
 def accuracy(model: ncjax.Model, x: np.ndarray, y: np.ndarray) -> float:
+    """The share of these rows that the ensemble classifies rightly."""
     return float(np.mean((np.asarray(ncjax.predict(model, x)) > 0.5) == y))
 
 
@@ -58,10 +59,11 @@ def accuracies(model: ncjax.Model, repeat: int) -> dict[str, float]:
 
 
 def conflict(mus: list[float], repeats: range) -> Iterator[dict[str, Any]]:
+    """The accuracies on the two columns, of the rivals and at each μ."""
     for repeat in repeats:
         for arm, (recipe, strength) in RIVALS.items():
             yield {"arm": arm, "mu": 0.0, "repeat": repeat} | accuracies(
-                trained(recipe, strength, repeat, None), repeat
+                trained(recipe, strength, repeat, unlabelled=None), repeat
             )
         for arm in ("conflicting", "like the labelled"):
             for mu in mus:
@@ -75,12 +77,14 @@ def few_labels(mus: list[float], repeats: range, scaling: str | None) -> Iterato
     for repeat in repeats:
         order = np.random.default_rng(repeat).permutation(len(y))
         labelled, unlabelled, test = np.split(order, [FEW_LABELS, FEW_LABELS + UNLABELLED_ROWS])
-        own = preprocessing(scaling).fit(x[labelled]).transform(x)
+        scaled = preprocessing(scaling).fit(x[labelled]).transform(x)
         key = jax.random.key(repeat)
         for mu in mus:
             recipe = replace(RECIPE, disagreement=mu)
-            model = ncjax.fit(key, recipe, own[labelled], y[labelled], 0.0, unlabelled=own[unlabelled], progress=False)
-            yield {"arm": "Phoneme", "mu": mu, "repeat": repeat, "ensemble": accuracy(model, own[test], y[test])}
+            model = ncjax.fit(
+                key, recipe, scaled[labelled], y[labelled], 0.0, unlabelled=scaled[unlabelled], progress=False
+            )
+            yield {"arm": "Phoneme", "mu": mu, "repeat": repeat, "ensemble": accuracy(model, scaled[test], y[test])}
 
 
 def draw_boundaries(ax: Axes, mu: float) -> None:
@@ -88,13 +92,14 @@ def draw_boundaries(ax: Axes, mu: float) -> None:
     model = trained(replace(RECIPE, disagreement=mu), 0.0, 0, "conflicting")
     side = np.linspace(-2, 2, 100)
     outputs = ncjax.member_outputs(model, np.stack(np.meshgrid(side, side), -1).reshape(-1, 2))
-    for colour, own in zip(COLOURS, outputs, strict=False):
-        ax.contour(side, side, own.reshape(100, 100), [0], colors=colour)
+    for colour, member in zip(COLOURS, outputs, strict=False):
+        ax.contour(side, side, member.reshape(100, 100), [0], colors=colour)
     ax.scatter(*two_columns(np.random.default_rng(0), TRAIN_ROWS, conflict=False).T, s=4, color="0.6")
     ax.set(title=f"the members' boundaries, μ = {mu:g}", xlabel="first column", ylabel="second column")
 
 
 def draw(table: pd.DataFrame, mus: list[float]) -> Figure:
+    """The members' boundaries, and the accuracies against μ."""
     figure, (top, bottom) = panels(2, 2)
     for ax, mu in zip(top, (0.0, SHOWN_MU), strict=True):
         draw_boundaries(ax, mu)
@@ -116,6 +121,7 @@ def draw(table: pd.DataFrame, mus: list[float]) -> Figure:
 
 
 def run(options: Options) -> Report:
+    """Run both problems at each μ."""
     mus = options.size(MUS, [0.0, SHOWN_MU])
     repeats = range(options.size(20, 2))
     table = pd.DataFrame([*conflict(mus, repeats), *few_labels(mus, repeats, options.scaling)])

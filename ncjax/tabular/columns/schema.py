@@ -60,7 +60,7 @@ class Feature:
     def slots(self) -> list[Slot]:
         """The floats that it becomes: one, and for a date one more for each of its `parts`."""
         first = Slot(len(self.categories), self.has_missing)
-        return [first, *(Slot(PARTS[part].n_categories, False) for part in self.parts)] if self.used else []
+        return [first, *(Slot(PARTS[part].n_categories, has_missing=False) for part in self.parts)] if self.used else []
 
     @functools.cached_property
     def codes(self) -> dict[str, int]:

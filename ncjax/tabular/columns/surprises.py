@@ -73,7 +73,9 @@ def warn_of_wild_targets(y: np.ndarray, is_counted: np.ndarray, *, only_repeated
     A loss that can bear a long tail cannot bear one far value in many rows, so it asks for `only_repeated` ones.
     """
     rows = np.flatnonzero(is_counted)
-    for column in y[rows].T if len(rows) >= 20 else ():
+    if len(rows) < 20:
+        return
+    for column in y[rows].T:
         distinct, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
         is_repeated = counts[codes] >= max(2, REPEATED * len(rows))
         # Among the different values, one that many rows have counts once, and so cannot pass for usual.

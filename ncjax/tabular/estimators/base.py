@@ -35,9 +35,15 @@ from ncjax.tabular.estimators.kinds import CAUTIOUS
 from ncjax.tabular.estimators.kinds.networks import Networks
 from ncjax.tabular.estimators.new_rows import LATER_DATES, Check, TrainingTable, as_frame, loss_table
 from ncjax.tabular.estimators.plan import Plan, Problem
-from ncjax.tabular.estimators.seen_rows import SeenRows, hash_rows
 from ncjax.tabular.estimators.stages import Stages, open_stages
-from ncjax.tabular.estimators.summary import BACKGROUND_ROWS, learn_baseline, target_names, typical_rows
+from ncjax.tabular.estimators.summary import (
+    BACKGROUND_ROWS,
+    SeenRows,
+    hash_rows,
+    learn_baseline,
+    target_names,
+    typical_rows,
+)
 from ncjax.tabular.estimators.targets import Objective, Targets
 from ncjax.training.checks import check_weights
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, check_cv
 
-from ncjax.engines.sweeps.splits import k_fold, make_splits
+from ncjax.engines.sweeps.splits import check_splits, k_fold
 from ncjax.runtime.messages import warn
 from ncjax.runtime.sizes import check_count
 from ncjax.tabular.related.made_up import MadeUp
@@ -42,7 +42,7 @@ def _warn_of_split_copies(splits: Splits, copies: np.ndarray) -> None:
 
 
 def _checked_splits(splitter: Any, table: Any, y: np.ndarray, groups: Any) -> Splits:
-    splits = make_splits(list(splitter.split(table, y, groups)), None, table, y, None, np.zeros(2))
+    splits = check_splits(splitter.split(table, y, groups), n_rows=len(y))
     return [(split.train, split.test) for split in splits]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ncjax.engines.sweeps.splits import NO_ROWS
-from ncjax.runtime.memory import require_memory
+from ncjax.runtime.machine import require_memory
 from ncjax.runtime.messages import warn
 from ncjax.storage.file import digest
 from ncjax.storage.saved import Data

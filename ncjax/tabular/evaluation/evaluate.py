@@ -15,8 +15,7 @@ from ncjax.tabular.estimators.base import NCEstimator
 from ncjax.tabular.estimators.decisions import Policy, make_policy
 from ncjax.tabular.estimators.intervals import all_bounds
 from ncjax.tabular.estimators.regressor import NCRegressor, interval_levels
-from ncjax.tabular.estimators.seen_rows import hash_rows
-from ncjax.tabular.estimators.summary import learn_baseline
+from ncjax.tabular.estimators.summary import hash_rows, learn_baseline
 from ncjax.tabular.evaluation.measures import Predictions, Scores, constant_predictions, training_loss
 from ncjax.tabular.evaluation.result import Evaluation
 from ncjax.tabular.evaluation.rows import Labelled, classes_of
@@ -194,7 +193,7 @@ def out_of_fold(model: Any, rows: Labelled, in_time_order: bool) -> Evaluation:
     values = model.oof_predictions_
     last_rows, last_fold = held_out(model)
     scored = np.flatnonzero(~np.isnan(values.reshape(len(values), -1)).any(1) & (rows.weights > 0))
-    bounds = None if classes_of(model) else _bounds(lambda level: oof_intervals(model, level)[scored], None)
+    bounds = None if classes_of(model) else _bounds(lambda level: oof_intervals(model, level)[scored], asked=None)
     scores = _scores(model, rows.at(scored), values[scored], bounds, COVERAGE, make_policy(model))
     how = "from earlier rows alone" if in_time_order else "by models that did not train on it"
     description = f"{len(scored):,} rows, each predicted {how}"

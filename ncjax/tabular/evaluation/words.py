@@ -151,7 +151,8 @@ def giveaways(found: dict[str, list[str]], target: str) -> list[str]:
 def new_rows(checks: pd.DataFrame, loss_name: str, loss: float) -> list[str]:
     """A sentence for each row of an estimator's `new_rows_`, beside its cross-validated `loss`."""
     return [
-        f"On {kind} in {column!r}, expect a {loss_name} of about {number(expected)}, where the folds had {number(loss)}."
+        f"On {kind} in {column!r}, expect a {loss_name} of about {number(expected)}, "
+        f"where the folds had {number(loss)}."
         for column, kind, expected in checks.itertuples(index=False)
     ]
 
@@ -178,7 +179,8 @@ def class_table(scores: Scores) -> list[tuple[str, ...]]:
     table = scores.by_class()
     listed = table.iloc[np.sort(np.argsort(-table.rows.to_numpy(), kind="stable")[:MOST_CLASSES_LISTED])]
     body = (
-        (str(label), f"{n:,}", *(number(share, True) for share in shares)) for label, n, *shares in listed.itertuples()
+        (str(label), f"{n:,}", *(number(share, is_share=True) for share in shares))
+        for label, n, *shares in listed.itertuples()
     )
     return [("class", *table), *body]
 
@@ -186,7 +188,7 @@ def class_table(scores: Scores) -> list[tuple[str, ...]]:
 def threshold_table(scores: Scores) -> list[tuple[str, ...]]:
     """The positive class's thresholds, with a header first."""
     table = scores.thresholds(scores.policy.positive or 0)
-    body = ((f"{level:g}", *(number(share, True) for share in shares)) for level, *shares in table.to_numpy())
+    body = ((f"{level:g}", *(number(share, is_share=True) for share in shares)) for level, *shares in table.to_numpy())
     return [tuple(table), *body]
 
 

@@ -9,9 +9,8 @@ from sklearn import ensemble
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import check_is_fitted
 
-from ncjax.runtime.memory import require_memory
-from ncjax.tabular.forests.leaves import membership, solve_leaves
-from ncjax.tabular.forests.trees import forest_model, node_values
+from ncjax.runtime.machine import require_memory
+from ncjax.tabular.forests.leaves import forest_model, membership, node_values, solve_leaves
 from ncjax.theory.losses import BRIER, SQUARED
 from ncjax.training.checks import as_numbers, check_weights, column_names
 from ncjax.training.model import Model

@@ -86,6 +86,7 @@ _ACCOUNTING = {re.compile(pattern): usual for pattern, usual in ACCOUNTING.items
 
 
 def is_date(cell: str) -> bool:
+    """Whether a cell has the shape of a date."""
     return bool(_DATE.match(cell))
 
 

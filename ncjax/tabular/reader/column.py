@@ -23,6 +23,7 @@ def as_mask(mask: pa.ChunkedArray) -> np.ndarray:
 
 
 def matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    """Which cells hold this regular expression."""
     return as_mask(pc.match_substring_regex(text, pattern))
 
 
@@ -44,9 +45,11 @@ class Column:
 
     @property
     def filled(self) -> np.ndarray:
+        """Which cells have a value."""
         return self.text.is_valid().to_numpy() if self.text.null_count else np.ones(len(self.text), bool)
 
     def without(self, words: Collection[str]) -> "Column":
+        """The column with these words as missing values."""
         found = pc.is_in(self.text, pa.array(list(words), pa.string()))
         return replace(self, text=pc.if_else(found, None, self.text))
 
@@ -56,11 +59,14 @@ class Column:
         return len(text) > 0 and all(matches(part, pattern).all() for part in (text[:200], text))
 
     def first(self, where: np.ndarray) -> str:
+        """The first of these cells, cut short for a message."""
         return self.text[int(np.argmax(where))].as_py()[:40]
 
     def cite(self, where: np.ndarray) -> str:
         """The first of these cells and its place, as the start of a message."""
-        row = f"row {self.rows[np.argmax(where)]}{' (counting from 0)' * self.in_frame}"
+        row = f"row {self.rows[np.argmax(where)]}"
+        if self.in_frame:
+            row += " (counting from 0)"
         return f"{row}, column {self.name!r} has {self.first(where)!r}"
 
     def refuse(self, where: np.ndarray, why: str) -> None:
@@ -68,6 +74,18 @@ class Column:
         if where.any():
             remedy = "" if self.in_frame else f": mend it, or pass --text {self.name!r}"
             raise ValueError(f"{self.cite(where)}, {why}{remedy}")
+
+    def _advice(self, odd: np.ndarray, what: str) -> str:
+        """What a user can do about these words, in a column that otherwise holds `what`."""
+        as_blank = "replace it with None" if self.in_frame else f"pass --missing {self.first(odd)!r}"
+        as_text = "give it the dtype 'category'" if self.in_frame else f"pass --text {self.name!r}"
+        advice = [f"If it means no value, {as_blank}"]
+        if what == "numbers" and self.first(odd) in "-–":
+            advice.append("if it means 0, write that")
+        advice.append(f"if the column is categories, {as_text}")
+        if not self.in_frame and odd.sum() <= MOST_LISTED:
+            advice.append(f"if it is a note or a total, pass {skipping(self.rows[odd])}")
+        return "; ".join(advice)
 
     def mostly(self, fits: np.ndarray, what: str) -> bool:
         """Whether the column is of a kind, given which cells fit it. A few words that do not are an error."""
@@ -78,16 +96,7 @@ class Column:
         most_fit = fits.sum() > odd.sum()
         has_placeholders = n_words <= 3 and n_values > 20
         if has_placeholders or (most_fit and odd.sum() <= max(1, DIRTY_SHARE * fits.sum())):
-            blank = f"pass --missing {self.first(odd)!r}"
-            keep = f"pass --text {self.name!r}"
-            notes = f"; if it is a note or a total, pass {skipping(self.rows[odd])}" * int(odd.sum() <= MOST_LISTED)
-            if self.in_frame:
-                blank = "replace it with None"
-                keep = "give it the dtype 'category'"
-                notes = ""
-            zero = "; if it means 0, write that" if what == "numbers" and self.first(odd) in "-–" else ""
-            advice = f"If it means no value, {blank}{zero}; if the column is categories, {keep}{notes}"
-            raise ValueError(f"{self.cite(odd)} among {what}. {advice}")
+            raise ValueError(f"{self.cite(odd)} among {what}. {self._advice(odd, what)}")
         if most_fit or n_values > max(1, n_words / 3):
             warn(f"{self.cite(odd)}: the column mixes {what} and words, so it is read as text")
         return False

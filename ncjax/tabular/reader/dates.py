@@ -1,8 +1,11 @@
-"""Dates as people write them. dateutil reads the spellings, and is held to one order of day and month a file."""
+"""Dates as people write them, with any zone. dateutil reads the spellings, held to one order of day and month."""
 
+import collections
 import contextlib
 import datetime
+import functools
 import re
+import zoneinfo
 
 import numpy as np
 import pandas as pd
@@ -13,7 +16,8 @@ from ncjax.runtime.messages import warn
 from ncjax.tabular.reader import cells
 from ncjax.tabular.reader.column import Column, as_mask, matches, pc
 from ncjax.tabular.reader.durations import since_midnight
-from ncjax.tabular.reader.zones import in_zones
+
+SEASONS = [datetime.datetime(2020, month, 15) for month in (1, 7)]  # in which each zone shows its names
 
 USUAL_LAST_YEAR = 2035  # where nothing else tells, 35 is 2035 and 36 is 1936
 SAMPLE_CELLS = 200  # spread over a column, among which a column of dates has one
@@ -24,6 +28,43 @@ DOTTED_TIME = r"^([01]?[0-9]|2[0-3])\.[0-5][0-9]\.[0-5][0-9]$"
 DOTTED_DAY = r"^(0?[1-9]|[12][0-9])\.(0[1-9]|1[0-2])\."
 VERSION = r"^(?:[0-9]\.[0-9]+|[0-9]+\.[0-9])\.[0-9]{2}$"  # such as 1.2.10
 WITH_A_TIME = rf"^(?P<day>.*?[0-9][.日일]?)(?P<time>{cells.TIME})(?P<zone>{cells.ZONE})(?P<year>(?: [0-9]{{4}})?)$"
+
+
+@functools.cache
+def _offsets_by_name() -> dict[str, set[datetime.timedelta]]:
+    """What each name means, by the IANA's database. Some, such as CST and IST, mean several things."""
+    found = collections.defaultdict(set)
+    for zone in map(zoneinfo.ZoneInfo, zoneinfo.available_timezones()):
+        for day in SEASONS:
+            found[zone.tzname(day)].add(zone.utcoffset(day))
+    return dict(found)
+
+
+def _offsets(zone: str) -> set[datetime.timedelta]:
+    """The offsets from UTC that this text may mean. GMT+2 is ahead of UTC, as people mean it, though not POSIX."""
+    if zone in ("Z", "UTC", "GMT"):
+        return {datetime.timedelta(0)}
+    written = re.search("([-+])([0-9]{1,2}?):?([0-9]{2})?(?![0-9:])", zone)
+    if not written:
+        return _offsets_by_name().get(zone, set())
+    sign, hours, minutes = written.groups("0")
+    offset = datetime.timedelta(hours=int(sign + hours), minutes=int(sign + minutes))
+    return {offset} if abs(offset) < datetime.timedelta(days=1) else set()
+
+
+def in_zones(column: Column, clocks: pd.Series, zones: pd.Series) -> pd.Series:
+    """Local times with their offsets from UTC. A dtype has one zone, so several give a column of objects."""
+    zones = zones.fillna("").str.strip()
+    groups = []
+    for zone, group in clocks.dropna().groupby(zones):
+        offsets = _offsets(str(zone)) if zone else {None}
+        if len(offsets) != 1:
+            cell = column.cite(np.asarray(zones == zone))
+            warn(f"{cell}, and {zone} names no one offset from UTC, so the column keeps its local times, with no zone")
+            return clocks
+        (offset,) = offsets
+        groups.append(group if offset is None else group.dt.tz_localize(datetime.timezone(offset)))
+    return pd.concat(groups).reindex(clocks.index, fill_value=pd.NaT)
 
 
 class _Names(parser.parserinfo):

@@ -49,7 +49,10 @@ def to_utf8(content: bytes, encoding: str | None) -> bytes:
 def _without_comments(content: bytes) -> bytes:
     """The text with blank rows for the comments at its top, but for the last, which may name the columns."""
     block = re.match(rb"\n*(?=(#|%|!|//))((?:\1.*\n+)+)(?=\1)", content)
-    if not block or not (below := content[block.end() :].partition(b"\n")[2]).strip():
+    if not block:
+        return content
+    below = content[block.end() :].partition(b"\n")[2]
+    if not below.strip():
         return content
     is_data = b"\n" + block[1] in below  # as hashtags are
     return content if is_data else b"\n" * block[0].count(b"\n") + content[block.end() :]
@@ -117,15 +120,16 @@ def _read_quickly(content: bytes, separator: str, layout: Layout) -> Grid | None
         return None
     if quoted and (not len(table) or table[0][-1].as_py() != _END):
         return None
-    columns = table[: len(table) - quoted].columns
+    columns = (table[:-1] if quoted else table).columns  # without the row of `_END`
     return Grid(column_names(layout.header, layout.width), columns, layout.first_row + np.arange(len(columns[0])))
 
 
 def read_delimited(content: bytes, options: Options) -> Grid:
     """The cells of a text file, whose `content` is from `to_utf8`."""
-    given = separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(options.separator or "", options.separator)
+    given = {"tab": "\t", "\\t": "\t", "space": " "}.get(options.separator or "", options.separator)
     if given is not None and not (len(given) == 1 and given.isascii() and given not in '"\n\r'):
         raise ValueError(f"separator must be one character, 'tab' or 'space'; got {given!r}")
+    separator = given
     declared = re.match(rb'"?sep=([\t -~])"?[^\n]*', content)
     if declared:
         separator = given or declared[1].decode()

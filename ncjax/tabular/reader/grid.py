@@ -29,6 +29,7 @@ class Grid:
 
 
 def check_size(n_rows: int, n_columns: int, n_bytes: int = 0) -> None:
+    """Refuse a table that is past any of the limits."""
     for what, size, limit in (
         ("bytes", n_bytes, MAX_BYTES),
         ("columns", n_columns, MAX_COLUMNS),
@@ -52,4 +53,5 @@ def some_rows(rows: Sequence[int] | np.ndarray, between: str = ", ") -> str:
 
 
 def skipping(rows: Sequence[int] | np.ndarray) -> str:
+    """The flag that would leave out these rows, for a message."""
     return f"--skip-rows {some_rows(rows, ' ')}"

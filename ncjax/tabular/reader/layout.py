@@ -16,6 +16,7 @@ from ncjax.tabular.reader.options import Options
 
 SAMPLE_ROWS = 300
 MAX_TITLE_ROWS = SAMPLE_ROWS // 2
+CHUNK_CELLS = 500_000  # that are Python's strings at a time
 TOO_UNLIKELY = 1e-3  # a chance below which a row is no coincidence
 
 Numbered = list[tuple[int, list[str]]]
@@ -131,14 +132,14 @@ def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
             has_header = True  # with a name over each group of columns
         elif len(above) != width or any(map(is_word, above)):
             break
-        start -= 1  # or a row of data with few values
+        start -= 1  # the row above is the header, or else a row of data with few values
     number, cells = rows[start]
     if start:
         warn(f"the table starts at row {number}; what is above it was taken as a title")
     if not has_header:
         if header_row is None:
             warn(f"found no header, so row {number} is data; --header-row {number} overrides")
-        return Layout(None, number, width)
+        return Layout(header=None, first_row=number, width=width)
     body = [(number, cells) for number, cells in rows[start + 1 :] if len(cells) == width]
     if header_row is None and body and _is_second_header(body[0][1], [cells for _, cells in body[1:]]):
         raise ValueError(
@@ -146,7 +147,7 @@ def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
             f"pass {skipping([body[0][0]])}, or --header-row {number} if it is data"
         )
     width = max(width, max(i for i, cell in enumerate(cells) if cell) + 1)
-    return Layout((cells + [""] * width)[:width], number + 1, width)
+    return Layout(header=(cells + [""] * width)[:width], first_row=number + 1, width=width)
 
 
 def column_names(header: list[str] | None, width: int) -> list[str]:
@@ -178,9 +179,12 @@ def as_grid(records: Iterable[list[str]], layout: Layout, options: Options) -> G
     rows = body()
     chunks = []
     n_rows = 0
-    while len(misfits) <= MOST_LISTED and (chunk := list(itertools.islice(rows, max(1, 500_000 // width)))):
+    while len(misfits) <= MOST_LISTED:
+        chunk = list(itertools.islice(rows, max(1, CHUNK_CELLS // width)))
+        if not chunk:
+            break
         chunks.append([pa.array(column, pa.string()) for column in zip(*chunk, strict=True)])
-        n_rows = n_rows + len(chunk)
+        n_rows += len(chunk)
         check_size(n_rows, width)
     if misfits:
         raise ValueError(

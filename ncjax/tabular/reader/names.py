@@ -8,6 +8,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ncjax.runtime.messages import first_few
+
 
 def tidy(text: str) -> str:
     """The text with single spaces. A workbook's line break is one, also where a reader has left it escaped."""
@@ -44,7 +46,7 @@ def find_columns(wanted: Iterable[str], columns: Iterable[object]) -> list[int]:
         near = difflib.get_close_matches(loose(name), by_loose, n=1)
         if near:
             raise ValueError(f"there is no column {name!r}; did you mean {names[by_loose[near[0]][-1]]!r}?")
-        listed = ", ".join(map(repr, names[:20])) + (", …" if len(names) > 20 else "")
+        listed = first_few([repr(column) for column in names], most=20)
         raise ValueError(f"there is no column {name!r}; the table has {listed}")
 
     return list(map(position, wanted))

@@ -71,22 +71,26 @@ class Numbers:
         self.column = column
         self.fits = matches(column.text, "[-–0-9]") if self.plain is None else np.isfinite(self.plain)
         if self.plain is None and self.fits.any():
-            suffix = self._part("unit")
-            self.scaled = known.get("scaled", _are_powers(set(suffix.drop_null().unique().to_pylist())))
-            if self.scaled:
-                suffix = pc.if_else(pc.is_in(suffix, pa.array(list(POWERS))), "", suffix)
-            units = pc.binary_join_element_wise(self._part("currency"), suffix, "")
-            is_zero = matches(column.text, ZERO)
-            counts = pc.value_counts(units.filter(~is_zero).drop_null()).to_pylist()
-            self.unit = max(counts, key=lambda count: count["counts"])["values"] if counts else ""
-            allowed = [self.unit]
-            if "unit" in known:
-                allowed = [count["values"] for count in counts if same_unit(count["values"], known["unit"])]
-            balanced = as_mask(pc.equal(pc.utf8_length(self._part("open")), pc.utf8_length(self._part("close"))))
-            in_unit = as_mask(pc.is_in(units, pa.array(allowed, pa.string()))) | is_zero
-            self.fits = (self.valid(".") | self.valid(",")) & in_unit & balanced
+            self._find_unit(known)
         elif not same_unit("", known.get("unit", "")):
             self.fits &= self.plain == 0
+
+    def _find_unit(self, known: Spelling) -> None:
+        """Where cells are more than plain numbers, settle the `unit`, whether it is `scaled`, and which cells fit."""
+        suffix = self._part("unit")
+        self.scaled = known.get("scaled", _are_powers(set(suffix.drop_null().unique().to_pylist())))
+        if self.scaled:
+            suffix = pc.if_else(pc.is_in(suffix, pa.array(list(POWERS))), "", suffix)
+        units = pc.binary_join_element_wise(self._part("currency"), suffix, "")
+        is_zero = matches(self.column.text, ZERO)
+        counts = pc.value_counts(units.filter(~is_zero).drop_null()).to_pylist()
+        self.unit = max(counts, key=lambda count: count["counts"])["values"] if counts else ""
+        allowed = [self.unit]
+        if "unit" in known:
+            allowed = [count["values"] for count in counts if same_unit(count["values"], known["unit"])]
+        balanced = as_mask(pc.equal(pc.utf8_length(self._part("open")), pc.utf8_length(self._part("close"))))
+        in_unit = as_mask(pc.is_in(units, pa.array(allowed, pa.string()))) | is_zero
+        self.fits = (self.valid(".") | self.valid(",")) & in_unit & balanced
 
     def _part(self, name: str) -> pa.ChunkedArray:
         if self.parts is None:
@@ -105,10 +109,12 @@ class Numbers:
 
     def _refuse_doubtful_powers(self) -> None:
         """Refuse 512B beside 4K. A currency shows a power of ten, and so do fractions such as 1.5B beside millions."""
+        if self.unit:
+            return
         suffixes = self._part("unit")
         has_fraction = matches(self._part("digits"), "[.,]([1-9]|[0-9][1-9]|[1-9]0)$")
         has_millions = matches(suffixes, "^[Mm]").any()
-        for suffix, meanings in {} if self.unit else ALSO_UNITS.items():
+        for suffix, meanings in ALSO_UNITS.items():
             has_it = as_mask(pc.equal(suffixes, suffix))
             n_fractions = (has_it & has_fraction).sum()
             n_whole = (has_it & ~has_fraction).sum()

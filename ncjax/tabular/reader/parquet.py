@@ -23,6 +23,7 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def read_parquet(file: BinaryIO, options: Options) -> pd.DataFrame:
+    """A Parquet file's table, with any index that has a meaning as its first columns."""
     if options.skip_rows or options.header_row is not None:
         raise ValueError("a Parquet file has its own header and rows, so --header-row and --skip-rows do not apply")
     try:
@@ -35,11 +36,14 @@ def read_parquet(file: BinaryIO, options: Options) -> pd.DataFrame:
         file_size = os.fstat(file.fileno()).st_size
         size = 0
         text = [
-            each.name for each in kinds if not (pa.types.is_primitive(each.type) or pa.types.is_dictionary(each.type))
+            column.name
+            for column in kinds
+            if not (pa.types.is_primitive(column.type) or pa.types.is_dictionary(column.type))
         ]
-        for batch in source.iter_batches(256, columns=text, use_threads=False) if text else ():
-            size = size + batch.nbytes
-            check_text(size, file_size)
+        if text:
+            for batch in source.iter_batches(256, columns=text, use_threads=False):
+                size += batch.nbytes
+                check_text(size, file_size)
         stored = source.read()
         plain = pa.table(list(map(_plain, stored.columns)), stored.column_names)
         saved_by_pandas = stored.schema.pandas_metadata

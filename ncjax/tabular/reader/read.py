@@ -99,12 +99,15 @@ def read_with_conventions(
             to_training_units(table, found, training)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    if training and (gaps := np.diff(table.index) > 1).any():
-        advice = "so the results after it move up; a ? in one cell keeps a blank row"
-        warn(f"row {table.index[:-1][gaps][0] + 1} is blank or skipped, {advice}")
-    for name in (name for name, spelling in found.columns.items() if spelling.get("padded") and not training):
-        remedy = f"--text {name!r} keeps codes"
-        warn(f"column {name!r} has leading zeros and is read as numbers; {remedy}")
+    if training:
+        before_gaps = table.index[:-1][np.diff(table.index) > 1]
+        if len(before_gaps):
+            advice = "so the results after it move up; a ? in one cell keeps a blank row"
+            warn(f"row {before_gaps[0] + 1} is blank or skipped, {advice}")
+    else:
+        for name, spelling in found.columns.items():
+            if spelling.get("padded"):
+                warn(f"column {name!r} has leading zeros and is read as numbers; --text {name!r} keeps codes")
     for name, values in table.items():
         if values.dtype.kind in "biuf":
             found.columns.setdefault(str(name), {})["sizes"] = sizes_of(values)
@@ -158,6 +161,15 @@ def read_table(
             price       sold
         0  1234.5 2024-01-31
     """
-    lists = (tuple(listed(values)) for values in (skip_rows, missing, text))
-    options = Options(separator, decimal, date_order, encoding, sheet, header_row, *lists)
+    options = Options(
+        separator=separator,
+        decimal=decimal,
+        date_order=date_order,
+        encoding=encoding,
+        sheet=sheet,
+        header_row=header_row,
+        skip_rows=tuple(listed(skip_rows)),
+        missing=tuple(listed(missing)),
+        text=tuple(listed(text)),
+    )
     return read_with_conventions(Path(path), options, columns=None if columns is None else listed(columns))[0]

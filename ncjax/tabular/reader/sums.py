@@ -104,66 +104,90 @@ def _is_past_coincidence(
     return i >= 3 and (stands_out * i >= 8 or sum(map(_n_digits, exact)) >= 4)
 
 
+class _EarlierSums:
+    """The sums that a scan down the table has passed. A run of rows may start at the top, or below one of them.
+
+    Only the last few are tried as starts, and the last of each depth, which keeps the work in proportion to the rows.
+    A sum of sums stands right below one, so a sum's depth is its position in such a stack of them.
+    """
+
+    def __init__(self, n_columns: int) -> None:
+        self.last_row = -2
+        self._total = np.zeros(n_columns)  # of these rows themselves, which no later sum counts again
+        self._depth = 0
+        # Where runs may start, each as the sum of the real rows above it.
+        self._recent: collections.deque[np.ndarray] = collections.deque(maxlen=4)
+        self._by_depth = {-1: np.zeros(n_columns)}
+
+    def runs(self, sums_above: np.ndarray) -> np.ndarray:
+        """`(rows, starts, columns)`: the sum of the real rows from each start down to each of these rows."""
+        starts = np.array([*self._recent, *self._by_depth.values()])
+        return sums_above[:, None] - self._total - starts
+
+    def add(self, row: int, cells: np.ndarray, sums_above: np.ndarray) -> None:
+        self._depth = min(self._depth + 1, MANY) if row == self.last_row + 1 else 0
+        self.last_row = row
+        start = sums_above - self._total
+        self._by_depth[self._depth] = start
+        self._recent.append(start)
+        self._total = self._total + cells
+
+
+def _believable(found: np.ndarray, is_nil: np.ndarray, called: np.ndarray, n_called: int) -> np.ndarray:
+    """The rows that were `found` to add up, unless all of them together could be chance; and any totals of 0."""
+    if not found[3:].any():  # the sum of a row or two shows nothing by itself
+        return np.zeros_like(found)
+    if n_called >= MANY and found[called].mean() < 0.5:  # "Total" is a real label, and a few add up by chance
+        return found & ~called
+    if found[called].any():  # real rows of zeros are common, so one is a total only beside others
+        return found | is_nil
+    return found
+
+
 def find_sums(columns: list[np.ndarray], called: np.ndarray, closing: np.ndarray, suspects: np.ndarray) -> np.ndarray:
     """Which of the suspect rows hold the sum of the rows above, from the top or from an earlier sum.
 
     Some are `called` totals by their labels, and those that are `closing` their groups are known to be.
-
-    A sum of sums stands right below one, so its depth is its place in a run of them. A row is tried against the top,
-    the last few sums, and the last of each depth, which keeps the work in proportion to the rows.
     """
-    at = np.flatnonzero(suspects)
-    found = closing.copy()
+    suspect_rows = np.flatnonzero(suspects)
     ends_a_run = called | closing
-    is_nil = np.zeros_like(closing)
-    # The sum of a last column of ones is the number of rows in a run.
-    cells, sums_above = _cells_and_sums_above([*columns, np.ones(len(suspects))], at)
+    # A last column of ones goes along, as its sum is the number of rows in a run.
+    cells, sums_above = _cells_and_sums_above([*columns, np.ones(len(suspects))], suspect_rows)
     largest = [np.abs(values).max(where=~suspects, initial=0) for values in columns]
     is_new = functools.cache(lambda j: ~pd.Index(columns[j]).duplicated())
-    left_out = np.zeros(cells.shape[1])
-    recent = collections.deque(maxlen=4)
-    by_depth = {-1: left_out}
-    depth = 0
-    last_sum = -2
-    k = 0
+
+    found = closing.copy()
+    is_nil = np.zeros_like(closing)  # a row of zeros below a run whose sums are 0
+    earlier = _EarlierSums(cells.shape[1])
+    k = 0  # the next suspect
     n_tried = 1
-    while k < len(at):
+    while k < len(suspect_rows):
+        # Most suspects are no sums, so we try ever more of them at once, until one could be.
         tried = slice(k, k + n_tried)
-        starts = np.array([*recent, *by_depth.values()])
-        runs = sums_above[tried, None] - left_out - starts
+        runs = earlier.runs(sums_above[tried])
         adds_up = np.asarray(_adds_up(runs, cells[tried, None])[..., :-1].any(1))
-        hits = np.flatnonzero(adds_up.any(1) | ends_a_run[at[tried]])
+        hits = np.flatnonzero(adds_up.any(1) | ends_a_run[suspect_rows[tried]])
         if not len(hits):
             k += n_tried
             n_tried = min(4 * n_tried, LONGEST_SCAN)
             continue
+
         hit = int(hits[0])
         k += hit
-        i = int(at[k])
+        i = int(suspect_rows[k])
         row = cells[k, :-1]
         sums = runs[hit, :, :-1]
         sizes = runs[hit, :, -1]
-        may_repeat_a_row = called[i] or found[last_sum]  # otherwise two equal rows are just that
+        may_repeat_a_row = called[i] or found[earlier.last_row]  # otherwise two equal rows are just that
         telling_sums = _telling_sums(row, sums, sizes) if may_repeat_a_row else sums[sizes > 1]
-        is_below_a_sum = i == last_sum + 1
         if not ends_a_run[i]:
-            is_likely = is_below_a_sum or _a_third_add_up(adds_up[hit], row)
+            is_likely = i == earlier.last_row + 1 or _a_third_add_up(adds_up[hit], row)
             found[i] = is_likely and _is_past_coincidence(columns, i, telling_sums, largest, is_new)
         elif not closing[i]:
             found[i] = _adds_up(telling_sums, row).any()
             is_nil[i] = _is_zero(sums[sizes > 0], row).all(1).any()
         if found[i] or called[i]:
-            depth = min(depth + 1, MANY) if is_below_a_sum else 0
-            last_sum = i
-            by_depth[depth] = sums_above[k] - left_out
-            recent.append(by_depth[depth])
-            left_out = left_out + cells[k]
+            earlier.add(i, cells[k], sums_above[k])
         k += 1
         n_tried = 1
-    if not found[3:].any():  # the sum of a row or two shows nothing by itself
-        found[:] = False
-    if (called & suspects).sum() >= MANY and found[called].mean() < 0.5:
-        found[called] = False
-    if found[called].any():  # real rows of zeros are common, so one is a total only beside others
-        found |= is_nil
-    return found
+    return _believable(found, is_nil, called, n_called=int((called & suspects).sum()))

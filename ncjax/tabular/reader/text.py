@@ -84,16 +84,19 @@ def convert(columns: dict[Numbers, Spelling], usual: Conventions) -> tuple[dict[
             marks.append(found.evidence(point_by_default=usual.separator in (None, ",")))
         if spelling["kind"] == "dates" and not spelling.get("date_order"):
             orders.append(order_evidence(found.column))
-    remedies = "pass --decimal '.' or --decimal ','", "pass --date-order dmy, --date-order mdy or --date-order ymd"
     if any(found.column.in_frame for found in columns):
-        remedies = "convert it to numbers", "convert it with pandas.to_datetime"
-    decimal = _settle(marks, "the decimal mark", remedies[0], usual.decimal)
-    order = _settle(orders, "the order of day and month", remedies[1], usual.date_order)
+        for_mark = "convert it to numbers"
+        for_order = "convert it with pandas.to_datetime"
+    else:
+        for_mark = "pass --decimal '.' or --decimal ','"
+        for_order = "pass --date-order dmy, --date-order mdy or --date-order ymd"
+    decimal = _settle(marks, "the decimal mark", for_mark, usual.decimal)
+    order = _settle(orders, "the order of day and month", for_order, usual.date_order)
     for spelling in columns.values():
         spelling.update(decimal=spelling.get("decimal") or decimal, date_order=spelling.get("date_order") or order)
     values = {found.column.name: _values(found, spelling) for found, spelling in columns.items()}
     spellings = {found.column.name: spelling for found, spelling in columns.items()}
-    return values, Conventions(usual.separator, decimal, order, spellings)
+    return values, Conventions(separator=usual.separator, decimal=decimal, date_order=order, columns=spellings)
 
 
 def read_text(name: str, cells: pd.Series, known: Spelling | None = None) -> tuple[pd.Series, Spelling]:

@@ -22,7 +22,9 @@ from ncjax.tabular.reader.totals import totals_and_notes
 def _only(rows: np.ndarray, columns: list[Column]) -> list[Column]:
     """The columns at the rows that a mask marks."""
     numbers = columns[0].rows[rows]
-    return columns if rows.all() else [replace(each, text=each.text.filter(rows), rows=numbers) for each in columns]
+    return (
+        columns if rows.all() else [replace(column, text=column.text.filter(rows), rows=numbers) for column in columns]
+    )
 
 
 def _trimmed_columns(grid: Grid, options: Options) -> list[Column]:
@@ -92,8 +94,8 @@ def typed_table(
     spellings = {}
     for found in readings:
         name = found.column.name
-        own = as_text.get(name) or _spelling(found, before.get(loose(name), {}))
-        spellings[found] = own | chosen | grid.declared.get(name, {})
+        as_found = as_text.get(name) or _spelling(found, before.get(loose(name), {}))
+        spellings[found] = as_found | chosen | grid.declared.get(name, {})
     # Another separator suggests another locale, so the training file then settles neither question.
     known = training if training.separator == grid.separator else Conventions()
     usual = Conventions(grid.separator, options.decimal or known.decimal, options.date_order or known.date_order)

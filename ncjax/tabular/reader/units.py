@@ -37,7 +37,8 @@ def _are_fractions(values: pd.Series, training: Spelling) -> bool:
 
 def to_training_units(table: pd.DataFrame, found: Conventions, training: Conventions) -> None:
     """Convert in place, or refuse, what would silently shift a model's predictions."""
-    spellings, known = ({loose(name): own for name, own in each.columns.items()} for each in (found, training))
+    spellings = {loose(name): spelling for name, spelling in found.columns.items()}
+    known = {loose(name): spelling for name, spelling in training.columns.items()}
     for name, values in table.items():
         now = spellings.get(loose(name), {})
         before = known.get(loose(name), {})
@@ -54,5 +55,6 @@ def to_training_units(table: pd.DataFrame, found: Conventions, training: Convent
         elif (unit, old_unit) == ("%", "") and (before.get("fraction") or max(before.get("sizes", [100])) <= 1):
             table[name] = values / 100
         elif not same_unit(unit, old_unit):
-            has, had = (f"the unit {each!r}" if each else "no unit" for each in (unit, old_unit))
+            has = f"the unit {unit!r}" if unit else "no unit"
+            had = f"the unit {old_unit!r}" if old_unit else "no unit"
             raise ValueError(f"column {name!r} has {has}, but in training it had {had}")

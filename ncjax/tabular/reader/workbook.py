@@ -65,7 +65,9 @@ def _shared_strings(reader: ExcelReader) -> Iterator[str]:
 def _as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
-    return value.isoformat() if isinstance(value, datetime.date) else "" if value is None else str(value)
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return "" if value is None else str(value)
 
 
 def _open(file: BinaryIO) -> tuple[Any, list[str]]:
@@ -79,8 +81,8 @@ def _open(file: BinaryIO) -> tuple[Any, list[str]]:
     reader.read_workbook()
     reader.read_worksheets()
     styles: Any = fromstring(reader.archive.read(STYLES) if STYLES in reader.valid_files else "<none/>")
-    own = {int(each.get("numFmtId")): each.get("formatCode") for each in styles.iterfind("{*}numFmts/{*}numFmt")}
-    codes = BUILTIN_FORMATS | EAST_ASIAN_DATES | own
+    custom = {int(entry.get("numFmtId")): entry.get("formatCode") for entry in styles.iterfind("{*}numFmts/{*}numFmt")}
+    codes = BUILTIN_FORMATS | EAST_ASIAN_DATES | custom
     return reader.wb, [codes.get(int(style.get("numFmtId", 0)), "") for style in styles.iterfind("{*}cellXfs/{*}xf")]
 
 
@@ -113,6 +115,7 @@ def _spread(rows: dict[int, dict[int, str]], merged: Iterable[Any]) -> None:
 
 
 def read_xlsx(file: BinaryIO, options: Options) -> Grid:
+    """The cells of the sheet that was asked for, or that holds the table."""
     rows: dict[int, dict[int, str]] = {}  # the cells that are filled, by row and column from 1
     declared: dict[int, Spelling] = {}
     try:
@@ -125,7 +128,8 @@ def read_xlsx(file: BinaryIO, options: Options) -> Grid:
                     declared.setdefault(cell["column"], {})["decimal"] = "."
                 if cell["style_id"] in percent:
                     declared.setdefault(cell["column"], {})["fraction"] = True
-            filled = {cell["column"]: text for cell in cells if (text := _as_text(cell["value"]))}
+            texts = {cell["column"]: _as_text(cell["value"]) for cell in cells}
+            filled = {column: text for column, text in texts.items() if text}
             if filled:
                 rows[number] = filled
     except (zipfile.BadZipFile, LookupError, SyntaxError, TypeError, OSError) as error:

@@ -112,8 +112,8 @@ def _clusters(points: np.ndarray, radius: float, targets: np.ndarray) -> np.ndar
     equal = number_rows(points)
     first = np.unique(equal, return_index=True)[1]
     targets = targets[first]
-    n_rows, n_axes = (len(first), points.shape[1])
     points = points[first]
+    n_rows, n_axes = points.shape
     axes = np.linalg.qr(np.random.default_rng(0).normal(size=(n_axes, n_axes)))[0][:, :TREE_AXES]
     tree = spatial.KDTree(points @ axes)  # candidates come from this shadow of the points, where none is further apart
     reach = radius * min(1.5, 2 * np.sqrt(tree.m / n_axes))

@@ -30,7 +30,9 @@ def nearest(points: np.ndarray, probes: np.ndarray, count: int) -> tuple[np.ndar
 def number_rows(points: np.ndarray) -> np.ndarray:
     """A number for each row, which equal rows share."""
     plain = np.where(np.isnan(points), np.nan, points + 0.0)  # bits are hashed, and NaN and 0 each have two signs
-    return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(plain), index=False))[0]  # ty: ignore[not-callable]
+    table = pd.DataFrame(plain)
+    hashes = pd.util.hash_pandas_object(table, index=False)  # ty: ignore[not-callable] (pandas loads it lazily)
+    return pd.factorize(hashes)[0]
 
 
 def conflict(targets: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -158,7 +158,7 @@ def test_n_jobs_limits_the_threads_and_changes_no_result(monkeypatch):
     counts = []
     monkeypatch.setattr("joblib.cpu_count", lambda: 4)
     monkeypatch.setattr(
-        "ncjax.engines.sweeps.scheduler.count_workers", lambda: counts.append(count_workers()) or counts[-1]
+        "ncjax.engines.sweeps.groups.count_workers", lambda: counts.append(count_workers()) or counts[-1]
     )
     found = [ncjax.NCClassifier(**SMALL, n_jobs=n).fit(X, Y > 0).predict_proba(X) for n in (1, -2, None)]
     assert [count for count, _ in itertools.groupby(counts)] == [1, 3, 4]

@@ -10,6 +10,7 @@ from ncjax.studies.papers.runaway import linear, race, trap, votes
 
 
 def run(options: Options) -> Report:
+    """Run the four steps, on one figure."""
     figure, axes = panels(3, 3)
     parts = {
         "linear": linear.run(options, axes[0, 0]),

@@ -10,6 +10,7 @@ from ncjax.studies.papers.common import LINEAR_RATE, Findings, Options, past_the
 
 
 def run(options: Options, ax: Axes) -> tuple[pd.DataFrame, Findings]:
+    """Find the least λ that diverges, for each length of training."""
     x, y = ncjax.datasets.heart()
     excesses = np.geomspace(1e-4, 1, 81)
     rows = []

@@ -65,6 +65,7 @@ def measure(kind: str, x: np.ndarray, y: np.ndarray, rate: float, epochs: int) -
 
 
 def run(options: Options, ax: Axes) -> tuple[pd.DataFrame, Findings]:
+    """Fit the rule's constant on some problems, and try it on the others."""
     table = pd.DataFrame(measure(*problem, epochs=options.size(400, 100)) for problem in problems(options))
     fitted = table[table.problem == "fitted"]
     constant = ((fitted.runs_away_at - fitted.floor) / fitted.half_time).sum() / (fitted.half_time**-2).sum()

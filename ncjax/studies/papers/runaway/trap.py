@@ -31,6 +31,7 @@ def runaway_point(squared_errors: Any) -> float:
 
 
 def run(options: Options, axes: Any) -> tuple[pd.DataFrame, Findings]:
+    """Sweep λ from 1 to 2 on each problem, with a constant strength and a raised one."""
     tables = []
     points = []
     plain = recipe_of_2003(epochs=options.size(400, 100))
@@ -38,8 +39,16 @@ def run(options: Options, axes: Any) -> tuple[pd.DataFrame, Findings]:
     for (column, problem), (i, (scaling, schedule)) in itertools.product(enumerate(sets), enumerate(ARMS)):
         x, y = sets[problem]
         recipe = plain if schedule == "constant" else raised(plain, len(y) * 4 // 5)
-        protocol: Any = {"trials": options.size(8, 1), "checkpoint": options.folder(problem, scaling, schedule)}
-        result = ncjax.sweep(jax.random.key(0), recipe, x, y, LAMBDAS, preprocess=preprocessing(scaling), **protocol)
+        result = ncjax.sweep(
+            jax.random.key(0),
+            recipe,
+            x,
+            y,
+            LAMBDAS,
+            preprocess=preprocessing(scaling),
+            trials=options.size(8, 1),
+            checkpoint=options.folder(problem, scaling, schedule),
+        )
         means = result.summary()
         names = {"problem": problem, "scaling": scaling, "schedule": schedule}
         tables.append(pd.DataFrame(names | {"lambda": LAMBDAS} | dict(means[["test_loss", "error_rate"]])))

@@ -19,8 +19,8 @@ def search(n_members: int) -> dict[str, float]:
     """What the outputs with the least joint loss are like, by trying them all at one row, for many λ and P(1)."""
     f = np.array(list(itertools.combinations_with_replacement(LEVELS, n_members))).T
     p = np.linspace(0.5, 1, 201)  # as a target, P(1) changes the expected loss only by a constant
-    each, targets = np.broadcast_arrays(f[:, None], p[:, None])
-    at_0, at_1 = (np.asarray(ncjax.joint_loss(each, targets[0], lam)) for lam in (0.0, 1.0))
+    outputs, targets = np.broadcast_arrays(f[:, None], p[:, None])
+    at_0, at_1 = (np.asarray(ncjax.joint_loss(outputs, targets[0], lam)) for lam in (0.0, 1.0))
     best = np.array([f[:, ((1 - lam) * at_0 + lam * at_1).argmin(1)] for lam in STRENGTHS])  # (λ, members, p)
     between = ((best > 0) & (best < 1)).sum(1).max(1)
     return {
@@ -33,6 +33,7 @@ def search(n_members: int) -> dict[str, float]:
 
 
 def run(options: Options, ax: Axes) -> tuple[pd.DataFrame, Findings]:
+    """Search for the best outputs, and train members to see whether they find them."""
     searched = pd.DataFrame(map(search, options.size((2, 3, 4), (3,))))
     p = np.linspace(0, 1, 201)
     rows = []

@@ -7,8 +7,7 @@ from sklearn.tree import ExtraTreeRegressor
 
 from ncjax.runtime.sizes import ceil_div
 from ncjax.tabular.estimators.kinds.trees import ForestRows, Trees
-from ncjax.tabular.forests.leaves import membership, solve_leaves
-from ncjax.tabular.forests.trees import forest_model, node_values
+from ncjax.tabular.forests.leaves import forest_model, membership, node_values, solve_leaves
 from ncjax.training.model import Model
 
 LEAVES = 7500  # about the most in a tree of one output, which bounds a saved model's size

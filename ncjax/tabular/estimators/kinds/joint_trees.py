@@ -7,8 +7,7 @@ from scipy import special
 from sklearn.tree import DecisionTreeRegressor
 
 from ncjax.tabular.estimators.kinds.trees import ForestRows, Trees
-from ncjax.tabular.forests.leaves import membership, solve_leaves
-from ncjax.tabular.forests.trees import forest_model
+from ncjax.tabular.forests.leaves import forest_model, membership, solve_leaves
 from ncjax.training.model import Model
 
 SMALL_TABLE = 2000  # rows; beyond it, a tree's leaves grow as their square root

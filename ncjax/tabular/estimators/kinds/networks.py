@@ -50,6 +50,7 @@ class Triangle:
     takes_numpy = True  # so the native engine need not compile it
 
     def __call__(self, step: Any) -> Any:
+        """The rate at these steps."""
         xp = np if isinstance(step, np.ndarray) else jax.numpy
         return self.peak * xp.interp(step, np.array([0, self.steps / 20, self.steps]), np.array([0, 1, 0.01]))
 
