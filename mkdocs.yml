@@ -42,7 +42,9 @@ nav:  # the hooks add the notebooks and the API reference
       - large-work.md
       - performance.md
   - glossary.md
-  - contributing.md
+  - Developing:
+      - architecture.md
+      - contributing.md
   - Changelog: CHANGELOG.md
 
 theme:

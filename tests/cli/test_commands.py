@@ -193,7 +193,7 @@ assert settings.items() <= jax.config.values.items()
 SAVES_OFTEN = """
 from ncjax import cli
 cli._keep_compilations()  # before JAX is imported
-from ncjax.fitting import checkpoint
+from ncjax.storage import checkpoint
 checkpoint.SAVE_SECONDS = 0.2
 cli.main()
 """

@@ -1,4 +1,4 @@
-/* What Python passes to the kernel. library.py mirrors each structure and enumeration, in the same order.
+/* What Python passes to the kernel. structures.py mirrors each structure and enumeration, in the same order.
 
    A *pack* is the runs that train together: member m of its run r is in lane m * runs + r. Those lanes fill some
    vectors, the pack's *groups*. So a group is one network whose every weight is a vector, and all its lanes get the
@@ -70,7 +70,7 @@ typedef struct {
     const float *strength_factors; // (Loop.budget): the strength's schedule for this call's steps, or NULL
 } Rule;
 
-/* `Sampling` in data/resample.py. */
+/* `Sampling` in training/resample.py. */
 typedef struct {
     int64_t n_limits;       // 0 without resampling
     const uint32_t *limits; // (n_limits)

@@ -12,7 +12,7 @@
 #include "scores.h"
 #include "vectors.h"
 
-/* ---- The order of the rows: data/shuffle.py, bit for bit ---- */
+/* ---- The order of the rows: training/order.py, bit for bit ---- */
 
 enum { ROUNDS = 6 };
 

@@ -1,4 +1,4 @@
-/* Liu's rule for members with rows of their own: theory/own_rows.py, and the draws of data/resample.py. */
+/* Liu's rule for members with rows of their own: theory/own_rows.py, and the draws of training/resample.py. */
 #pragma once
 
 #include "call.h"

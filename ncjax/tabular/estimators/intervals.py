@@ -206,7 +206,7 @@ def _spike(y: np.ndarray, weight: np.ndarray) -> float | None:
     return value if shares[value] >= LEAST_SPIKE and 10 <= (y == value).sum() < len(y) else None
 
 
-def _fit(rows: HeldRows, targets: list[int], spike: float | None) -> tuple[Intervals, Spread]:
+def _intervals_of(rows: HeldRows, targets: list[int], spike: float | None) -> tuple[Intervals, Spread]:
     """The intervals of the targets at these positions, and each row's spread. With a `spike` there is one target."""
     y = rows.targets.values
     errors = (y - rows.centre)[:, targets]
@@ -254,8 +254,8 @@ def fit_intervals(rows: HeldRows) -> FittedIntervals:
         if spike is None:
             without_spike.append(target)
         else:
-            fitted.append(_fit(rows, [target], spike))
+            fitted.append(_intervals_of(rows, [target], spike))
     if without_spike:
-        fitted.append(_fit(rows, without_spike, spike=None))
+        fitted.append(_intervals_of(rows, without_spike, spike=None))
     intervals, spreads = zip(*fitted, strict=True)
     return FittedIntervals(intervals=intervals, spreads=spreads)
