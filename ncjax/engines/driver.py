@@ -37,13 +37,10 @@ class DivergenceError(FloatingPointError):
 
 @contextlib.contextmanager
 def open_driver(recipe: Recipe, data: TrainingData, engine: str | Engine = "auto") -> Generator["Driver"]:
-    """The driver of one run, on the engine that was asked for or suits it, unless the run would not fit in memory."""
+    """The driver of one run, on the engine that was asked for or suits it."""
     work = Work(recipe, data.train, metrics=data.metrics, is_fit=True)
     chosen = choose_engine(engine, work)
     with chosen.devices():
-        require_memory(HISTORY_BYTES * recipe.epochs, "epochs, each of which has a place in the history")
-        remedy = "n_members, the member's width or batch_size; or shard members with mesh=, or memory-map x"
-        require_memory(chosen.memory(work) + count_bytes(data), remedy, usable_devices()[0])
         yield Driver(chosen, work, data)
 
 
@@ -57,6 +54,12 @@ class Driver:
         self.work = work
         self.data = data  # once training starts, it is where the engine works
         self.stop_asked = False  # whether `on_epoch` has said to stop, or has yet to answer
+
+    def check_memory(self) -> None:
+        """Refuse a run that would not fit in memory."""
+        require_memory(HISTORY_BYTES * self.work.recipe.epochs, "epochs, each of which has a place in the history")
+        remedy = "n_members, the member's width or batch_size; or shard members with mesh=, or memory-map x"
+        require_memory(self.engine.memory(self.work) + count_bytes(self.data), remedy, usable_devices()[0])
 
     def train(
         self,

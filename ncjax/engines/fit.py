@@ -166,6 +166,7 @@ def fit(
         )
 
         driver = stack.enter_context(open_driver(recipe, data, engine))
+        driver.check_memory()
         warn_past_joint_bound(recipe, strength)
         state = None if init is None else _warm_state(init, driver.work, data)
 

@@ -62,8 +62,9 @@ class Task:
             raise ValueError(f"{name} takes no targets with a sequence axis; got y of shape {rows.y.shape}")
         recipe = with_outputs(recipe, rows.y)
         task = cls(name=name, key=key, recipe=recipe, rows=rows, rng=host_seed(key), progress=progress)
-        with open_driver(recipe, task.data()):  # it refuses what would not fit in memory, before any member is made
-            return task
+        with open_driver(recipe, task.data()) as driver:
+            driver.check_memory()  # before any member is made
+        return task
 
     @property
     def loss(self) -> Loss:
