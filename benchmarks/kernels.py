@@ -13,7 +13,8 @@ from benchmarks.harness import compile_c
 from ncjax.engines.choice import engine_named
 from ncjax.engines.native.engine import Native
 from ncjax.engines.native.library import kernels
-from ncjax.engines.protocol import Starts, Work
+from ncjax.engines.protocol import Starts
+from ncjax.engines.work import describe_work
 from ncjax.training.checks import check_rows, with_outputs
 from ncjax.training.loop import Block
 from ncjax.training.rows import padded_data
@@ -36,7 +37,8 @@ def name_of(members, inputs, member):
 def work_of(recipe, n_inputs, n_runs):
     x = np.random.default_rng(0).normal(size=(ROWS, n_inputs)).astype(np.float32)
     rows = check_rows(recipe, x, x[:, 0] > 0)
-    return Work(with_outputs(recipe, rows.y), rows, n_runs), padded_data(rows, None, np.zeros(2, np.uint32), (ROWS,))
+    work = describe_work(with_outputs(recipe, rows.y), rows, n_runs=n_runs)
+    return work, padded_data(rows, np.zeros(2, np.uint32), ROWS)
 
 
 def nanoseconds(engine, work, data, clock=time.perf_counter, timings=5):

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from ncjax.engines.compiled import Single
 from ncjax.engines.lanes import Lanes
 from ncjax.engines.native.engine import OTHER_MEMBERS, Native
-from ncjax.engines.protocol import Engine, Work
+from ncjax.engines.protocol import Engine
 from ncjax.engines.vmap import Vmap
+from ncjax.engines.work import Work
 from ncjax.networks.tabular import TabularMLP
 from ncjax.runtime.messages import warn
 

@@ -9,7 +9,8 @@ import jax
 from jax import Array
 from typing_extensions import override
 
-from ncjax.engines.protocol import Engine, Scored, Starts, Work
+from ncjax.engines.protocol import Engine, Scored, Starts
+from ncjax.engines.work import Work
 from ncjax.networks.tabular import TabularMLP
 from ncjax.runtime.sizes import count_bytes
 from ncjax.training.layout import Layout, as_block

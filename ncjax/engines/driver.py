@@ -10,8 +10,9 @@ import jax
 import numpy as np
 
 from ncjax.engines.choice import choose_engine
-from ncjax.engines.protocol import Engine, Scored, Starts, Work
+from ncjax.engines.protocol import Engine, Scored, Starts
 from ncjax.engines.sources import Streamed
+from ncjax.engines.work import Work, describe_work
 from ncjax.runtime.machine import require_memory, usable_devices
 from ncjax.runtime.processes import from_every_process, to_host
 from ncjax.runtime.progress import Pace, Report
@@ -38,7 +39,7 @@ class DivergenceError(FloatingPointError):
 @contextlib.contextmanager
 def open_driver(recipe: Recipe, data: TrainingData, engine: str | Engine = "auto") -> Generator["Driver"]:
     """The driver of one run, on the engine that was asked for or suits it."""
-    work = Work(recipe, data.train, metrics=data.metrics, is_fit=True)
+    work = describe_work(recipe, data.train, metrics=data.metrics, is_fit=True)
     chosen = choose_engine(engine, work)
     with chosen.devices():
         yield Driver(chosen, work, data)

@@ -13,9 +13,10 @@ from jax.sharding import Mesh
 
 from ncjax.engines.driver import open_driver
 from ncjax.engines.fingerprint import recipe_fingerprint, require_the_same_call
-from ncjax.engines.protocol import Engine, Work
+from ncjax.engines.protocol import Engine
 from ncjax.engines.sharded import AXES, sharded_engine
 from ncjax.engines.sources import Streamed, open_source
+from ncjax.engines.work import Work
 from ncjax.networks.protocol import widened_type
 from ncjax.runtime.keys import root_key
 from ncjax.runtime.machine import outside_mesh

@@ -14,8 +14,8 @@ from jax import Array
 from typing_extensions import override
 
 from ncjax.engines.compiled import advance_block, compiled_advance
-from ncjax.engines.protocol import Work
 from ncjax.engines.vmap import RunsFirst, Vmap
+from ncjax.engines.work import Work
 from ncjax.networks.mlp import MLP, layer_activations
 from ncjax.networks.protocol import Variables, widened
 from ncjax.runtime.sizes import ceil_div

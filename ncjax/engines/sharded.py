@@ -11,7 +11,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from typing_extensions import override
 
 from ncjax.engines.compiled import Compiled
-from ncjax.engines.protocol import Work
+from ncjax.engines.work import Work
 from ncjax.networks.protocol import Inputs, Variables
 from ncjax.runtime.sizes import round_up
 from ncjax.training.ensemble import State, map_members

@@ -15,7 +15,7 @@ from ncjax.engines.native.callback import Axis, interruptible, with_twin
 from ncjax.engines.native.engine import Native
 from ncjax.engines.native.training import schedules_of
 from ncjax.engines.native.whole_runs import WholeRuns, count_in_step
-from ncjax.engines.protocol import Work
+from ncjax.engines.work import Work, describe_work
 from ncjax.runtime.keys import derive_key, root_key
 from ncjax.runtime.varying import varying_with, with_automatic_axes
 from ncjax.theory.arrays import is_traced
@@ -48,7 +48,7 @@ def _twin_for(work: Work, is_forced: bool, axes: list[Axis]) -> Callable[..., Mo
 
 def _work_of(recipe: Recipe, data: TrainingData) -> Work:
     """One run's work, holding nothing that is traced."""
-    return Work(recipe, jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), data.train))
+    return describe_work(recipe, jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), data.train))
 
 
 @functools.partial(jax.jit, static_argnames="is_forced")

@@ -9,7 +9,7 @@ from jax import Array
 from typing_extensions import override
 
 from ncjax.engines.compiled import Compiled
-from ncjax.engines.protocol import Work
+from ncjax.engines.work import Work
 from ncjax.networks.protocol import Params, Separate
 from ncjax.runtime.sizes import even_part
 from ncjax.runtime.xla import step_counters

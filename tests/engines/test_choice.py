@@ -12,7 +12,7 @@ import pytest
 import ncjax
 from ncjax.engines import choice
 from ncjax.engines.choice import choose_engine
-from ncjax.engines.protocol import Work
+from ncjax.engines.work import describe_work
 from ncjax.runtime import machine
 from ncjax.training.checks import check_rows
 from tests.helpers import KEY, TANH_MLP, assert_trees_close, regression
@@ -23,7 +23,7 @@ RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=3, optimizer=ncjax.sgd(0.1), ep
 
 def chosen(x=X, n_runs=1, **changes):
     recipe = replace(RECIPE, **changes)
-    return choose_engine("auto", Work(recipe, check_rows(recipe, x, Y), n_runs)).name
+    return choose_engine("auto", describe_work(recipe, check_rows(recipe, x, Y), n_runs=n_runs)).name
 
 
 def test_with_x64_float32_rows_stay_on_the_kernel_and_float64_ones_keep_their_precision():

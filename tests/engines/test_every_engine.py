@@ -14,9 +14,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ncjax
 from ncjax.engines.choice import engine_named
 from ncjax.engines.fingerprint import recipe_fingerprint
-from ncjax.engines.protocol import Scored, Starts, Work
+from ncjax.engines.protocol import Scored, Starts
+from ncjax.engines.work import describe_work
 from ncjax.training import measures
-from ncjax.training.checks import check_rows
+from ncjax.training.checks import check_rows, with_outputs
 from ncjax.training.loop import with_history
 from ncjax.training.rows import padded_data
 from tests.helpers import KEY, assert_trees_close, regression
@@ -88,7 +89,7 @@ def test_the_last_rows_of_a_very_long_epoch_still_count(name):
     """The sums begin as 2²⁴ rows with a loss of 1 would leave them, when float32 can add no 1 to them."""
     recipe = replace(RECIPE, loss="squared", optimizer=ncjax.sgd(0), epochs=1, batch_size=1)
     rows, engine = check_rows(recipe, np.zeros((20_000, 3)), np.ones(20_000)), engine_named(name)
-    work, data = Work(recipe, rows, is_fit=True), padded_data(rows, np.zeros(2, np.uint32), 20_000)
+    work, data = describe_work(recipe, rows, is_fit=True), padded_data(rows, np.zeros(2, np.uint32), 20_000)
     runs = engine.start(work, data, Starts(key=data.order_key[None], strength=np.zeros(1)))
     block, loss = with_history(recipe, runs, data), float(runs.initial_loss[0])
     block = replace(block, running={term: np.float32([2**24, 0]) for term in block.running})
@@ -99,7 +100,7 @@ def test_the_last_rows_of_a_very_long_epoch_still_count(name):
 def test_a_score_over_very_many_batches_is_right(monkeypatch):
     monkeypatch.setattr(measures, "rows_to_score", lambda *_: 1)
     rows, engine = check_rows(RECIPE, np.zeros((100_000, 3)), np.full(100_000, 3)), engine_named("single")
-    work, data = Work(RECIPE, rows), padded_data(check_rows(RECIPE, X, COUNTS), np.zeros(2, np.uint32), 40)
+    work, data = describe_work(RECIPE, rows), padded_data(check_rows(RECIPE, X, COUNTS), np.zeros(2, np.uint32), 40)
     runs = engine.start(work, data, Starts(key=data.order_key[None], strength=np.zeros(1)))
     sets = {"all": rows, "one": check_rows(RECIPE, np.zeros((1, 3)), [3])}
     terms = engine.finish(
@@ -133,8 +134,8 @@ OTHER_VALUES = {  # for every field of a recipe, one that is not `RECIPE`'s
 @pytest.mark.parametrize("field", [field.name for field in dataclasses.fields(ncjax.Recipe)])
 def test_the_kernel_follows_or_refuses_every_field_of_a_recipe(field):
     """A new field needs a value above. Those that the kernel follows are held to JAX by `test_native.py`."""
-    recipe = ncjax.Recipe(**{"n_outputs": 1, field: OTHER_VALUES[field]})
-    obstacle = engine_named("native").obstacle(Work(recipe, check_rows(recipe, X, COUNTS)))
+    recipe = with_outputs(ncjax.Recipe(**{field: OTHER_VALUES[field]}), COUNTS)
+    obstacle = engine_named("native").obstacle(describe_work(recipe, check_rows(recipe, X, COUNTS)))
     assert (obstacle is not None) == (field in ("network", "combiner", "augment", "disagreement"))
 
 

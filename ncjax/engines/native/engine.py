@@ -15,7 +15,8 @@ from ncjax.engines.native.library import Kernel, kernels
 from ncjax.engines.native.packs import Packing, count_gates, widths_of
 from ncjax.engines.native.structures import LOSSES
 from ncjax.engines.native.training import Limits, train_block
-from ncjax.engines.protocol import Engine, Scored, Starts, Work
+from ncjax.engines.protocol import Engine, Scored, Starts
+from ncjax.engines.work import Work
 from ncjax.networks.forest import Forest
 from ncjax.networks.mlp import MLP
 from ncjax.networks.protocol import ON_KERNEL, count_members
@@ -137,8 +138,7 @@ class Native(Engine):
 
     @override
     def start(self, work: Work, data: TrainingData, starts: Starts) -> Run:
-        # Preprocessing may give each fold its own number of columns.
-        state = starts.state or _new_states(replace(work, rows=data.train), starts.key)
+        state = starts.state or _new_states(work, starts.key)
         loss = Call(self._kernel(work), state, work.batch_rows).measure(data.probe)["member_error"]
         return new_run(np, work.recipe, state, loss, starts.strength, starts.step_scale)
 

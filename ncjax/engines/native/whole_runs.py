@@ -21,7 +21,8 @@ import numpy as np
 from ncjax.engines.native.callback import Axis
 from ncjax.engines.native.engine import Native
 from ncjax.engines.native.training import tabulated
-from ncjax.engines.protocol import Starts, Work
+from ncjax.engines.protocol import Starts
+from ncjax.engines.work import Work
 from ncjax.runtime.machine import count_workers
 from ncjax.runtime.progress import Pace
 from ncjax.runtime.sizes import ceil_div, even_part

@@ -10,8 +10,9 @@ import pandas as pd
 from sklearn.base import clone
 
 from ncjax.engines.fingerprint import summarise
-from ncjax.engines.protocol import Engine, Scored, Work
+from ncjax.engines.protocol import Engine, Scored
 from ncjax.engines.sweeps.splits import Split, rows_at
+from ncjax.engines.work import Work
 from ncjax.networks.protocol import widened_type
 from ncjax.runtime.keys import Key, host_seed
 from ncjax.runtime.sizes import round_up

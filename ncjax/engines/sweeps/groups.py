@@ -14,9 +14,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from ncjax.engines.protocol import Engine, Starts, Work
+from ncjax.engines.protocol import Engine, Starts
 from ncjax.engines.sweeps.folds import Fold
 from ncjax.engines.vmap import Vmap
+from ncjax.engines.work import Work
 from ncjax.runtime.machine import count_workers, usable_devices, with_callers_settings
 from ncjax.runtime.progress import Pace, Report
 from ncjax.storage.checkpoint import Checkpoint

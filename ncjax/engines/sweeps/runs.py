@@ -12,10 +12,11 @@ import numpy as np
 from ncjax.engines.choice import choose_engine, engine_named
 from ncjax.engines.fingerprint import recipe_fingerprint, require_the_same_call
 from ncjax.engines.native.draws import fold_in
-from ncjax.engines.protocol import Engine, Starts, Work
+from ncjax.engines.protocol import Engine, Starts
 from ncjax.engines.sweeps.folds import Fold, Folds
 from ncjax.engines.sweeps.groups import Group, Scores, blank_results, train_groups
 from ncjax.engines.sweeps.splits import Split
+from ncjax.engines.work import Work, describe_work
 from ncjax.runtime.keys import Key
 from ncjax.runtime.machine import count_workers, outside_mesh, require_memory, usable_devices
 from ncjax.runtime.processes import from_every_process
@@ -92,13 +93,14 @@ class _Study:
             "keep_models": bool(self.keep_models),
         }
 
-    def _fold(self, number: int) -> Fold:
-        """The prepared fold, of which what the result will need is kept."""
+    def _fold(self, number: int) -> tuple[Fold, Work]:
+        """The prepared fold, and the work on it. What the result will need of them is kept."""
         fold = self.folds.prepare(number)
+        # Preprocessing may give each fold its own number of columns.
+        work = describe_work(self.work.recipe, fold.data.train, n_runs=self.work.n_runs, metrics=self.work.metrics)
         if self.keep_models and number not in self.kept:
-            like = as_model(replace(self.work, rows=fold.data.train).state)
-            self.kept[number] = fold.preprocessor, jax.tree.structure(like)
-        return fold
+            self.kept[number] = fold.preprocessor, jax.tree.structure(as_model(work.state))
+        return fold, work
 
     def _starts(self, fold: Fold, first: int, most: int) -> Starts:
         """A group's starts. Initial weights depend on the fold and the trial, so that the strengths are paired."""
@@ -132,14 +134,14 @@ class _Study:
         def unfinished_groups() -> Iterator[Group]:
             """Each is made only when the scheduler asks for it, so that few are in memory at once."""
             for name, (number, first) in ids.items():
-                fold = self._fold(number)
+                fold, work = self._fold(number)
                 starts = self._starts(fold, first, division.group)
                 stored = checkpoint.load(name) if checkpoint else None
                 if checkpoint and stored and "scores" in stored.metadata:
-                    like = as_stored(*blank_results(self.work, fold, starts))
+                    like = as_stored(*blank_results(work, fold, starts))
                     record(name, checkpoint.restore(stored, like))
                     continue
-                group = Group(name, engine, self.work, fold, starts, division.width)
+                group = Group(name, engine, work, fold, starts, division.width)
                 if checkpoint and stored:
                     group.restore(checkpoint, stored)
                 yield group
@@ -213,7 +215,7 @@ def train_runs(
     with outside_mesh(), contextlib.ExitStack() as stack:
         folds = Folds(key, recipe, rows, splits, preprocess, metrics)
         stack.callback(folds.prepare.cache_clear)  # or the last fold waits for the garbage collector
-        work = Work(folds.recipe, folds.prepare(0).data.train, n_runs=len(strengths) * trials, metrics=metrics)
+        work = describe_work(folds.recipe, folds.prepare(0).data.train, n_runs=len(strengths) * trials, metrics=metrics)
         study = _Study(
             folds=folds, work=work, strengths=strengths, step_scales=scales, trials=trials, keep_models=keep_models
         )
