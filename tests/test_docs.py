@@ -11,9 +11,11 @@ from pathlib import Path
 
 import nbclient
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
 
+import ncjax
 from ncjax import cli
 
 ROOT = Path(__file__).parents[1]
@@ -71,6 +73,16 @@ def test_python_examples(page, tmp_path, monkeypatch):
     assert set(stated) == set(printed), "each `print` states what it prints, in a comment on its line"
     for number, text in stated.items():
         assert says(tokens(text), tokens(printed[number].getvalue())), f"{lines[number]}\n{printed[number].getvalue()}"
+
+
+def test_the_architectures_kind_of_member_learns_a_line(monkeypatch):
+    names = {}
+    exec(blocks(ROOT / "docs/architecture.md", "python")[0], names)
+    monkeypatch.setattr("ncjax.tabular.estimators.kinds.SETTINGS", (names["Linear"](strength=0.0, batch_size=64),))
+    x = np.random.default_rng(0).normal(size=(240, 2))
+    model = ncjax.NCRegressor(random_state=0).fit(x, 3 * x[:, 0])
+    assert model.path_.kind.tolist() == ["linear"]
+    assert model.cv_loss_ < 0.1  # of a variance of 9
 
 
 def test_the_guides_commands(tmp_path, monkeypatch):

@@ -42,15 +42,16 @@ def check(
 
     import ncjax
     from ncjax.theory.losses import resolve_loss
+    from ncjax.theory.losses.base import whole_targets
     from ncjax.theory.predictions import takes_values
 
     rng = np.random.default_rng(seed)
     scoring = resolve_loss(loss)
     f = rng.normal(size=(members, *scoring.output_shape(np.zeros(POINTS, int), CLASSES)))
-    d = rng.normal(size=POINTS) if takes_values(scoring) else rng.integers(CLASSES, size=POINTS)
-    invalid = scoring.invalid_targets(d, CLASSES)
-    if invalid and invalid[0].any():  # the loss has two classes
-        d %= 2
+    if takes_values(scoring):
+        d = rng.normal(size=POINTS)
+    else:
+        d = whole_targets(scoring, CLASSES).take(rng.integers(CLASSES, size=POINTS), mode="wrap")
     if soft_labels:
         if not scoring.labels:
             raise ValueError("--soft-labels is for --loss cross_entropy or brier")

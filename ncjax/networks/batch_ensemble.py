@@ -35,7 +35,7 @@ class BatchEnsemble:
     hidden: tuple[int, ...] = (64, 64)
     activation: str = "relu"
 
-    _takes_integers = False
+    _takes_integers = False  # it embeds none, so they reach it as floats
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hidden", MLP(self.hidden, self.activation).hidden)

@@ -58,7 +58,7 @@ class MLP:
     init_range: float | None = field(default=None, metadata=ON_KERNEL)
 
     _output_range = property(lambda self: OUTPUTS[self.output])
-    _takes_integers = False
+    _takes_integers = False  # it embeds none, so they reach it as floats
 
     def __post_init__(self) -> None:
         hidden: Any = self.hidden

@@ -27,8 +27,8 @@ class Ensemble:
 
     member: Member | tuple[Member, ...] | None = static()
     loss: Loss = static()
-    input_shape: Any = static()
-    output_shape: tuple[int, ...] = static()
+    input_shape: Any = static()  # of one row of features
+    output_shape: tuple[int, ...] = static()  # of one member's outputs for one row
     params: Params
     member_state: Buffers
     network: Network | None = static(default=None)

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 import ncjax
 from ncjax import cli
 from ncjax.studies.papers import EXPERIMENTS
+from ncjax.theory.losses import LOSSES
 from tests.helpers import regression
 
 QUICK = ["--members", "2", "--steps", "100", "--folds", "2", "--strength", "0.5"]
@@ -113,9 +114,8 @@ def test_decompose_takes_a_table_of_predictions(run, tmp_path):
 
 def test_check_and_the_list_of_experiments(run):
     assert "midpoint" in run("check").out
-    assert json.loads(run("check", "--loss", "brier", "--json").out)["liu"]["autodiff_gap"] < 1e-12
-    assert json.loads(run("check", "--loss", "poisson", "--json").out)["liu"]["autodiff_gap"] < 1e-12
-    for options in ("--loss gaussian", "--loss logistic --combiner median", "--loss cross_entropy --soft-labels"):
+    every_loss = [f"--loss {name}" for name in LOSSES if name != "zero_one"]
+    for options in (*every_loss, "--loss logistic --combiner median", "--loss cross_entropy --soft-labels"):
         assert json.loads(run("check", *options.split(), "--json").out)["liu"]["autodiff_gap"] < 1e-11
     assert all(name in run("reproduce").out for name in EXPERIMENTS)
 

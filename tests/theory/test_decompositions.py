@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 
 import ncjax
 from ncjax.theory import pointwise
+from ncjax.theory.losses import LOSSES
+from ncjax.theory.losses.base import has_ambiguity, whole_targets
 
 CASES = json.loads((Path(__file__).parents[1] / "fixtures/decompose_values.json").read_text())["cases"]
 
@@ -39,6 +41,17 @@ def test_terms_match_the_decompose_library(name, float64):
         close(terms.diversity, known["diversity_like"])
         close(-terms.remainder, known["target_dependent_term"])
         close(terms.error, terms.bias + terms.variance - terms.diversity + terms.remainder)
+
+
+@pytest.mark.parametrize("name", [name for name in LOSSES if has_ambiguity(LOSSES[name]) and name != "zero_one"])
+def test_every_loss_splits_into_its_members_loss_less_their_ambiguity(name, float64):
+    """A built-in loss is trusted to leave no remainder at its centroid, so this fails if it names the wrong one."""
+    rng = np.random.default_rng(0)
+    d = rng.choice(whole_targets(LOSSES[name], 3), 20)
+    f = rng.normal(size=(4, *LOSSES[name].output_shape(d, 3)))
+    terms = ncjax.ambiguity_decomposition(f, d, loss=name)
+    close(terms.ensemble_error, terms.average_error - terms.ambiguity + terms.remainder)
+    assert terms.ambiguity.mean() > 0.01
 
 
 def test_the_two_combiners_give_different_ensembles():

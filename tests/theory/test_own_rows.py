@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import ncjax
 from ncjax.theory.losses import LOSSES, ZERO_ONE
+from ncjax.theory.losses.base import whole_targets
 
 RNG = np.random.default_rng(0)
 WEIGHTS = np.array([[2, 0, 0, 0.5, 1], [0, 0, 3, 0.2, 1], [1, 0, 0, 0.7, 1]])  # no member holds the second row
@@ -16,8 +17,8 @@ LABELS = RNG.integers(2, size=(3, 5))
 
 
 def outputs_and_targets(loss):
-    f = np.random.default_rng(1).normal(size=(3, 5, 2))
-    return (f if loss in ("cross_entropy", "gaussian", "brier") else f[..., 0]), LABELS
+    f = np.random.default_rng(1).normal(size=LOSSES[loss].output_shape(LABELS, 2))
+    return f, whole_targets(LOSSES[loss], 3)[LABELS]
 
 
 def test_a_worked_value():

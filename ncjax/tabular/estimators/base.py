@@ -175,9 +175,16 @@ class NCEstimator(Saveable, BaseEstimator):
         """How many outputs each member gives for a row."""
         raise NotImplementedError
 
-    def _calibrate(self, stages: Stages, plan: Plan, held_rows: np.ndarray, blend: Blend) -> np.ndarray:
-        """Learn what remains from the blend's outputs for the `held_rows`, and return the predictions for those."""
+    def _learn_scale(self, plan: Plan, blend: Blend) -> None:
+        """Keep what sets the scale of the predictions."""
         raise NotImplementedError
+
+    def _held_out_predictions(self, blend: Blend) -> np.ndarray:
+        """The blend's predictions for the rows that the folds held out, as the user gets them."""
+        raise NotImplementedError
+
+    def _fit_intervals(self, stages: Stages, plan: Plan, held_rows: np.ndarray, blend: Blend) -> None:
+        """Learn how far off a prediction may be, from the blend's errors on the `held_rows`. Only numbers need it."""
 
     def _learn_from_checks(self, stages: Stages, table: TrainingTable, checks: list[Check]) -> list[Check]:
         """Learn how to predict for new rows, and return the checks as that would have left them."""
@@ -258,15 +265,18 @@ class NCEstimator(Saveable, BaseEstimator):
             folds = plan.encode()
             trained = stages.train(plan, folds, seconds_left=deadline - time.monotonic())
 
-            held = folds.out_of_fold(trained)
-            blend = stages.blend(held)
-            self._keep_measures(stages.measure(held, trained, blend))
+            out_of_fold = folds.out_of_fold(trained)
+            blend = stages.blend(out_of_fold)
+            self._learn_scale(plan, blend)
+            self._keep_predictions(blend, folds.held_rows, n_rows=len(table))
 
-            predictions = self._calibrate(stages, plan, folds.held_rows, blend)
-            self._keep_predictions(predictions, folds.held_rows, n_rows=len(table))
+            measures = stages.measure(out_of_fold, trained, blend)
+            self._keep_measures(measures)
+
+            self._fit_intervals(stages, plan, folds.held_rows, blend)
 
             models = fold_models(trained, blend)
-            self._check_new_rows(stages, plan, _leading_networks(trained, blend), last_fold=models[-1])
+            self._fit_to_new_rows(stages, plan, _leading_networks(trained, blend), last_fold=models[-1])
 
             self.folds_ = stages.refit(folds.table, trained, blend) if plan.refit else models
         return self
@@ -292,12 +302,13 @@ class NCEstimator(Saveable, BaseEstimator):
         self.cv_terms_ = measures.terms
         self.cv_loss_ = measures.terms["loss"]
 
-    def _keep_predictions(self, predictions: np.ndarray, held_rows: np.ndarray, n_rows: int) -> None:
+    def _keep_predictions(self, blend: Blend, held_rows: np.ndarray, n_rows: int) -> None:
+        predictions = self._held_out_predictions(blend)
         self.oof_predictions_ = np.full((n_rows, *predictions.shape[1:]), np.nan, predictions.dtype)
         self.oof_predictions_[held_rows] = predictions
 
-    def _check_new_rows(self, stages: Stages, plan: Plan, setting: Networks, last_fold: FoldModel) -> None:
-        """Measure the loss on later dates and on new ids, unless that is what the folds have measured."""
+    def _fit_to_new_rows(self, stages: Stages, plan: Plan, setting: Networks, last_fold: FoldModel) -> None:
+        """Try later dates and new ids, learn how to predict for them, and keep the loss to expect there."""
         _, held = plan.splits[-1]
         self._last_fold = (held, last_fold)
         table = TrainingTable(
@@ -310,7 +321,7 @@ class NCEstimator(Saveable, BaseEstimator):
         )
         checks = stages.try_new_rows(plan, table, last_fold)
         checks = self._learn_from_checks(stages, table, checks)
-        if is_time_ordered(plan.splits):
+        if is_time_ordered(plan.splits):  # the folds have measured later dates already
             checks = [check for check in checks if check.kind != LATER_DATES]
         self.new_rows_ = loss_table(table, checks, self.cv_loss_)
 

@@ -15,7 +15,6 @@ from ncjax.tabular.estimators.base import NCEstimator
 from ncjax.tabular.estimators.blend import Blend
 from ncjax.tabular.estimators.decisions import choose_classes, cost_matrix
 from ncjax.tabular.estimators.plan import Plan
-from ncjax.tabular.estimators.stages import Stages
 from ncjax.tabular.estimators.targets import CLASSES, Objective, Targets, class_targets
 from ncjax.theory.arrays import check_finite
 
@@ -108,9 +107,11 @@ class NCClassifier(ClassifierMixin, NCEstimator):
     def _n_outputs(self) -> int:
         return len(self.classes_)
 
-    def _calibrate(self, stages: Stages, plan: Plan, held_rows: np.ndarray, blend: Blend) -> np.ndarray:
+    def _learn_scale(self, plan: Plan, blend: Blend) -> None:
         self.temperature_ = float(1 / blend.coefficients.sum())
-        return CLASSES.loss.inverse_link(blend.held.outputs[0].astype(float))
+
+    def _held_out_predictions(self, blend: Blend) -> np.ndarray:
+        return CLASSES.loss.inverse_link(blend.cross_fitted.outputs[0].astype(float))
 
     def _decompose(self, outputs: np.ndarray, y: Any) -> Diagnosis:
         return diagnose_outputs(outputs, class_positions(self.classes_, column_or_1d(y)), CLASSES.loss)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ncjax.engines.driver import DivergenceError
 from ncjax.engines.predict import predictor
 from ncjax.runtime.progress import Report, silent
 from ncjax.runtime.sizes import ceil_div
@@ -34,9 +35,16 @@ def train_on(
     row_sets = [rows[table.weight[rows] > 0] for rows in row_sets]
     if not all(map(len, row_sets)):
         raise ValueError("sample_weight is zero for every one of a fold's training rows")
-    if folder is None:
-        return setting.fit(table, steps, row_sets, report)
-    return setting.fit_or_resume(table, steps, row_sets, report, folder)
+    try:
+        if folder is None:
+            models = setting.fit(table, steps, row_sets, report)
+        else:
+            models = setting.fit_or_resume(table, steps, row_sets, report, folder)
+    except DivergenceError:
+        return None
+    if table.member is None and models[0]._user_code().network is not None:
+        raise TypeError(f"the network of kind {setting.kind!r} could not be loaded again: add its class to BUILT_IN")
+    return models
 
 
 class Trained(NamedTuple):
@@ -186,4 +194,6 @@ def small_ensemble(table: EncodedTable, splits: Splits, setting: Networks) -> Sm
     if trained is None:
         return None
     blend = fit_blend(folds.out_of_fold([trained]))
-    return SmallEnsemble(folds=tuple(fold_models([trained], blend)), held_outputs=blend.held.outputs[0].astype(float))
+    return SmallEnsemble(
+        folds=tuple(fold_models([trained], blend)), held_outputs=blend.cross_fitted.outputs[0].astype(float)
+    )

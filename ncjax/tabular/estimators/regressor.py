@@ -161,29 +161,36 @@ class NCRegressor(RegressorMixin, NCEstimator):
     def _n_outputs(self) -> int:
         return self.target_scale_.shape[-1]
 
-    def _calibrate(self, stages: Stages, plan: Plan, held_rows: np.ndarray, blend: Blend) -> np.ndarray:
-        held = blend.held
-        centre = self._objective.loss.inverse_link(held.targets.in_units(held.outputs[0]))
-        counted = np.flatnonzero(held.weight)
-        rows = HeldRows(
-            features=plan.features,
-            values=plan.values[held_rows[counted]],
-            centre=centre[counted],
-            targets=held.targets.at(counted),
-            weight=held.weight[counted],
-            part=held.part[counted],
-            seed=plan.problem.seed,
-        )
-        fitted = stages.intervals(rows)
-        self.intervals_ = fitted.intervals
-        self._oof_spreads = (held_rows[counted], rows.centre, fitted.spreads)
-
+    def _learn_scale(self, plan: Plan, blend: Blend) -> None:
         assert plan.scale is not None
         self.target_scale_ = plan.scale
         least_targets = plan.targets.values[plan.problem.weight > 0].min(0)
         is_never_negative = (least_targets >= 0) & (not self._objective.on_logs)
         self.least_ = np.where(is_never_negative, 0, -np.inf)
-        return self._shaped(self._objective.unscored(centre))
+
+    def _held_out_centre(self, blend: Blend) -> np.ndarray:
+        """What `_centre` is for new rows, for those that the folds held out."""
+        blended = blend.cross_fitted
+        return self._objective.loss.inverse_link(blended.targets.in_units(blended.outputs[0]))
+
+    def _held_out_predictions(self, blend: Blend) -> np.ndarray:
+        return self._shaped(self._objective.unscored(self._held_out_centre(blend)))
+
+    def _fit_intervals(self, stages: Stages, plan: Plan, held_rows: np.ndarray, blend: Blend) -> None:
+        blended = blend.cross_fitted
+        counted = np.flatnonzero(blended.weight)
+        rows = HeldRows(
+            features=plan.features,
+            values=plan.values[held_rows[counted]],
+            centre=self._held_out_centre(blend)[counted],
+            targets=blended.targets.at(counted),
+            weight=blended.weight[counted],
+            part=blended.part[counted],
+            seed=plan.problem.seed,
+        )
+        fitted = stages.intervals(rows)
+        self.intervals_ = fitted.intervals
+        self._oof_spreads = (held_rows[counted], rows.centre, fitted.spreads)
 
     def _fit_id_intervals(self, stages: Stages, table: TrainingTable, check: Check) -> IdIntervals:
         """The intervals that the errors on new ids give."""

@@ -1,6 +1,5 @@
 """The order of an estimator's work: its settings one after another, within a time limit."""
 
-import contextlib
 import math
 import time
 from collections.abc import Sequence
@@ -32,25 +31,43 @@ def _until(deadline: float, report: Report) -> Report:
 
 
 @dataclass
-class _Speed:
-    """How fast this machine trains networks on this table, as the last ones showed."""
+class _Timetable:
+    """Trains settings on every fold, so as to end by a deadline. Each gives None if it diverged or was left out."""
 
     folds: CrossValidation
-    seconds_a_row: float = 0.0
+    deadline: float
+    seconds_a_row: float = 0.0  # how fast this machine trains networks on this table, as the last ones showed
 
-    def real_steps(self, setting: Networks, steps: int) -> int:
-        """The steps that it takes when it is asked for these, as it trains for whole epochs."""
-        return math.prod(setting.batches_and_epochs(steps, self.folds.n_train))
+    def train_or_abandon(self, setting: Setting, steps: int, report: Report, folder: Path | None) -> Trained | None:
+        """Train a setting, and give it up as soon as it looks set to end late."""
+        try:
+            return self.folds.train(setting, steps, _until(self.deadline, report), folder)
+        except TimeoutError:
+            return None
 
-    def steps_within(self, seconds: float, setting: Networks) -> float:
-        return seconds / (self.seconds_a_row * setting.batch_size)
+    def train_shortened(
+        self, setting: Networks, steps: int, report: Report, folder: Path | None, *, is_first: bool
+    ) -> Trained | None:
+        """Train networks for as many of the steps as there is time for. Their learning rate needs that number first."""
+        if self.deadline == math.inf:
+            return self.folds.train(setting, steps, report, folder)
+        affordable = (self.deadline - time.monotonic()) / (self.seconds_a_row * setting.batch_size)
+        if is_first:  # it leaves time for a second, as the pilot's rate is mostly that of starting up
+            affordable /= 2
+        if affordable < min(steps, 2 * self._real_steps(setting, PILOT_STEPS)):
+            return None
+        return self.train_timed(setting, min(steps, int(affordable)), report, folder)
 
-    def train(self, setting: Networks, steps: int, report: Report, folder: Path | None) -> Trained | None:
-        """Train the setting on every fold, and time it."""
+    def train_timed(self, setting: Networks, steps: int, report: Report, folder: Path | None) -> Trained | None:
+        """Train networks, and learn their speed."""
         started = time.monotonic()
         trained = self.folds.train(setting, steps, report, folder)
-        self.seconds_a_row = (time.monotonic() - started) / self.real_steps(setting, steps) / setting.batch_size
+        self.seconds_a_row = (time.monotonic() - started) / self._real_steps(setting, steps) / setting.batch_size
         return trained
+
+    def _real_steps(self, setting: Networks, steps: int) -> int:
+        """The steps that it takes when it is asked for these, as it trains for whole epochs."""
+        return math.prod(setting.batches_and_epochs(steps, self.folds.n_train))
 
 
 def train_settings(
@@ -62,32 +79,27 @@ def train_settings(
     folder: Path | None,
 ) -> list[Trained]:
     """The settings that did not diverge. To end within `seconds`, networks get fewer steps, and any may be left out."""
-    deadline = time.monotonic() + seconds
-    speed = _Speed(folds)
-    pilot = None
+    timetable = _Timetable(folds, deadline=time.monotonic() + seconds)
+    pilot = None  # a few steps of the first networks, which show their speed, and serve if nothing else ends in time
+    first = next((setting for setting in settings if isinstance(setting, Networks)), None)
+    if first and seconds < math.inf:
+        pilot = timetable.train_timed(first, min(PILOT_STEPS, longest), part_of(report, 0, len(settings)), None)
+
     results = []
     for number, setting in enumerate(settings):
         steps = setting.steps_for(longest, folds.n_train)
         setting_report = part_of(report, number, len(settings))
         setting_folder = folder and folder / f"setting-{number}"
-        if not isinstance(setting, Networks):
-            with contextlib.suppress(TimeoutError):
-                results.append(folds.train(setting, steps, _until(deadline, setting_report), setting_folder))
-            continue
-        if seconds < math.inf:
-            is_first = number == 0
-            if is_first:
-                pilot = speed.train(setting, min(PILOT_STEPS, longest), setting_report, setting_folder)
-            affordable = speed.steps_within(deadline - time.monotonic(), setting)
-            if is_first:  # it leaves time for a second, as the pilot's rate is mostly that of starting up
-                affordable /= 2
-            if affordable < min(steps, 2 * speed.real_steps(setting, PILOT_STEPS)):
-                continue
-            steps = min(steps, int(affordable))
-        results.append(speed.train(setting, steps, setting_report, setting_folder))
-    usable = [result for result in results if result]
-    if not usable and pilot:
+        if isinstance(setting, Networks):
+            result = timetable.train_shortened(
+                setting, steps, setting_report, setting_folder, is_first=setting is first
+            )
+        else:
+            result = timetable.train_or_abandon(setting, steps, setting_report, setting_folder)
+        if result:
+            results.append(result)
+    if results:
+        return results
+    if pilot:
         return [pilot]
-    if not usable:
-        raise DivergenceError(ALL_DIVERGED)
-    return usable
+    raise DivergenceError(ALL_DIVERGED)

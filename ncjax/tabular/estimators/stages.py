@@ -80,21 +80,21 @@ class Stages:
             self.trained_digest = digest_of([(result.outputs, result.members) for result in trained])
         return trained
 
-    def blend(self, held: OutOfFold) -> Blend:
+    def blend(self, out_of_fold: OutOfFold) -> Blend:
         """Choose each setting's share, and calibrate their sum."""
         kept = self._load("blend")
         if kept is not None:
-            return Blend.from_data(kept, held)
-        blend = fit_blend(held)
+            return Blend.from_data(kept, out_of_fold)
+        blend = fit_blend(out_of_fold)
         self._save("blend", blend)
         return blend
 
-    def measure(self, held: OutOfFold, trained: list[Trained], blend: Blend) -> Measures:
+    def measure(self, out_of_fold: OutOfFold, trained: list[Trained], blend: Blend) -> Measures:
         """Measure the blend on the held-out rows, and each kind and strength by itself."""
         kept = self._load("measures")
         if kept is not None:
             return Measures.from_data(kept)
-        measures = measure_blend(held, [result.setting for result in trained], blend)
+        measures = measure_blend(out_of_fold, [result.setting for result in trained], blend)
         self._save("measures", measures)
         return measures
 

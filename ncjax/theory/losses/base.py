@@ -38,8 +38,9 @@ class Loss:
         divergence: `(a, b) ->` the Bregman divergence between two outputs, `a` in the target's place.
             Give it only if the loss is that divergence. Without it there is no exact decomposition.
         labels: whether `d` holds integer class labels and `f` has the classes last.
-        centroid: the combiner under which the decompositions have no remainder. It is the mean if the outputs
-            are the divergence's natural parameters.
+        centroid: the combiner under which the decompositions have no remainder: it gives the `a` with the least
+            mean divergence to the members. The default, their mean, is right only if the outputs are the
+            divergence's natural parameters, as logits and log-rates are.
 
     Examples:
         >>> import ncjax, optax
@@ -170,6 +171,16 @@ def output_gradient(loss: Loss, f: Array, d: Array) -> Array:
     message = "a Loss's gradient must have a value for each output, and not their mean"
     chex.assert_shape(gradient, f.shape, custom_message=message, exception_type=ValueError)
     return gradient
+
+
+def whole_targets(loss: Loss, n_classes: int) -> np.ndarray:
+    """The whole numbers from 0 to `n_classes` − 1 that the loss takes as targets, from which to make some up."""
+    numbers = np.arange(n_classes)
+    invalid = loss.invalid_targets(numbers, n_classes)
+    if invalid is None:
+        return numbers
+    is_refused, _ = invalid
+    return numbers[~is_refused]
 
 
 def has_ambiguity(loss: Loss) -> bool:

@@ -38,7 +38,7 @@ def test_overconfident_and_shifted_logits_are_brought_back():
 def test_no_row_is_scored_by_its_own_choice():
     is_odd = np.arange(len(Y))[:, None] % 2
     each_right_on_one_part = held([Y + is_odd, Y - 1 + is_odd])
-    assert_allclose(abs(blend.fit_blend(each_right_on_one_part).held.outputs[0] - Y), 1, atol=0.01)
+    assert_allclose(abs(blend.fit_blend(each_right_on_one_part).cross_fitted.outputs[0] - Y), 1, atol=0.01)
 
 
 def test_the_path_has_a_row_for_each_strength():
@@ -70,6 +70,6 @@ def test_objectives_match_worked_values_and_finite_differences_and_compile_nothi
 def test_no_row_is_scored_by_its_own_shift():
     labels = 1 * ((np.arange(len(Y)) % 2 == 1) & (np.arange(len(Y)) < 40))  # the 20 events are all in the odd part
     found = blend.fit_blend(held([np.zeros((len(Y), 2))], labels))
-    chance = special.softmax(found.held.outputs[0], 1)[:2, 1]
+    chance = special.softmax(found.cross_fitted.outputs[0], 1)[:2, 1]
     assert_allclose(chance, [20 / 2000, 0.5 / 2000], rtol=0.1)
     assert special.softmax(found.offset)[1] == pytest.approx(20 / 4000, rel=0.05)

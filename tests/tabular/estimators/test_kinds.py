@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import ncjax
+from ncjax.networks.catalogue import BUILT_IN
 from ncjax.tabular.estimators.kinds import SETTINGS
 from ncjax.tabular.estimators.kinds.deep_trees import DeepTrees
 from ncjax.tabular.estimators.kinds.joint_trees import JointTrees
@@ -78,3 +79,17 @@ def test_a_checkpoint_keeps_the_forests(only_trees, tmp_path, monkeypatch):
     assert_array_equal(
         regressor(steps=50).fit(TABLE[:400], SIGNAL[:400], checkpoint=tmp_path).predict(TABLE[:9]), expected
     )
+
+
+def test_a_kind_that_diverges_is_left_out(monkeypatch):
+    def diverge(*_):
+        raise ncjax.DivergenceError
+
+    monkeypatch.setattr(DeepTrees, "fit", diverge)
+    assert set(regressor(steps=10).fit(Z[:200], SIGNAL[:200]).path_.kind) == {"networks", "small trees"}
+
+
+def test_a_kind_whose_network_could_not_be_loaded_again_is_refused(only_trees, monkeypatch):
+    monkeypatch.delitem(BUILT_IN, "Forest")
+    with pytest.raises(TypeError, match=f"'{only_trees.kind}'.* BUILT_IN"):
+        regressor(steps=10).fit(Z[:200], SIGNAL[:200])

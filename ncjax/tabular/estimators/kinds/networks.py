@@ -8,6 +8,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from ncjax.engines.driver import DivergenceError
 from ncjax.engines.sweeps.runs import train_runs
 from ncjax.engines.sweeps.splits import NO_ROWS, Split
 from ncjax.networks.tabular import TabularMLP
@@ -127,17 +128,19 @@ class Networks(Setting):
 
     def fit(
         self, table: EncodedTable, steps: int, row_sets: list[np.ndarray], report: Report, folder: Path | None = None
-    ) -> list[Model] | None:
+    ) -> list[Model]:
         """Train on all the sets at once, as a sweep does on its folds."""
         recipe = self._recipe(table, steps, n_rows=max(map(len, row_sets)))
         rows = check_rows(recipe, table.x, table.targets.scaled(), table.weight)
         splits = [Split(train=positions, validation=NO_ROWS, test=NO_ROWS) for positions in row_sets]
         key = np.array([0, table.seed], np.uint32)
         runs = train_runs(key, recipe, rows, splits, [self.strength], checkpoint=folder, report=report)
-        return None if runs.scores["diverged"].any() else list(runs.models.flat)
+        if runs.scores["diverged"].any():
+            raise DivergenceError(f"networks diverged at strength {self.strength}")
+        return list(runs.models.flat)
 
     def fit_or_resume(
         self, table: EncodedTable, steps: int, row_sets: list[np.ndarray], report: Report, folder: Path
-    ) -> list[Model] | None:
+    ) -> list[Model]:
         """A sweep has a checkpoint of its own, which also keeps the runs that are not finished."""
         return self.fit(table, steps, row_sets, report, folder)

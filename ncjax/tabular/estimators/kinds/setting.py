@@ -45,7 +45,7 @@ class Setting(abc.ABC):
 
     kind: ClassVar[str]  # its name in `path_` and in checkpoints
 
-    strength: float
+    strength: float  # Liu's λ, which an estimator's `strength=` replaces
 
     def for_table(self, size: TableSize) -> Self | None:
         """This setting as it should be for such a table, or None if it should not be trained."""
@@ -56,8 +56,8 @@ class Setting(abc.ABC):
         return longest
 
     @abc.abstractmethod
-    def fit(self, table: EncodedTable, steps: int, row_sets: list[np.ndarray], report: Report) -> list[Model] | None:
-        """A model for each set of positions in the table; None if any diverged.
+    def fit(self, table: EncodedTable, steps: int, row_sets: list[np.ndarray], report: Report) -> list[Model]:
+        """A model for each set of positions in the table. A `DivergenceError` leaves this setting out of the blend.
 
         Each has `table.n_members` members, takes rows of `table.x`, and is trained on `table.targets.scaled()`. The
         mean of its members' outputs, `(rows, table.targets.n_outputs)`, is what `table.targets.objective` scores.
@@ -66,7 +66,7 @@ class Setting(abc.ABC):
 
     def fit_or_resume(
         self, table: EncodedTable, steps: int, row_sets: list[np.ndarray], report: Report, folder: Path
-    ) -> list[Model] | None:
+    ) -> list[Model]:
         """`fit`, with a checkpoint in this folder that keeps the finished models."""
         fingerprint = {"call": repr(self), "n_members": table.n_members, "data": digest_of(table.x, row_sets)}
         with open_checkpoint(folder, fingerprint, {}, shared=True) as checkpoint:
@@ -75,6 +75,5 @@ class Setting(abc.ABC):
                 code = UserCode(loss=table.targets.objective.loss)
                 return [Model._from_data(data, code) for data in saved]
             models = self.fit(table, steps, row_sets, report)
-            if models is not None:
-                checkpoint.save_data("models", [model._to_data() for model in models])
+            checkpoint.save_data("models", [model._to_data() for model in models])
             return models
