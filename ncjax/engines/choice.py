@@ -52,12 +52,17 @@ def _warn_of(obstacle: str) -> None:
     warn(f"this long run would be faster on the native engine, which {obstacle}")
 
 
-def explain_slowness(work: Work) -> None:
-    """If long work would suit the kernel, and one change would let it on, say which. Other members are other work."""
+def lone_obstacle(work: Work) -> str | None:
+    """What keeps this work off the kernel, if one change would let it on. Other members would be other work."""
     obstacles = Native().obstacles(work)
-    is_one_change = len(obstacles) == 1 and obstacles != [OTHER_MEMBERS]
-    if is_one_change and work.products > LONG_RUN_PRODUCTS and _suits_native(work):
-        _warn_of(obstacles[0])
+    return obstacles[0] if len(obstacles) == 1 and obstacles != [OTHER_MEMBERS] else None
+
+
+def explain_slowness(work: Work) -> None:
+    """If long work would suit the kernel but for a lone obstacle, name it."""
+    obstacle = lone_obstacle(work)
+    if obstacle and work.products > LONG_RUN_PRODUCTS and _suits_native(work):
+        _warn_of(obstacle)
 
 
 def engine_named(name: str) -> Engine:

@@ -147,7 +147,7 @@ def recipe_fingerprint(recipe: Recipe, rows: Rows, metrics: Metrics = ()) -> Fin
     with jax.debug_nans(False), jax.debug_infs(False):  # a probe may overflow
         probed = {name: found.tolist() for name, found in _probe(recipe, take_rows(rows, slice(8)), metrics).items()}
     fingerprint = {}
-    for name in (setting.name for setting in dataclasses.fields(recipe) if setting.name not in ("epochs", "network")):
+    for name in (setting.name for setting in dataclasses.fields(Recipe) if setting.name not in ("epochs", "network")):
         value = _plain(getattr(recipe, name))
         fingerprint[name] = value if isinstance(value, Real | str | None) else probed[name]
     # These can be given in several ways that mean the same.
@@ -156,6 +156,7 @@ def recipe_fingerprint(recipe: Recipe, rows: Rows, metrics: Metrics = ()) -> Fin
         "frozen": is_frozen(network_of(recipe)) or None,
         "loss": loss_name(resolve_loss(recipe.loss)) or probed["loss"],
         "keep_best": recipe.patience is not None if recipe.keep_best is None else bool(recipe.keep_best),
+        "shuffle": bool(recipe.shuffle),
         "divergence_factor": float(recipe.divergence_factor or np.inf),
         "metrics": probed.get("metrics"),
         "names of metrics": ", ".join(name for name, _ in metrics) or None,

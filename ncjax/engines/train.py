@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from ncjax.engines.choice import ENGINES, explain_slowness
+from ncjax.engines.choice import ENGINES, explain_slowness, lone_obstacle
 from ncjax.engines.native.callback import Axis, interruptible, with_twin
 from ncjax.engines.native.engine import Native
 from ncjax.engines.native.training import schedules_of
@@ -67,6 +67,18 @@ def _with_kernel(recipe: Recipe, data: TrainingData, strength: Any, is_forced: b
     return with_twin(functools.partial(whole_run, recipe), twin_for, like, data, strength)
 
 
+@jax.jit
+def _warning_if_long(recipe: Recipe, data: TrainingData, strength: Any) -> Any:
+    """The strength as it is. When this is compiled the number of runs is known, and long work is told its obstacle."""
+    work = _work_of(recipe, data)
+
+    def warn_and_offer_no_twin(axes: list[Axis]) -> None:
+        n_runs = math.prod(axis.size for axis in axes)
+        explain_slowness(replace(work, n_runs=n_runs))
+
+    return with_twin(lambda strength, _: strength, warn_and_offer_no_twin, strength, strength, data)
+
+
 def _obstacle_in_program(work: Work, data: TrainingData) -> str | None:
     """Why the kernel cannot be called from the program that is being traced."""
     schedules = schedules_of(work.recipe)
@@ -115,8 +127,8 @@ def _train(
         return _with_kernel(recipe, data, strength, is_forced=engine == "native")
     if engine == "native":
         raise ValueError(f"engine='native' {obstacle}; use engine='auto'")
-    if not obstacle_in_program:
-        explain_slowness(work)
+    if not obstacle_in_program and lone_obstacle(work):
+        strength = _warning_if_long(recipe, data, strength)
     return whole_run(recipe, data, strength)
 
 

@@ -38,7 +38,7 @@ def digest(arrays: Mapping[str, np.ndarray], text: str = "", uint8_as: Any = np.
 
 def digest_of(*trees: Any, uint8_as: Any = np.uint8) -> str:
     """The `digest` of the leaves of these pytrees."""
-    import jax  # commands that only write_file a table never load it
+    import jax  # commands that only write a table never load it
 
     return digest({str(i): np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(trees))}, uint8_as=uint8_as)
 

@@ -24,8 +24,7 @@ from ncjax.theory.combiners import average
 from ncjax.theory.losses import SQUARED, Loss, loss_name
 from ncjax.theory.predictions import combine
 from ncjax.theory.targets import as_row_targets, check_pair
-from ncjax.training.checks import require_as_many_rows
-from ncjax.training.features import is_tree
+from ncjax.training.checks import as_indexable
 from ncjax.training.model import Model
 
 Method = Callable[[Array, Any, Any], Model]
@@ -128,10 +127,7 @@ def _check_rows(x: Any, y: Any, preprocess: Any) -> Pair:
     check_finite("y", y)
     if preprocess is not None:
         return check_raw_features(x, y, preprocess), y
-    if not (hasattr(x, "iloc") or is_tree(x, len(y))):
-        x = np.asarray(x)
-    require_as_many_rows(x, y)
-    return x, y
+    return as_indexable(x, y), y
 
 
 def _fold_rows(x: Any, y: np.ndarray, split: Split, preprocessor: Any) -> tuple[Pair, Pair | None, Pair]:

@@ -25,6 +25,12 @@ from ncjax.training.recipe import Recipe, needs_validation
 from ncjax.training.rows import Rows, TrainingData, with_unit_mean_weight
 
 
+def require_dense(name: str, values: Any) -> None:
+    """Refuse a sparse matrix, which NumPy would take for one object."""
+    if hasattr(values, "toarray"):
+        raise TypeError(f"{name} must be dense; got a sparse {type(values).__name__}. Call .toarray()")
+
+
 def as_numbers(
     name: str, values: Any, row_numbers: Any = None, *, keep_integers: bool = False, allow_nan: bool = False
 ) -> Any:
@@ -32,8 +38,7 @@ def as_numbers(
     if is_traced(values):
         values = jnp.asarray(values)
         return values if keep_integers and not jnp.issubdtype(values.dtype, jnp.floating) else as_float(values)
-    if hasattr(values, "toarray"):
-        raise TypeError(f"{name} must be dense; got a sparse {type(values).__name__}. Call .toarray()")
+    require_dense(name, values)
     try:
         array = np.asarray(values)
         if array.dtype.kind == "O" and array.ndim:
@@ -135,6 +140,15 @@ def require_as_many_rows(x: Any, y: Any, prefix: str = "") -> None:
     """Refuse features and targets that differ in their number of rows."""
     if getattr(x, "ndim", 1) == 0 or count_rows(x) != len(y):
         raise ValueError(f"{prefix}x and y must have the same number of rows; got shapes {shapes_of(x)} and {y.shape}")
+
+
+def as_indexable(x: Any, y: np.ndarray) -> Any:
+    """Features whose values are checked later, as a frame, an array or a pytree with a row for each target."""
+    require_dense("x", x)
+    if not (hasattr(x, "iloc") or is_tree(x, len(y))):
+        x = np.asarray(x)
+    require_as_many_rows(x, y)
+    return x
 
 
 def check_rows(

@@ -144,11 +144,15 @@ class Model(Ensemble, Saveable):
     def _for_pickle(self) -> Pickled | None:
         # Any pytree operation gives a Model, such as a batch of them or their gradient's shapes, which cannot be saved.
         try:
-            data = self._to_data()
+            has_diverged = np.ndim(self.diverged) == 0 and bool(self.diverged)
+            # `save` refuses a model that diverged, but a sweep keeps those too.
+            saveable = dataclasses.replace(self, diverged=False) if has_diverged else self
+            data = saveable._to_data()
             self._from_data(data, self._user_code())
         except (ValueError, TypeError, IndexError, AttributeError):
             return None
-        return Pickled(data=data, code=self._user_code(), attributes={})
+        attributes = {"diverged": self.diverged} if has_diverged else {}
+        return Pickled(data=data, code=self._user_code(), attributes=attributes)
 
 
 def as_model(ensemble: Ensemble, **fields: Any) -> Model:

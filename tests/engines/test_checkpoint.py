@@ -74,6 +74,12 @@ def test_other_work_is_refused_by_name_and_left_untouched(call, changes, name, t
     assert contents(tmp_path) == before
 
 
+def test_a_run_resumes_with_the_same_setting_in_another_form(tmp_path):
+    first = ncjax.fit(KEY, replace(RECIPE, shuffle=None), X, Y, 0.5, checkpoint=tmp_path)
+    again = ncjax.fit(KEY, replace(RECIPE, shuffle=False), X, Y, 0.5, checkpoint=tmp_path)
+    assert_trees_close(again.params, first.params, atol=0)
+
+
 def test_a_run_resumes_with_another_callback(tmp_path):
     seen = []
     fit(checkpoint=tmp_path, on_epoch=lambda epoch, model: epoch == 8)

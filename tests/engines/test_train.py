@@ -160,13 +160,13 @@ def test_an_engine_that_cannot_do_the_work_is_refused(changes, options, message)
         ncjax.train(KEY, replace(RECIPE, **changes), X, Y, 0.5, **options)
 
 
-def test_a_long_run_is_told_once_what_to_change(monkeypatch):
+def test_runs_that_are_long_only_together_are_told_once_what_to_change(monkeypatch):
     choice._warn_of.cache_clear()
-    monkeypatch.setattr(choice, "LONG_RUN_PRODUCTS", 1e5)  # RECIPE's run has 12,096
+    monkeypatch.setattr(choice, "LONG_RUN_PRODUCTS", 1e5)  # a run has 12,096
+    recipe = replace(RECIPE, optimizer=optax.sgd(0.1))
 
-    def lower(times_as_long):
-        recipe = replace(RECIPE, optimizer=optax.sgd(0.1), epochs=RECIPE.epochs * times_as_long)
-        jax.jit(lambda strength: ncjax.train(KEY, recipe, X, Y, strength)).lower(0.0)
+    def lower(n_runs):
+        jax.jit(jax.vmap(lambda strength: ncjax.train(KEY, recipe, X, Y, strength))).lower(jnp.zeros(n_runs))
 
     lower(2)
     with pytest.warns(UserWarning, match="faster on the native engine, which needs ncjax.sgd") as warned:

@@ -158,16 +158,29 @@ def test_a_file_whose_parts_do_not_fit_is_refused_as_damaged(fitted, name, tmp_p
             ncjax.load(tmp_path / "bad")
 
 
+def our_names_in(data):
+    return {name.split()[1] for code, name, _ in pickletools.genops(data) if code.name == "GLOBAL" and "ncjax" in name}
+
+
 def test_a_pickle_names_one_function_of_ours_and_predicts_the_same(fitted):
     data = pickle.dumps(fitted, protocol=2)
-    named = {name.split()[1] for code, name, _ in pickletools.genops(data) if code.name == "GLOBAL" and "ncjax" in name}
-    assert named == {"unpickle"}
+    assert our_names_in(data) == {"unpickle"}
     again = pickle.loads(data)
     new = stored.TABLE[:5]
     assert_array_equal(again["regressor"].predict_interval(new), fitted["regressor"].predict_interval(new))
     assert_array_equal(
         ncjax.predict(again["sweep"].models[1, 1, 0], X), ncjax.predict(fitted["sweep"].models[1, 1, 0], X)
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*past the joint bound")
+def test_a_sweeps_diverged_models_are_pickled_alike_and_stay_diverged():
+    recipe = ncjax.Recipe(optimizer=ncjax.sgd(0.1), epochs=20)
+    result = ncjax.sweep(jax.random.key(0), recipe, X, Y, [0, 50], folds=2, keep_models=True)
+    data = pickle.dumps(result, protocol=2)
+    assert our_names_in(data) == {"unpickle"}
+    with pytest.raises(ValueError, match="diverged"):
+        ncjax.predict(pickle.loads(data).models[1, 0, 0], X)
 
 
 def test_a_batch_of_models_pickles_too(fitted):
@@ -203,6 +216,7 @@ assert sys.meta_path == finders
 import jax
 x, y = ncjax.datasets.heart()
 model = ncjax.fit(jax.random.key(0), ncjax.Recipe(epochs=1, loss="logistic"), x / 100, y, 0.5, checkpoint="work")
+ncjax.family.unlabelled_error(jax.random.key(0), ncjax.Recipe(epochs=1), x / 100, y, unlabelled=x / 100)
 ncjax.save(model, "model")
 ncjax.predict(pickle.loads(pickle.dumps(ncjax.load("model"))), x)
 print(sorted({"sklearn", "pandas", "pyarrow", "matplotlib"} & sys.modules.keys()))

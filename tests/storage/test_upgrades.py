@@ -1,10 +1,12 @@
 """Earlier releases' estimators, pickles and checkpoints predict as they did."""
 
+import importlib.util
 import json
 import pickle
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -120,6 +122,13 @@ def test_format_4s_other_results_open():
     assert isinstance(old["error"], ncjax.DivergenceError)
 
 
+def test_no_file_is_hidden_by_a_former_module_of_its_name():
+    package = Path(ncjax.__file__).parent
+    for file in package.rglob("*.py"):
+        name = ".".join(file.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
+        assert importlib.util.find_spec(name).origin == str(file)  # an empty module has no spec, and so raises
+
+
 def test_every_former_name_is_found():
     for name in IN_FORMER_MODULES | IN_LOSSES:
         module, attribute = name.split(":")
@@ -127,7 +136,8 @@ def test_every_former_name_is_found():
 
 
 @pytest.mark.parametrize(
-    "name", ["ncjax.sweeps.results\nSweep", "ncjax.training.stated\nsgd", "ncjax.family.gefs\ngefs"]
+    "name",
+    ["ncjax.sweeps.results\nSweep", "ncjax.training.stated\nsgd", "ncjax.family.gefs\ngefs", "ncjax.plot.look\nstyle"],
 )
 def test_a_former_name_is_found_before_ncjax_is_imported(name):
     code = f"import pickle; print(pickle.loads({f'c{name}{chr(10)}.'.encode()!r}).__name__)"

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import sparse, stats
+from sklearn.base import BaseEstimator
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 
@@ -109,3 +110,25 @@ def test_a_method_that_diverges_is_counted_and_stops_no_other():
 def test_a_mistake_is_named(changes, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         ncjax.compare(**{"key": KEY, "methods": {"NC": at(0.5)}, "x": X, "y": Y} | changes)
+
+
+class Join(BaseEstimator):
+    def transform(self, parts):
+        return np.hstack([parts["a"], parts["b"]])
+
+    def fit_transform(self, parts, y):
+        return self.transform(parts)
+
+
+@pytest.mark.parametrize(
+    "losses",
+    [
+        lambda x, **options: ncjax.compare(KEY, {"NC": at(0.5)}, x, Y, folds=2, **options).to_frame().test_loss,
+        lambda x, **options: ncjax.sweep(KEY, RECIPE, x, Y, [0.5], folds=2, **options).test_loss,
+    ],
+    ids=["compare", "sweep"],
+)
+def test_a_preprocessor_may_take_a_pytree_but_no_sparse_matrix(losses):
+    assert_array_equal(losses({"a": X[:, :1], "b": X[:, 1:]}, preprocess=Join()), losses(X))
+    with pytest.raises(TypeError, match="x must be dense"):
+        losses(sparse.csr_array(X), preprocess=Join())

@@ -22,11 +22,11 @@ from ncjax.theory.arrays import check_finite
 from ncjax.theory.losses import resolve_loss
 from ncjax.theory.targets import row_classes
 from ncjax.training.checks import (
+    as_indexable,
     check_features,
     check_rows,
     check_targets,
     check_training_weights,
-    require_as_many_rows,
     with_outputs,
 )
 from ncjax.training.ensemble import network_of
@@ -40,11 +40,9 @@ def check_raw_features(x: Any, y: np.ndarray, preprocess: Any) -> Any:
     """Features for these targets, which may be anything that the transformer `preprocess` takes."""
     if not hasattr(preprocess, "fit_transform"):
         raise TypeError(f"preprocess must be a scikit-learn transformer; got {preprocess!r}")
-    if not hasattr(x, "iloc"):
-        x = np.asarray(x)
-        if x.dtype.kind == "f":
-            check_finite("x", x, allow_nan=True)  # a NaN may be imputed
-    require_as_many_rows(x, y)
+    x = as_indexable(x, y)
+    if isinstance(x, np.ndarray) and x.dtype.kind == "f":
+        check_finite("x", x, allow_nan=True)  # a NaN may be imputed
     return x
 
 

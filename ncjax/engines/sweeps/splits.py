@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from sklearn.model_selection import KFold, StratifiedKFold
 
 from ncjax.runtime.keys import Key, host_seed
 from ncjax.runtime.machine import require_memory
@@ -39,6 +38,8 @@ def _check_size(n_folds: int, n_rows: int) -> None:
 
 def k_fold(n_folds: int, n_rows: int, labels: np.ndarray | None, rng: np.random.Generator) -> list[Any]:
     """Shuffled folds, stratified where every class has a row for each."""
+    from sklearn.model_selection import KFold, StratifiedKFold  # the Family's hold-outs must not load it
+
     if not 2 <= n_folds <= n_rows:
         raise ValueError(f"folds must be from 2 to the number of rows, {n_rows}; got {n_folds}")
     _check_size(n_folds, n_rows)

@@ -77,13 +77,13 @@ def _folds_from_3(described: Content, factor: float = 1.0) -> Content:
     }
 
 
-def _parts_with(keys: set[str], part: Any) -> Iterator[Content]:
+def parts_with(keys: set[str], part: Any) -> Iterator[Content]:
     """Every dictionary within a file's content that has these keys."""
     if isinstance(part, dict) and keys <= part.keys():
         yield part
     elif isinstance(part, dict | list | tuple):
         for inner in part.values() if isinstance(part, dict) else part:
-            yield from _parts_with(keys, inner)
+            yield from parts_with(keys, inner)
 
 
 def _upgrade_conventions(notes: dict[str, Any], names: Iterable[str]) -> None:
@@ -112,9 +112,9 @@ def _summary_from_3(fitted: Content, notes: Content) -> Content:
 
 def _from_3(content: Content) -> None:
     """A classifier divided by its temperature last. A regressor had one set of intervals, unweighted, and no drift."""
-    for model in _parts_with({"arrays", "n_members", "best_epoch"}, content):
+    for model in parts_with({"arrays", "n_members", "best_epoch"}, content):
         model["columns"] = None  # a frame's were read by position
-    for tabular_member in _parts_with({"kind", "ramp_scale", "gate_penalty"}, content):
+    for tabular_member in parts_with({"kind", "ramp_scale", "gate_penalty"}, content):
         tabular_member["dropout"] = 0.0
     estimator = content.get("estimator")
     if not estimator:
@@ -142,7 +142,7 @@ def _from_4(content: Content) -> None:
 
     Only an estimator named its class. A model or a sweep was known by the key that it was stored under.
     """
-    for model in _parts_with({"arrays", "n_members", "best_epoch"}, content):
+    for model in parts_with({"arrays", "n_members", "best_epoch"}, content):
         model["witness"] = None
     estimator = content.get("estimator")
     if estimator:

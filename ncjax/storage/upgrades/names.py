@@ -60,6 +60,15 @@ IN_FORMER_MODULES = {
     "ncjax.members.flax_adapter:_Redraw": "ncjax.networks.flax_adapter:_Redraw",
     "ncjax.members.masked:Masked": "ncjax.networks.masked:Masked",
     "ncjax.members.mlp:MLP": "ncjax:MLP",
+    "ncjax.plot.curves:comparison": "ncjax.plot:comparison",
+    "ncjax.plot.curves:decomposition_curve": "ncjax.plot:decomposition_curve",
+    "ncjax.plot.curves:history": "ncjax.plot:history",
+    "ncjax.plot.curves:strength_curve": "ncjax.plot:strength_curve",
+    "ncjax.plot.look:style": "ncjax.plot:style",
+    "ncjax.plot.theory:bounds": "ncjax.plot:bounds",
+    "ncjax.plot.theory:decomposition": "ncjax.plot:decomposition",
+    "ncjax.plot.theory:gradients": "ncjax.plot:gradients",
+    "ncjax.plot.theory:kappa_error": "ncjax.plot:kappa_error",
     "ncjax.saving:load": "ncjax:load",
     "ncjax.saving:save": "ncjax:save",
     "ncjax.saving.pickles:unpickle": "ncjax.storage.saved:unpickle",
@@ -112,7 +121,8 @@ def pickled_name(module: str, name: str) -> Any:
 def leave_former_modules() -> None:
     """Put an empty module in `sys.modules` under each former name, and under each former package above it."""
     modules = {name.partition(":")[0] for name in IN_FORMER_MODULES}
-    packages = {module.rpartition(".")[0] for module in modules} - {"ncjax", "ncjax.family", "ncjax.training"}
+    still_there = {"ncjax", "ncjax.family", "ncjax.plot", "ncjax.training"}
+    packages = {module.rpartition(".")[0] for module in modules} - still_there
     for name in modules | packages:
         module = ModuleType(name)
         vars(module)["__getattr__"] = functools.partial(pickled_name, name)

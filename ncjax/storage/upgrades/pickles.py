@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import ncjax
-from ncjax.storage.upgrades.files import Content, residual_intervals, upgraded_content
+from ncjax.storage.upgrades.files import Content, parts_with, residual_intervals, upgraded_content
 from ncjax.storage.upgrades.names import pickled_name
 
 _LEARNT = (
@@ -38,13 +38,13 @@ def _fold_attributes(fold: Any) -> dict[str, Any]:
 
 
 def _folds_as_saved(folds: Any) -> Content:
-    """The folds as format 3 saved them."""
+    """The folds as format 3 saved them, but for their models, which are today's already and need no upgrade."""
     folds = [_fold_attributes(fold) for fold in folds]
     encoders = list(dict.fromkeys(fold["encoder"] for fold in folds))
     features = [vars(feature) for feature in encoders[0].features] if encoders else []
     saved = []
     for fold in folds:
-        models = [model._to_data() for model in fold["models"]]
+        models = [{"live_model": model, "output_shape": model.output_shape} for model in fold["models"]]
         saved.append(fold | {"encoder": encoders.index(fold["encoder"]), "models": models})
     return {
         "features": [{name: feature[name] for name in _FEATURE_FIELDS if name in feature} for feature in features],
@@ -76,6 +76,8 @@ def _estimator(name: str, state: dict[str, Any]) -> Upgraded:
     }
     first_model = _fold_attributes(folds[0])["models"][0]
     content = upgraded_content({"estimator": saved, "notes": {}}, version=3)
+    for part in parts_with({"live_model"}, content):
+        part |= part.pop("live_model")._to_data()
     return Upgraded(content=content, code=first_model._user_code(), attributes=attributes)
 
 

@@ -172,16 +172,24 @@ def time_columns(features: tuple[Feature, ...], values: np.ndarray, in_time_orde
     return (*dates, *(feature.name for feature, slot in numbers if (values[1:, slot] >= values[:-1, slot]).all()))
 
 
-def run_checks(table: TrainingTable, times: tuple[str, ...], id_names: tuple[str, ...], splits: Splits) -> list[Check]:
-    """The checks of these columns."""
-    used = {feature.name: (feature, slot) for feature, slot in first_slots(table.features)}
-    ids = [name for name in id_names if not _folds_hold_out(table.values[:, used[name][1]], splits)]
-    checks = []
-    for kind, names in {LATER_DATES: times, NEW_IDS: ids}.items():
-        checks += [_check(table, *used[name], kind) for name in names[:MOST_COLUMNS]]
+def columns_to_check(
+    table: TrainingTable, times: tuple[str, ...], id_names: tuple[str, ...], splits: Splits
+) -> dict[str, Sequence[str]]:
+    """The columns in which to try each kind of new row, with a warning if there are too many."""
+    slot_of = {feature.name: slot for feature, slot in first_slots(table.features)}
+    ids = [name for name in id_names if not _folds_hold_out(table.values[:, slot_of[name]], splits)]
+    columns = {LATER_DATES: times, NEW_IDS: ids}
+    for kind, names in columns.items():
         if len(names) > MOST_COLUMNS:
             tried = ", ".join(map(repr, names[:MOST_COLUMNS]))
             warn(f"{kind} are tried in {tried}, but not in {names[MOST_COLUMNS]!r} or any further column")
+    return {kind: names[:MOST_COLUMNS] for kind, names in columns.items()}
+
+
+def run_checks(table: TrainingTable, columns: dict[str, Sequence[str]]) -> list[Check]:
+    """The checks of each kind in its columns."""
+    used = {feature.name: (feature, slot) for feature, slot in first_slots(table.features)}
+    checks = [_check(table, *used[name], kind) for kind, names in columns.items() for name in names]
     return [check for check in checks if check]
 
 

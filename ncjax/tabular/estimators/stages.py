@@ -21,7 +21,7 @@ from ncjax.tabular.estimators.cross_validation import CrossValidation, Trained, 
 from ncjax.tabular.estimators.fold_model import FoldModel
 from ncjax.tabular.estimators.intervals import FittedIntervals, HeldRows, fit_intervals
 from ncjax.tabular.estimators.kinds.setting import EncodedTable
-from ncjax.tabular.estimators.new_rows import Check, TrainingTable, id_columns, run_checks
+from ncjax.tabular.estimators.new_rows import Check, TrainingTable, columns_to_check, id_columns, run_checks
 from ncjax.tabular.estimators.old_checkpoints import Resumed, could_have_planned, resume_early_format
 from ncjax.tabular.estimators.plan import Plan, Problem, make_plan
 from ncjax.tabular.estimators.schedule import train_settings
@@ -109,11 +109,13 @@ class Stages:
 
     def try_new_rows(self, plan: Plan, table: TrainingTable, last_fold: FoldModel) -> list[Check]:
         """Train small ensembles without the latest dates, or without some ids, and try them on those."""
+        _, held = plan.splits[-1]
+        ids = id_columns(table, plan.ids, last_fold, held)
+        columns = columns_to_check(table, plan.times, ids, plan.splits)
         kept = self._load("new-rows")
         if kept is not None:
             return [Check.from_data(data) for data in kept]
-        _, held = plan.splits[-1]
-        checks = run_checks(table, plan.times, id_columns(table, plan.ids, last_fold, held), plan.splits)
+        checks = run_checks(table, columns)
         self._save("new-rows", checks)
         return checks
 

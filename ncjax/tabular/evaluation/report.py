@@ -6,8 +6,7 @@ import jinja2
 
 from ncjax.runtime.messages import printable
 from ncjax.tabular.evaluation import charts, columns, words
-
-Evaluation = Any  # that of result.py, whose methods call this module
+from ncjax.tabular.evaluation.findings import Findings
 
 
 def _render(template: str, **given: Any) -> str:
@@ -21,11 +20,11 @@ def _render(template: str, **given: Any) -> str:
     return pages.get_template(template).render(charts=charts, columns=columns, words=words, **given)
 
 
-def as_page(evaluation: Evaluation, source: str | None = None, fitted: dict[str, Any] | None = None) -> str:
+def as_page(evaluation: Findings, source: str | None = None, fitted: dict[str, Any] | None = None) -> str:
     """The report. `source` names the table, and `fitted` is what only a fit knows: its columns, task and path."""
     return _render("report.html", evaluation=evaluation, source=source, fitted=fitted)
 
 
-def as_cell(evaluation: Evaluation) -> str:
+def as_cell(evaluation: Findings) -> str:
     """What a notebook shows: the verdict and the tables, which take no more predictions, in the notebook's style."""
     return _render("cell.html", evaluation=evaluation)

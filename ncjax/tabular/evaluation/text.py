@@ -5,8 +5,7 @@ from typing import Any
 
 from ncjax.runtime.messages import printable
 from ncjax.tabular.evaluation import words
-
-Evaluation = Any  # that of result.py, whose methods call this module
+from ncjax.tabular.evaluation.findings import Findings
 
 WIDEST = 40  # a longer cell pushes the rest of its own row along
 
@@ -19,7 +18,7 @@ def _aligned(rows: Sequence[Sequence[str]], sides: str) -> Iterator[str]:
         yield "".join(f"  {cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)).rstrip()
 
 
-def _scores(evaluation: Evaluation) -> Iterator[str]:
+def _scores(evaluation: Findings) -> Iterator[str]:
     for scores in evaluation._scores:
         yield f"Predicting {scores.target!r}, on {evaluation.description}:"
         yield from _aligned([("", "model", "baseline", ""), *words.measure_rows(scores, evaluation.coverage)], "<>><")
@@ -32,7 +31,7 @@ def _scores(evaluation: Evaluation) -> Iterator[str]:
         yield ""
 
 
-def _decomposition(evaluation: Evaluation) -> str:
+def _decomposition(evaluation: Findings) -> str:
     terms = {name: words.number(value) for name, value in evaluation.decomposition.items()}
     line = "Decomposition: ensemble {loss} = members {member_loss} - ambiguity {ambiguity}"
     if abs(evaluation.decomposition["remainder"]) > words.ROUNDING * evaluation.decomposition["loss"]:
@@ -40,7 +39,7 @@ def _decomposition(evaluation: Evaluation) -> str:
     return f"{line.format(**terms)}, in {evaluation.loss_name}"
 
 
-def as_text(evaluation: Evaluation, fitted: dict[str, Any] | None = None) -> str:
+def as_text(evaluation: Findings, fitted: dict[str, Any] | None = None) -> str:
     """The whole printout. After a fit the verdict comes last, where a reader of a terminal looks first."""
     if fitted is None:
         return "\n".join([*_scores(evaluation), _decomposition(evaluation), ""])

@@ -72,6 +72,13 @@ def test_later_stages_are_done_again_if_the_settings_were_trained_otherwise(tmp_
     assert_same(fit(tmp_path, **other), fit(**other))
 
 
+def test_a_resumed_fit_says_again_which_columns_it_did_not_try(tmp_path, monkeypatch):
+    monkeypatch.setattr("ncjax.tabular.estimators.new_rows.MOST_COLUMNS", 0)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="are tried in .*but not in"):
+            fit(tmp_path)
+
+
 def test_no_set_of_rows_is_encoded_twice(monkeypatch):
     fitted = []
     fit_encoder = Encoder.fit
