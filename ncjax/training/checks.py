@@ -143,12 +143,16 @@ def require_as_many_rows(x: Any, y: Any, prefix: str = "") -> None:
 
 
 def as_indexable(x: Any, y: np.ndarray) -> Any:
-    """Features whose values are checked later, as a frame, an array or a pytree with a row for each target."""
-    require_dense("x", x)
-    if not (hasattr(x, "iloc") or is_tree(x, len(y))):
-        x = np.asarray(x)
-    require_as_many_rows(x, y)
-    return x
+    """Features whose values are checked later: a frame, an array or a pytree of those, with a row for each target."""
+
+    def checked(part: Any) -> Any:
+        require_dense("x", part)
+        if not hasattr(part, "iloc"):
+            part = np.asarray(part)
+        require_as_many_rows(part, y)
+        return part
+
+    return map_arrays(checked, x) if is_tree(x, len(y)) and arrays_of(x) else checked(x)
 
 
 def check_rows(

@@ -130,5 +130,19 @@ class Join(BaseEstimator):
 )
 def test_a_preprocessor_may_take_a_pytree_but_no_sparse_matrix(losses):
     assert_array_equal(losses({"a": X[:, :1], "b": X[:, 1:]}, preprocess=Join()), losses(X))
+    assert_array_equal(losses({"a": X[:, :1].tolist(), "b": X[:, 1:]}, preprocess=Join()), losses(X))
+    for misaligned in ({"a": X, "b": X[1:]}, {"a": X, "b": np.vstack([X, X])}, {}):
+        with pytest.raises(ValueError, match="same number of rows"):
+            losses(misaligned, preprocess=Join())
     with pytest.raises(TypeError, match="x must be dense"):
         losses(sparse.csr_array(X), preprocess=Join())
+
+
+def test_a_sweeps_checkpoint_knows_each_part_of_a_pytree_before_preprocessing(tmp_path):
+    def sweep(b):
+        x = {"a": X[:, :1], "b": b}
+        return ncjax.sweep(KEY, RECIPE, x, Y, [0.5], folds=2, preprocess=Join(), checkpoint=tmp_path).test_loss
+
+    assert_array_equal(sweep(X[:, 1:]), sweep(X[:, 1:]))
+    with pytest.raises(ValueError, match="data"):
+        sweep(X[::-1, 1:])

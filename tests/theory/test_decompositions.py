@@ -45,7 +45,7 @@ def test_terms_match_the_decompose_library(name, float64):
 
 @pytest.mark.parametrize("name", [name for name in LOSSES if has_ambiguity(LOSSES[name]) and name != "zero_one"])
 def test_every_loss_splits_into_its_members_loss_less_their_ambiguity(name, float64):
-    """A built-in loss is trusted to leave no remainder at its centroid, so this fails if it names the wrong one."""
+    """A built-in divergence is trusted to leave no remainder at its centroid, so this fails if that is wrong."""
     rng = np.random.default_rng(0)
     d = rng.choice(whole_targets(LOSSES[name], 3), 20)
     f = rng.normal(size=(4, *LOSSES[name].output_shape(d, 3)))

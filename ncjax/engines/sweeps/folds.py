@@ -30,6 +30,7 @@ from ncjax.training.checks import (
     with_outputs,
 )
 from ncjax.training.ensemble import network_of
+from ncjax.training.features import arrays_of, map_arrays
 from ncjax.training.measures import Metrics, metric_terms, term_names
 from ncjax.training.recipe import Recipe, needs_validation
 from ncjax.training.rows import Rows, TrainingData, pad_rows, padded_data, row_weights, with_unit_mean_weight
@@ -41,8 +42,9 @@ def check_raw_features(x: Any, y: np.ndarray, preprocess: Any) -> Any:
     if not hasattr(preprocess, "fit_transform"):
         raise TypeError(f"preprocess must be a scikit-learn transformer; got {preprocess!r}")
     x = as_indexable(x, y)
-    if isinstance(x, np.ndarray) and x.dtype.kind == "f":
-        check_finite("x", x, allow_nan=True)  # a NaN may be imputed
+    for part in arrays_of(x):
+        if isinstance(part, np.ndarray) and part.dtype.kind == "f":
+            check_finite("x", part, allow_nan=True)  # a NaN may be imputed
     return x
 
 
@@ -53,6 +55,12 @@ def check_raw_rows(recipe: Recipe, x: Any, y: Any, sample_weight: Any, preproces
     y = check_targets(recipe, y)
     x = check_raw_features(x, y, preprocess)
     return Rows(x=x, y=y, weight=check_training_weights(recipe, sample_weight, len(y)), count=np.int32(len(y)))
+
+
+def _row_hashes(raw: Any) -> Any:
+    """A number for each row of a frame or an array, which may hold text."""
+    table = pd.DataFrame(raw if raw.ndim == 2 else np.reshape(raw, (len(raw), -1)))
+    return pd.util.hash_pandas_object(table, index=False)  # ty: ignore[not-callable] (pandas loads it lazily)
 
 
 def _capacity(n_rows: int) -> int:
@@ -147,10 +155,7 @@ class Folds:
 
     def fingerprint(self) -> Fingerprint:
         """What makes two sets of folds the same. A preprocessor is known by what it gives for the first."""
-        x: Any = self.rows.x
-        if self.preprocess is not None:
-            table = pd.DataFrame(x if x.ndim == 2 else np.reshape(x, (len(x), -1)))
-            x = pd.util.hash_pandas_object(table, index=False)  # ty: ignore[not-callable] (pandas loads it lazily)
+        x = self.rows.x if self.preprocess is None else map_arrays(_row_hashes, self.rows.x)
         features = self.prepare(0).data.train.x
         return {
             "data": digest_of(x, self.rows.y, self.rows.weight, uint8_as=widened_type(network_of(self.recipe))),

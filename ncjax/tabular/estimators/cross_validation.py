@@ -37,14 +37,10 @@ def train_on(
         raise ValueError("sample_weight is zero for every one of a fold's training rows")
     try:
         if folder is None:
-            models = setting.fit(table, steps, row_sets, report)
-        else:
-            models = setting.fit_or_resume(table, steps, row_sets, report, folder)
+            return setting.fit_loadable(table, steps, row_sets, report)
+        return setting.fit_or_resume(table, steps, row_sets, report, folder)
     except DivergenceError:
         return None
-    if table.member is None and models[0]._user_code().network is not None:
-        raise TypeError(f"the network of kind {setting.kind!r} could not be loaded again: add its class to BUILT_IN")
-    return models
 
 
 class Trained(NamedTuple):

@@ -1,4 +1,4 @@
-"""What a loss is. The rest of the package asks a loss what to do, and never which loss it is."""
+"""What a loss is. Training asks a loss what to do, and never which loss it is."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -89,7 +89,11 @@ def test_a_kind_that_diverges_is_left_out(monkeypatch):
     assert set(regressor(steps=10).fit(Z[:200], SIGNAL[:200]).path_.kind) == {"networks", "small trees"}
 
 
-def test_a_kind_whose_network_could_not_be_loaded_again_is_refused(only_trees, monkeypatch):
-    monkeypatch.delitem(BUILT_IN, "Forest")
-    with pytest.raises(TypeError, match=f"'{only_trees.kind}'.* BUILT_IN"):
-        regressor(steps=10).fit(Z[:200], SIGNAL[:200])
+def test_a_kind_whose_network_could_not_be_loaded_again_is_refused(only_trees, monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        patch.delitem(BUILT_IN, "Forest")
+        for checkpoint in (None, tmp_path):
+            with pytest.raises(TypeError, match=f"'{only_trees.kind}'.* BUILT_IN"):
+                regressor(steps=10).fit(Z[:200], SIGNAL[:200], checkpoint=checkpoint)
+    mended = regressor(steps=10).fit(Z[:200], SIGNAL[:200], checkpoint=tmp_path)
+    assert mended.path_.kind.tolist() == [only_trees.kind]

@@ -57,12 +57,19 @@ class Setting(abc.ABC):
 
     @abc.abstractmethod
     def fit(self, table: EncodedTable, steps: int, row_sets: list[np.ndarray], report: Report) -> list[Model]:
-        """A model for each set of positions in the table. A `DivergenceError` leaves this setting out of the blend.
+        """A model for each set of positions in the table. It raises `DivergenceError` if any diverged.
 
         Each has `table.n_members` members, takes rows of `table.x`, and is trained on `table.targets.scaled()`. The
         mean of its members' outputs, `(rows, table.targets.n_outputs)`, is what `table.targets.objective` scores.
         Call `report` often with the fraction done. That draws the progress bar, and raises if time has run out.
         """
+
+    def fit_loadable(self, table: EncodedTable, steps: int, row_sets: list[np.ndarray], report: Report) -> list[Model]:
+        """`fit`, with a check that `load` could make its models again from no code but the user's `member`."""
+        models = self.fit(table, steps, row_sets, report)
+        if table.member is None and models[0]._user_code().network is not None:
+            raise TypeError(f"the network of kind {self.kind!r} could not be loaded again: add its class to BUILT_IN")
+        return models
 
     def fit_or_resume(
         self, table: EncodedTable, steps: int, row_sets: list[np.ndarray], report: Report, folder: Path
@@ -74,6 +81,6 @@ class Setting(abc.ABC):
             if saved is not None:
                 code = UserCode(loss=table.targets.objective.loss)
                 return [Model._from_data(data, code) for data in saved]
-            models = self.fit(table, steps, row_sets, report)
+            models = self.fit_loadable(table, steps, row_sets, report)
             checkpoint.save_data("models", [model._to_data() for model in models])
             return models
