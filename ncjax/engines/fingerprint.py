@@ -147,9 +147,14 @@ def recipe_fingerprint(recipe: Recipe, rows: Rows, metrics: Metrics = ()) -> Fin
     with jax.debug_nans(False), jax.debug_infs(False):  # a probe may overflow
         probed = {name: found.tolist() for name, found in _probe(recipe, take_rows(rows, slice(8)), metrics).items()}
     fingerprint = {}
-    for name in (setting.name for setting in dataclasses.fields(Recipe) if setting.name not in ("epochs", "network")):
+    for name in (setting.name for setting in dataclasses.fields(recipe) if setting.name not in ("epochs", "network")):
         value = _plain(getattr(recipe, name))
-        fingerprint[name] = value if isinstance(value, Real | str | None) else probed[name]
+        if isinstance(value, Real | str | None):
+            fingerprint[name] = value
+        elif name in probed:
+            fingerprint[name] = probed[name]
+        else:
+            fingerprint[name] = repr(value)
     # These can be given in several ways that mean the same.
     return fingerprint | {
         "member": settings_text(recipe.network or recipe.member) or probed["member"],

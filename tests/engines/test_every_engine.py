@@ -144,11 +144,12 @@ def test_a_checkpoint_knows_every_field_of_a_recipe():
     @dataclasses.dataclass(frozen=True, kw_only=True)
     class Newer(ncjax.Recipe):
         noise: float | None = None
+        widths: tuple = (1, 2)
 
     known = recipe_fingerprint(Newer(n_outputs=1, noise=np.float32(0.5)), check_rows(RECIPE, X, COUNTS))
     # A fit may resume with more epochs, and a network is known as the "member".
     assert {field.name for field in dataclasses.fields(Newer)} - set(known) == {"epochs", "network"}
-    assert json.dumps(known["noise"]) == "0.5"
+    assert json.dumps([known["noise"], known["widths"]]) == '[0.5, "(1, 2)"]'
 
 
 def test_a_setting_that_the_kernel_does_not_know_goes_to_jax(monkeypatch):
