@@ -27,6 +27,7 @@ class Work:
     trials: int
     epochs: int
     rows: int = 700
+    inputs: int | None = None  # the first so many columns
 
     @property
     def runs(self):
@@ -37,6 +38,7 @@ class Work:
 
         x, y = getattr(datasets, self.dataset)()
         rows = np.resize(np.random.default_rng(0).permutation(len(x)), self.rows)
+        x = x[:, : self.inputs]
         x = np.nan_to_num((x - np.nanmean(x, 0)) / np.nanstd(x, 0))
         parts = np.array_split(np.arange(self.rows), 5)
         folds = [(np.concatenate(parts[:i] + parts[i + 1 :]), parts[i]) for i in range(self.folds)]
@@ -46,6 +48,8 @@ class Work:
 SMALL = Work("breast_cancer", members=2, hidden=5, strengths=21, folds=5, trials=40, epochs=100)
 LARGE = Work("phoneme", members=20, hidden=6, strengths=8, folds=4, trials=8, epochs=60, rows=1350)
 THIRD = Work("heart", members=8, hidden=10, strengths=8, folds=4, trials=8, epochs=200)
+NARROW = Work("heart", members=12, hidden=4, strengths=8, folds=4, trials=8, epochs=400, inputs=7)
+EVERY_SHAPE = (SMALL, NARROW, LARGE, THIRD)
 
 
 class Peer:

@@ -28,7 +28,7 @@ class Pace:
         started = time.perf_counter()
         result, done = jax.block_until_ready(chunk(np.int32(budget)))
         seconds = time.perf_counter() - started
-        if int(done) == budget or seconds > CHUNK_SECONDS:
+        if int(done) >= budget or seconds > CHUNK_SECONDS:
             self.budget = int(np.clip(int(done) * CHUNK_SECONDS / seconds, 1, min(64 * budget, 2**30)))
         return result
 

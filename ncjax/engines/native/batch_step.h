@@ -17,6 +17,9 @@ static void train_batch(const Pack *pack, const int32_t *order, int64_t count, i
     int64_t slices = (count + SLICE - 1) / SLICE;
     int64_t slice_rows = (count + slices - 1) / slices; // as even as may be
     prepare_update(pack, step);
+    EACH (span, pack->spans) {
+        pack->delta_scale[span] = all(1.f / count);
+    }
     if (has_table(pack)) {
         find_levels(pack);
         start_table_gradient(pack);
@@ -28,7 +31,7 @@ static void train_batch(const Pack *pack, const int32_t *order, int64_t count, i
         forward(pack, &pack->call->train, order + start, rows, 1);
         meet(pack->team); // until every member's outputs are there
         add_to_history(pack, order + start, rows);
-        apply_rule(pack, order + start, rows, step, 1.f / count);
+        apply_rule(pack, order + start, rows, step);
         meet(pack->team); // until they have been read
         backward(pack, rows, start > 0);
     }

@@ -67,7 +67,7 @@ typedef struct {
     float own;
     float pull;
     float shift;
-    const float *strength_factors; // (Loop.budget): the strength's schedule for this call's steps, or NULL
+    const float *strength_factors; // the strength's schedule for each of this call's steps, or NULL
 } Rule;
 
 /* `Sampling` in training/resample.py. */
@@ -81,7 +81,7 @@ typedef struct {
     int64_t kind;
     int64_t steps;      // taken before this call
     float rate;         // the learning rate, if it has no schedule
-    const float *rates; // (Loop.budget): its schedule for this call's steps, or NULL
+    const float *rates; // its schedule for each of this call's steps, or NULL
     double decay1;      // of the first moment, or the momentum
     double decay2;
     float epsilon;
@@ -97,7 +97,7 @@ typedef struct {
     int64_t batch;      // the next one of this slab
     int64_t steps;      // of each run, before this call
     int64_t ends_epoch; // whether this is the last slab
-    int64_t budget;     // the most batches to train on
+    int64_t budget;     // the batches to train on; a block of row_step.h that they reach is finished
     int64_t until;      // the epoch at which to stop
     int64_t batch_size;
     int64_t shuffle;

@@ -3,7 +3,8 @@
    This file has all that Python calls. The headers, each of which needs only those below it, are:
 
      loop.h         epochs: the order of the rows, early stopping and the history
-     batch_step.h   a step on a batch                 row_step.h   a step of plain SGD on one row
+     batch_step.h   a step on a batch                 row_step.h   steps of plain SGD on one row each
+     row_layers.h   those steps in the later layers
      scores.h       the ensemble's losses             rule.h       the gradient at the members' outputs
      network.h      the forward and backward passes   own_rows.h   the same, where each has rows of its own
      rare_rows.h    steps for a column of many categories
@@ -27,7 +28,7 @@
 
 enum { NO_MEMORY = -1 };
 
-/* Trains every run for at most call->loop.budget batches. Returns how many it did, or NO_MEMORY. */
+/* Trains every run for call->loop.budget batches, or until it ends. Returns how many it did, or NO_MEMORY. */
 int64_t ncjax_train(Call *call) {
     Pack *packs = new_packs(call, call->loop.threads);
     if (!packs) {

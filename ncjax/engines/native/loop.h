@@ -1,8 +1,10 @@
-/* The training loop: `advance` in training/loop.py. It can pause after any batch, and that changes no result. */
+/* The training loop: `advance` in training/loop.py. It can pause after any batch or block, and that changes no result.
+ */
 #pragma once
 
 #include <math.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "batch_step.h"
 #include "call.h"
@@ -16,17 +18,23 @@
 
 enum { ROUNDS = 6 };
 
-/* A permutation of the numbers below side * side, by a Feistel network.
+/* A permutation of the numbers below n, in each lane. A Feistel network permutes those below side * side, and is
+   applied again to any that it leaves at n or above.
    keys: (ROUNDS) */
-INLINE uint32_t permute(uint32_t value, uint32_t side, const uint32_t *keys) {
-    uint32_t left = value / side;
-    uint32_t right = value % side;
-    EACH (round, ROUNDS) {
-        uint32_t moved = left + ((mix(right + keys[round]) >> 16) * side >> 16);
-        left = right;
-        right = moved >= side ? moved - side : moved;
+INLINE bits permute(bits values, uint32_t n, uint32_t side, const uint32_t *keys) {
+    bits left = values / side;
+    bits right = values - left * side;
+    bits is_pending = ~(bits){0};
+    while (in_any_lane(is_pending)) {
+        EACH (round, ROUNDS) {
+            bits moved = left + ((mix_lanes(right + keys[round]) >> 16) * side >> 16);
+            left = right;
+            right = moved - ((bits)(moved >= side) & side);
+        }
+        values = (is_pending & (left * side + right)) | (~is_pending & values);
+        is_pending = (bits)(values >= n);
     }
-    return left * side + right;
+    return values;
 }
 
 /* Which of the slab's n rows come at the positions from `start` on.
@@ -39,14 +47,15 @@ static void draw_order(const Loop *loop, uint32_t n, int64_t start, int64_t coun
     EACH (round, ROUNDS) {
         keys[round] = mix(mix(seed) + round);
     }
-    EACH (i, count) {
-        uint32_t row = start + i;
-        if (loop->shuffle) {
-            do {
-                row = permute(row, side, keys);
-            } while (row >= n);
+    for (int64_t i = 0; i < count; i += LANES) {
+        bits rows;
+        UNROLLED (lane, LANES) {
+            rows[lane] = LEAST((uint32_t)(start + i + lane), n - 1);
         }
-        order[i] = row;
+        if (loop->shuffle) {
+            rows = permute(rows, n, side, keys);
+        }
+        memcpy(order + i, &rows, LEAST(LANES, count - i) * sizeof(int32_t));
     }
 }
 
@@ -133,11 +142,24 @@ static int is_going(const Pack *pack) {
     return 0;
 }
 
+/* Whether the steps are those of row_step.h. */
+INLINE int trains_by_blocks(const Call *call) {
+    return call->loop.batch_size == 1 && call->optimizer.kind == SGD && !call->table.n_columns;
+}
+
+/* The steps in the next window, of the slab's `batches`. A block that the budget reaches is finished, so blocks start
+   at the same rows of an epoch wherever it pauses. */
+static int64_t next_window(const Call *call, int64_t budget, int64_t batches) {
+    int64_t block = trains_by_blocks(call) ? BLOCK_ROWS : 1;
+    int64_t steps = LEAST(window_steps(call), budget);
+    return LEAST((steps + block - 1) / block * block, batches - call->loop.batch);
+}
+
 /* Trains a pack on the first `rows` of packs->order, by the fastest kind of step that applies. */
 static void train_window(const Pack *packs, int64_t rows, int64_t first_step) {
     const Call *call = packs->call;
-    if (call->loop.batch_size == 1 && call->optimizer.kind == SGD && !has_table(packs)) {
-        train_rows(packs, packs->order, rows, first_step);
+    if (trains_by_blocks(call)) {
+        train_rows(packs, rows, first_step);
     } else if (call->loop.threads > 1) {
         train_batches_as_team(packs, packs->order, rows, first_step);
     } else {
@@ -154,10 +176,13 @@ static int64_t train(Call *call, Pack *packs) {
     int64_t done = 0;
     int going = 1;
     while (going && done < loop->budget && loop->epoch < loop->until && loop->batch < batches) {
-        int64_t steps = LEAST(LEAST(window_steps(call), loop->budget - done), batches - loop->batch);
+        int64_t steps = next_window(call, loop->budget - done, batches);
         int64_t start = loop->batch * size;
         int64_t rows = LEAST(steps * size, call->train.count - start);
         draw_order(loop, call->train.count, start, rows, packs->order);
+        if (trains_by_blocks(call)) {
+            find_overlaps(packs, rows);
+        }
         loop->batch += steps;
         int epoch_over = loop->batch == batches && loop->ends_epoch;
         if (epoch_over) {

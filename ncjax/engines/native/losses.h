@@ -40,15 +40,22 @@ INLINE vec target_of(const Rows *data, Row row, int64_t n, int64_t k) {
     return all(data->y ? data->y[row.in_data * n + k] : data->classes[row.in_data] == k);
 }
 
-/* Fills pack->target and pack->mean, each (n), for one row and the runs of one span. */
-INLINE void take_row(const Pack *pack, const Rows *data, Row row, int64_t span, int64_t n) {
+/* Room for a row's values, with n outputs. For one it is the caller's own array, which can stay in registers.
+   local: (ROW_VALUES) */
+INLINE RowValues room_for_row(const Pack *pack, int64_t n, vec *local) {
+    vec *room = n == 1 ? local : pack->row_values;
+    return (RowValues){room, room + n, room + 2 * n, room + 3 * n, room + 4 * n};
+}
+
+/* Fills the target and the mean, for one row and the runs of one span. */
+INLINE void take_row(const Pack *pack, const Rows *data, Row row, int64_t span, int64_t n, RowValues values) {
     EACH (k, n) {
         vec sum = all(0);
         GROUPS_OF_SPAN (g, pack, span) {
             sum += pack->is_real[g] * pack->last->output[first_output(row, g, n) + k * row.slice_rows];
         }
-        pack->mean[k] = across_members(pack, sum) * (1.f / pack->call->network.members);
-        pack->target[k] = target_of(data, row, n, k);
+        values.mean[k] = across_members(pack, sum) * (1.f / pack->call->network.members);
+        values.target[k] = target_of(data, row, n, k);
     }
 }
 

@@ -54,8 +54,10 @@ INLINE vec weigh_members(const Pack *pack, int64_t row, int64_t span) {
 
 /* `apply_rule_to_row` for members whose weights are w, and whose outputs f have the weighted mean f_w:
    delta = w ((1 - s)(f - d) + s (f_w - d)) */
-INLINE void apply_rule_to_own_row(int loss, int64_t n, const Pack *pack, Row row, float factor, float share) {
+INLINE void apply_rule_to_own_row(int loss, int64_t n, const Pack *pack, Row row, float factor) {
     const Layer *last = pack->last;
+    vec local[ROW_VALUES];
+    RowValues values = room_for_row(pack, n, local);
     EACH (span, pack->spans) {
         vec strength = pack->strength[span] * factor;
         vec over_total = 1 / weigh_members(pack, row.in_data, span); // no member uses it if it is infinite
@@ -65,35 +67,34 @@ INLINE void apply_rule_to_own_row(int loss, int64_t n, const Pack *pack, Row row
                 vec output = last->output[first_output(row, g, n) + k * row.slice_rows];
                 sum += pack->row_weights[g] * if_held(pack->row_weights[g], output);
             }
-            pack->mean[k] = across_members(pack, sum) * over_total;
-            pack->target[k] = target_of(&pack->call->train, row, n, k);
+            values.mean[k] = across_members(pack, sum) * over_total;
+            values.target[k] = target_of(&pack->call->train, row, n, k);
         }
-        predict(loss, pack->mean, 1, n, pack->ensemble_prediction);
+        predict(loss, values.mean, 1, n, values.ensemble_prediction);
         EACH (k, n) {
-            pack->coupling[k] = strength * residual(loss, pack->ensemble_prediction[k], pack->target[k]);
+            values.coupling[k] = strength * residual(loss, values.ensemble_prediction[k], values.target[k]);
         }
         for (int64_t g = pack->first_group + span; g < pack->end_group; g += pack->spans) {
             int64_t first = first_output(row, g, n);
-            vec weight = pack->row_weights[g] * share;
-            predict(loss, last->output + first, row.slice_rows, n, pack->member_prediction);
+            vec weight = pack->row_weights[g] * pack->delta_scale[span];
+            predict(loss, last->output + first, row.slice_rows, n, values.member_prediction);
             EACH (k, n) {
                 int64_t at = first + k * row.slice_rows;
-                vec miss = residual(loss, pack->member_prediction[k], pack->target[k]);
+                vec miss = residual(loss, values.member_prediction[k], values.target[k]);
                 last->delta[at] =
-                    if_held(weight, last->slope[at] * weight * ((1 - strength) * miss + pack->coupling[k]));
+                    if_held(weight, last->slope[at] * weight * ((1 - strength) * miss + values.coupling[k]));
             }
         }
     }
 }
 
-INLINE void apply_rule_to_own_rows(int loss, const Pack *pack, const int32_t *order, int64_t rows, float factor,
-                                   float share) {
+INLINE void apply_rule_to_own_rows(int loss, const Pack *pack, const int32_t *order, int64_t rows, float factor) {
     EACH (r, rows) {
         Row row = {.in_data = order[r], .in_slice = r, .slice_rows = rows};
         if (pack->last->units == 1) {
-            apply_rule_to_own_row(loss, 1, pack, row, factor, share);
+            apply_rule_to_own_row(loss, 1, pack, row, factor);
         } else {
-            apply_rule_to_own_row(loss, pack->last->units, pack, row, factor, share);
+            apply_rule_to_own_row(loss, pack->last->units, pack, row, factor);
         }
     }
 }

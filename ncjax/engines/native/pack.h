@@ -17,6 +17,7 @@
 enum {
     SLICE = 33,              // the most rows that go through the network at a time, so that they stay in the cache
     WINDOW_ROWS = 2048,      // about how many rows one pack trains on before the next has its turn
+    BLOCK_ROWS = 2,          // of row_step.h
     TABLE_WINDOW_STEPS = 64, // a TabularMLP's windows have at least so many, as its rare rows are fetched once in each
 };
 
@@ -53,6 +54,17 @@ typedef struct {
     float weight_decay;
 } Update;
 
+/* What the rule and the scores work out for one row and one span. Each is (outputs). */
+typedef struct {
+    vec *target;
+    vec *mean;                // of the members' outputs
+    vec *ensemble_prediction; // from that mean
+    vec *member_prediction;   // from the outputs of one group
+    vec *coupling;            // the part of the rule's gradient that is the same for all members
+} RowValues;
+
+enum { ROW_VALUES = sizeof(RowValues) / sizeof(vec *) };
+
 /* The lanes of a pack's runs, one member of each, fill `spans` vectors. So group g has the runs of span g % spans. */
 typedef struct {
     const Call *call;
@@ -84,16 +96,17 @@ typedef struct {
     Place *places; // (columns, SLICE): a TabularMLP's inputs
     vec *masks;    // (spans, columns, SLICE): 0 where a step drops one of those, or else 1; NULL without dropout
 
-    // For one row and one span; each is (outputs)
-    vec *target;
-    vec *mean;                // of the members' outputs
-    vec *ensemble_prediction; // from that mean
-    vec *member_prediction;   // from the outputs of one group
-    vec *coupling;            // the part of the rule's gradient that is the same for all members
-
+    // For one row
+    vec *row_values;  // (ROW_VALUES, outputs)
     vec *row_weights; // (groups): each member's weight for one row, if they have rows of their own
 
+    // For a block; see row_step.h
+    vec *first_moves; // (groups, the first layer's units): for its first row
+    vec *second_sums; // likewise: for its second row, before those moves
+    float *overlaps;  // (WINDOW_ROWS / BLOCK_ROWS): of each block of the window
+
     // For a step
+    vec *delta_scale;     // (spans): by which the rule multiplies its deltas
     vec *gradient;        // (groups, size)
     vec *levels;          // (groups, knots, the first layer's units): see table.h
     vec *linear_gradient; // (the first layer's units): see table.h
@@ -235,11 +248,11 @@ static Pack lay_out(const Call *call, Arena *arena) {
     pack.key = take(arena, pack.spans, sizeof(Key));
     pack.strength = take(arena, pack.spans, sizeof(vec));
     pack.step_scale = take(arena, pack.spans, sizeof(vec));
-    pack.target = take(arena, n_outputs, sizeof(vec));
-    pack.mean = take(arena, n_outputs, sizeof(vec));
-    pack.ensemble_prediction = take(arena, n_outputs, sizeof(vec));
-    pack.member_prediction = take(arena, n_outputs, sizeof(vec));
-    pack.coupling = take(arena, n_outputs, sizeof(vec));
+    pack.delta_scale = take(arena, pack.spans, sizeof(vec));
+    pack.row_values = take(arena, ROW_VALUES * n_outputs, sizeof(vec));
+    pack.first_moves = take(arena, pack.groups * network->widths[1], sizeof(vec));
+    pack.second_sums = take(arena, pack.groups * network->widths[1], sizeof(vec));
+    pack.overlaps = take(arena, WINDOW_ROWS / BLOCK_ROWS, sizeof(float));
     pack.updates = take(arena, WINDOW_ROWS, sizeof(Update));
     pack.next_step = take(arena, network->widths[0], sizeof(int32_t));
     pack.is_awake = take(arena, network->widths[0], sizeof(uint8_t));

@@ -13,9 +13,10 @@ from ncjax.runtime.sizes import ceil_div
 from ncjax.training.ensemble import Ensemble
 
 ALIGNMENT = 64  # bytes, as the widest vectors need
-CACHE_BYTES = 24_000  # of weights that a step on one row can keep in the nearest cache
+CACHE_BYTES = 30_000  # of weights that a step on one row can keep in the nearest cache
 SLICE_ROWS = 33  # pack.h's SLICE: the most rows between two meetings of a team
 THREAD_WORK = 50_000  # weights × rows, in vectors: about 40 µs
+UNCACHED_COST = 1.15  # of such a step, with more weights than that
 PACK_OVERHEAD = 1.5  # in vectors: what a step on one row waits for, whatever the pack's size
 
 
@@ -60,7 +61,7 @@ class Packing:
             if batch_rows > 1:
                 return packing.packs * packing.groups
             is_cached = packing.groups * packing.size * lanes * 4 <= CACHE_BYTES
-            return packing.packs * (packing.groups + PACK_OVERHEAD) * (1 if is_cached else 1.5)
+            return packing.packs * (packing.groups + PACK_OVERHEAD) * (1 if is_cached else UNCACHED_COST)
 
         return min((cls(widths, n_members, n_runs, lanes, 2**power, n_gates) for power in range(7)), key=cost)
 

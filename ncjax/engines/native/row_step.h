@@ -1,191 +1,221 @@
-/* Steps of plain SGD on one row each, for an MLP. They need no gradient: each weight moves as it is met.
+/* Steps of plain SGD on one row each, for an MLP, with one pass over the first layer's weights for a block of rows.
 
-   A layer's arrays are (groups, units) here. Each function works on a *tile* of a layer: `units` units from j on,
-   where `units` is a constant, so that their sums stay in registers. */
+   At row s, a unit of the first layer moves its weights by -m_s x_s and its bias by -m_s, where the *move* m_s is the
+   learning rate times the unit's delta. So its sum at a later row t needs only the weights from before all of those:
+
+       z_t = w . x_t + b - (the sum over s < t of (x_s . x_t + 1) m_s)
+
+   That is exact but for rounding, and every unit of every member shares the *overlap* x_s . x_t + 1. So one pass
+   applies the last block's moves to each weight, and adds it into the next block's sums while it is in a register.
+
+   A block here has two rows. By then the pass waits for its multiplications and no longer for memory, so a longer
+   block would only add corrections. Rounding depends on which rows share a block, so loop.h never pauses within one.
+
+   Arrays and tiles are as in row_layers.h, and the deltas include the learning rate. */
 #pragma once
+
+#include <float.h>
 
 #include "call.h"
 #include "dense.h"
 #include "optimizer.h"
 #include "pack.h"
+#include "row_layers.h"
 #include "rule.h"
 #include "scores.h"
 #include "vectors.h"
 
-enum { TILE_UNITS = 6 };
+// In the pass each unit of a tile holds two moves, two sums and a weight, and only AVX-512 has 32 registers.
+enum { PASS_UNITS = LANES == 16 ? 6 : 3 };
 
-/* Calls work(units, j, ...) for each tile. With `units` from an UNROLLED loop, Clang 14 keeps the sums in memory. */
-#define EACH_TILE(width, work, ...)                                                                                    \
-    for (int64_t j = 0; j < (width); j += TILE_UNITS) {                                                                \
-        switch ((width) - j) {                                                                                         \
-        case 1: work(1, j, __VA_ARGS__); break;                                                                        \
-        case 2: work(2, j, __VA_ARGS__); break;                                                                        \
-        case 3: work(3, j, __VA_ARGS__); break;                                                                        \
-        case 4: work(4, j, __VA_ARGS__); break;                                                                        \
-        case 5: work(5, j, __VA_ARGS__); break;                                                                        \
-        default: work(TILE_UNITS, j, __VA_ARGS__);                                                                     \
-        }                                                                                                              \
-    }
+/* The features of a block's rows. */
+typedef struct {
+    const float *first;
+    const float *second;
+} Block;
 
-/* A group's learning rate, in each lane. `spans` is a power of two. */
-INLINE vec group_rate(const Pack *pack, int64_t g, float rate) {
-    return rate * pack->step_scale[g & (pack->spans - 1)];
+/* The block at position t of a window's rows. Rows beyond its end are blank. */
+INLINE Block block_at(const Pack *pack, int64_t t, int64_t count) {
+    const Rows *train = &pack->call->train;
+    return (Block){
+        .first = t < count ? features_of(pack, train, pack->order[t]) : pack->blank_row,
+        .second = t + 1 < count ? features_of(pack, train, pack->order[t + 1]) : pack->blank_row,
+    };
 }
 
-/* A later layer's outputs, before the activation.
-   output (units) = input (inputs) x weights (inputs, units) + bias */
-INLINE void row_forward(int units, int64_t j, const Pack *pack, const Layer *layer) {
-    int64_t n = layer->inputs;
-    int64_t stride = layer->units;
-    EACH (g, pack->groups) {
-        const vec *w = pack->weights + g * pack->size + layer->offset + j;
-        const vec *input = layer[-1].output + g * n;
-        vec sum[TILE_UNITS];
-        UNROLLED (u, units) {
-            sum[u] = w[n * stride + u];
+/* Fills pack->overlaps for the blocks of a window, which all the packs then train on. */
+static void find_overlaps(const Pack *pack, int64_t count) {
+    for (int64_t t = 0; t < count; t += BLOCK_ROWS) {
+        Block block = block_at(pack, t, count);
+        double overlap = 1;
+        EACH (i, pack->first->inputs) {
+            overlap += (double)block.first[i] * block.second[i];
         }
-        EACH (i, n) {
-            UNROLLED (u, units) {
-                sum[u] += w[i * stride + u] * input[i];
-            }
-        }
-        UNROLLED (u, units) {
-            layer->output[g * stride + j + u] = sum[u];
-        }
+        // It stays finite, as huge inputs give a saturated unit a move of 0, and 0 times infinity is NaN.
+        pack->overlaps[t / BLOCK_ROWS] = fabs(overlap) > FLT_MAX ? copysign(FLT_MAX, overlap) : overlap;
     }
 }
 
-/* Takes a later layer's deltas back to the layer before, summing over its tiles, and moves its weights.
-   delta before (inputs) = weights (inputs, units) x delta (units), times the slope before
-   weights (inputs, units) -= rate * input (inputs) x delta (units) */
-INLINE void row_backward(int units, int64_t j, const Pack *pack, const Layer *layer, float rate) {
-    int64_t n = layer->inputs;
-    int64_t stride = layer->units;
-    int is_last_tile = j + units == stride;
-    EACH (g, pack->groups) {
-        vec *w = pack->weights + g * pack->size + layer->offset + j;
-        const vec *input = layer[-1].output + g * n;
-        const vec *slope_before = layer[-1].slope + g * n;
-        vec *delta_before = layer[-1].delta + g * n;
-        vec step = group_rate(pack, g, rate);
-        vec delta[TILE_UNITS];
-        UNROLLED (u, units) {
-            delta[u] = layer->delta[g * stride + j + u];
-            w[n * stride + u] -= step * delta[u];
-        }
-        EACH (i, n) {
-            vec scaled = step * input[i];
-            vec sum = j == 0 ? all(0) : delta_before[i];
-            UNROLLED (u, units) {
-                sum += w[i * stride + u] * delta[u];
-                w[i * stride + u] -= scaled * delta[u];
-            }
-            delta_before[i] = is_last_tile ? slope_before[i] * sum : sum;
-        }
-    }
+/* ---- A shallow network ----
+
+   With one hidden layer and one output, as in the papers, a hidden unit's delta is the output's times a *gain* that is
+   known on the way forward. So nothing goes backward, and a tile's sums become the output's while in registers. */
+
+INLINE int is_shallow(const Pack *pack) {
+    return pack->last == pack->first + 1 && pack->last->units == 1;
 }
 
-/* From the first layer's sums to the last's. */
-INLINE void later_layers_forward(const Pack *pack) {
-    for (const Layer *layer = pack->first + 1; layer <= pack->last; layer++) {
-        activate(layer - 1, 0, pack->groups * layer->inputs);
-        EACH_TILE(layer->units, row_forward, pack, layer);
-    }
-}
-
-/* From the last layer's deltas to the first's. */
-INLINE void later_layers_backward(const Pack *pack, float rate) {
-    for (const Layer *layer = pack->last; layer > pack->first; layer--) {
-        EACH_TILE(layer->units, row_backward, pack, layer, rate);
-    }
-}
-
-/* Whether the pass over the first layer also does its activation and the output's layer, while a tile's values are in
-   registers. That is for one hidden layer and one output, and gains only with AVX-512's 32 registers. */
-INLINE int is_one_pass(const Pack *pack) {
-    return LANES == 16 && pack->last == pack->first + 1 && pack->last->units == 1;
-}
-
-/* `row_backward` for the one output, in one group and for a tile of the hidden units.
-   delta: (units), which gets theirs */
-INLINE void output_backward(int units, int64_t j, const Pack *pack, int64_t g, vec step, vec *delta) {
-    const Layer *hidden = pack->first;
-    vec *w = pack->weights + g * pack->size + pack->last->offset;
-    vec output_delta = pack->last->delta[g];
-    if (j == 0) {
-        w[hidden->units] -= step * output_delta;
-    }
-    UNROLLED (u, units) {
-        int64_t at = g * hidden->units + j + u;
-        delta[u] = hidden->slope[at] * (0 + w[j + u] * output_delta); // rounded as a sum is, to the sign of a zero
-        w[j + u] -= step * hidden->output[at] * output_delta;
-    }
-}
-
-/* The activation of those units, and then `row_forward` for the one output.
-   values: (units), their sums, which become their outputs */
-INLINE void output_forward(int units, int64_t j, const Pack *pack, int64_t g, vec *values) {
-    const Layer *hidden = pack->first;
-    const vec *w = pack->weights + g * pack->size + pack->last->offset;
+/* Moves a tile's weights to the output for the row before, and then takes this row through them.
+   values: (units), the hidden units' sums    The hidden layer's slopes get their gains. */
+INLINE void shallow_forward(int units, int64_t j, const Pack *pack, int64_t g, vec *values) {
+    int64_t n = pack->first->units;
+    vec *restrict w = pack->weights + g * pack->size + pack->last->offset;
+    vec *restrict hidden = pack->first->output + g * n + j;
+    vec *restrict gain = pack->first->slope + g * n + j;
+    vec delta = pack->last->delta[g];
+    vec slope[TILE_UNITS] = {0};
     UNROLLED (kind, ACTIVATIONS) {
-        if (kind == hidden->activation) {
+        if (kind == pack->first->activation) {
             UNROLLED (u, units) {
-                activate_as(kind, values + u, hidden->slope + g * hidden->units + j + u, 1);
+                activate_as(kind, values + u, slope + u, 1);
             }
         }
     }
-    vec sum = j == 0 ? w[hidden->units] : pack->last->output[g];
+    if (j == 0) {
+        w[n] -= delta;
+    }
+    vec sum = j == 0 ? w[n] : pack->last->output[g];
     UNROLLED (u, units) {
-        sum += w[j + u] * values[u];
+        vec weight = w[j + u] - delta * hidden[u];
+        w[j + u] = weight;
+        hidden[u] = values[u];
+        gain[u] = slope[u] * weight;
+        sum += weight * values[u];
     }
     pack->last->output[g] = sum;
 }
 
-/* The first layer has most of the weights, so one pass both moves them for row x and applies them to the next row.
-   weights (features, units) -= rate * x (features) x delta (units)
-   output (units) = next (features) x weights (features, units) + bias */
-INLINE void first_layer(int units, int64_t j, const Pack *pack, const float *x, const float *next, float rate) {
-    const Layer *layer = pack->first;
-    int64_t n = layer->inputs;
-    int64_t stride = layer->units;
-    EACH (g, pack->groups) {
-        vec *w = pack->weights + g * pack->size + j;
-        vec step = group_rate(pack, g, rate);
-        vec delta[TILE_UNITS];
-        vec move[TILE_UNITS];
-        vec sum[TILE_UNITS];
-        if (is_one_pass(pack)) {
-            output_backward(units, j, pack, g, step, delta);
-        } else {
-            UNROLLED (u, units) {
-                delta[u] = layer->delta[g * stride + j + u];
-            }
-        }
-        UNROLLED (u, units) {
-            move[u] = step * delta[u];
-            w[n * stride + u] -= move[u];
-            sum[u] = w[n * stride + u];
-        }
-        EACH (i, n) {
-            vec old_input = all(x[i]);
-            vec new_input = all(next[i]);
-            UNROLLED (u, units) {
-                w[u] -= old_input * move[u];
-                sum[u] += w[u] * new_input;
-            }
-            w += stride;
-        }
-        if (is_one_pass(pack)) {
-            output_forward(units, j, pack, g, sum);
-        }
-        UNROLLED (u, units) {
-            layer->output[g * stride + j + u] = sum[u];
-        }
+/* ---- The first layer ---- */
+
+/* The move of the unit at this position in group g, for the row that went forward last. */
+INLINE vec latest_move(int shallow, const Pack *pack, int64_t g, int64_t at) {
+    return shallow ? pack->last->delta[g] * pack->first->slope[at] : pack->first->delta[at];
+}
+
+/* Hands on a tile's sums for the row that is going forward.
+   sums: (units) */
+INLINE void hand_on(int units, int64_t j, int shallow, const Pack *pack, int64_t g, vec *sums) {
+    if (shallow) {
+        shallow_forward(units, j, pack, g, sums);
+        return;
+    }
+    UNROLLED (u, units) {
+        pack->first->output[g * pack->first->units + j + u] = sums[u];
     }
 }
 
-/* Sets to 0 all that the first pass takes from a row before it, as there is none. */
-static void clear_values(const Pack *pack) {
+/* The pass, which moves the weights for the last block and finds the sums for the next.
+   weights (features, units) -= last (2, features) x moves (2, units)
+   sums (2, units) = next (2, features) x weights (features, units) + bias */
+INLINE void pass_over_tile(int units, int64_t j, int shallow, const Pack *pack, Block last, Block next) {
+    int64_t n = pack->first->inputs;
+    int64_t stride = pack->first->units;
+    EACH (g, pack->groups) {
+        int64_t at = g * stride + j;
+        vec *w = pack->weights + g * pack->size + j;
+        vec *bias = w + n * stride;
+        vec first_move[PASS_UNITS];
+        vec second_move[PASS_UNITS];
+        vec first_sum[PASS_UNITS];
+        vec second_sum[PASS_UNITS];
+        UNROLLED (u, units) {
+            first_move[u] = pack->first_moves[at + u];
+            second_move[u] = latest_move(shallow, pack, g, at + u);
+        }
+        UNROLLED (u, units) {
+            bias[u] = bias[u] - first_move[u] - second_move[u];
+            first_sum[u] = bias[u];
+            second_sum[u] = bias[u];
+        }
+        EACH (i, n) {
+            vec weight[PASS_UNITS];
+            UNROLLED (u, units) {
+                weight[u] = w[u] - last.first[i] * first_move[u];
+            }
+            UNROLLED (u, units) {
+                weight[u] -= last.second[i] * second_move[u];
+            }
+            UNROLLED (u, units) {
+                first_sum[u] += next.first[i] * weight[u];
+            }
+            UNROLLED (u, units) {
+                second_sum[u] += next.second[i] * weight[u];
+            }
+            UNROLLED (u, units) {
+                w[u] = weight[u];
+            }
+            w += stride;
+        }
+        UNROLLED (u, units) {
+            pack->second_sums[at + u] = second_sum[u];
+        }
+        hand_on(units, j, shallow, pack, g, first_sum);
+    }
+}
+
+/* The identity, which corrects the second row's sums for the first row's moves.
+   sums (units) = second_sums (units) - overlap * first_moves (units) */
+INLINE void correct_tile(int units, int64_t j, int shallow, const Pack *pack, float overlap) {
+    EACH (g, pack->groups) {
+        int64_t at = g * pack->first->units + j;
+        vec *restrict moves = pack->first_moves + at;
+        vec sums[TILE_UNITS];
+        UNROLLED (u, units) {
+            moves[u] = latest_move(shallow, pack, g, at + u);
+            sums[u] = pack->second_sums[at + u] - overlap * moves[u];
+        }
+        hand_on(units, j, shallow, pack, g, sums);
+    }
+}
+
+/* Takes the next block's first row as far as the last layer's sums. */
+APART void first_row_forward(const Pack *restrict pack, Block last, Block next) {
+    if (is_shallow(pack)) {
+        EACH_TILE(pack->first->units, PASS_UNITS, pass_over_tile, 1, pack, last, next);
+    } else {
+        EACH_TILE(pack->first->units, PASS_UNITS, pass_over_tile, 0, pack, last, next);
+        later_layers_forward(pack);
+    }
+}
+
+/* The same for its second row, once the first has its deltas. */
+APART void second_row_forward(const Pack *restrict pack, float overlap) {
+    if (is_shallow(pack)) {
+        EACH_TILE(pack->first->units, TILE_UNITS, correct_tile, 1, pack, overlap);
+    } else {
+        EACH_TILE(pack->first->units, TILE_UNITS, correct_tile, 0, pack, overlap);
+        later_layers_forward(pack);
+    }
+}
+
+/* ---- The steps ---- */
+
+/* From the last layer's sums, finds the deltas for the row at position t of the window. */
+INLINE void row_backward_from_sums(const Pack *pack, int64_t t, int64_t step) {
+    float rate = rate_at(&pack->call->optimizer, step);
+    EACH (span, pack->spans) {
+        pack->delta_scale[span] = rate * pack->step_scale[span];
+    }
+    activate(pack->last, 0, pack->groups * pack->last->units);
+    apply_rule(pack, pack->order + t, 1, step);
+    add_to_history(pack, pack->order + t, 1);
+    if (!is_shallow(pack)) {
+        later_layers_backward(pack);
+    }
+}
+
+/* Makes the row that went forward last into one that moves nothing. */
+static void clear_latest_row(const Pack *pack) {
     for (const Layer *layer = pack->first; layer <= pack->last; layer++) {
         EACH (i, pack->groups * layer->units) {
             layer->output[i] = layer->slope[i] = layer->delta[i] = all(0);
@@ -193,29 +223,24 @@ static void clear_values(const Pack *pack) {
     }
 }
 
-/* A step on each row of a window. The first layer moves for a row as the next goes forward, so it has one pass more.
-   order: (count), positions in the training rows */
-static void train_rows(const Pack *restrict pack, const int32_t *order, int64_t count, int64_t first_step) {
-    const Call *call = pack->call;
-    const float *x = pack->blank_row; // the first pass moves nothing
-    float rate = 0;
-    clear_values(pack);
-    EACH (t, count + 1) {
-        const float *next = t < count ? features_of(pack, &call->train, order[t]) : pack->blank_row;
-        EACH_TILE(pack->first->units, first_layer, pack, x, next, rate);
-        if (t == count) {
-            break;
+/* A step on each of the first `count` rows of pack->order, whose overlaps have been found. The weights move for a
+   block as the next goes forward, so there is one pass more than there are blocks. */
+static void train_rows(const Pack *pack, int64_t count, int64_t first_step) {
+    Block blank = block_at(pack, count, count);
+    Block last = blank;
+    clear_latest_row(pack);
+    memset(pack->first_moves, 0, pack->groups * pack->first->units * sizeof(vec));
+    for (int64_t t = 0; t < count; t += BLOCK_ROWS) {
+        Block next = block_at(pack, t, count);
+        first_row_forward(pack, last, next);
+        row_backward_from_sums(pack, t, first_step + t);
+        second_row_forward(pack, pack->overlaps[t / BLOCK_ROWS]);
+        if (t + 1 < count) {
+            row_backward_from_sums(pack, t + 1, first_step + t + 1);
+        } else {
+            clear_latest_row(pack);
         }
-        x = next;
-        rate = rate_at(&call->optimizer, first_step + t);
-        if (!is_one_pass(pack)) {
-            later_layers_forward(pack);
-        }
-        activate(pack->last, 0, pack->groups * pack->last->units);
-        add_to_history(pack, order + t, 1);
-        apply_rule(pack, order + t, 1, first_step + t, 1);
-        if (!is_one_pass(pack)) {
-            later_layers_backward(pack, rate);
-        }
+        last = next;
     }
+    first_row_forward(pack, last, blank);
 }

@@ -47,16 +47,17 @@ INLINE float loss_constant(int loss, const vec *d, int64_t n) {
     return constant;
 }
 
-/* Adds one row's terms, for the runs of one span, to `sums`. */
-INLINE void add_row(int loss, const Pack *pack, const Rows *data, Row row, int64_t span, SpanTerms *sums) {
-    int64_t n = pack->last->units;
+/* Adds one row's terms, for the runs of one span, to `sums`. The last layer has n units. */
+INLINE void add_row(int loss, int64_t n, const Pack *pack, const Rows *data, Row row, int64_t span, SpanTerms *sums) {
+    vec local[ROW_VALUES];
+    RowValues values = room_for_row(pack, n, local);
     float weight = data->weight[row.in_data] / (loss == CROSS_ENTROPY ? 1 : n); // other losses are means over outputs
-    const vec *mean = pack->mean;
-    const vec *d = pack->target;
-    take_row(pack, data, row, span, n);
+    const vec *mean = values.mean;
+    const vec *d = values.target;
+    take_row(pack, data, row, span, n, values);
     float constant = loss_constant(loss, d, n);
 
-    vec at_mean = predict(loss, mean, 1, n, pack->ensemble_prediction);
+    vec at_mean = predict(loss, mean, 1, n, values.ensemble_prediction);
     vec error = is_distance(loss) ? all(0) : at_mean + constant;
     EACH (k, n) {
         error += is_distance(loss) ? distance(loss, mean[k] - d[k]) : -d[k] * mean[k];
@@ -68,14 +69,14 @@ INLINE void add_row(int loss, const Pack *pack, const Rows *data, Row row, int64
 
     GROUPS_OF_SPAN (g, pack, span) {
         const vec *outputs = pack->last->output + first_output(row, g, n);
-        vec at_own = predict(loss, outputs, row.slice_rows, n, pack->member_prediction);
+        vec at_own = predict(loss, outputs, row.slice_rows, n, values.member_prediction);
         vec own = is_distance(loss) ? all(0) : at_own + constant;
         vec divergence = is_distance(loss) ? all(0) : at_own - at_mean; // Bregman's, from the ensemble
         EACH (k, n) {
             vec f = outputs[k * row.slice_rows];
             vec apart = f - mean[k];
             own += is_distance(loss) ? distance(loss, f - d[k]) : -d[k] * f;
-            divergence += is_distance(loss) ? distance(loss, apart) : -pack->ensemble_prediction[k] * apart;
+            divergence += is_distance(loss) ? distance(loss, apart) : -values.ensemble_prediction[k] * apart;
         }
         sums->member_error += weight * own * pack->is_real[g];
         sums->ambiguity += weight * at_least(divergence, all(0)) * pack->is_real[g];
@@ -86,8 +87,12 @@ INLINE SpanTerms sum_slice(int loss, const Pack *pack, const Rows *data, const i
                            int64_t span) {
     SpanTerms sums = {0};
     EACH (r, rows) {
-        if (data->weight[order[r]] > 0) {
-            add_row(loss, pack, data, (Row){.in_data = order[r], .in_slice = r, .slice_rows = rows}, span, &sums);
+        Row row = {.in_data = order[r], .in_slice = r, .slice_rows = rows};
+        int has_weight = data->weight[row.in_data] > 0;
+        if (has_weight && pack->last->units == 1) { // the usual case, compiled without the loops over outputs
+            add_row(loss, 1, pack, data, row, span, &sums);
+        } else if (has_weight) {
+            add_row(loss, pack->last->units, pack, data, row, span, &sums);
         }
     }
     return sums;

@@ -6,6 +6,7 @@ from typing import Any
 ACTIVATIONS = ("linear", "sigmoid", "tanh", "relu", "silu", "gelu")
 LOSSES = ("squared", "cross_entropy", "logistic", "poisson", "absolute")
 KEEP_NONE, KEEP_BEST, KEEP_LAST = range(3)
+BLOCK_ROWS = 2  # of pack.h
 TERMS = ("ensemble_error", "member_error", "ambiguity", "error_rate")  # the fields of `Terms`, which are doubles
 CURVES = TERMS[:3]  # those that a history has
 

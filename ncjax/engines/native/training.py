@@ -15,7 +15,7 @@ from ncjax.engines.native import structures
 from ncjax.engines.native.call import Call, succeeded
 from ncjax.engines.native.library import Kernel
 from ncjax.engines.native.packs import Packing
-from ncjax.engines.native.structures import CURVES, KEEP_BEST, KEEP_LAST, KEEP_NONE
+from ncjax.engines.native.structures import BLOCK_ROWS, CURVES, KEEP_BEST, KEEP_LAST, KEEP_NONE
 from ncjax.theory.named_rules import linear_form
 from ncjax.training.ensemble import State
 from ncjax.training.loop import Block
@@ -33,7 +33,7 @@ VERDICT = {"best_loss": np.float32, "best_epoch": np.int32, "stopped": np.int32,
 class Limits(NamedTuple):
     """How far one call of the kernel may train, and on how many threads."""
 
-    budget: int  # of batches
+    budget: int  # of batches, beyond which it finishes a block of rows
     until: int  # the epoch at which it stops
     threads: int
     to_the_end: bool  # whether it goes on with runs that have diverged
@@ -162,7 +162,7 @@ def _set_loop(call: Call, recipe: Recipe, block: Block, data: TrainingData, limi
         batch=batch,
         steps=int(block.runs.state.steps[0]),
         ends_epoch=bool(data.ends_epoch),
-        budget=min(limits.budget, SCHEDULED_STEPS) if has_schedule else limits.budget,
+        budget=min(limits.budget, SCHEDULED_STEPS - BLOCK_ROWS) if has_schedule else limits.budget,
         until=min([limits.until, *history_lengths]),
         batch_size=size,
         shuffle=recipe.shuffle and data.train.capacity > size,

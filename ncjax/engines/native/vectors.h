@@ -40,6 +40,9 @@ typedef int32_t signed_bits __attribute__((vector_size(4 * LANES)));
 #define UNROLLED(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < (n); i++)
 #endif
 
+/* A function that is never inlined. In its caller's body, its loops would be short of registers. */
+#define APART static __attribute__((noinline))
+
 /* The value in every lane. */
 INLINE vec all(float value) {
     return value - (vec){0};
@@ -48,6 +51,15 @@ INLINE vec all(float value) {
 /* `yes` in the lanes of the mask, and `no` in the others. */
 INLINE vec choose(bits where, vec yes, vec no) {
     return (vec)((where & (bits)yes) | (~where & (bits)no));
+}
+
+/* Whether the mask has any lane. */
+INLINE int in_any_lane(bits mask) {
+    uint32_t any = 0;
+    EACH (lane, LANES) {
+        any |= mask[lane];
+    }
+    return any != 0;
 }
 
 /* values[index] in each lane. */
@@ -115,8 +127,18 @@ INLINE vec logarithm(vec x) {
     return choose((bits)(x == x), found, x);
 }
 
+/* 1 / (1 + e^-z), where e^-z = 2^n 2^r as above. The ratio above / below is within 5e-7 of 2^r, and shares the one
+   division. At the limits of z, 2^n is infinite or 0, so the result is exactly 0 or 1. */
 INLINE vec sigmoid(vec z) {
-    return 1 / (1 + exponential(-z));
+    const float log2_e = 1.44269504f;
+    const float shift = 12582912 + 127;
+    vec limited = at_most(at_least(z, all(-88.7f)), all(88));
+    vec shifted = shift - limited * log2_e;
+    vec r = (shift - shifted) - limited * log2_e;
+    vec even = r * r + 25.0391067f;
+    vec above = even + r * 8.67783884f;
+    vec below = even - r * 8.67783884f;
+    return below / (below + above * (vec)((bits)shifted << 23));
 }
 
 /* Makes this thread take subnormal numbers, which are very slow, for 0, as XLA does. Returns the mode that it had. */
