@@ -5,10 +5,13 @@ from benchmarks.harness import hardware
 
 SUITES = ("speed", "scaling", "engines", "stopping", "members", "large", "deep", "forests", "accuracy", "first_fit")
 PARTS_OF_SPEED = ("under_jit", "kernels", "vectors", "busy", "compilers")
+ON_OTHER_MACHINES = ("gpu",)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Run it on an idle machine.")
-    parser.add_argument("suite", nargs="?", default="speed", choices=[*SUITES, *PARTS_OF_SPEED, "all"])
+    parser.add_argument(
+        "suite", nargs="?", default="speed", choices=[*SUITES, *PARTS_OF_SPEED, *ON_OTHER_MACHINES, "all"]
+    )
     chosen = parser.parse_args().suite
     print(hardware())
     for suite in SUITES if chosen == "all" else [chosen]:

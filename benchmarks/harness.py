@@ -124,4 +124,6 @@ def hardware():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions.append(f"{package} {importlib.metadata.version(package)}")
     machine = f"{name[1] if name else platform.processor()}, {cores()} cores, {vectors}"
-    return f"{machine}; JAX on {jax.default_backend()}; Python {platform.python_version()}, {', '.join(versions)}"
+    return (
+        f"{machine}; JAX on {jax.devices()[0].device_kind}; Python {platform.python_version()}, {', '.join(versions)}"
+    )

@@ -18,7 +18,8 @@ def test_every_suite_can_be_run_by_name():
         for found in pkgutil.iter_modules(benchmarks.__path__)
     }
     runnable = {name for name, module in modules.items() if hasattr(module, "main")}
-    assert runnable == {*modules["__main__"].SUITES, *modules["__main__"].PARTS_OF_SPEED}
+    command = modules["__main__"]
+    assert runnable == {*command.SUITES, *command.PARTS_OF_SPEED, *command.ON_OTHER_MACHINES}
 
 
 @pytest.mark.parametrize("engine", ["native", "vmap"])

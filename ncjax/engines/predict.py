@@ -11,7 +11,7 @@ from jax import Array
 
 from ncjax.engines.native.engine import prediction_call
 from ncjax.networks.protocol import Inputs, apply_network, count_members, output_range
-from ncjax.runtime.machine import in_float64, release_pages
+from ncjax.runtime.machine import full_precision, in_float64, release_pages
 from ncjax.theory.arrays import is_traced
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.predictions import can_vote, prediction
@@ -26,6 +26,7 @@ STEADY_ROWS = 256  # the least that a steady predictor compiles for
 Predictor = Callable[[Inputs], Any]  # from checked rows to the members' outputs, `(members, rows, outputs)`
 
 
+@full_precision()
 def gate_weights(gate: dict[str, Array], x: Array) -> Array:
     """A mixture of experts' weight for each member at each row, `(M, rows)`."""
     return jax.nn.softmax(gate["kernel"] @ x.T + gate["bias"][:, None], axis=0)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from ncjax.engines.work import Work
+from ncjax.runtime.machine import count_device_threads
 from ncjax.runtime.processes import to_host
 from ncjax.theory.arrays import record, static
 from ncjax.training.ensemble import State
@@ -54,8 +55,12 @@ class Engine(abc.ABC):
         return None
 
     def devices(self) -> contextlib.AbstractContextManager[Any]:
-        """A context in which the default devices are those that it works on, so that their cores and memory count."""
+        """A context in which the default devices are those that it works on, so that their memory counts."""
         return contextlib.nullcontext()
+
+    def count_workers(self) -> int:
+        """How many blocks it can train at once."""
+        return count_device_threads()
 
     def width(self, work: Work) -> int:
         """How many runs it puts in a block."""

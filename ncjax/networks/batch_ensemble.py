@@ -9,6 +9,7 @@ from jax import Array
 
 from ncjax.networks.mlp import ACTIVATIONS, MLP, check_table
 from ncjax.networks.protocol import Params, Variables
+from ncjax.runtime.machine import full_precision
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class BatchEnsemble:
         params = jax.vmap(of_member)(1 + jnp.arange(n_members))
         return Variables(params=params, shared_params=tuple(layer["kernel"] for layer in layers))
 
+    @full_precision()
     def apply(self, variables: Variables, x: Array, *, key: Array, train: bool) -> tuple[Array, Variables]:
         """Run all members on a batch, as `Network.apply` describes."""
         a = x[None]

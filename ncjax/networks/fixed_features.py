@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ncjax.runtime.machine import full_precision
+
 
 def _scaled(x: Any, length_scale: float) -> Array:
     x = jnp.asarray(x)
@@ -16,6 +18,7 @@ def _scaled(x: Any, length_scale: float) -> Array:
     return x / length_scale
 
 
+@full_precision()
 def fourier_features(key: Array, x: Any, *, n_members: int, n_features: int, length_scale: float = 1.0) -> Array:
     r"""Make random Fourier features of the Gaussian kernel for `linear_path`, with another draw for each member.
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ncjax.networks.protocol import ON_KERNEL, Member, as_given
+from ncjax.runtime.machine import full_precision
 from ncjax.theory.targets import UNBOUNDED
 
 Layers = tuple[dict[str, Array], ...]
@@ -85,6 +86,7 @@ class MLP:
         ]
         return tuple(layers), ()
 
+    @full_precision()
     def apply(self, params: Layers, state: Any, x: Array, *, key: Array, train: bool) -> tuple[Array, Any]:
         """Run one member on a batch, as `Member.apply` describes."""
         a = x.T  # with the rows last, narrow layers still fill the vector units
@@ -125,6 +127,7 @@ class _HiddenLayers:
     def init(self, key: Array, x: Array, n_outputs: int) -> tuple[Layers, tuple[()]]:
         return replace(self.mlp, hidden=self.mlp.hidden[:-1]).init(key, x, self.mlp.hidden[-1])
 
+    @full_precision()
     def apply(self, params: Layers, state: Any, x: Array, *, key: Array, train: bool) -> tuple[Array, Any]:
         for layer in params:
             x = ACTIVATIONS[self.mlp.activation](x @ layer["kernel"] + layer["bias"][None])

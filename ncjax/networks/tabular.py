@@ -16,6 +16,7 @@ from jax import Array
 from ncjax.networks.mlp import MLP, Layers, as_layers, check_table, layer_activations
 from ncjax.networks.protocol import ON_KERNEL
 from ncjax.runtime.keys import bits_below, random_bits, root_key
+from ncjax.runtime.machine import full_precision
 from ncjax.runtime.sizes import ceil_div, check_count
 from ncjax.theory.arrays import check_finite
 
@@ -142,6 +143,7 @@ class TabularMLP:
         weights = jax.random.uniform(key, ranges.shape, x.dtype, -1, 1) * ranges
         return as_layers(jnp.append(weights, jnp.ones(len(self.columns), x.dtype)), widths), ()
 
+    @full_precision()
     def apply(self, params: Layers, state: Any, x: Array, *, key: Array, train: bool) -> tuple[Array, Any]:
         """Run one member, as `Member.apply` does.
 

@@ -52,20 +52,38 @@ def in_float64() -> Generator[None]:
         yield
 
 
-def count_workers() -> int:
-    """How many threads may train: one for each accelerator, or each core, as a loop of small steps uses only one.
+@contextlib.contextmanager
+def full_precision() -> Generator[None]:
+    """A context, or a decorator, in which products keep all the digits of float32, as they do on a CPU.
+
+    By default a GPU keeps three of each factor. A `jax.default_matmul_precision` that the user has set stands.
+    """
+    with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
+        yield
+
+
+def _within_n_jobs(available: int) -> int:
+    n_jobs = _n_jobs.get()
+    return min(n_jobs, available) if n_jobs > 0 else max(1, available + 1 + n_jobs)
+
+
+def count_cores() -> int:
+    """How many threads may work on the host, whatever JAX's devices are.
 
     joblib shares the cores among its workers by OMP_NUM_THREADS. That limit holds unless `n_jobs` names a number.
     """
-    devices = usable_devices()
-    n_jobs = _n_jobs.get()
-    cores = joblib.cpu_count() if devices[0].platform == "cpu" else 0
-    if n_jobs > 0:
-        return min(n_jobs, max(len(devices), cores))
+    cores = joblib.cpu_count()
     limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()  # a list has a number for each level of nesting
-    if limit.isdecimal() and int(limit):
+    if _n_jobs.get() < 0 and limit.isdecimal() and int(limit):
         cores = min(cores, int(limit))
-    return max(1, max(len(devices), cores) + 1 + n_jobs)
+    return _within_n_jobs(cores)
+
+
+def count_device_threads() -> int:
+    """How many threads may run JAX's loops: one for each accelerator, or each core, as a small loop uses only one."""
+    devices = usable_devices()
+    one_for_each = _within_n_jobs(len(devices))
+    return max(one_for_each, count_cores()) if devices[0].platform == "cpu" else one_for_each
 
 
 def with_callers_settings(function: Callable[..., T]) -> Callable[..., T]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ncjax.networks.protocol import Inputs
 from ncjax.runtime.keys import Key
+from ncjax.runtime.machine import full_precision
 from ncjax.theory.arrays import is_traced, record, static
 
 PROBE_ROWS = 128
@@ -75,6 +76,7 @@ def positions_of(rows: Rows) -> Any:
     return np.arange(rows.capacity, dtype=np.uint32) if rows.position is None else rows.position
 
 
+@full_precision()
 def row_weights(weight: Any) -> Any:
     """One weight a row, by which the whole ensemble is scored: the mean of its members', if each has its own."""
     return weight if weight.ndim == 1 else weight @ np.full(weight.shape[1], 1 / weight.shape[1], weight.dtype)

@@ -1,6 +1,7 @@
 """What `engine="auto"` does under other settings of JAX and beside an accelerator, and what it says when it is slow."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -50,16 +51,25 @@ def test_beside_an_accelerator_small_steps_get_the_kernel_and_large_ones_do_not(
     assert chosen(n_runs=100, member=ncjax.MLP((16, 16))) == "vmap"
 
 
-def test_beside_an_accelerator_the_kernel_has_the_hosts_cores_and_memory(accelerator, monkeypatch):
-    workers = []
+@pytest.mark.parametrize(
+    ("module", "work"),
+    [
+        ("engines.sweeps.groups", lambda: ncjax.sweep(KEY, RECIPE, X, Y, [0, 0.5], folds=2)),
+        ("engines.native.whole_runs", lambda: ncjax.train(KEY, replace(RECIPE, epochs=7), X, Y, 0.5).diverged.item()),
+        ("tabular.estimators.kinds.trees", lambda: ncjax.NCRegressor(steps=5, cv=2).fit(*regression(7000))),
+    ],
+)
+def test_beside_an_accelerator_work_on_the_host_has_all_its_cores(accelerator, monkeypatch, module, work):
+    sizes = set()
     monkeypatch.setattr("joblib.cpu_count", lambda: 3)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr(
-        "ncjax.engines.sweeps.groups.count_workers", lambda: workers.append(machine.count_workers()) or 1
-    )
+    monkeypatch.setattr(f"ncjax.{module}.ThreadPoolExecutor", lambda size: sizes.add(size) or ThreadPoolExecutor(size))
+    work()
+    assert (sizes, machine.count_device_threads()) == ({3}, 1)
+
+
+def test_beside_an_accelerator_a_fit_on_the_kernel_has_the_hosts_memory(accelerator):
     assert ncjax.fit(KEY, RECIPE, X, Y, 0.5).engine == "native"
-    assert ncjax.sweep(KEY, RECIPE, X, Y, [0, 0.5], folds=2).engine == "native"
-    assert (workers, machine.count_workers()) == ([3], 1)
 
 
 def test_beside_an_accelerator_float64_is_computed_on_the_host(accelerator):

@@ -192,7 +192,7 @@ def test_a_fit_has_the_same_history_and_pauses_change_no_bit(changes, tmp_path, 
 
 def test_threads_that_share_a_run_change_no_bit(monkeypatch):
     def fit(engine, threads):
-        monkeypatch.setattr("ncjax.engines.native.engine.count_workers", lambda: threads)
+        monkeypatch.setattr("ncjax.engines.native.engine.count_cores", lambda: threads)
         return ncjax.fit(KEY, recipe, x, y, 0.7, validation=(X, Y), sample_weight=np.arange(330) % 3, engine=engine)
 
     (x, y), recipe = regression(330), replace(RECIPE, member=ncjax.MLP((7, 1, 5), "gelu"), n_members=19, batch_size=150)
@@ -205,7 +205,7 @@ def test_threads_that_share_a_run_change_no_bit(monkeypatch):
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it needs to confine threads to a core")
 def test_a_team_that_stalls_and_gives_up_changes_no_bit(monkeypatch):
     def fit(threads):
-        monkeypatch.setattr("ncjax.engines.native.engine.count_workers", lambda: threads)
+        monkeypatch.setattr("ncjax.engines.native.engine.count_cores", lambda: threads)
         return ncjax.fit(KEY, recipe, *regression(2000), 0.7, engine=Native("baseline"))
 
     member, optimizer = ncjax.MLP((40, 40)), OPTIMIZERS[1]  # its schedule tells one step from another

@@ -26,7 +26,7 @@ KEYS, STRENGTHS = jax.random.split(KEY, 2), np.linspace(0, 1, 19, dtype=np.float
 def blocks(monkeypatch):
     """A list that gains the number of runs of each block that the kernel trains for `train`, on one thread."""
     seen, train = [], WholeRuns._train
-    monkeypatch.setattr("ncjax.engines.native.whole_runs.count_workers", lambda: 1)
+    monkeypatch.setattr("ncjax.engines.native.whole_runs.count_cores", lambda: 1)
     monkeypatch.setattr(WholeRuns, "_train", lambda *given: seen.append(len(given[2].key)) or train(*given))
     return seen
 

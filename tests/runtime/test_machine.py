@@ -42,7 +42,7 @@ def test_many_cores_need_no_more_copies_of_the_data_than_there_are_folds(monkeyp
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(machine, "available_bytes", lambda device=None: 150e6)
     x = np.zeros((25_000, 100), np.float32)  # 10 MB
-    assert machine.count_workers() == 96
+    assert machine.count_cores() == 96
     assert not ncjax.sweep(KEY, replace(RECIPE, epochs=1), x, x[:, 0], [0.5], engine="vmap").diverged.any()
     monkeypatch.setattr(machine, "available_bytes", lambda device=None: 30e6)
     with pytest.raises(MemoryError):
@@ -93,10 +93,10 @@ def test_openmps_limit_on_threads_holds_unless_a_number_is_asked_for(limit, n_jo
     monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
     with machine.limited_threads(n_jobs):
-        assert machine.count_workers() == threads
+        assert machine.count_cores() == threads
 
 
 @pytest.mark.slow
 def test_a_worker_of_joblib_keeps_to_its_share_of_the_cores():
     with joblib.parallel_config("loky", inner_max_num_threads=1):
-        assert joblib.Parallel(2)([joblib.delayed(machine.count_workers)()]) == [1]
+        assert joblib.Parallel(2)([joblib.delayed(machine.count_cores)()]) == [1]

@@ -21,7 +21,7 @@ from ncjax.networks.forest import Forest
 from ncjax.networks.mlp import MLP
 from ncjax.networks.protocol import ON_KERNEL, count_members
 from ncjax.networks.tabular import TabularMLP
-from ncjax.runtime.machine import count_workers, on_host
+from ncjax.runtime.machine import count_cores, on_host
 from ncjax.runtime.sizes import count_bytes, even_part, round_up
 from ncjax.theory.arrays import is_traced
 from ncjax.theory.combiners import MEAN
@@ -124,6 +124,10 @@ class Native(Engine):
         return on_host()
 
     @override
+    def count_workers(self) -> int:
+        return count_cores()
+
+    @override
     def width(self, work: Work) -> int:
         most = max(1, min(MOST_RUNS, BLOCK_BYTES // work.run_bytes))
         in_a_pack = _packing(work, min(most, work.n_runs), self._kernel(work)).runs
@@ -144,7 +148,7 @@ class Native(Engine):
 
     @override
     def train(self, work: Work, block: Block, data: TrainingData, budget: Any, until: Any) -> tuple[Block, int]:
-        threads = count_workers() if work.is_fit else 1  # a sweep has a block on each core already
+        threads = count_cores() if work.is_fit else 1  # a sweep has a block on each core already
         limits = Limits(budget=int(budget), until=int(until), threads=threads, to_the_end=self.to_the_end)
         return train_block(self._kernel(work), work.recipe, block, data, limits)
 

@@ -23,7 +23,7 @@ from ncjax.engines.native.engine import Native
 from ncjax.engines.native.training import tabulated
 from ncjax.engines.protocol import Starts
 from ncjax.engines.work import Work
-from ncjax.runtime.machine import count_workers
+from ncjax.runtime.machine import count_cores
 from ncjax.runtime.progress import Pace
 from ncjax.runtime.sizes import ceil_div, even_part
 from ncjax.training.loop import history_of, with_history
@@ -101,8 +101,7 @@ class WholeRuns:
         """Prepare the runs. Whatever needs JAX is done here, while the program is being compiled."""
         engine = replace(engine, to_the_end=work.recipe.patience is None)
         work = replace(work, recipe=tabulated(work.recipe, work.steps), is_fit=all(axis.size == 1 for axis in axes))
-        with engine.devices():
-            return cls(engine=engine, work=work, axes=axes, workers=count_workers())
+        return cls(engine=engine, work=work, axes=axes, workers=count_cores())
 
     def _for_each_run(self, array: Any, is_mapped: Callable[[Axis], bool]) -> np.ndarray:
         """A view of an array with an entry for every run, which repeats it along the axes that do not map it."""

@@ -18,7 +18,7 @@ from ncjax.engines.protocol import Engine, Starts
 from ncjax.engines.sweeps.folds import Fold
 from ncjax.engines.vmap import Vmap
 from ncjax.engines.work import Work
-from ncjax.runtime.machine import count_workers, usable_devices, with_callers_settings
+from ncjax.runtime.machine import usable_devices, with_callers_settings
 from ncjax.runtime.progress import Pace, Report
 from ncjax.storage.checkpoint import Checkpoint
 from ncjax.storage.file import Stored
@@ -160,9 +160,10 @@ class Group:
         self.blocks = list(map(LiveBlock, positions, saved["blocks"]))
 
 
-def train_groups(waiting: Iterator[Group], checkpoint: Checkpoint | None, report: Report) -> Generator[Group]:
+def train_groups(
+    waiting: Iterator[Group], workers: int, checkpoint: Checkpoint | None, report: Report
+) -> Generator[Group]:
     """Train the groups, a few at a time, and yield each as it finishes. `report` gets the runs done in the others."""
-    workers = count_workers()
     pace = Pace()
     active: list[Group] = []
     pool = ThreadPoolExecutor(workers)

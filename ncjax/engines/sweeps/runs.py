@@ -18,7 +18,7 @@ from ncjax.engines.sweeps.groups import Group, Scores, blank_results, train_grou
 from ncjax.engines.sweeps.splits import Split
 from ncjax.engines.work import Work, describe_work
 from ncjax.runtime.keys import Key
-from ncjax.runtime.machine import count_workers, outside_mesh, require_memory, usable_devices
+from ncjax.runtime.machine import outside_mesh, require_memory, usable_devices
 from ncjax.runtime.processes import from_every_process
 from ncjax.runtime.progress import Report, silent
 from ncjax.runtime.sizes import ceil_div, count_bytes
@@ -70,12 +70,12 @@ class _Study:
     def check_memory(self, engine: Engine, division: Division) -> None:
         n_folds = len(self.folds.splits)
         n_runs = self.work.n_runs
-        n_blocks = 2 * count_workers()  # that the scheduler keeps in its queue
+        n_blocks = 2 * engine.count_workers()  # that the scheduler keeps in its queue
         runs_in_flight = min(n_blocks * division.width + division.group, division.width + n_runs * n_folds)
         folds_in_flight = min(n_folds, 1 + ceil_div(n_blocks, ceil_div(n_runs, division.width)))
         needed = runs_in_flight * self.work.run_bytes + 2 * folds_in_flight * count_bytes(self.folds.prepare(0).data)
         # What the engine adds is held only while a worker has the block, or while this thread starts or finishes one.
-        runs_at_work = min(n_runs * n_folds + division.width - 1, (count_workers() + 1) * division.width)
+        runs_at_work = min(n_runs * n_folds + division.width - 1, (engine.count_workers() + 1) * division.width)
         needed += runs_at_work * (engine.memory(self.work) - self.work.run_bytes)
         require_memory(needed, "n_members, the member's width, batch_size or the rows", usable_devices()[0])
 
@@ -146,7 +146,8 @@ class _Study:
                     group.restore(checkpoint, stored)
                 yield group
 
-        with contextlib.closing(train_groups(unfinished_groups(), checkpoint, report_runs)) as finished:
+        finished = train_groups(unfinished_groups(), engine.count_workers(), checkpoint, report_runs)
+        with contextlib.closing(finished):
             for group in finished:
                 results = as_stored(*group.results())
                 record(group.name, results)

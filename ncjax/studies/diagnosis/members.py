@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from ncjax.runtime.machine import in_float64
+from ncjax.runtime.machine import full_precision, in_float64
 from ncjax.theory.arrays import each_member
 from ncjax.theory.combiners import MEAN, Combiner, align, combined, takes_weights
 from ncjax.theory.losses import Loss
@@ -85,6 +85,7 @@ def _losses_without_each(loss: Loss, combiner: Combiner, f: Array, d: Array, wei
 
 
 @jax.jit
+@full_precision()
 def _tally(loss: Loss, combiner: Combiner, f: Array, d: Array, weights: Array | None) -> Tally:
     n_members = len(f)
     ensemble_loss = loss.value(combined(combiner, f, weights), d)

@@ -11,6 +11,7 @@ from jax import Array
 
 from ncjax.engines.predict import gate_weights
 from ncjax.networks.protocol import Member
+from ncjax.runtime.machine import full_precision
 from ncjax.studies.family.task import Task
 from ncjax.theory.losses import Loss
 from ncjax.theory.rules import Rule
@@ -31,7 +32,9 @@ class _Gated:
 
     def apply(self, params: Any, state: Any, x: Array, *, key: Array, train: bool) -> tuple[Array, Any]:
         outputs, state = self.expert.apply(params["expert"], state, x, key=key, train=train)
-        return jnp.column_stack([outputs, x @ params["gate"]["kernel"] + params["gate"]["bias"]]), state
+        with full_precision():
+            score = x @ params["gate"]["kernel"] + params["gate"]["bias"]
+        return jnp.column_stack([outputs, score]), state
 
 
 class _ExpertLoss(Loss):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import spatial
 
-from ncjax.runtime.machine import count_workers
+from ncjax.runtime.machine import count_cores
 from ncjax.runtime.sizes import ceil_div
 from ncjax.tabular.columns.encoder import robust_scale
 from ncjax.tabular.columns.schema import Feature, first_slots
@@ -117,7 +117,7 @@ def _clusters(points: np.ndarray, radius: float, targets: np.ndarray) -> np.ndar
     axes = np.linalg.qr(np.random.default_rng(0).normal(size=(n_axes, n_axes)))[0][:, :TREE_AXES]
     tree = spatial.KDTree(points @ axes)  # candidates come from this shadow of the points, where none is further apart
     reach = radius * min(1.5, 2 * np.sqrt(tree.m / n_axes))
-    near = tree.query(tree.data[tree.indices], k=6, eps=0.5, distance_upper_bound=reach, workers=count_workers())[1]
+    near = tree.query(tree.data[tree.indices], k=6, eps=0.5, distance_upper_bound=reach, workers=count_cores())[1]
     position, rank = np.nonzero(near < n_rows)
     left = tree.indices[position]
     right = near[position, rank]

@@ -16,7 +16,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import check_estimator
 
 import ncjax
-from ncjax.runtime.machine import count_workers
+from ncjax.runtime.machine import count_cores
 from ncjax.tabular.estimators import schedule
 from ncjax.tabular.estimators.cross_validation import CrossValidation
 from ncjax.tabular.evaluation.evaluate import held_out, oof_intervals
@@ -157,9 +157,7 @@ def test_a_time_limit_shortens_the_settings_and_an_ample_one_changes_nothing(mon
 def test_n_jobs_limits_the_threads_and_changes_no_result(monkeypatch):
     counts = []
     monkeypatch.setattr("joblib.cpu_count", lambda: 4)
-    monkeypatch.setattr(
-        "ncjax.engines.sweeps.groups.count_workers", lambda: counts.append(count_workers()) or counts[-1]
-    )
+    monkeypatch.setattr("ncjax.engines.native.engine.count_cores", lambda: counts.append(count_cores()) or counts[-1])
     found = [ncjax.NCClassifier(**SMALL, n_jobs=n).fit(X, Y > 0).predict_proba(X) for n in (1, -2, None)]
     assert [count for count, _ in itertools.groupby(counts)] == [1, 3, 4]
     assert_array_equal(found[0], found[2])

@@ -11,7 +11,7 @@ import numpy as np
 import sklearn
 
 from ncjax.networks.forest import Forest
-from ncjax.runtime.machine import count_workers
+from ncjax.runtime.machine import count_cores
 from ncjax.runtime.progress import Report
 from ncjax.runtime.sizes import round_up
 from ncjax.tabular.estimators.kinds.networks import default_steps
@@ -114,7 +114,7 @@ class Trees(Setting):
         n_trees = round_up(steps, table.n_members)
         counts = {column: int(table.x[:, column].max()) + 1 for column in table.encoder.categories()}
         categories = tuple((column, count) for column, count in counts.items() if count > 2)
-        pool = ThreadPoolExecutor(count_workers() if table.x.size > THREADED_CELLS else 1)
+        pool = ThreadPoolExecutor(count_cores() if table.x.size > THREADED_CELLS else 1)
         n_grown = 0
 
         def map_trees(function: Callable[[Any], Any], seeds: np.ndarray) -> Iterator[Any]:
