@@ -4,7 +4,7 @@ import importlib
 from benchmarks.harness import hardware
 
 SUITES = ("speed", "scaling", "engines", "stopping", "members", "large", "deep", "forests", "accuracy", "first_fit")
-PARTS_OF_SPEED = ("under_jit", "kernels", "vectors", "busy", "compilers")
+PARTS_OF_SPEED = ("under_jit", "family", "kernels", "vectors", "busy", "compilers")
 ON_OTHER_MACHINES = ("gpu",)
 
 if __name__ == "__main__":

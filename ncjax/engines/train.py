@@ -38,12 +38,14 @@ BLOCK_PRODUCTS = 4e6
 FEW_BLOCKS = 256
 
 
-def _twin_for(work: Work, is_forced: bool, axes: list[Axis]) -> Callable[..., Model] | None:
+def _twin_for(work: Work, is_forced: bool, axes: list[Axis], is_read: Model) -> Callable[..., Model] | None:
     """What trains the runs of these `vmap`s on the kernel; None if JAX would be faster."""
     block = replace(work, n_runs=count_in_step(work, axes))
     n_blocks = math.prod(axis.size for axis in axes) // block.n_runs
     suits = ENGINES[NATIVE](block) and (n_blocks <= FEW_BLOCKS or block.products >= BLOCK_PRODUCTS)
-    return WholeRuns.of(NATIVE, work, axes) if is_forced or suits else None
+    # Divergence is judged when an epoch's history is written.
+    keeps_history = any(jax.tree.leaves((is_read.history, is_read.diverged)))
+    return WholeRuns.of(NATIVE, work, axes, keeps_history) if is_forced or suits else None
 
 
 def _work_of(recipe: Recipe, data: TrainingData) -> Work:
@@ -72,7 +74,7 @@ def _warning_if_long(recipe: Recipe, data: TrainingData, strength: Any) -> Any:
     """The strength as it is. When this is compiled the number of runs is known, and long work is told its obstacle."""
     work = _work_of(recipe, data)
 
-    def warn_and_offer_no_twin(axes: list[Axis]) -> None:
+    def warn_and_offer_no_twin(axes: list[Axis], is_read: bool) -> None:
         n_runs = math.prod(axis.size for axis in axes)
         explain_slowness(replace(work, n_runs=n_runs))
 

@@ -1,7 +1,8 @@
 """A JAX function with a faster twin on the host, which a compiled program calls wherever it can.
 
 `jax.pure_callback` cannot be differentiated or exported, and must be chosen before it is known how many times `vmap`
-will repeat it. This primitive notes each `vmap`, and chooses only when the program is compiled.
+will repeat it. This primitive notes each `vmap`, and which results are read, and chooses only when the program is
+compiled.
 """
 
 import contextlib
@@ -12,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 
 class Axis(NamedTuple):
@@ -22,9 +23,10 @@ class Axis(NamedTuple):
     is_mapped: Any  # a pytree like the arguments, with a bool for each array
 
 
-# From the axes, outermost first, to the twin; or to None, if JAX would be faster. The twin takes NumPy arrays, each
-# with the axes that map it in front, and its results have all the axes in front. It must not compute with JAX.
-TwinFor = Callable[[list[Axis]], Callable[..., Any] | None]
+# From the axes, outermost first, and a bool for each result that says whether the program reads it, to the twin; or to
+# None, if JAX would be faster. The twin takes NumPy arrays, each with the axes that map it in front, and its results
+# have all the axes in front. It must not compute with JAX.
+TwinFor = Callable[[list[Axis], Any], Callable[..., Any] | None]
 
 
 class _Call(NamedTuple):
@@ -34,6 +36,8 @@ class _Call(NamedTuple):
     twin_for: TwinFor
     structure: Any  # of the arguments
     results: tuple[jax.ShapeDtypeStruct, ...]  # without the axes
+    result_structure: Any
+    is_read: tuple[bool, ...]  # for each result
     axes: tuple[Axis, ...] = ()  # with `is_mapped` as a flat tuple
 
 
@@ -71,12 +75,21 @@ def _derivative(arrays: Any, tangents: Any, *, call: _Call) -> Any:
     return results, [ad.Zero(jax.typeof(slope)) if slope.dtype == jax.dtypes.float0 else slope for slope in slopes]
 
 
+def _note_what_is_read(is_read: list[bool], equation: Any) -> tuple[list[bool], Any]:
+    """JAX calls this as it removes dead code. It returns which arguments are needed, and the equation to keep."""
+    if not any(is_read):
+        return [False] * len(equation.invars), None
+    call = equation.params["call"]._replace(is_read=tuple(is_read))
+    return [True] * len(equation.invars), equation.replace(params={"call": call})
+
+
 def _lower(context: Any, *operands: Any, call: _Call) -> Any:
     module = context.module_context
     # An exported program cannot hold a callback, and one that XLA spreads over devices would have to gather for it.
     can_call = not module.lowering_parameters.for_export and getattr(module.axis_context, "num_devices", 1) == 1
     axes = [Axis(axis.size, call.structure.unflatten(axis.is_mapped)) for axis in call.axes]
-    twin = can_call and all(axis.size for axis in axes) and call.twin_for(axes)
+    is_read = call.result_structure.unflatten(call.is_read)
+    twin = can_call and all(axis.size for axis in axes) and call.twin_for(axes, is_read)
     if not twin:
         return mlir.lower_fun(_in_jax)(context, *operands, call=call)
 
@@ -93,6 +106,7 @@ _primitive.def_impl(_in_jax)
 _primitive.def_abstract_eval(_result_types)
 batching.primitive_batchers[_primitive] = _add_axis
 ad.primitive_jvps[_primitive] = _derivative
+partial_eval.dce_rules[_primitive] = _note_what_is_read
 mlir.register_lowering(_primitive, _lower, cacheable=False)
 
 
@@ -101,7 +115,15 @@ def with_twin(function: Callable[..., Any], twin_for: TwinFor, like: Any, *argum
     arrays, structure = jax.tree.flatten(arguments)
     results, result_structure = jax.tree.flatten(like)
     shapes = tuple(jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results)
-    return result_structure.unflatten(_primitive.bind(*arrays, call=_Call(function, twin_for, structure, shapes)))
+    call = _Call(
+        function=function,
+        twin_for=twin_for,
+        structure=structure,
+        results=shapes,
+        result_structure=result_structure,
+        is_read=(True,) * len(results),
+    )
+    return result_structure.unflatten(_primitive.bind(*arrays, call=call))
 
 
 @contextlib.contextmanager

@@ -56,7 +56,12 @@ static void gather_features(const Pack *pack, const Rows *data, const int32_t *o
     }
 }
 
-/* A group's (rows, inputs + 1) for a layer. The first layer's are plain floats. */
+/* Whether a layer's inputs are plain floats, which all lanes share. */
+INLINE int has_plain_inputs(const Pack *pack, const Layer *layer) {
+    return layer == pack->first && !pack->has_tiers;
+}
+
+/* A group's (rows, inputs + 1) for a layer. */
 INLINE Matrix inputs_of(const Pack *pack, const Layer *layer, int64_t g, int64_t rows) {
     if (layer == pack->first) {
         return (Matrix){.start = pack->x, .down = layer->inputs + 1, .across = 1};
@@ -70,7 +75,7 @@ INLINE void dense_forward(const Pack *pack, const Layer *layer, int64_t g, int64
     Matrix inputs = inputs_of(pack, layer, g, rows);
     Matrix weights = by_input(pack, pack->weights, layer, g);
     Matrix output = by_row(layer->output, layer, g, rows);
-    multiply(layer == pack->first, inputs, weights, output, rows, layer->units, layer->inputs + 1, 0);
+    multiply(has_plain_inputs(pack, layer), inputs, weights, output, rows, layer->units, layer->inputs + 1, 0);
 }
 
 /* The gradient by a group's weights. With `add`, it is added to that of the batch's earlier slices.
@@ -79,7 +84,8 @@ INLINE void dense_gradient(const Pack *pack, const Layer *layer, int64_t g, int6
     Matrix inputs = inputs_of(pack, layer, g, rows);
     Matrix delta = deltas_of(layer, g, rows);
     Matrix gradient = by_input(pack, pack->gradient, layer, g);
-    multiply(layer == pack->first, transposed(inputs), delta, gradient, layer->inputs + 1, layer->units, rows, add);
+    multiply(has_plain_inputs(pack, layer), transposed(inputs), delta, gradient, layer->inputs + 1, layer->units, rows,
+             add);
 }
 
 /* Takes a group's deltas back to the layer before.

@@ -4,7 +4,7 @@
 
      loop.h         epochs: the order of the rows, early stopping and the history
      batch_step.h   a step on a batch                 row_step.h   steps of plain SGD on one row each
-     row_layers.h   those steps in the later layers
+     lone_step.h    the same, for a lone member       row_layers.h those steps in the later layers
      scores.h       the ensemble's losses             rule.h       the gradient at the members' outputs
      network.h      the forward and backward passes   own_rows.h   the same, where each has rows of its own
      rare_rows.h    steps for a column of many categories

@@ -9,6 +9,7 @@
 #include "batch_step.h"
 #include "call.h"
 #include "draws.h"
+#include "lone_step.h"
 #include "pack.h"
 #include "row_step.h"
 #include "scores.h"
@@ -160,6 +161,8 @@ static void train_window(const Pack *packs, int64_t rows, int64_t first_step) {
     const Call *call = packs->call;
     if (trains_by_blocks(call)) {
         train_rows(packs, rows, first_step);
+    } else if (trains_alone(call)) {
+        train_lone_batches(packs, packs->order, rows, first_step);
     } else if (call->loop.threads > 1) {
         train_batches_as_team(packs, packs->order, rows, first_step);
     } else {

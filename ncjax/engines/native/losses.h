@@ -21,23 +21,13 @@ INLINE int64_t first_output(Row row, int64_t g, int64_t n) {
 }
 
 /* The sum over each run's members within a vector, in every lane of that run. */
-INLINE vec across_members(const Pack *pack, vec sum) {
-    UNROLLED (level, 4) {
-        int apart = 1 << level;
-        if (apart < LANES && pack->call->network.runs <= apart) {
-            vec other;
-            UNROLLED (lane, LANES) {
-                other[lane] = sum[(lane ^ apart) % LANES];
-            }
-            sum += other;
-        }
-    }
-    return sum;
+INLINE vec across_members(const Pack *pack, vec values) {
+    return across_lanes(values, pack->call->network.runs);
 }
 
 /* A row's target for output k of n. */
-INLINE vec target_of(const Rows *data, Row row, int64_t n, int64_t k) {
-    return all(data->y ? data->y[row.in_data * n + k] : data->classes[row.in_data] == k);
+INLINE float target_of(const Rows *data, Row row, int64_t n, int64_t k) {
+    return data->y ? data->y[row.in_data * n + k] : data->classes[row.in_data] == k;
 }
 
 /* Room for a row's values, with n outputs. For one it is the caller's own array, which can stay in registers.
@@ -55,12 +45,17 @@ INLINE void take_row(const Pack *pack, const Rows *data, Row row, int64_t span, 
             sum += pack->is_real[g] * pack->last->output[first_output(row, g, n) + k * row.slice_rows];
         }
         values.mean[k] = across_members(pack, sum) * (1.f / pack->call->network.members);
-        values.target[k] = target_of(data, row, n, k);
+        values.target[k] = all(target_of(data, row, n, k));
     }
 }
 
 INLINE int is_distance(int loss) {
     return loss == SQUARED || loss == ABSOLUTE;
+}
+
+/* What the sum of a loss over n outputs is divided by: all but cross-entropy are means. */
+INLINE int64_t outputs_averaged(int loss, int64_t n) {
+    return loss == CROSS_ENTROPY ? 1 : n;
 }
 
 /* Squared or absolute loss, of the gap between two values. */

@@ -8,14 +8,8 @@
 #include "table.h"
 #include "vectors.h"
 
-/* Fills every layer's outputs and slopes. A TabularMLP needs `find_levels` first, and in training `draw_masks`.
-   order: (rows), positions in data */
-static void forward(const Pack *pack, const Rows *data, const int32_t *order, int64_t rows, int is_training) {
-    if (has_table(pack)) {
-        find_places(pack, data, order, rows);
-    } else {
-        gather_features(pack, data, order, rows);
-    }
+/* Fills every layer's outputs and slopes, from inputs that have been gathered. */
+static void through_layers(const Pack *pack, int64_t rows, int is_training) {
     OWN_GROUPS (g, pack) {
         for (const Layer *layer = pack->first; layer <= pack->last; layer++) {
             if (layer == pack->first && has_table(pack)) {
@@ -32,6 +26,17 @@ static void forward(const Pack *pack, const Rows *data, const int32_t *order, in
             }
         }
     }
+}
+
+/* The same, from rows of data. A TabularMLP needs `find_levels` first, and in training `draw_masks`.
+   order: (rows), positions in data */
+static void forward(const Pack *pack, const Rows *data, const int32_t *order, int64_t rows, int is_training) {
+    if (has_table(pack)) {
+        find_places(pack, data, order, rows);
+    } else {
+        gather_features(pack, data, order, rows);
+    }
+    through_layers(pack, rows, is_training);
 }
 
 /* From the last layer's deltas, fills the others' and pack->gradient. With `add`, it adds to that gradient,

@@ -68,7 +68,7 @@ INLINE void apply_rule_to_own_row(int loss, int64_t n, const Pack *pack, Row row
                 sum += pack->row_weights[g] * if_held(pack->row_weights[g], output);
             }
             values.mean[k] = across_members(pack, sum) * over_total;
-            values.target[k] = target_of(&pack->call->train, row, n, k);
+            values.target[k] = all(target_of(&pack->call->train, row, n, k));
         }
         predict(loss, values.mean, 1, n, values.ensemble_prediction);
         EACH (k, n) {

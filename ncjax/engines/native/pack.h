@@ -93,6 +93,7 @@ typedef struct {
     Layer *first;
     Layer *last;
     float *x;      // (rows, features + 1): an MLP's inputs, and a 1 for the biases
+    int has_tiers; // whether those are vectors, with another row in each lane: see lone_step.h
     Place *places; // (columns, SLICE): a TabularMLP's inputs
     vec *masks;    // (spans, columns, SLICE): 0 where a step drops one of those, or else 1; NULL without dropout
 
@@ -128,6 +129,11 @@ typedef struct {
 
 INLINE int has_table(const Pack *pack) {
     return pack->call->table.n_columns > 0;
+}
+
+/* Whether a pack is one member of one run, and an MLP. */
+INLINE int is_lone_mlp(const Call *call) {
+    return call->network.members * call->network.runs == 1 && !call->table.n_columns;
 }
 
 /* The most steps in a window of a call that trains. */
@@ -258,7 +264,7 @@ static Pack lay_out(const Call *call, Arena *arena) {
     pack.is_awake = take(arena, network->widths[0], sizeof(uint8_t));
     pack.probe_scores = take(arena, network->runs, sizeof(Terms));
     pack.validation_scores = take(arena, network->runs, sizeof(Terms));
-    pack.x = take(arena, SLICE * (n_features + 1), sizeof(float));
+    pack.x = take(arena, SLICE * (n_features + 1), is_lone_mlp(call) ? sizeof(vec) : sizeof(float));
     pack.blank_row = take(arena, n_features, sizeof(float));
     int64_t window_rows = call->train.count ? LEAST(window_steps(call) * call->loop.batch_size, call->train.count) : 0;
     pack.order = take(arena, window_rows, sizeof(int32_t));

@@ -7,6 +7,11 @@
 #include "pack.h"
 #include "vectors.h"
 
+/* What the strength is multiplied by at a step. */
+INLINE float strength_factor(const Rule *rule, int64_t step) {
+    return rule->strength_factors ? rule->strength_factors[step] : 1;
+}
+
 /* The last layer's deltas for one row: the formula of `Rule`, with the predictions in place of f. The layer has n
    units. `factor` multiplies the strength, and `weight` is the row's. */
 INLINE void apply_rule_to_row(int loss, int64_t n, const Pack *pack, Row row, float factor, float weight) {
@@ -65,8 +70,7 @@ INLINE void apply_rule_as(int loss, const Pack *pack, const int32_t *order, int6
    They are multiplied by pack->delta_scale. `step` counts from the start of this call.
    order: (rows), positions in the training rows */
 APART void apply_rule(const Pack *restrict pack, const int32_t *order, int64_t rows, int64_t step) {
-    const float *factors = pack->call->rule.strength_factors;
-    float factor = factors ? factors[step] : 1;
+    float factor = strength_factor(&pack->call->rule, step);
     UNROLLED (loss, LOSSES) {
         if (loss == pack->call->network.loss && has_own_rows(pack->call)) {
             apply_rule_to_own_rows(loss, pack, order, rows, factor);

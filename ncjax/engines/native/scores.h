@@ -35,13 +35,13 @@ INLINE vec mistakes(int loss, const vec *mean, int64_t n, int32_t label) {
     return choose((bits)(chosen != (float)label), all(1), all(0));
 }
 
-/* The part of a loss that depends on the targets alone, and makes its least value 0.
+/* The part of a loss that depends on one lane's targets alone, and makes its least value 0.
    d: (n) */
-INLINE float loss_constant(int loss, const vec *d, int64_t n) {
+INLINE float loss_constant(int loss, const vec *d, int64_t n, int64_t lane) {
     float constant = 0;
     if (loss == POISSON) {
         EACH (k, n) {
-            constant += d[k][0] > 0 ? d[k][0] * (logf(d[k][0]) - 1) : 0;
+            constant += d[k][lane] > 0 ? d[k][lane] * (logf(d[k][lane]) - 1) : 0;
         }
     }
     return constant;
@@ -51,11 +51,11 @@ INLINE float loss_constant(int loss, const vec *d, int64_t n) {
 INLINE void add_row(int loss, int64_t n, const Pack *pack, const Rows *data, Row row, int64_t span, SpanTerms *sums) {
     vec local[ROW_VALUES];
     RowValues values = room_for_row(pack, n, local);
-    float weight = data->weight[row.in_data] / (loss == CROSS_ENTROPY ? 1 : n); // other losses are means over outputs
+    float weight = data->weight[row.in_data] / outputs_averaged(loss, n);
     const vec *mean = values.mean;
     const vec *d = values.target;
     take_row(pack, data, row, span, n, values);
-    float constant = loss_constant(loss, d, n);
+    float constant = loss_constant(loss, d, n, 0);
 
     vec at_mean = predict(loss, mean, 1, n, values.ensemble_prediction);
     vec error = is_distance(loss) ? all(0) : at_mean + constant;
@@ -172,20 +172,24 @@ INLINE void add_to(Sum *sum, vec value) {
     sum->rounded = total;
 }
 
+/* Adds some rows' weight and terms to this epoch's sums for the runs of one span. */
+INLINE void add_to_sums(const Pack *pack, int64_t span, float weight, SpanTerms terms) {
+    const History *history = pack->call->history;
+    int64_t at = pack->first_span + span;
+    add_to(history->weight + at, all(weight));
+    add_to(history->ensemble_error.running + at, terms.ensemble_error);
+    add_to(history->member_error.running + at, terms.member_error);
+    add_to(history->ambiguity.running + at, terms.ambiguity);
+}
+
 /* Adds the training rows that have just gone forward to this epoch's sums, if the call keeps a history. */
 static void add_to_history(const Pack *pack, const int32_t *order, int64_t rows) {
-    const History *history = pack->call->history;
-    if (!history || pack->first_group > 0) { // in a team, the first thread does it
+    if (!pack->call->history || pack->first_group > 0) { // in a team, the first thread does it
         return;
     }
     float weight = slice_weight(&pack->call->train, order, rows);
     EACH (span, pack->spans) {
-        SpanTerms terms = slice_terms(pack, &pack->call->train, order, rows, span);
-        int64_t at = pack->first_span + span;
-        add_to(history->weight + at, all(weight));
-        add_to(history->ensemble_error.running + at, terms.ensemble_error);
-        add_to(history->member_error.running + at, terms.member_error);
-        add_to(history->ambiguity.running + at, terms.ambiguity);
+        add_to_sums(pack, span, weight, slice_terms(pack, &pack->call->train, order, rows, span));
     }
 }
 

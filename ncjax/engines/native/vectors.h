@@ -62,6 +62,21 @@ INLINE int in_any_lane(bits mask) {
     return any != 0;
 }
 
+/* In each lane, the sum of the lanes that are a multiple of `period` away, which is a power of two. */
+INLINE vec across_lanes(vec sum, int64_t period) {
+    UNROLLED (level, 4) {
+        int apart = 1 << level;
+        if (apart < LANES && period <= apart) {
+            vec other;
+            UNROLLED (lane, LANES) {
+                other[lane] = sum[(lane ^ apart) % LANES];
+            }
+            sum += other;
+        }
+    }
+    return sum;
+}
+
 /* values[index] in each lane. */
 INLINE vec look_up(const float *values, signed_bits index) {
     vec found;

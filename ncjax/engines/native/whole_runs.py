@@ -26,7 +26,7 @@ from ncjax.engines.work import Work
 from ncjax.runtime.machine import count_cores
 from ncjax.runtime.progress import Pace
 from ncjax.runtime.sizes import ceil_div, even_part
-from ncjax.training.loop import history_of, with_history
+from ncjax.training.loop import Block, history_of, with_history
 from ncjax.training.model import Model
 from ncjax.training.rows import Rows, TrainingData, with_stand_ins
 
@@ -95,13 +95,14 @@ class WholeRuns:
     work: Work
     axes: list[Axis]
     workers: int
+    keeps_history: bool  # or else the history is NaN, and `diverged` goes by the last weights alone
 
     @classmethod
-    def of(cls, engine: Native, work: Work, axes: list[Axis]) -> "WholeRuns":
+    def of(cls, engine: Native, work: Work, axes: list[Axis], keeps_history: bool) -> "WholeRuns":
         """Prepare the runs. Whatever needs JAX is done here, while the program is being compiled."""
         engine = replace(engine, to_the_end=work.recipe.patience is None)
         work = replace(work, recipe=tabulated(work.recipe, work.steps), is_fit=all(axis.size == 1 for axis in axes))
-        return cls(engine=engine, work=work, axes=axes, workers=count_cores())
+        return cls(engine=engine, work=work, axes=axes, workers=count_cores(), keeps_history=keeps_history)
 
     def _for_each_run(self, array: Any, is_mapped: Callable[[Axis], bool]) -> np.ndarray:
         """A view of an array with an entry for every run, which repeats it along the axes that do not map it."""
@@ -137,18 +138,20 @@ class WholeRuns:
         train = with_stand_ins(_poisoned(data.train, work.recipe.n_outputs), data.probe)
         validation = data.validation and _poisoned(data.validation, work.recipe.n_outputs)
         data = replace(data, train=train, validation=validation)
-        block = with_history(work.recipe, engine.start(work, data, starts), data)
-        block = replace(
-            block,
-            running=jax.tree.map(lambda _: np.zeros((work.n_runs, 2), np.float32), block.running),
-            history=jax.tree.map(lambda _: np.full((work.n_runs, epochs), np.nan, np.float32), block.history),
+        first = with_history(work.recipe, engine.start(work, data, starts), data)
+        first = replace(
+            first,
+            running=jax.tree.map(lambda _: np.zeros((work.n_runs, 2), np.float32), first.running),
+            history=jax.tree.map(lambda _: np.full((work.n_runs, epochs), np.nan, np.float32), first.history),
         )
+        block = first if self.keeps_history else Block(runs=first.runs)
         pace = Pace(int(np.clip(FIRST_PRODUCTS * work.steps / work.products, 1, FIRST_STEPS)))
         while block.epoch < epochs and (engine.to_the_end or not block.runs.stopped.all()):
             if abandoned.is_set():
                 raise CancelledError
             block = pace.run(functools.partial(engine.train, work, block, data, until=epochs))
-        return replace(engine.finish(work, block.runs, data, epochs, {})[0], history=history_of(block))
+        models, _ = engine.finish(work, block.runs, data, epochs, scored={})
+        return replace(models, history=history_of(block if self.keeps_history else first))
 
     def __call__(self, data: TrainingData, strength: np.ndarray) -> Model:
         """The models of all the runs, with the axes first."""
