@@ -12,6 +12,7 @@ from ncjax.engines.work import Work
 from ncjax.runtime.machine import count_device_threads
 from ncjax.runtime.processes import to_host
 from ncjax.theory.arrays import record, static
+from ncjax.runtime.progress import FIRST_BUDGET
 from ncjax.training.ensemble import State
 from ncjax.training.layout import only_run
 from ncjax.training.loop import Block
@@ -57,6 +58,10 @@ class Engine(abc.ABC):
     def devices(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which the default devices are those that it works on, so that their memory counts."""
         return contextlib.nullcontext()
+
+    def first_budget(self, work: Work) -> int:
+        """How many batches are sure to be quick, before any has been timed."""
+        return FIRST_BUDGET
 
     def count_workers(self) -> int:
         """How many blocks it can train at once."""

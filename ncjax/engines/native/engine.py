@@ -44,6 +44,9 @@ NOT_BUILT = "was not built: install ncjax again with a C compiler on the path, o
 PREDICTED_WEIGHTS = 500  # in one MLP, for each member beside it: XLA's products are faster for few wide members
 MOST_RUNS = 256  # a wide block costs less of the host's time a run
 BLOCK_BYTES = 2**24
+# The limits on a first chunk of training, which then takes a small part of a second. Most runs need no other.
+FIRST_PRODUCTS = 2e8
+FIRST_STEPS = 2**16
 PACKED_COPIES = 4  # of the weights, beside those in the state: the gradient, and what packing them takes
 
 
@@ -126,6 +129,10 @@ class Native(Engine):
     @override
     def count_workers(self) -> int:
         return count_cores()
+
+    @override
+    def first_budget(self, work: Work) -> int:
+        return int(np.clip(FIRST_PRODUCTS / (work.all_members * work.member_products), 1, FIRST_STEPS))
 
     @override
     def width(self, work: Work) -> int:

@@ -40,14 +40,29 @@ static void gather_tiers(const Pack *pack, const int32_t *order, int64_t count, 
             rows[lane] = r < count ? features_of(pack, &pack->call->train, order[r]) : pack->blank_row;
         }
         EACH (i, n) {
-            vec feature;
-            UNROLLED (lane, LANES) {
-                feature[lane] = rows[lane][i];
-            }
-            x[i] = feature;
+            x[i] = across_rows(rows, i);
         }
         x[n] = all(1);
     }
+}
+
+/* Fills a tier's targets, and returns its rows' weights. The lanes that are left over repeat the last row, with none.
+   order: (count), positions in data    target: (n) */
+INLINE vec take_tier(const Rows *data, const int32_t *order, int64_t count, int64_t n, vec *target) {
+    Row rows[LANES];
+    vec weight;
+    UNROLLED (lane, LANES) {
+        rows[lane].in_data = order[LEAST(lane, count - 1)];
+        weight[lane] = lane < count ? data->weight[rows[lane].in_data] : 0;
+    }
+    EACH (k, n) {
+        vec d;
+        UNROLLED (lane, LANES) {
+            d[lane] = target_of(data, rows[lane], n, k);
+        }
+        target[k] = d;
+    }
+    return weight;
 }
 
 /* Fills the last layer's deltas by the formula of `Rule`, in which the mean is the member's own output. Returns the
@@ -62,18 +77,11 @@ INLINE vec tier_deltas(int loss, const Pack *pack, const int32_t *order, int64_t
     vec *prediction = pack->row_values + n;
     vec losses = all(0);
     EACH (tier, tiers) {
-        vec weight;
-        vec error;
-        EACH (lane, LANES) {
-            int64_t r = tier * LANES + lane;
-            Row row = {.in_data = order[LEAST(r, count - 1)]};
-            weight[lane] = r < count ? train->weight[row.in_data] : 0;
-            EACH (k, n) {
-                target[k][lane] = target_of(train, row, n, k);
-            }
-            error[lane] = loss_constant(loss, target, n, lane);
+        vec weight = take_tier(train, order + tier * LANES, count - tier * LANES, n, target);
+        vec error = predict(loss, last->output + tier, tiers, n, prediction);
+        UNROLLED (lane, LANES) {
+            error[lane] += loss_constant(loss, target, n, lane);
         }
-        error += predict(loss, last->output + tier, tiers, n, prediction);
         bits counts = (bits)(weight != 0); // a weight of 0 would not silence an overflow
         EACH (k, n) {
             int64_t at = k * tiers + tier;

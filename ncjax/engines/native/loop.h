@@ -17,25 +17,39 @@
 
 /* ---- The order of the rows: training/order.py, bit for bit ---- */
 
-enum { ROUNDS = 6 };
+enum {
+    ROUNDS = 6,
+    VECTORS_AT_ONCE = 4, // each round waits for the one before, so the core has time for several vectors
+};
 
-/* A permutation of the numbers below n, in each lane. A Feistel network permutes those below side * side, and is
-   applied again to any that it leaves at n or above.
-   keys: (ROUNDS) */
-INLINE bits permute(bits values, uint32_t n, uint32_t side, const uint32_t *keys) {
-    bits left = values / side;
-    bits right = values - left * side;
-    bits is_pending = ~(bits){0};
-    while (in_any_lane(is_pending)) {
-        EACH (round, ROUNDS) {
-            bits moved = left + ((mix_lanes(right + keys[round]) >> 16) * side >> 16);
-            left = right;
-            right = moved - ((bits)(moved >= side) & side);
-        }
-        values = (is_pending & (left * side + right)) | (~is_pending & values);
-        is_pending = (bits)(values >= n);
+/* A permutation of the numbers below n, in place and in each lane. A Feistel network permutes those below side * side,
+   and is applied again to any that it leaves at n or above.
+   values: (VECTORS_AT_ONCE)    keys: (ROUNDS) */
+INLINE void permute(bits *values, uint32_t n, uint32_t side, const uint32_t *keys) {
+    bits left[VECTORS_AT_ONCE];
+    bits right[VECTORS_AT_ONCE];
+    bits is_pending[VECTORS_AT_ONCE];
+    UNROLLED (v, VECTORS_AT_ONCE) {
+        left[v] = values[v] / side;
+        right[v] = values[v] - left[v] * side;
+        is_pending[v] = ~(bits){0};
     }
-    return values;
+    bits any_is_pending;
+    do {
+        EACH (round, ROUNDS) {
+            UNROLLED (v, VECTORS_AT_ONCE) {
+                bits moved = left[v] + ((mix_lanes(right[v] + keys[round]) >> 16) * side >> 16);
+                left[v] = right[v];
+                right[v] = moved - ((bits)(moved >= side) & side);
+            }
+        }
+        any_is_pending = (bits){0};
+        UNROLLED (v, VECTORS_AT_ONCE) {
+            values[v] = (is_pending[v] & (left[v] * side + right[v])) | (~is_pending[v] & values[v]);
+            is_pending[v] = (bits)(values[v] >= n);
+            any_is_pending |= is_pending[v];
+        }
+    } while (in_any_lane(any_is_pending));
 }
 
 /* Which of the slab's n rows come at the positions from `start` on.
@@ -48,15 +62,17 @@ static void draw_order(const Loop *loop, uint32_t n, int64_t start, int64_t coun
     EACH (round, ROUNDS) {
         keys[round] = mix(mix(seed) + round);
     }
-    for (int64_t i = 0; i < count; i += LANES) {
-        bits rows;
-        UNROLLED (lane, LANES) {
-            rows[lane] = LEAST((uint32_t)(start + i + lane), n - 1);
+    for (int64_t i = 0; i < count; i += VECTORS_AT_ONCE * LANES) {
+        bits rows[VECTORS_AT_ONCE];
+        UNROLLED (v, VECTORS_AT_ONCE) {
+            UNROLLED (lane, LANES) {
+                rows[v][lane] = LEAST((uint32_t)(start + i + v * LANES + lane), n - 1);
+            }
         }
         if (loop->shuffle) {
-            rows = permute(rows, n, side, keys);
+            permute(rows, n, side, keys);
         }
-        memcpy(order + i, &rows, LEAST(LANES, count - i) * sizeof(int32_t));
+        memcpy(order + i, rows, LEAST(VECTORS_AT_ONCE * LANES, count - i) * sizeof(int32_t));
     }
 }
 

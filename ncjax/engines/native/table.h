@@ -83,32 +83,26 @@ static void find_levels(const Pack *pack) {
     }
 }
 
-/* The places of some codes. One that is out of range has no share of any row.
-   places, x: (rows) */
-INLINE void place_codes(Place *restrict places, const float *x, int64_t rows, int64_t n_categories) {
-    EACH (r, rows) {
-        places[r] = x[r] >= 0 && x[r] < n_categories ? (Place){.row = x[r], .own = 1} : (Place){0};
-    }
+/* The place of a code. One that is out of range has no share of any row. */
+INLINE Place place_code(float code, int64_t n_categories) {
+    return code >= 0 && code < n_categories ? (Place){.row = code, .own = 1} : (Place){0};
 }
 
-/* The places of some numbers. One beyond the knots is placed at the nearest.
-   places, x: (rows) */
-INLINE void place_numbers(Place *restrict places, const float *x, int64_t rows, const Knot *knots, int64_t n_knots) {
-    EACH (r, rows) {
-        places[r].row = 0;
+/* The places of some numbers, one in each lane. One beyond the knots is placed at the nearest.
+   places: (rows), which are at most LANES */
+INLINE void place_numbers(Place *restrict places, vec x, int64_t rows, const Knot *knots, int64_t n_knots) {
+    signed_bits row = {0};
+    for (int64_t k = 1; k < n_knots - 1; k++) { // knots are few, so to count those below is faster than to bisect
+        row -= knots[k].at <= x;
     }
-    for (int32_t n = n_knots - 1; n > 1; n -= n / 2) { // a bisection without branches
-        EACH (r, rows) {
-            places[r].row += -(knots[places[r].row + n / 2].at <= x[r]) & n / 2;
-        }
+    vec low, high;
+    UNROLLED (lane, LANES) {
+        low[lane] = knots[row[lane]].at;
+        high[lane] = knots[row[lane] + 1].at;
     }
+    vec rise = at_most(at_least((x - low) / (high - low), all(0)), all(1));
     EACH (r, rows) {
-        const Knot *low = knots + places[r].row;
-        float rise = (x[r] - low->at) / (low[1].at - low->at);
-        rise = rise < 0 ? 0 : rise;
-        rise = rise > 1 ? 1 : rise;
-        places[r].own = 1 - rise;
-        places[r].next = rise;
+        places[r] = (Place){.row = row[r], .own = 1 - rise[r], .next = rise[r]};
     }
 }
 
@@ -116,16 +110,22 @@ INLINE void place_numbers(Place *restrict places, const float *x, int64_t rows, 
    order: (rows), positions in data    pack->places: (columns, SLICE) */
 static void find_places(const Pack *pack, const Rows *data, const int32_t *order, int64_t rows) {
     const Table *table = &pack->call->table;
-    EACH (c, table->n_columns) {
-        const Column *column = table->columns + c;
-        float x[SLICE];
-        EACH (r, rows) {
-            x[r] = data->x[order[r] * table->n_columns + c];
+    for (int64_t start = 0; start < rows; start += LANES) {
+        int64_t count = LEAST(LANES, rows - start);
+        const float *features[LANES];
+        EACH (lane, LANES) {
+            features[lane] = data->x + order[start + LEAST(lane, count - 1)] * table->n_columns;
         }
-        if (column->is_number) {
-            place_numbers(pack->places + c * SLICE, x, rows, table->knots + column->first_knot, column->size);
-        } else {
-            place_codes(pack->places + c * SLICE, x, rows, column->size);
+        EACH (c, table->n_columns) {
+            const Column *column = table->columns + c;
+            Place *places = pack->places + c * SLICE + start;
+            if (column->is_number) {
+                place_numbers(places, across_rows(features, c), count, table->knots + column->first_knot, column->size);
+            } else {
+                EACH (r, count) {
+                    places[r] = place_code(features[r][c], column->size);
+                }
+            }
         }
     }
 }

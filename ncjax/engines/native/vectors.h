@@ -86,6 +86,16 @@ INLINE vec look_up(const float *values, signed_bits index) {
     return found;
 }
 
+/* One column of some rows, a row in each lane.
+   rows: (LANES) */
+INLINE vec across_rows(const float *const *rows, int64_t column) {
+    vec found;
+    UNROLLED (lane, LANES) {
+        found[lane] = rows[lane][column];
+    }
+    return found;
+}
+
 /* The greater in each lane. It keeps a NaN in v. The extensions have no way to ask for x86's one instruction. */
 INLINE vec at_least(vec v, vec limit) {
 #ifdef X86

@@ -32,10 +32,6 @@ from ncjax.training.rows import Rows, TrainingData, with_stand_ins
 
 Index = tuple[int, ...]  # of a run, on each axis
 
-# The limits on a block's first chunk of training, which then takes a small part of a second. Most need no other.
-FIRST_PRODUCTS = 2e8
-FIRST_STEPS = 2**16
-
 
 def _maps_rows(axis: Axis) -> bool:
     """Whether the runs along this axis have different rows."""
@@ -145,7 +141,7 @@ class WholeRuns:
             history=jax.tree.map(lambda _: np.full((work.n_runs, epochs), np.nan, np.float32), first.history),
         )
         block = first if self.keeps_history else Block(runs=first.runs)
-        pace = Pace(int(np.clip(FIRST_PRODUCTS * work.steps / work.products, 1, FIRST_STEPS)))
+        pace = Pace(engine.first_budget(work))
         while block.epoch < epochs and (engine.to_the_end or not block.runs.stopped.all()):
             if abandoned.is_set():
                 raise CancelledError

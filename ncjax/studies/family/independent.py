@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import jax
+import numpy as np
 from jax import Array
 
 from ncjax.runtime.keys import derive_key
@@ -32,10 +34,12 @@ def independent(key: Array, recipe: Recipe, x: Any, y: Any, *, progress: bool = 
     """
     task = Task.of("independent", key, recipe, x, y, progress)
     first_weights = variables_of(task.fresh())
+    lone_task = task.with_recipe(n_members=1, rule="liu")
+    keys = np.asarray(jax.vmap(derive_key, (None, 0))(task.key, np.arange(recipe.n_members)))
     members = []
     with progress_bar(task.name, progress) as report:
         for j in range(recipe.n_members):
-            alone = replace(task.with_recipe(n_members=1, rule="liu"), key=derive_key(task.key, j))
+            alone = replace(lone_task, key=keys[j])
             start = initial_state(alone.key, alone.recipe, alone.rows, take_members(first_weights, [j]))
             members.append(alone.train(start, alone.data(), report=part_of(report, j, recipe.n_members)))
     return join_members(*members)

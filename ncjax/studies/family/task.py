@@ -13,7 +13,7 @@ from ncjax.engines.sweeps.splits import hold_out
 from ncjax.networks.independent import Independent
 from ncjax.networks.masked import Masked
 from ncjax.networks.protocol import Member, count_members
-from ncjax.runtime.keys import host_seed, root_key
+from ncjax.runtime.keys import Key, host_seed, root_key
 from ncjax.runtime.progress import Report, progress_bar
 from ncjax.theory.arrays import each_member
 from ncjax.theory.losses import Loss, resolve_loss
@@ -39,7 +39,7 @@ class Task:
     """One call of a method: its name, key and recipe, its checked rows, and the generator of its random choices."""
 
     name: str
-    key: Array
+    key: Key
     recipe: Recipe
     rows: Rows
     rng: np.random.Generator
