@@ -17,7 +17,9 @@ def contender(name):
     x = (x - x.mean(0)) / x.std(0)
     member = ncjax.MLP((6,), "tanh", "sigmoid")
     recipe = ncjax.Recipe(member=member, n_members=10, optimizer=ncjax.adamw(0.01, weight_decay=0), epochs=60)
-    method = partial(ncjax.fit, strength=0.9) if name == "fit" else partial(getattr(ncjax.family, name), **SETTINGS[name])
+    method = (
+        partial(ncjax.fit, strength=0.9) if name == "fit" else partial(getattr(ncjax.family, name), **SETTINGS[name])
+    )
 
     def call():
         model = method(jax.random.key(0), recipe, x, y)

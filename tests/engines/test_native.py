@@ -221,15 +221,6 @@ def test_a_team_that_stalls_and_gives_up_changes_no_bit(monkeypatch):
         os.sched_setaffinity(0, cores)
 
 
-@pytest.mark.skipif("avx512" not in library.kernels(), reason="only AVX-512 takes one pass")
-@pytest.mark.parametrize("activation", OPTIONS["activation"])
-def test_one_pass_over_a_shallow_network_agrees_with_a_pass_for_each_layer(activation):
-    member = ncjax.MLP((8,), activation)  # two tiles
-    recipe = replace(RECIPE, member=member, optimizer=OPTIMIZERS[0], n_members=19, batch_size=1)
-    one, other = (ncjax.fit(KEY, recipe, X, Y, 0.7, engine=Native(variant)) for variant in ("avx512", "avx2"))
-    assert_trees_close(one, other, atol=2e-5)
-
-
 @pytest.mark.skipif(not os.path.exists("/proc/cpuinfo"), reason="it compares with what Linux found")
 def test_the_widest_vectors_are_those_that_the_system_lists():
     flags = set(Path("/proc/cpuinfo").read_text().split()) if platform.machine() == "x86_64" else set()

@@ -72,6 +72,24 @@ def test_nested_vmaps_give_the_loops_models_from_a_block_for_each_key(case, bloc
         assert len(set(np.isnan(found.history.member_error[0]).sum(1))) > 1
 
 
+@pytest.mark.parametrize("case", ["one row at a time", "early stopping"])
+def test_a_history_is_kept_only_if_the_program_reads_it_and_no_weight_depends_on_that(case, monkeypatch):
+    def read(part):
+        def run(strength):
+            return getattr(ncjax.train(KEY, recipe, X, Y, strength, **options), part)
+
+        return jax.block_until_ready(jax.jit(jax.vmap(run))(strengths))
+
+    (recipe, options), strengths = CASES[case], np.float32([0, 0.5, 30])
+    whole = jax.jit(jax.vmap(lambda strength: ncjax.train(KEY, recipe, X, Y, strength, **options)))(strengths)
+    assert whole.diverged.tolist() == [False, False, True]
+    kept, call = [], WholeRuns.__call__
+    monkeypatch.setattr(WholeRuns, "__call__", lambda *given: kept.append(given[0].keeps_history) or call(*given))
+    for part in ("params", "best_epoch", "history", "diverged"):
+        assert_trees_close(read(part), getattr(whole, part), atol=0)
+    assert kept == [False, False, True, True]
+
+
 def test_a_run_that_diverges_goes_on_and_leaves_the_others_alone():
     recipe, strengths = replace(RECIPE, divergence_factor=2, epochs=8), np.float32([0.5, 2.5])
     found, expected = grid(recipe, strengths), grid(recipe, strengths, engine="single")
@@ -224,5 +242,5 @@ def test_ctrl_c_abandons_a_run_on_the_kernel(transform, monkeypatch, waits_that_
 
 def test_chunks_leave_a_runs_bits_as_they_are(monkeypatch):
     whole = ncjax.train(KEY, RECIPE, X, Y, 0.5)
-    monkeypatch.setattr("ncjax.engines.native.whole_runs.FIRST_STEPS", 1)
+    monkeypatch.setattr("ncjax.engines.native.engine.FIRST_STEPS", 1)
     assert_trees_close(ncjax.train(KEY, RECIPE, X, Y, 0.5), whole, atol=0)

@@ -13,8 +13,8 @@
 #include "vectors.h"
 
 enum {
-    COLUMNS_AT_ONCE = 4, // so few columns' levels stay in the nearest cache
-    UNITS_A_PASS = 8,    // so many sums stay in registers
+    COLUMNS_AT_ONCE = 64 / LANES, // so few columns' levels stay in the nearest cache
+    UNITS_A_PASS = 8,             // so many sums stay in registers
 };
 
 /* Whether most of a column's rows of weights are idle in any step, so that rare_rows.h moves them. */

@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+from threadpoolctl import threadpool_limits
 
 from ncjax.networks.catalogue import count_user_networks, describe, rebuild
 from ncjax.networks.protocol import Member
@@ -256,6 +257,7 @@ class NCEstimator(Saveable, BaseEstimator):
         problem = self._check_problem(table, y, sample_weight, groups)
         with (
             limited_threads(self.n_jobs),
+            threadpool_limits(1, "blas"),  # our products are small, and its idle threads would spin on our cores
             progress_bar("fit", self.progress) as report,
             open_stages(problem, checkpoint, report) as stages,
         ):

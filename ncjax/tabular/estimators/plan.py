@@ -271,8 +271,10 @@ def make_plan(problem: Problem) -> Plan:
     size = TableSize(
         n_rows=max(len(train) for train, _ in splits),
         repeats=len(real) / len(originals),
+        n_categories=sum(slot.n_categories for slot in slots(columns.features)),
         n_outputs=problem.targets.n_outputs,
         has_member=estimator.member is not None,
+        has_steps=estimator.steps is not None,
     )
     return Plan(
         problem=problem,

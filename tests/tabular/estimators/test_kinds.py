@@ -12,7 +12,8 @@ import ncjax
 from ncjax.networks.catalogue import BUILT_IN
 from ncjax.tabular.estimators.kinds import SETTINGS
 from ncjax.tabular.estimators.kinds.deep_trees import DeepTrees
-from ncjax.tabular.estimators.kinds.joint_trees import JointTrees
+from ncjax.tabular.estimators.kinds.joint_trees import QUANTILES, JointTrees, rounded_to_quantiles
+from ncjax.tabular.estimators.kinds.networks import Networks
 from tests.tabular.helpers import NOISE, Z, regressor
 
 pytestmark = pytest.mark.filterwarnings("ignore:on new ids")
@@ -24,7 +25,7 @@ SIGNAL = 2.0 * ((Z[:, 0] > 0) & (Z[:, 1] > -0.5)) + Z[SHOP, 9]
 
 @pytest.fixture(params=[DeepTrees, JointTrees])
 def only_trees(request, monkeypatch):
-    settings = tuple(each for each in SETTINGS if isinstance(each, request.param))[-1:]
+    settings = tuple(each for each in SETTINGS if isinstance(each, request.param))
     monkeypatch.setattr("ncjax.tabular.estimators.kinds.SETTINGS", settings)
     return request.param
 
@@ -57,6 +58,44 @@ def test_trees_alone_follow_the_loss_and_the_weights(only_trees, loss, statistic
     model = regressor(loss=loss).fit(group[:, None], y, sample_weight=weight)
     expected = [statistic(np.repeat(y[group == i], weight[group == i])) for i in (0, 1)]
     assert_allclose(model.predict([[0], [1]]), expected, rtol=0.06)
+
+
+def test_rounding_keeps_few_values_and_the_extremes_and_moves_no_row_across_a_split():
+    x = np.column_stack([np.exp(3 * Z[:, 0]), SHOP % QUANTILES, np.where(SHOP, 0, 3e38 * np.tanh(Z[:, 1]))])
+    x = x.astype(np.float32)
+    rounded = rounded_to_quantiles(x, np.random.default_rng(0))
+    assert_array_equal(rounded[:, 1], x[:, 1])
+    assert_array_equal([rounded.min(0), rounded.max(0)], [x.min(0), x.max(0)])
+    values = np.unique(rounded[:, 0]).astype(float)
+    assert QUANTILES <= len(values) <= QUANTILES + 2
+    for split in (values[:-1] + values[1:]) / 2:
+        assert_array_equal(rounded[:, 0] > split, x[:, 0] > split)
+
+
+def test_small_trees_find_a_threshold_in_a_columns_tail(monkeypatch):
+    monkeypatch.setattr("ncjax.tabular.estimators.kinds.SETTINGS", SETTINGS[3:4])
+    model = regressor().fit(Z[:, :2], 1.0 * (Z[:, 0] > 2.2))  # one row in seventy
+    assert model.path_.kind.tolist() == ["small trees"]
+    assert_allclose(model.predict([[2.0, 0], [2.4, 0]]), [0, 1], atol=0.15)
+
+
+def test_many_categories_shorten_the_networks_unless_steps_are_given(monkeypatch):
+    def steps_of_networks(n_categories, **options):
+        asked = []
+
+        def note(setting, table, steps, *_):
+            asked.append(steps)
+            raise ncjax.DivergenceError
+
+        monkeypatch.setattr(Networks, "fit", note)
+        table = pd.DataFrame({"a": Z[:, 0], "shop": pd.Categorical(np.arange(4000) % n_categories)})
+        with pytest.raises(ncjax.DivergenceError):
+            ncjax.NCRegressor(member=ncjax.TabularMLP(), random_state=0, **options).fit(table, NOISE)
+        return asked
+
+    assert steps_of_networks(100) == [200, 1000, 700]
+    assert steps_of_networks(2500) == [200, 400, 280]
+    assert steps_of_networks(2500, steps=1000) == [200, 1000, 700]
 
 
 def test_the_path_names_each_kind_and_a_given_member_is_alone():

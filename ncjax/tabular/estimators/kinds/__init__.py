@@ -36,7 +36,7 @@ FINE = Networks(
 # Smooth, and nearly one large network, which dropout keeps from overfitting.
 SMOOTH = Networks(
     strength=0.99,
-    length=1.0,
+    length=0.7,
     batch_size=128,
     rate=2.0,
     weight_decay=0.05,
@@ -53,9 +53,8 @@ SETTINGS: tuple[Setting, ...] = (
     CAUTIOUS,
     FINE,
     SMOOTH,
-    JointTrees(strength=0.99, n_trees=96, rounds=2, n_leaves=6, columns=0.25, rows=0.3, ridge=2.0),  # for noise
-    DeepTrees(strength=0.0, n_trees=48, columns=0.7),
-    JointTrees(strength=0.99, n_trees=64, rounds=6, n_leaves=32, columns=0.4, rows=0.5, ridge=0.4),  # for interactions
+    JointTrees(strength=0.99, n_trees=48, rounds=6, n_leaves=20, columns=0.4, rows=0.35, ridge=1.0),
+    DeepTrees(strength=0.0, n_trees=32, columns=0.7),
 )
 KINDS: dict[str, Any] = {setting.kind: type(setting) for setting in SETTINGS}
 

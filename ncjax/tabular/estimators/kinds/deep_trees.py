@@ -1,17 +1,18 @@
-"""Extra trees, each grown deep on all the rows. They find what is local, where networks are smooth."""
+"""Extra trees, each grown deep. They find what is local, where networks are smooth."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from sklearn.tree import ExtraTreeRegressor
 
-from ncjax.runtime.sizes import ceil_div
 from ncjax.tabular.estimators.kinds.trees import ForestRows, Trees
 from ncjax.tabular.forests.leaves import forest_model, membership, node_values, solve_leaves
 from ncjax.training.model import Model
 
 LEAVES = 7500  # about the most in a tree of one output, which bounds a saved model's size
-MANY_ROWS = 5000  # beyond which there are fewer trees, so that each may be deeper
+MOST_ROWS = 20_000  # that one tree is grown on
+MOST_COLUMNS = 1.5  # that a split tries, times the square root of their number: a tree's time grows with them
+LEAST_SPLIT = 4  # rows
 SOLVER_STEPS = 10
 RIDGE = 0.1
 
@@ -22,22 +23,20 @@ class DeepTrees(Trees):
 
     kind = "deep trees"
 
-    columns: float  # the share of them that a split chooses from
-
-    def steps_for(self, longest: int, n_rows: int) -> int:
-        """A large table gets two thirds as many trees."""
-        n_trees = super().steps_for(longest, n_rows)
-        return ceil_div(2 * n_trees, 3) if n_rows > MANY_ROWS else n_trees
+    columns: float  # the share of them that a split chooses from, on a narrow table
 
     def grow(self, rows: ForestRows, n_trees: int) -> Model:
-        """Grow all the trees on all the rows. At a strength above 0, their leaves are then trained together."""
-        n_rows, n_outputs = rows.y.shape
+        """Grow the trees. At a strength above 0, their leaves are then trained together."""
+        n_rows, n_columns = rows.x.shape
+        n_outputs = rows.y.shape[1]
         loss = rows.objective.loss
         n_leaves = LEAVES * 4 / (3 + n_outputs + loss.labels)
-        least_split = max(2, round(3 * n_rows / n_leaves))
-        trees = rows.grow(
-            ExtraTreeRegressor, rows.y, n_trees, n_rows, max_features=self.columns, min_samples_split=least_split
-        )
+        rows_a_tree = min(n_rows, MOST_ROWS)
+        size = {
+            "max_features": max(1, min(int(self.columns * n_columns), round(MOST_COLUMNS * n_columns**0.5))),
+            "min_samples_split": max(LEAST_SPLIT, round(3 * rows_a_tree / n_leaves)),
+        }
+        trees = rows.grow(ExtraTreeRegressor, rows.y, n_trees, rows_a_tree, **size)
         values = node_values(trees)
         mean = np.average(rows.y, 0, rows.weight)
         if self.strength:

@@ -13,9 +13,30 @@ from ncjax.training.model import Model
 SMALL_TABLE = 2000  # rows; beyond it, a tree's leaves grow as their square root
 LEAST_ROWS = 300  # that one tree is grown on
 MOST_ROWS = 4000
+MOST_COLUMNS = 2  # that a split tries, times the square root of their number: a tree's time grows with them
+QUANTILES = 32  # to which a column is rounded for one round's trees
 LINK_RIDGE = 0.1  # a row weighs about so much, for logits, beside 1 for values
 SOLVER_STEPS = 32  # over all the rounds
 LONGEST_STEP = 4  # of a logit or a log-rate, in one round
+
+
+def rounded_to_quantiles(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each value as the nearest of a few quantiles of its column. Sorting is most of a tree's time, and ties speed it.
+
+    A tree splits halfway between two values, which is also where the rounding changes, so it serves the real values as
+    it is. The quantiles crowd toward the ends, where rare events often lie, and each call draws others.
+    """
+    evenly = (np.arange(QUANTILES) + rng.random()) / QUANTILES
+    levels = np.concatenate([[0], (1 - np.cos(np.pi * evenly)) / 2, [1]])
+    positions = np.round(levels * (len(x) - 1)).astype(int)
+    in_order = np.sort(x, axis=0)
+    n_values = 1 + np.count_nonzero(in_order[1:] != in_order[:-1], axis=0)
+    rounded = x.copy()
+    for column in np.flatnonzero(n_values > QUANTILES):
+        quantiles = np.unique(in_order[positions, column])
+        halfway = quantiles[:-1] / 2 + quantiles[1:] / 2
+        rounded[:, column] = quantiles[np.searchsorted(halfway, x[:, column])]
+    return rounded
 
 
 def _all_outputs(rows: ForestRows, outputs: np.ndarray) -> np.ndarray:
@@ -55,7 +76,7 @@ class JointTrees(Trees):
 
     rounds: int
     n_leaves: int  # on a small table
-    columns: float  # the share of them that a split chooses from
+    columns: float  # the share of them that a split chooses from, on a narrow table
     rows: float  # the share of them that a tree is grown on
     ridge: float
 
@@ -63,9 +84,10 @@ class JointTrees(Trees):
         """In each round, add trees that fit the loss's gradient, and then train all the trees' leaves together."""
         n_rows, n_columns = rows.x.shape
         rows_a_tree = min(MOST_ROWS, max(int(self.rows * n_rows), min(LEAST_ROWS, n_rows // 2), 1))
+        columns_a_split = min(int(self.columns * n_columns), round(MOST_COLUMNS * n_columns**0.5))
         size = {
             "max_leaf_nodes": int(self.n_leaves * max(1, n_rows / SMALL_TABLE) ** 0.5),
-            "max_features": max(int(self.columns * n_columns), min(2, n_columns)),
+            "max_features": max(columns_a_split, min(2, n_columns)),
             "min_samples_leaf": 3,
         }
         ridge = self.ridge * (LINK_RIDGE if rows.objective.has_link else 1)
@@ -77,7 +99,8 @@ class JointTrees(Trees):
         outputs = np.tile(first, (n_rows, 1))
         for in_round in np.array_split(np.arange(n_trees), min(self.rounds, n_trees)):
             pull, curvature = _as_squares(rows, outputs)
-            new_trees = rows.grow(DecisionTreeRegressor, pull, len(in_round), rows_a_tree, **size)
+            coarse_rows = rows._replace(x=rounded_to_quantiles(rows.x, rows.rng))
+            new_trees = coarse_rows.grow(DecisionTreeRegressor, pull, len(in_round), rows_a_tree, **size)
             # The new trees start at 0, so the others start larger, and their mean is as it was.
             larger = values * (1 + len(new_trees) / max(1, len(trees)))
             start = np.pad(larger, [(0, sum(tree.node_count for tree in new_trees)), (0, 0)])

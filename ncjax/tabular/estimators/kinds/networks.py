@@ -22,6 +22,9 @@ from ncjax.training.recipe import Recipe
 
 STEPS = 1000  # on a small table
 SMALL_TABLE = 3200  # training rows
+SHORT = 0.5  # the length below which a setting is there not to overfit
+MANY_CATEGORIES = 16  # for each row of a batch
+LENGTH_WITH_MANY_CATEGORIES = 0.4
 LEAST_RAMPS = 4  # for a number
 MOST_RAMPS = 1500  # over all numbers, as a step's time grows with them
 
@@ -75,18 +78,27 @@ class Networks(Setting):
     dropout: float = 0.0
 
     def for_table(self, size: TableSize) -> Self | None:
-        """A short setting is there not to overfit, so only a small table gets it. Copies of a row weaken no penalty."""
-        if self.length < 1 and size.n_rows / size.repeats > SMALL_TABLE:
+        """Only a small table gets a short setting. Copies of a row weaken no penalty.
+
+        Every step moves every category's weights. Where those are many, that is most of the time, and each has so few
+        rows that it is soon learnt. So there are fewer steps, unless the user has chosen them.
+        """
+        is_short = self.length < SHORT
+        if is_short and size.n_rows / size.repeats > SMALL_TABLE:
             return None
+        has_many_categories = size.n_categories > MANY_CATEGORIES * self.batch_size * _growth(size.n_rows)
+        is_shortened = has_many_categories and not (is_short or size.has_steps)
         return replace(
-            self, penalty=self.penalty * size.repeats, gate_penalty=self.gate_penalty * math.sqrt(size.repeats)
+            self,
+            length=self.length * (LENGTH_WITH_MANY_CATEGORIES if is_shortened else 1),
+            penalty=self.penalty * size.repeats,
+            gate_penalty=self.gate_penalty * math.sqrt(size.repeats),
         )
 
     def steps_for(self, longest: int, n_rows: int) -> int:
         """Its share of the longest setting's steps. On a tiny table, a short setting is shorter still."""
-        if self.length == 1:
-            return longest
-        return min(math.ceil(longest * self.length), max(n_rows, longest // 20))
+        steps = math.ceil(longest * self.length)
+        return min(steps, max(n_rows, longest // 20)) if self.length < SHORT else steps
 
     def batches_and_epochs(self, steps: int, n_rows: int) -> tuple[int, int]:
         """The batches an epoch and the whole epochs that come to about `steps`."""

@@ -35,8 +35,10 @@ class TableSize(NamedTuple):
 
     n_rows: int  # that a fold trains on
     repeats: float  # how often each different row stands among those, on average
+    n_categories: int  # over all columns
     n_outputs: int
     has_member: bool  # whether the user gave a `member`, which is then the only one to train
+    has_steps: bool  # whether the user gave `steps`
 
 
 @dataclass(frozen=True, kw_only=True)

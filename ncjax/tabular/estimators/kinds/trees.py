@@ -41,15 +41,16 @@ class ForestRows(NamedTuple):
 
     def grow(self, tree_class: type, target: np.ndarray, n_trees: int, n_rows: int, **settings: Any) -> list[Any]:
         """Trees of one of scikit-learn's classes, each fitted to the `target` on its own `n_rows` of the rows."""
+        is_weighted = np.ptp(self.weight) > 0  # scikit-learn takes longer to check weights than to grow a small tree
 
-        def grow_one(seed: int) -> Any:
-            random_state = np.random.RandomState(seed)
-            rows = slice(None) if n_rows >= len(target) else random_state.permutation(len(target))[:n_rows]
+        def grow_one(rng: np.random.Generator) -> Any:
+            rows = slice(None) if n_rows >= len(target) else np.sort(rng.choice(len(target), n_rows, replace=False))
+            weight = self.weight[rows] if is_weighted else None
             with sklearn.config_context(skip_parameter_validation=True):
-                tree = tree_class(random_state=random_state, **settings)
-                return tree.fit(self.x[rows], target[rows], self.weight[rows], check_input=False).tree_
+                tree = tree_class(random_state=np.random.RandomState(rng.bit_generator), **settings)
+                return tree.fit(self.x[rows], target[rows], weight, check_input=False).tree_
 
-        return list(self.map_trees(grow_one, self.rng.integers(2**31, size=n_trees)))
+        return list(self.map_trees(grow_one, self.rng.spawn(n_trees)))
 
 
 def _target_encoding(
@@ -117,9 +118,9 @@ class Trees(Setting):
         pool = ThreadPoolExecutor(count_cores() if table.x.size > THREADED_CELLS else 1)
         n_grown = 0
 
-        def map_trees(function: Callable[[Any], Any], seeds: np.ndarray) -> Iterator[Any]:
+        def map_trees(function: Callable[[Any], Any], generators: list[np.random.Generator]) -> Iterator[Any]:
             nonlocal n_grown
-            for tree in pool.map(function, seeds):
+            for tree in pool.map(function, generators):
                 n_grown += 1
                 report(n_grown / n_trees / len(row_sets))
                 yield tree
