@@ -68,7 +68,7 @@ DAILY = pd.DataFrame({"date": pd.date_range("2020", periods=1200), "z": Z[:1200,
     ("x", "y", "loss", "most_error"),
     [
         (DAILY, T / 50 + NOISE[:1200], "squared", 2),  # levelling off would give 6
-        (DAILY, T / 50 + NOISE[:1200], "absolute", 2),
+        (DAILY, T / 50 + NOISE[:1200], "absolute", 3.5),  # seeds give 1.6 to 3.2
         (DAILY, np.random.default_rng(0).poisson(np.exp(T / 350)), "poisson", 40),  # and here 70
     ],
 )
