@@ -15,6 +15,8 @@ from ncjax.runtime.messages import warn
 # A product is one weight times one row. `python -m benchmarks engines` shows how well these thresholds choose.
 FULL_VECTOR = 16  # members, over all runs
 NATIVE_PRODUCTS = 10_000  # in a lone member's step
+LONE_BATCH = 32  # rows, with which a lone member fills the lanes about as well as
+LONE_MEMBERS = 4  # so many members do
 LANES_PRODUCTS = 2000
 LANES_MEMBERS = 32
 HOST_PRODUCTS = 1e6  # in a step of all runs: a core needs about 0.1 ms. A guess, as no accelerator has been timed
@@ -30,7 +32,9 @@ def _suits_native(work: Work) -> bool:
         return True  # only the kernel makes use of its ramps' sparseness
     if work.platform != "cpu" and work.all_members * work.member_products > HOST_PRODUCTS:
         return False
-    return work.member_products <= NATIVE_PRODUCTS * min(work.all_members, FULL_VECTOR) ** 2
+    has_rows_in_lanes = work.all_members == 1 and work.batch_rows >= LONE_BATCH and work.recipe.resample is None
+    members = LONE_MEMBERS if has_rows_in_lanes else min(work.all_members, FULL_VECTOR)
+    return work.member_products <= NATIVE_PRODUCTS * members**2
 
 
 def _suits_lanes(work: Work) -> bool:

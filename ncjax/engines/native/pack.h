@@ -103,6 +103,7 @@ typedef struct {
 
     // For a block; see row_step.h
     vec *first_moves; // (groups, the first layer's units): for its first row
+    vec *first_sums;  // likewise
     vec *second_sums; // likewise: for its second row, before those moves
     float *overlaps;  // (WINDOW_ROWS / BLOCK_ROWS): of each block of the window
 
@@ -257,6 +258,7 @@ static Pack lay_out(const Call *call, Arena *arena) {
     pack.delta_scale = take(arena, pack.spans, sizeof(vec));
     pack.row_values = take(arena, ROW_VALUES * n_outputs, sizeof(vec));
     pack.first_moves = take(arena, pack.groups * network->widths[1], sizeof(vec));
+    pack.first_sums = take(arena, pack.groups * network->widths[1], sizeof(vec));
     pack.second_sums = take(arena, pack.groups * network->widths[1], sizeof(vec));
     pack.overlaps = take(arena, WINDOW_ROWS / BLOCK_ROWS, sizeof(float));
     pack.updates = take(arena, WINDOW_ROWS, sizeof(Update));

@@ -26,7 +26,9 @@
 #include "vectors.h"
 
 // In the pass each unit of a tile holds two moves, two sums and a weight, and only AVX-512 has 32 registers.
-enum { PASS_UNITS = LANES == 16 ? 6 : 3 };
+// An activation is a long chain of steps, which so narrow a tile would leave the core waiting for. So there it waits
+// until the pass is over, and takes wide tiles.
+enum { PASS_UNITS = LANES == 16 ? 6 : 3, HANDS_ON_IN_THE_PASS = PASS_UNITS >= (int)TILE_UNITS };
 
 /* The features of a block's rows. */
 typedef struct {
@@ -159,7 +161,24 @@ INLINE void pass_over_tile(int units, int64_t j, int shallow, const Pack *pack, 
         UNROLLED (u, units) {
             pack->second_sums[at + u] = second_sum[u];
         }
-        hand_on(units, j, shallow, pack, g, first_sum);
+        if (HANDS_ON_IN_THE_PASS || !shallow) {
+            hand_on(units, j, shallow, pack, g, first_sum);
+        } else {
+            UNROLLED (u, units) {
+                pack->first_sums[at + u] = first_sum[u];
+            }
+        }
+    }
+}
+
+/* Hands on a shallow network's sums for the first row, if the pass has left them. */
+INLINE void hand_on_first_sums(int units, int64_t j, const Pack *pack) {
+    EACH (g, pack->groups) {
+        vec sums[TILE_UNITS];
+        UNROLLED (u, units) {
+            sums[u] = pack->first_sums[g * pack->first->units + j + u];
+        }
+        shallow_forward(units, j, pack, g, sums);
     }
 }
 
@@ -182,6 +201,9 @@ INLINE void correct_tile(int units, int64_t j, int shallow, const Pack *pack, fl
 APART void first_row_forward(const Pack *restrict pack, Block last, Block next) {
     if (is_shallow(pack)) {
         EACH_TILE(pack->first->units, PASS_UNITS, pass_over_tile, 1, pack, last, next);
+        if (!HANDS_ON_IN_THE_PASS) {
+            EACH_TILE(pack->first->units, TILE_UNITS, hand_on_first_sums, pack);
+        }
     } else {
         EACH_TILE(pack->first->units, PASS_UNITS, pass_over_tile, 0, pack, last, next);
         later_layers_forward(pack);

@@ -94,7 +94,7 @@ def test_many_categories_shorten_the_networks_unless_steps_are_given(monkeypatch
         return asked
 
     assert steps_of_networks(100) == [200, 1000, 700]
-    assert steps_of_networks(2500) == [200, 400, 280]
+    assert steps_of_networks(2500) == [200, 334, 234]
     assert steps_of_networks(2500, steps=1000) == [200, 1000, 700]
 
 

@@ -24,7 +24,7 @@ STEPS = 1000  # on a small table
 SMALL_TABLE = 3200  # training rows
 SHORT = 0.5  # the length below which a setting is there not to overfit
 MANY_CATEGORIES = 16  # for each row of a batch
-LENGTH_WITH_MANY_CATEGORIES = 0.4
+LENGTH_WITH_MANY_CATEGORIES = 1 / 3
 LEAST_RAMPS = 4  # for a number
 MOST_RAMPS = 1500  # over all numbers, as a step's time grows with them
 
