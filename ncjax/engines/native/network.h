@@ -13,7 +13,7 @@ static void through_layers(const Pack *pack, int64_t rows, int is_training) {
     OWN_GROUPS (g, pack) {
         for (const Layer *layer = pack->first; layer <= pack->last; layer++) {
             if (layer == pack->first && has_table(pack)) {
-                table_forward(pack, g, rows, is_training);
+                WITH_UNITS(table_forward, pack, g, rows, is_training);
             } else {
                 dense_forward(pack, layer, g, rows);
             }
@@ -48,7 +48,7 @@ static void backward(const Pack *pack, int64_t rows, int add) {
             dense_backward(pack, layer, g, rows);
         }
         if (has_table(pack)) {
-            table_gradient(pack, g, rows);
+            WITH_UNITS(table_gradient, pack, g, rows);
         } else {
             dense_gradient(pack, pack->first, g, rows, add);
         }

@@ -17,6 +17,11 @@ enum {
     UNITS_A_PASS = 8,             // so many sums stay in registers
 };
 
+/* Calls work(units, pack, ...) with the first layer's width. The default width gets a copy in which it is constant. */
+#define WITH_UNITS(work, pack, ...)                                                                                    \
+    (pack->first->units == UNITS_A_PASS ? work(UNITS_A_PASS, pack, __VA_ARGS__)                                        \
+                                        : work(pack->first->units, pack, __VA_ARGS__))
+
 /* Whether most of a column's rows of weights are idle in any step, so that rare_rows.h moves them. */
 INLINE int is_rare(const Pack *pack, const Column *column) {
     return !column->is_number && column->size > 2 * pack->call->loop.batch_size;
@@ -48,9 +53,11 @@ INLINE float linear_at(const Knot *knots, int64_t last, int64_t k) {
 /* ---- Forward ---- */
 
 /* A number's levels, from its ramps' weights.
-   level, w: (last + 1, units) */
-INLINE void ramps_to_levels(vec *restrict level, const vec *restrict w, const Knot *knots, int64_t last,
-                            int64_t units) {
+   level, w: (column->size, units) */
+INLINE void ramps_to_levels(int64_t units, const Pack *pack, const Column *column, vec *restrict level,
+                            const vec *restrict w) {
+    const Knot *knots = pack->call->table.knots + column->first_knot;
+    int64_t last = column->size - 1;
     EACH (u, units) {
         level[u] = linear_at(knots, last, 0) * w[u];
     }
@@ -76,8 +83,7 @@ static void find_levels(const Pack *pack) {
             const Column *column = table->columns + c;
             if (column->is_number) {
                 const vec *w = rows_in(pack, pack->weights, column, g);
-                const Knot *knots = table->knots + column->first_knot;
-                ramps_to_levels(looked_up(pack, column, g), w, knots, column->size - 1, pack->first->units);
+                WITH_UNITS(ramps_to_levels, pack, column, looked_up(pack, column, g), w);
             }
         }
     }
@@ -154,12 +160,12 @@ INLINE const vec *masks_of(const Pack *pack, int64_t g) {
     return pack->masks ? pack->masks + g % pack->spans * pack->call->table.n_columns * SLICE : NULL;
 }
 
-/* Adds the columns from `first` to before `end` to a few units' outputs, from unit j on. */
-INLINE void gather(int units, const Pack *pack, int64_t g, int64_t j, int64_t first, int64_t end, int64_t rows,
-                   const vec *masks) {
+/* Adds the columns from `first` to before `end` to a few units' outputs, from unit j on. `stride` is the layer's
+   width. */
+INLINE void gather(int units, int64_t stride, const Pack *pack, int64_t g, int64_t j, int64_t first, int64_t end,
+                   int64_t rows, const vec *masks) {
     const Layer *layer = pack->first;
     const Column *columns = pack->call->table.columns;
-    int64_t stride = layer->units;
     vec *output = by_row(layer->output, layer, g, rows).start;
     const vec *gates = gates_in(pack, pack->weights, g);
     const vec *bias = pack->weights + g * pack->size + layer->inputs * stride + j;
@@ -196,21 +202,20 @@ INLINE void gather(int units, const Pack *pack, int64_t g, int64_t j, int64_t fi
 /* A group's outputs, before the activation.
    output (rows, units) = bias + the sum over the columns of gate * mask * (own * looked-up row + next * the row after)
  */
-static void table_forward(const Pack *pack, int64_t g, int64_t rows, int is_training) {
+INLINE void table_forward(int64_t units, const Pack *pack, int64_t g, int64_t rows, int is_training) {
     const vec *masks = is_training ? masks_of(pack, g) : NULL;
     int64_t n_columns = pack->call->table.n_columns;
-    int64_t units = pack->first->units;
     for (int64_t first = 0; first < n_columns; first += COLUMNS_AT_ONCE) {
         int64_t end = LEAST(first + COLUMNS_AT_ONCE, n_columns);
         int64_t j = 0;
         for (; j + UNITS_A_PASS <= units; j += UNITS_A_PASS) {
-            gather(UNITS_A_PASS, pack, g, j, first, end, rows, masks);
+            gather(UNITS_A_PASS, units, pack, g, j, first, end, rows, masks);
         }
         for (; j + 4 <= units; j += 4) {
-            gather(4, pack, g, j, first, end, rows, masks);
+            gather(4, units, pack, g, j, first, end, rows, masks);
         }
         for (; j < units; j++) {
-            gather(1, pack, g, j, first, end, rows, masks);
+            gather(1, units, pack, g, j, first, end, rows, masks);
         }
     }
 }
@@ -218,10 +223,10 @@ static void table_forward(const Pack *pack, int64_t g, int64_t rows, int is_trai
 /* ---- Backward ---- */
 
 /* The reverse of `gather`: adds those units' deltas to the gradient by each row that was looked up. */
-INLINE void scatter(int units, const Pack *pack, int64_t g, int64_t j, int64_t first, int64_t end, int64_t rows) {
+INLINE void scatter(int units, int64_t stride, const Pack *pack, int64_t g, int64_t j, int64_t first, int64_t end,
+                    int64_t rows) {
     const Layer *layer = pack->first;
     const Column *columns = pack->call->table.columns;
-    int64_t stride = layer->units;
     const vec *deltas = deltas_of(layer, g, rows).start;
     const vec *masks = masks_of(pack, g);
     vec *gradient = pack->gradient + g * pack->size + j;
@@ -274,20 +279,19 @@ static void start_table_gradient(const Pack *pack) {
 /* Adds a slice to the gradient by a group's biases and looked-up rows, before their gates.
    `finish_table_gradient` makes it the gradient by the weights.
    delta: (rows, units)    gradient: (inputs + 1, units) */
-static void table_gradient(const Pack *pack, int64_t g, int64_t rows) {
+INLINE void table_gradient(int64_t units, const Pack *pack, int64_t g, int64_t rows) {
     int64_t n_columns = pack->call->table.n_columns;
-    int64_t units = pack->first->units;
     for (int64_t first = 0; first < n_columns; first += COLUMNS_AT_ONCE) {
         int64_t end = LEAST(first + COLUMNS_AT_ONCE, n_columns);
         int64_t j = 0;
         for (; j + UNITS_A_PASS <= units; j += UNITS_A_PASS) {
-            scatter(UNITS_A_PASS, pack, g, j, first, end, rows);
+            scatter(UNITS_A_PASS, units, pack, g, j, first, end, rows);
         }
         for (; j + 4 <= units; j += 4) {
-            scatter(4, pack, g, j, first, end, rows);
+            scatter(4, units, pack, g, j, first, end, rows);
         }
         for (; j < units; j++) {
-            scatter(1, pack, g, j, first, end, rows);
+            scatter(1, units, pack, g, j, first, end, rows);
         }
     }
 }
@@ -317,10 +321,9 @@ INLINE void levels_to_ramps(vec *restrict gradient, vec *restrict linear, const 
 }
 
 /* The gradient by a group's weights and gate for column c, with their penalties. */
-INLINE void finish_column_gradient(const Pack *pack, int64_t g, int64_t c) {
+INLINE void finish_column_gradient(int64_t units, const Pack *pack, int64_t g, int64_t c) {
     const Table *table = &pack->call->table;
     const Column *column = table->columns + c;
-    int64_t units = pack->first->units;
     const vec *restrict w = rows_in(pack, pack->weights, column, g);
     vec *restrict gradient = rows_in(pack, pack->gradient, column, g);
     vec gate = gates_in(pack, pack->weights, g)[c];
@@ -348,7 +351,7 @@ INLINE void finish_column_gradient(const Pack *pack, int64_t g, int64_t c) {
 static void finish_table_gradient(const Pack *pack) {
     EACH (g, pack->groups) {
         EACH (c, pack->call->table.n_columns) {
-            finish_column_gradient(pack, g, c);
+            WITH_UNITS(finish_column_gradient, pack, g, c);
         }
     }
 }

@@ -79,8 +79,8 @@ def test_small_trees_find_a_threshold_in_a_columns_tail(monkeypatch):
     assert_allclose(model.predict([[2.0, 0], [2.4, 0]]), [0, 1], atol=0.15)
 
 
-def test_many_categories_shorten_the_networks_unless_steps_are_given(monkeypatch):
-    def steps_of_networks(n_categories, **options):
+def test_many_categories_or_few_rows_shorten_the_networks_unless_steps_are_given(monkeypatch):
+    def steps_of_networks(n_categories, n_rows=4000, **options):
         asked = []
 
         def note(setting, table, steps, *_):
@@ -90,11 +90,12 @@ def test_many_categories_shorten_the_networks_unless_steps_are_given(monkeypatch
         monkeypatch.setattr(Networks, "fit", note)
         table = pd.DataFrame({"a": Z[:, 0], "shop": pd.Categorical(np.arange(4000) % n_categories)})
         with pytest.raises(ncjax.DivergenceError):
-            ncjax.NCRegressor(member=ncjax.TabularMLP(), random_state=0, **options).fit(table, NOISE)
+            ncjax.NCRegressor(member=ncjax.TabularMLP(), random_state=0, **options).fit(table[:n_rows], NOISE[:n_rows])
         return asked
 
     assert steps_of_networks(100) == [200, 1000, 700]
-    assert steps_of_networks(2500) == [200, 334, 234]
+    assert steps_of_networks(100, n_rows=1000) == [200, 700, 700]
+    assert steps_of_networks(2500) == [200, 334, 334]
     assert steps_of_networks(2500, steps=1000) == [200, 1000, 700]
 
 

@@ -53,7 +53,7 @@ SETTINGS: tuple[Setting, ...] = (
     CAUTIOUS,
     FINE,
     SMOOTH,
-    JointTrees(strength=0.99, n_trees=48, rounds=6, n_leaves=20, columns=0.4, rows=0.35, ridge=1.0),
+    JointTrees(strength=0.99, n_trees=48, rounds=6, n_leaves=30, columns=0.4, rows=0.35, ridge=1.0),
     DeepTrees(strength=0.0, n_trees=32, columns=0.7),
 )
 KINDS: dict[str, Any] = {setting.kind: type(setting) for setting in SETTINGS}

@@ -11,8 +11,6 @@ from ncjax.training.model import Model
 
 LEAVES = 7500  # about the most in a tree of one output, which bounds a saved model's size
 MOST_ROWS = 20_000  # that one tree is grown on
-MOST_COLUMNS = 1.5  # that a split tries, times the square root of their number: a tree's time grows with them
-LEAST_SPLIT = 4  # rows
 SOLVER_STEPS = 10
 RIDGE = 0.1
 
@@ -27,14 +25,13 @@ class DeepTrees(Trees):
 
     def grow(self, rows: ForestRows, n_trees: int) -> Model:
         """Grow the trees. At a strength above 0, their leaves are then trained together."""
-        n_rows, n_columns = rows.x.shape
-        n_outputs = rows.y.shape[1]
+        n_rows, n_outputs = rows.y.shape
         loss = rows.objective.loss
         n_leaves = LEAVES * 4 / (3 + n_outputs + loss.labels)
         rows_a_tree = min(n_rows, MOST_ROWS)
         size = {
-            "max_features": max(1, min(int(self.columns * n_columns), round(MOST_COLUMNS * n_columns**0.5))),
-            "min_samples_split": max(LEAST_SPLIT, round(3 * rows_a_tree / n_leaves)),
+            "max_features": rows.columns_a_split(self.columns),
+            "min_samples_split": max(2, round(3 * rows_a_tree / n_leaves)),
         }
         trees = rows.grow(ExtraTreeRegressor, rows.y, n_trees, rows_a_tree, **size)
         values = node_values(trees)

@@ -13,7 +13,6 @@ from ncjax.training.model import Model
 SMALL_TABLE = 2000  # rows; beyond it, a tree's leaves grow as their square root
 LEAST_ROWS = 300  # that one tree is grown on
 MOST_ROWS = 4000
-MOST_COLUMNS = 2  # that a split tries, times the square root of their number: a tree's time grows with them
 QUANTILES = 32  # to which a column is rounded for one round's trees
 LINK_RIDGE = 0.1  # a row weighs about so much, for logits, beside 1 for values
 SOLVER_STEPS = 32  # over all the rounds
@@ -84,10 +83,9 @@ class JointTrees(Trees):
         """In each round, add trees that fit the loss's gradient, and then train all the trees' leaves together."""
         n_rows, n_columns = rows.x.shape
         rows_a_tree = min(MOST_ROWS, max(int(self.rows * n_rows), min(LEAST_ROWS, n_rows // 2), 1))
-        columns_a_split = min(int(self.columns * n_columns), round(MOST_COLUMNS * n_columns**0.5))
         size = {
             "max_leaf_nodes": int(self.n_leaves * max(1, n_rows / SMALL_TABLE) ** 0.5),
-            "max_features": max(columns_a_split, min(2, n_columns)),
+            "max_features": max(rows.columns_a_split(self.columns), min(2, n_columns)),
             "min_samples_leaf": 3,
         }
         ridge = self.ridge * (LINK_RIDGE if rows.objective.has_link else 1)

@@ -23,8 +23,8 @@ from ncjax.training.recipe import Recipe
 STEPS = 1000  # on a small table
 SMALL_TABLE = 3200  # training rows
 SHORT = 0.5  # the length below which a setting is there not to overfit
-MANY_CATEGORIES = 16  # for each row of a batch
-LENGTH_WITH_MANY_CATEGORIES = 1 / 3
+FEW_ROWS = 2000
+MANY_CATEGORIES = 16  # for each row of a batch. A step moves the weights of them all, which is then most of its time
 LEAST_RAMPS = 4  # for a number
 MOST_RAMPS = 1500  # over all numbers, as a step's time grows with them
 
@@ -78,22 +78,23 @@ class Networks(Setting):
     dropout: float = 0.0
 
     def for_table(self, size: TableSize) -> Self | None:
-        """Only a small table gets a short setting. Copies of a row weaken no penalty.
-
-        Every step moves every category's weights. Where those are many, that is most of the time, and each has so few
-        rows that it is soon learnt. So there are fewer steps, unless the user has chosen them.
-        """
-        is_short = self.length < SHORT
-        if is_short and size.n_rows / size.repeats > SMALL_TABLE:
+        """Only a small table gets a short setting. Copies of a row weaken no penalty."""
+        if self.length < SHORT and size.n_rows / size.repeats > SMALL_TABLE:
             return None
-        has_many_categories = size.n_categories > MANY_CATEGORIES * self.batch_size * _growth(size.n_rows)
-        is_shortened = has_many_categories and not (is_short or size.has_steps)
         return replace(
             self,
-            length=self.length * (LENGTH_WITH_MANY_CATEGORIES if is_shortened else 1),
+            length=min(self.length, self._most_length(size)),
             penalty=self.penalty * size.repeats,
             gate_penalty=self.gate_penalty * math.sqrt(size.repeats),
         )
+
+    def _most_length(self, size: TableSize) -> float:
+        """Few rows are soon learnt, as are many categories with few rows each. The user's own `steps` stand."""
+        if size.has_steps:
+            return 1.0
+        if size.n_categories > MANY_CATEGORIES * self.batch_size * _growth(size.n_rows):
+            return 1 / 3
+        return 0.7 if size.n_rows < FEW_ROWS else 1.0
 
     def steps_for(self, longest: int, n_rows: int) -> int:
         """Its share of the longest setting's steps. On a tiny table, a short setting is shorter still."""

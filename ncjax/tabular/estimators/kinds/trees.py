@@ -21,6 +21,7 @@ from ncjax.training.model import Model
 
 MOST_ROWS = 40_000  # that a forest is grown on, so that a large table's time goes to the networks
 MOST_OUTPUTS = 16  # a tree's time and size grow with them
+MOST_COLUMNS = 2  # that a split tries, times the square root of their number: a tree's time grows with them
 THREADED_CELLS = 20_000  # on fewer, Python's part of growing a tree is the larger
 # For the target encoding of categories.
 PRIOR_ROWS = 10  # at the mean target, added to each category
@@ -38,6 +39,11 @@ class ForestRows(NamedTuple):
     n_members: int
     rng: np.random.Generator
     map_trees: Callable[..., Iterator[Any]]  # `map`, on threads where that pays, which reports each tree
+
+    def columns_a_split(self, share: float) -> int:
+        """How many columns a split chooses from: this share of them, or fewer on a wide table."""
+        n_columns = self.x.shape[1]
+        return max(1, min(int(share * n_columns), round(MOST_COLUMNS * n_columns**0.5)))
 
     def grow(self, tree_class: type, target: np.ndarray, n_trees: int, n_rows: int, **settings: Any) -> list[Any]:
         """Trees of one of scikit-learn's classes, each fitted to the `target` on its own `n_rows` of the rows."""
