@@ -95,7 +95,7 @@ def test_many_categories_or_few_rows_shorten_the_networks_unless_steps_are_given
 
     assert steps_of_networks(100) == [200, 1000, 700]
     assert steps_of_networks(100, n_rows=1000) == [200, 700, 700]
-    assert steps_of_networks(2500) == [200, 334, 334]
+    assert steps_of_networks(2500) == [200, 300, 300]
     assert steps_of_networks(2500, steps=1000) == [200, 1000, 700]
 
 

@@ -93,7 +93,7 @@ class Networks(Setting):
         if size.has_steps:
             return 1.0
         if size.n_categories > MANY_CATEGORIES * self.batch_size * _growth(size.n_rows):
-            return 1 / 3
+            return 0.3
         return 0.7 if size.n_rows < FEW_ROWS else 1.0
 
     def steps_for(self, longest: int, n_rows: int) -> int:
