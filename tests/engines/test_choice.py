@@ -39,6 +39,12 @@ def test_with_x64_float32_rows_stay_on_the_kernel_and_float64_ones_keep_their_pr
         assert chosen(X) == "vmap"
 
 
+def test_a_lone_member_stays_on_the_kernel_if_its_batches_fill_the_lanes():
+    lone = {"n_members": 1, "member": ncjax.MLP((32, 32))}
+    assert chosen(batch_size=32, **lone) == "native"
+    assert chosen(batch_size=16, **lone) == chosen(batch_size=32, resample="bootstrap", **lone) == "vmap"
+
+
 @pytest.fixture
 def accelerator(monkeypatch):
     """A stand-in for a default device that is no CPU. Nothing can run on it, and it has no memory."""

@@ -131,7 +131,8 @@ def test_no_jax_is_allowed_whose_internals_have_not_been_checked():
     """Before raising this, run the tests of `train` and of processes on the new JAX.
 
     `runtime/processes.py` waits at a barrier of `jax._src.distributed`. `engines/native/callback.py` reads
-    `lowering_parameters.for_export` and `axis_context.num_devices`. JAX has no public way to do either.
+    `lowering_parameters.for_export` and `axis_context.num_devices`, and adds to `dce_rules`. JAX has no public way
+    to do any of these.
     """
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     assert f"jax>=0.10,<{JAX_INTERNALS_CHECKED_BELOW}" in project["dependencies"]
