@@ -11,8 +11,8 @@ import numpy as np
 from ncjax.engines.work import Work
 from ncjax.runtime.machine import count_device_threads
 from ncjax.runtime.processes import to_host
-from ncjax.theory.arrays import record, static
 from ncjax.runtime.progress import FIRST_BUDGET
+from ncjax.theory.arrays import record, static
 from ncjax.training.ensemble import State
 from ncjax.training.layout import only_run
 from ncjax.training.loop import Block

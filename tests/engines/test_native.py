@@ -186,8 +186,8 @@ def test_a_fit_has_the_same_history_and_pauses_change_no_bit(changes, tmp_path, 
         assert_trees_close(model, expected, 1e-4)
     assert (fit("auto").engine, expected.engine) == ("native", "single")
     monkeypatch.setattr(Pace, "run", lambda self, chunk: chunk(4)[0])
-    fit("native", checkpoint=tmp_path, on_epoch=lambda epoch, model: epoch == 2)
-    assert_trees_close(fit("native", checkpoint=tmp_path), models[0], atol=0)
+    fit(VARIANTS[0], checkpoint=tmp_path, on_epoch=lambda epoch, model: epoch == 2)
+    assert_trees_close(fit(VARIANTS[0], checkpoint=tmp_path), models[0], atol=0)
 
 
 def test_threads_that_share_a_run_change_no_bit(monkeypatch):
