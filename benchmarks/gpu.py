@@ -109,9 +109,11 @@ def run_tests():
     command = [sys.executable, "-m", "pytest", "-q", "-m", "not slow", f"-n={cores()}", "--dist=worksteal", *TESTS]
     # The workers share the GPU's memory, and the tests' own products must be as exact as ncjax's.
     settings = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_DEFAULT_MATMUL_PRECISION": "highest"}
-    finished = subprocess.run(command, env=os.environ | settings, stdout=subprocess.PIPE, text=True)
+    finished = subprocess.run(
+        command, env=os.environ | settings, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
     print(finished.stdout)
-    return finished.returncode == 0, finished.stdout.splitlines()[-1]
+    return finished.returncode == 0, finished.stdout.strip().splitlines()[-1]
 
 
 def main():

@@ -11,12 +11,13 @@ from ncjax.engines.vmap import Vmap
 from ncjax.engines.work import Work
 from ncjax.networks.tabular import TabularMLP
 from ncjax.runtime.messages import warn
+from ncjax.training.run import has_own_rows
 
 # A product is one weight times one row. `python -m benchmarks engines` shows how well these thresholds choose.
 FULL_VECTOR = 16  # members, over all runs
 NATIVE_PRODUCTS = 10_000  # in a lone member's step
-LONE_BATCH = 32  # rows, with which a lone member fills the lanes about as well as
-LONE_MEMBERS = 4  # so many members do
+LONE_BATCH = 32  # the fewest rows with which a lone member makes good use of the lanes
+LONE_MEMBERS = 4  # as many as it then counts for
 LANES_PRODUCTS = 2000
 LANES_MEMBERS = 32
 HOST_PRODUCTS = 1e6  # in a step of all runs: a core needs about 0.1 ms. A guess, as no accelerator has been timed
@@ -32,8 +33,8 @@ def _suits_native(work: Work) -> bool:
         return True  # only the kernel makes use of its ramps' sparseness
     if work.platform != "cpu" and work.all_members * work.member_products > HOST_PRODUCTS:
         return False
-    has_rows_in_lanes = work.all_members == 1 and work.batch_rows >= LONE_BATCH and work.recipe.resample is None
-    members = LONE_MEMBERS if has_rows_in_lanes else min(work.all_members, FULL_VECTOR)
+    is_lone = work.all_members == 1 and not has_own_rows(work.recipe, work.rows)
+    members = LONE_MEMBERS if is_lone and work.batch_rows >= LONE_BATCH else min(work.all_members, FULL_VECTOR)
     return work.member_products <= NATIVE_PRODUCTS * members**2
 
 

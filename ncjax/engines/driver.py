@@ -129,7 +129,7 @@ class Driver:
         epochs = self.work.recipe.epochs
         n_slabs = stream.n_slabs if stream else 1
         n_batches = ceil_div(self.work.rows.capacity, self.work.batch_rows)
-        pace = Pace(self.engine.first_budget(self.work))
+        pace = Pace(self.engine.first_budget(self.work, self.data))
         loaded = None  # the epoch and the slab of the streamed rows that are in memory
         while int(self.block.epoch) < epochs and not (self.stop_asked or self.block.runs.stopped):
             epoch = int(self.block.epoch)

@@ -59,7 +59,7 @@ class Engine(abc.ABC):
         """A context in which the default devices are those that it works on, so that their memory counts."""
         return contextlib.nullcontext()
 
-    def first_budget(self, work: Work) -> int:
+    def first_budget(self, work: Work, data: TrainingData) -> int:
         """How many batches are sure to be quick, before any has been timed."""
         return FIRST_BUDGET
 

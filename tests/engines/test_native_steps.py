@@ -95,6 +95,19 @@ def test_no_pause_changes_a_bit(recipe, budget, monkeypatch):
         assert_trees_close(fit(recipe, engine), expected, atol=0)
 
 
+def test_the_first_chunk_allows_for_the_rows_that_each_epoch_scores(monkeypatch):
+    def interrupt(pace, chunk):
+        budgets.append(pace.budget)
+        raise KeyboardInterrupt
+
+    budgets = []
+    monkeypatch.setattr(Pace, "run", interrupt)
+    for validation in (None, regression(71_000)):
+        with pytest.raises(KeyboardInterrupt):
+            fit(replace(BY_ROW, batch_size=None), "native", validation=validation)
+    assert budgets[1] < budgets[0] / 400
+
+
 def test_the_kernels_sigmoid_is_within_rounding():
     z = np.float32([-3e38, -104, *np.linspace(-80, 80, 4001), 104, 3e38])[:, None]
     model = fit(replace(LONE, member=ncjax.MLP((), output="sigmoid")), "native", X[:, :1], Y > 0)

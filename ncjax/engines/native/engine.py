@@ -131,8 +131,10 @@ class Native(Engine):
         return count_cores()
 
     @override
-    def first_budget(self, work: Work) -> int:
-        return int(np.clip(FIRST_PRODUCTS / (work.all_members * work.member_products), 1, FIRST_STEPS))
+    def first_budget(self, work: Work, data: TrainingData) -> int:
+        scored_rows = data.probe.capacity + (data.validation.capacity if data.validation else 0)  # after each epoch
+        step_products = work.all_members * work.member_products * (1 + scored_rows / work.rows.capacity)
+        return int(np.clip(FIRST_PRODUCTS / step_products, 1, FIRST_STEPS))
 
     @override
     def width(self, work: Work) -> int:

@@ -1,5 +1,5 @@
-/* The training loop: `advance` in training/loop.py. It can pause after any batch or block, and that changes no result.
- */
+/* The training loop: `advance` in training/loop.py. It can pause after any batch, or in row_step.h after any block, and
+   that changes no result. */
 #pragma once
 
 #include <math.h>

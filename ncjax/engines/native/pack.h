@@ -103,7 +103,7 @@ typedef struct {
 
     // For a block; see row_step.h
     vec *first_moves; // (groups, the first layer's units): for its first row
-    vec *first_sums;  // likewise
+    vec *first_sums;  // likewise: for that row, if the pass does not hand them on
     vec *second_sums; // likewise: for its second row, before those moves
     float *overlaps;  // (WINDOW_ROWS / BLOCK_ROWS): of each block of the window
 

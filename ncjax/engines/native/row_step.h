@@ -6,7 +6,7 @@
        z_t = w . x_t + b - (the sum over s < t of (x_s . x_t + 1) m_s)
 
    That is exact but for rounding, and every unit of every member shares the *overlap* x_s . x_t + 1. So one pass
-   applies the last block's moves to each weight, and adds it into the next block's sums while it is in a register.
+   applies the previous block's moves to each weight, and adds it into the next block's sums while it is in a register.
 
    A block here has two rows. By then the pass waits for its multiplications and no longer for memory, so a longer
    block would only add corrections. Rounding depends on which rows share a block, so loop.h never pauses within one.
@@ -26,8 +26,8 @@
 #include "vectors.h"
 
 // In the pass each unit of a tile holds two moves, two sums and a weight, and only AVX-512 has 32 registers.
-// An activation is a long chain of steps, which so narrow a tile would leave the core waiting for. So there it waits
-// until the pass is over, and takes wide tiles.
+// With fewer, a tile is too narrow to keep the core busy during an activation's long chain of steps. So a shallow
+// network's activations then follow the pass, in wide tiles.
 enum { PASS_UNITS = LANES == 16 ? 6 : 3, HANDS_ON_IN_THE_PASS = PASS_UNITS >= (int)TILE_UNITS };
 
 /* The features of a block's rows. */
@@ -116,10 +116,10 @@ INLINE void hand_on(int units, int64_t j, int shallow, const Pack *pack, int64_t
     }
 }
 
-/* The pass, which moves the weights for the last block and finds the sums for the next.
-   weights (features, units) -= last (2, features) x moves (2, units)
+/* The pass, which moves the weights for the previous block and finds the sums for the next.
+   weights (features, units) -= previous (2, features) x moves (2, units)
    sums (2, units) = next (2, features) x weights (features, units) + bias */
-INLINE void pass_over_tile(int units, int64_t j, int shallow, const Pack *pack, Block last, Block next) {
+INLINE void pass_over_tile(int units, int64_t j, int shallow, const Pack *pack, Block previous, Block next) {
     int64_t n = pack->first->inputs;
     int64_t stride = pack->first->units;
     EACH (g, pack->groups) {
@@ -142,10 +142,10 @@ INLINE void pass_over_tile(int units, int64_t j, int shallow, const Pack *pack, 
         EACH (i, n) {
             vec weight[PASS_UNITS];
             UNROLLED (u, units) {
-                weight[u] = w[u] - last.first[i] * first_move[u];
+                weight[u] = w[u] - previous.first[i] * first_move[u];
             }
             UNROLLED (u, units) {
-                weight[u] -= last.second[i] * second_move[u];
+                weight[u] -= previous.second[i] * second_move[u];
             }
             UNROLLED (u, units) {
                 first_sum[u] += next.first[i] * weight[u];
@@ -198,14 +198,14 @@ INLINE void correct_tile(int units, int64_t j, int shallow, const Pack *pack, fl
 }
 
 /* Takes the next block's first row as far as the last layer's sums. */
-APART void first_row_forward(const Pack *restrict pack, Block last, Block next) {
+APART void first_row_forward(const Pack *restrict pack, Block previous, Block next) {
     if (is_shallow(pack)) {
-        EACH_TILE(pack->first->units, PASS_UNITS, pass_over_tile, 1, pack, last, next);
+        EACH_TILE(pack->first->units, PASS_UNITS, pass_over_tile, 1, pack, previous, next);
         if (!HANDS_ON_IN_THE_PASS) {
             EACH_TILE(pack->first->units, TILE_UNITS, hand_on_first_sums, pack);
         }
     } else {
-        EACH_TILE(pack->first->units, PASS_UNITS, pass_over_tile, 0, pack, last, next);
+        EACH_TILE(pack->first->units, PASS_UNITS, pass_over_tile, 0, pack, previous, next);
         later_layers_forward(pack);
     }
 }
@@ -249,12 +249,12 @@ static void clear_latest_row(const Pack *pack) {
    block as the next goes forward, so there is one pass more than there are blocks. */
 static void train_rows(const Pack *pack, int64_t count, int64_t first_step) {
     Block blank = block_at(pack, count, count);
-    Block last = blank;
+    Block previous = blank;
     clear_latest_row(pack);
     memset(pack->first_moves, 0, pack->groups * pack->first->units * sizeof(vec));
     for (int64_t t = 0; t < count; t += BLOCK_ROWS) {
         Block next = block_at(pack, t, count);
-        first_row_forward(pack, last, next);
+        first_row_forward(pack, previous, next);
         row_backward_from_sums(pack, t, first_step + t);
         second_row_forward(pack, pack->overlaps[t / BLOCK_ROWS]);
         if (t + 1 < count) {
@@ -262,7 +262,7 @@ static void train_rows(const Pack *pack, int64_t count, int64_t first_step) {
         } else {
             clear_latest_row(pack);
         }
-        last = next;
+        previous = next;
     }
-    first_row_forward(pack, last, blank);
+    first_row_forward(pack, previous, blank);
 }

@@ -91,7 +91,7 @@ class WholeRuns:
     work: Work
     axes: list[Axis]
     workers: int
-    keeps_history: bool  # or else the history is NaN, and `diverged` goes by the last weights alone
+    keeps_history: bool  # or else the history is NaN, and `diverged` is not to be read
 
     @classmethod
     def of(cls, engine: Native, work: Work, axes: list[Axis], keeps_history: bool) -> "WholeRuns":
@@ -141,7 +141,7 @@ class WholeRuns:
             history=jax.tree.map(lambda _: np.full((work.n_runs, epochs), np.nan, np.float32), first.history),
         )
         block = first if self.keeps_history else Block(runs=first.runs)
-        pace = Pace(engine.first_budget(work))
+        pace = Pace(engine.first_budget(work, data))
         while block.epoch < epochs and (engine.to_the_end or not block.runs.stopped.all()):
             if abandoned.is_set():
                 raise CancelledError

@@ -11,11 +11,11 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
-from threadpoolctl import threadpool_limits
 
 from ncjax.networks.catalogue import count_user_networks, describe, rebuild
 from ncjax.networks.protocol import Member
 from ncjax.networks.tabular import TabularMLP
+from ncjax.runtime.blas import one_blas_thread
 from ncjax.runtime.machine import limited_threads
 from ncjax.runtime.messages import warn
 from ncjax.runtime.progress import progress_bar
@@ -257,7 +257,7 @@ class NCEstimator(Saveable, BaseEstimator):
         problem = self._check_problem(table, y, sample_weight, groups)
         with (
             limited_threads(self.n_jobs),
-            threadpool_limits(1, "blas"),  # our products are small, and its idle threads would spin on our cores
+            one_blas_thread(),
             progress_bar("fit", self.progress) as report,
             open_stages(problem, checkpoint, report) as stages,
         ):

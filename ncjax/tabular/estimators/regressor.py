@@ -51,8 +51,8 @@ class NCRegressor(RegressorMixin, NCEstimator):
         member: a `TabularMLP`, whose columns the fit describes; or an `MLP` or `from_flax(...)`, which gets scaled
             and one-hot columns. None blends networks with forests.
         learning_rate: the peak of AdamW's schedule, which each setting scales a little.
-        steps: updates in the longest settings, rounded to whole epochs. None sets them from the number of rows. Fewer
-            than that also mean fewer trees.
+        steps: updates in the longest settings, rounded to whole epochs. None sets them from the table's size. Fewer
+            than 1,000, or than a large table's default, also mean fewer trees.
         cv: a number of folds, a scikit-learn splitter, or `(train, test)` pairs.
         keep: columns to use as they are, even if they look like ids or free text, or have stray dates.
         random_state: fixes the folds and the initial weights.

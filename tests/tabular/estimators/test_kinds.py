@@ -60,23 +60,23 @@ def test_trees_alone_follow_the_loss_and_the_weights(only_trees, loss, statistic
     assert_allclose(model.predict([[0], [1]]), expected, rtol=0.06)
 
 
-def test_rounding_keeps_few_values_and_the_extremes_and_moves_no_row_across_a_split():
-    x = np.column_stack([np.exp(3 * Z[:, 0]), SHOP % QUANTILES, np.where(SHOP, 0, 3e38 * np.tanh(Z[:, 1]))])
-    x = x.astype(np.float32)
-    rounded = rounded_to_quantiles(x, np.random.default_rng(0))
+def test_rounding_keeps_few_values_and_moves_no_row_across_a_split_between_them():
+    x = np.column_stack([np.exp(3 * Z[:, 0]), SHOP % QUANTILES, 3e38 * np.tanh(Z[:, 1])]).astype(np.float32)
+    rounded = rounded_to_quantiles(x, np.ones(len(x)), np.random.default_rng(0))
     assert_array_equal(rounded[:, 1], x[:, 1])
-    assert_array_equal([rounded.min(0), rounded.max(0)], [x.min(0), x.max(0)])
-    values = np.unique(rounded[:, 0]).astype(float)
-    assert QUANTILES <= len(values) <= QUANTILES + 2
-    for split in (values[:-1] + values[1:]) / 2:
-        assert_array_equal(rounded[:, 0] > split, x[:, 0] > split)
+    for column in (0, 2):
+        values = np.unique(rounded[:, column]).astype(float)
+        assert len(values) == QUANTILES
+        for split in (values[:-1] + values[1:]) / 2:
+            assert_array_equal(rounded[:, column] > split, x[:, column] > split)
 
 
-def test_small_trees_find_a_threshold_in_a_columns_tail(monkeypatch):
+@pytest.mark.parametrize("threshold", [0.1, 2.2])  # in the middle, and above all but one row in seventy
+def test_small_trees_find_a_sharp_threshold(threshold, monkeypatch):
     monkeypatch.setattr("ncjax.tabular.estimators.kinds.SETTINGS", SETTINGS[3:4])
-    model = regressor().fit(Z[:, :2], 1.0 * (Z[:, 0] > 2.2))  # one row in seventy
+    model = regressor(steps=None).fit(Z[:, :2], 1.0 * (Z[:, 0] > threshold))
     assert model.path_.kind.tolist() == ["small trees"]
-    assert_allclose(model.predict([[2.0, 0], [2.4, 0]]), [0, 1], atol=0.15)
+    assert model.cv_loss_ < 0.002  # evenly spaced quantiles would leave about 0.004
 
 
 def test_many_categories_or_few_rows_shorten_the_networks_unless_steps_are_given(monkeypatch):
@@ -95,7 +95,7 @@ def test_many_categories_or_few_rows_shorten_the_networks_unless_steps_are_given
 
     assert steps_of_networks(100) == [200, 1000, 700]
     assert steps_of_networks(100, n_rows=1000) == [200, 700, 700]
-    assert steps_of_networks(2500) == [200, 300, 300]
+    assert steps_of_networks(2500) == [200, 1000, 300]
     assert steps_of_networks(2500, steps=1000) == [200, 1000, 700]
 
 

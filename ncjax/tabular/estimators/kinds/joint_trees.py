@@ -14,25 +14,25 @@ SMALL_TABLE = 2000  # rows; beyond it, a tree's leaves grow as their square root
 LEAST_ROWS = 300  # that one tree is grown on
 MOST_ROWS = 4000
 QUANTILES = 32  # to which a column is rounded for one round's trees
+SAMPLE_ROWS = 256  # that give those quantiles
 LINK_RIDGE = 0.1  # a row weighs about so much, for logits, beside 1 for values
 SOLVER_STEPS = 32  # over all the rounds
 LONGEST_STEP = 4  # of a logit or a log-rate, in one round
 
 
-def rounded_to_quantiles(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def rounded_to_quantiles(x: np.ndarray, importance: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each value as the nearest of a few quantiles of its column. Sorting is most of a tree's time, and ties speed it.
 
-    A tree splits halfway between two values, which is also where the rounding changes, so it serves the real values as
-    it is. The quantiles crowd toward the ends, where rare events often lie, and each call draws others.
+    The quantiles are of a sample in which each row counts by its `importance`, so they crowd where the errors are, as
+    around a threshold that earlier trees have missed. A split between two of them falls where the rounding changes.
     """
-    evenly = (np.arange(QUANTILES) + rng.random()) / QUANTILES
-    levels = np.concatenate([[0], (1 - np.cos(np.pi * evenly)) / 2, [1]])
-    positions = np.round(levels * (len(x) - 1)).astype(int)
+    sample = np.sort(x[rng.choice(len(x), SAMPLE_ROWS, p=importance / importance.sum())], axis=0)
+    positions = np.linspace(0, SAMPLE_ROWS - 1, QUANTILES).astype(int)
     in_order = np.sort(x, axis=0)
     n_values = 1 + np.count_nonzero(in_order[1:] != in_order[:-1], axis=0)
     rounded = x.copy()
     for column in np.flatnonzero(n_values > QUANTILES):
-        quantiles = np.unique(in_order[positions, column])
+        quantiles = np.unique(sample[positions, column])
         halfway = quantiles[:-1] / 2 + quantiles[1:] / 2
         rounded[:, column] = quantiles[np.searchsorted(halfway, x[:, column])]
     return rounded
@@ -97,7 +97,8 @@ class JointTrees(Trees):
         outputs = np.tile(first, (n_rows, 1))
         for in_round in np.array_split(np.arange(n_trees), min(self.rounds, n_trees)):
             pull, curvature = _as_squares(rows, outputs)
-            coarse_rows = rows._replace(x=rounded_to_quantiles(rows.x, rows.rng))
+            squared_errors = rows.weight * (pull**2).sum(1) + 1e-30  # never all 0
+            coarse_rows = rows._replace(x=rounded_to_quantiles(rows.x, squared_errors, rows.rng))
             new_trees = coarse_rows.grow(DecisionTreeRegressor, pull, len(in_round), rows_a_tree, **size)
             # The new trees start at 0, so the others start larger, and their mean is as it was.
             larger = values * (1 + len(new_trees) / max(1, len(trees)))

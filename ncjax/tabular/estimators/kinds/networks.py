@@ -89,10 +89,14 @@ class Networks(Setting):
         )
 
     def _most_length(self, size: TableSize) -> float:
-        """Few rows are soon learnt, as are many categories with few rows each. The user's own `steps` stand."""
+        """Few rows are soon learnt. The user's own `steps` stand.
+
+        Where many categories make each step dear, a setting with dropout is cut short. One without it serves targets
+        that have little noise, whose error would rise by a third.
+        """
         if size.has_steps:
             return 1.0
-        if size.n_categories > MANY_CATEGORIES * self.batch_size * _growth(size.n_rows):
+        if self.dropout and size.n_categories > MANY_CATEGORIES * self.batch_size * _growth(size.n_rows):
             return 0.3
         return 0.7 if size.n_rows < FEW_ROWS else 1.0
 
