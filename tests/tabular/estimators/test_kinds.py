@@ -76,7 +76,7 @@ def test_small_trees_find_a_sharp_threshold(threshold, monkeypatch):
     monkeypatch.setattr("ncjax.tabular.estimators.kinds.SETTINGS", SETTINGS[3:4])
     model = regressor(steps=None).fit(Z[:, :2], 1.0 * (Z[:, 0] > threshold))
     assert model.path_.kind.tolist() == ["small trees"]
-    assert model.cv_loss_ < 0.002  # evenly spaced quantiles would leave about 0.004
+    assert model.cv_loss_ < 0.001  # evenly spaced quantiles leave 0.0014 to 0.005
 
 
 def test_many_categories_or_few_rows_shorten_the_networks_unless_steps_are_given(monkeypatch):
