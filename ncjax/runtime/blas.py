@@ -13,7 +13,7 @@ _n_holders = 0
 
 @contextlib.contextmanager
 def one_blas_thread() -> Generator[None]:
-    """A context for work whose products are small. After each, BLAS's idle threads would spin on the cores that it needs.
+    """A context for work whose products are small. After each, idle BLAS threads would spin on its cores.
 
     The limit is the whole process's, so the first to enter sets it, and the last to leave restores what was there.
     """
