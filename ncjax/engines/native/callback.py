@@ -75,8 +75,9 @@ def _derivative(arrays: Any, tangents: Any, *, call: _Call) -> Any:
     return results, [ad.Zero(jax.typeof(slope)) if slope.dtype == jax.dtypes.float0 else slope for slope in slopes]
 
 
-def _note_what_is_read(is_read: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _note_what_is_read(is_read: list[bool], *rest: Any) -> tuple[list[bool], Any]:
     """JAX calls this as it removes dead code. It returns which arguments are needed, and the equation to keep."""
+    equation = rest[-1]  # later releases of JAX pass a further list before it
     if not any(is_read):
         return [False] * len(equation.invars), None
     call = equation.params["call"]._replace(is_read=tuple(is_read))
