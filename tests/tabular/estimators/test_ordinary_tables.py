@@ -13,6 +13,7 @@ from sklearn.model_selection import KFold, RepeatedKFold, TimeSeriesSplit
 from threadpoolctl import threadpool_limits
 
 import ncjax
+from ncjax.tabular.estimators.kinds import FINE
 from tests.tabular.helpers import NOISE, T, Z, covered, error, regressor
 
 
@@ -275,7 +276,9 @@ def test_any_unit_gives_the_same_fit(unit):
     assert_allclose(regressor(steps=50).fit(x * unit, y * unit).predict_interval(x * unit) / unit, expected, atol=1e-3)
 
 
-def test_absolute_loss_has_the_terms_that_decompose_gives():
+def test_absolute_loss_has_the_terms_that_decompose_gives(monkeypatch):
+    # With several settings, the held-out rows would be scored by other shares than those of the model.
+    monkeypatch.setattr("ncjax.tabular.estimators.kinds.SETTINGS", (FINE,))
     x, y = Z[:600, :4], T[:600] + NOISE[:600]
     model = regressor(loss="absolute", cv=[(np.arange(300), np.arange(300, 600))], refit=False, steps=50).fit(x, y)
     f = model.member_outputs(x[300:])
