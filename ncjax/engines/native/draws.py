@@ -15,10 +15,14 @@ def _threefry(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndar
     words.append(words[0] ^ words[1] ^ np.uint32(0x1BD11BDA))
     right = words[1] + counts.astype(np.uint32)
     left = words[0] + np.zeros_like(right)
+    wrapped = np.empty_like(right)  # all is done in place, as fresh memory would take most of the time
     for i in range(1, 6):
         for rotation in ROTATIONS[(i - 1) % 2]:
             left += right
-            right = (right << rotation | right >> (32 - rotation)) ^ left
+            np.right_shift(right, 32 - rotation, out=wrapped)
+            right <<= rotation
+            right |= wrapped
+            right ^= left
         left += words[i % 3]
         right += words[(i + 1) % 3] + np.uint32(i)
     return left, right

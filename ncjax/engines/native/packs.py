@@ -90,7 +90,7 @@ class Packing:
         """A new array with an entry for every run of every pack. Spare ones repeat the first runs."""
         if len(values) != self.n_runs:
             raise ValueError(f"the block has {self.n_runs} runs, but one of its arrays has shape {values.shape}")
-        return np.asarray(values)[np.arange(self.packs * self.runs) % self.n_runs].astype(dtype)
+        return np.asarray(values)[np.arange(self.packs * self.runs) % self.n_runs].astype(dtype, copy=False)
 
     def pack(self, layers: Layers) -> np.ndarray:
         """Layers of `(runs, members, ...)` as a new `(packs, groups, weights, lanes)`."""

@@ -268,10 +268,11 @@ def make_plan(problem: Problem) -> Plan:
     ids = find_ids(columns.features, _at(columns.values, originals), y[originals])
     columns = _with_ids_as_categories(problem, columns, ids)
 
+    n_categories = sum(slot.n_categories for slot in slots(columns.features))
     size = TableSize(
         n_rows=max(len(train) for train, _ in splits),
         repeats=len(real) / len(originals),
-        n_categories=sum(slot.n_categories for slot in slots(columns.features)),
+        n_categories=n_categories if is_tabular(estimator.member) else 0,
         n_outputs=problem.targets.n_outputs,
         has_member=estimator.member is not None,
         has_steps=estimator.steps is not None,

@@ -23,8 +23,11 @@ from ncjax.training.recipe import Recipe
 STEPS = 1000  # on a small table
 SMALL_TABLE = 3200  # training rows
 SHORT = 0.5  # the length below which a setting is there not to overfit
-FEW_ROWS = 2000
+FEW_ROWS = 2000  # are soon learnt
+FEW_ROWS_LENGTH = 0.7  # of the longest setting, on those
 MANY_CATEGORIES = 16  # for each row of a batch. A step moves the weights of them all, which is then most of its time
+MOST_STRIDE = 3  # by which their batches grow, and their steps shrink
+NOISY_LENGTH = 0.3  # of a setting with dropout, beside so many
 LEAST_RAMPS = 4  # for a number
 MOST_RAMPS = 1500  # over all numbers, as a step's time grows with them
 
@@ -78,27 +81,30 @@ class Networks(Setting):
     dropout: float = 0.0
 
     def for_table(self, size: TableSize) -> Self | None:
-        """Only a small table gets a short setting. Copies of a row weaken no penalty."""
+        """Only a small table gets a short setting. Copies of a row weaken no penalty. The user's `steps` stand."""
         if self.length < SHORT and size.n_rows / size.repeats > SMALL_TABLE:
             return None
-        return replace(
-            self,
-            length=min(self.length, self._most_length(size)),
-            penalty=self.penalty * size.repeats,
-            gate_penalty=self.gate_penalty * math.sqrt(size.repeats),
+        setting = replace(
+            self, penalty=self.penalty * size.repeats, gate_penalty=self.gate_penalty * math.sqrt(size.repeats)
         )
-
-    def _most_length(self, size: TableSize) -> float:
-        """Few rows are soon learnt. The user's own `steps` stand.
-
-        Where many categories make each step dear, a setting with dropout is cut short. One without it serves targets
-        that have little noise, whose error would rise by a third.
-        """
         if size.has_steps:
-            return 1.0
-        if self.dropout and size.n_categories > MANY_CATEGORIES * self.batch_size * _growth(size.n_rows):
-            return 0.3
-        return 0.7 if size.n_rows < FEW_ROWS else 1.0
+            return setting
+        if size.n_rows < FEW_ROWS:
+            return replace(setting, length=min(self.length, FEW_ROWS_LENGTH))
+        growth = _growth(size.n_rows)
+        if size.n_categories > MANY_CATEGORIES * self.batch_size * growth:
+            return setting._with_fewer_steps(stride=min(growth, MOST_STRIDE))
+        return setting
+
+    def _with_fewer_steps(self, stride: float) -> Self:
+        """The same epochs, in batches and at a rate that are `stride` times as large.
+
+        With dropout there are fewer epochs too, as that serves noisy targets. Others' error would rise by a third.
+        """
+        length = min(self.length, NOISY_LENGTH) if self.dropout else self.length
+        return replace(
+            self, length=length / stride, batch_size=round(self.batch_size * stride), rate=self.rate * stride
+        )
 
     def steps_for(self, longest: int, n_rows: int) -> int:
         """Its share of the longest setting's steps. On a tiny table, a short setting is shorter still."""

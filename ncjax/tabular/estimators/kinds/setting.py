@@ -35,7 +35,7 @@ class TableSize(NamedTuple):
 
     n_rows: int  # that a fold trains on
     repeats: float  # how often each different row stands among those, on average
-    n_categories: int  # over all columns
+    n_categories: int  # over all columns; 0 if the member sees only the commonest
     n_outputs: int
     has_member: bool  # whether the user gave a `member`, which is then the only one to train
     has_steps: bool  # whether the user gave `steps`
