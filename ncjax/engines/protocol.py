@@ -11,7 +11,6 @@ import numpy as np
 from ncjax.engines.work import Work
 from ncjax.runtime.machine import count_device_threads
 from ncjax.runtime.processes import to_host
-from ncjax.runtime.progress import FIRST_BUDGET
 from ncjax.theory.arrays import record, static
 from ncjax.training.ensemble import State
 from ncjax.training.layout import only_run
@@ -22,6 +21,8 @@ from ncjax.training.rows import Rows, TrainingData
 from ncjax.training.run import Run
 
 T = TypeVar("T")
+
+FIRST_BUDGET = 2  # batches, where nothing is known of their time
 
 
 @record

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ncjax.networks.tabular import TabularMLP, count_activations
+from ncjax.networks.tabular import TabularMLP, count_activations, variable_shapes
 from ncjax.runtime.machine import usable_devices
 from ncjax.runtime.sizes import ceil_div, count_bytes
 from ncjax.training.ensemble import State
@@ -79,9 +79,13 @@ def _trace(recipe: Recipe, structure: Any, leaves: tuple[Any, ...]) -> tuple[Sta
         return Layout().forward(state, batch.x, train=True)[1]  # it holds the batch's activations
 
     batch = structure.unflatten(leaves)
-    state = jax.eval_shape(initial_state, np.zeros(2, np.uint32), recipe, batch)
+    key = np.zeros(2, np.uint32)
     if type(recipe.member) is TabularMLP:  # tracing it would be a fifth of an estimator's fit
-        return state, 4 * batch.capacity * recipe.n_members * count_activations(recipe.member, recipe.n_outputs or 1)
+        n_outputs = recipe.n_outputs or 1
+        variables = variable_shapes(recipe.member, batch.x, recipe.n_members, n_outputs)
+        state = jax.eval_shape(initial_state, key, recipe, batch, variables)
+        return state, 4 * batch.capacity * recipe.n_members * count_activations(recipe.member, n_outputs)
+    state = jax.eval_shape(initial_state, key, recipe, batch)
     return state, count_bytes(jax.eval_shape(pull_back, state, batch))
 
 

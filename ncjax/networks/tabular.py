@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ncjax.networks.mlp import MLP, Layers, as_layers, check_table, layer_activations
-from ncjax.networks.protocol import ON_KERNEL
+from ncjax.networks.mlp import MLP, Layers, as_layers, check_table, count_weights, layer_activations
+from ncjax.networks.protocol import ON_KERNEL, Variables, widened_type
 from ncjax.runtime.keys import bits_below, random_bits, root_key
 from ncjax.runtime.machine import full_precision
 from ncjax.runtime.sizes import ceil_div, check_count
@@ -138,7 +138,7 @@ class TabularMLP:
             A `{"kernel", "bias"}` for each layer, of which the first also has the `"gates"`; and an empty state.
         """
         _check_columns(self, x)
-        widths = (len(table_of(self).column), *self.hidden, n_outputs)
+        widths = _widths(self, n_outputs)
         ranges = init_ranges(self, widths)
         weights = jax.random.uniform(key, ranges.shape, x.dtype, -1, 1) * ranges
         return as_layers(jnp.append(weights, jnp.ones(len(self.columns), x.dtype)), widths), ()
@@ -263,6 +263,21 @@ def table_of(member: TabularMLP) -> Table:
     parts = [_table_rows(member, position, column) for position, column in enumerate(member.columns)]
     column, is_ramp, *rest = np.vstack(parts).T
     return Table(column.astype(int), is_ramp.astype(bool), *np.array(rest, np.float32))
+
+
+def _widths(member: TabularMLP, n_outputs: int) -> tuple[int, ...]:
+    """The rows of the first layer's kernel, and then each layer's units."""
+    return (len(table_of(member).column), *member.hidden, n_outputs)
+
+
+def variable_shapes(member: TabularMLP, x: Any, n_members: int, n_outputs: int) -> Variables:
+    """The shapes of what `init` gives an ensemble's members, which are quicker to work out than to trace."""
+    _check_columns(member, x)
+    widths = _widths(member, n_outputs)
+    weights = np.broadcast_to(0, (n_members, count_weights(widths) + len(member.columns)))
+    dtype = widened_type(member) if x.dtype == np.uint8 else x.dtype
+    params = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, dtype), as_layers(weights, widths))
+    return Variables(params=params, member_state=())
 
 
 def count_activations(member: TabularMLP, n_outputs: int) -> int:

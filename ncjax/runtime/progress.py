@@ -12,7 +12,6 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 CHUNK_SECONDS = 0.4
-FIRST_BUDGET = 2  # batches, where nothing is known of their time
 
 Report = Callable[[float], None]  # takes the fraction done
 
@@ -20,7 +19,7 @@ Report = Callable[[float], None]  # takes the fraction done
 class Pace:
     """Sizes each compiled chunk so that it is long enough to hide its overhead and short enough for Ctrl-C."""
 
-    def __init__(self, budget: int = FIRST_BUDGET) -> None:
+    def __init__(self, budget: int) -> None:
         self.budget = budget  # of batches, for the next chunk
 
     def run(self, chunk: Callable[[np.int32], tuple[Any, Any]]) -> Any:

@@ -38,7 +38,7 @@ typedef struct {
 typedef struct {
     int32_t row;
     float own;  // its share of that row
-    float next; // and of the next
+    float next; // and of the next, which is not read if this is 0
 } Place;
 
 /* The optimiser's constants at one step. SGD needs only the first, or with momentum two. */

@@ -107,6 +107,9 @@ INLINE void place_numbers(Place *restrict places, vec x, int64_t rows, const Kno
         high[lane] = knots[row[lane] + 1].at;
     }
     vec rise = at_most(at_least((x - low) / (high - low), all(0)), all(1));
+    bits is_at_end = (bits)(rise == 1); // a value at any knot, even the last, needs only that knot's row
+    row -= (signed_bits)is_at_end;
+    rise = choose(is_at_end, all(0), rise);
     EACH (r, rows) {
         places[r] = (Place){.row = row[r], .own = 1 - rise[r], .next = rise[r]};
     }
@@ -187,7 +190,7 @@ INLINE void gather(int units, int64_t stride, const Pack *pack, int64_t g, int64
             UNROLLED (u, units) {
                 sum[u] += own * row[u];
             }
-            if (columns[c].is_number) {
+            if (place.next != 0) {
                 UNROLLED (u, units) {
                     sum[u] += next * row[stride + u];
                 }
@@ -248,7 +251,7 @@ INLINE void scatter(int units, int64_t stride, const Pack *pack, int64_t g, int6
             UNROLLED (u, units) {
                 row[u] += own * delta[u];
             }
-            if (columns[c].is_number) {
+            if (place.next != 0) {
                 UNROLLED (u, units) {
                     row[stride + u] += next * delta[u];
                 }

@@ -161,10 +161,9 @@ class Group:
 
 
 def train_groups(
-    waiting: Iterator[Group], workers: int, checkpoint: Checkpoint | None, report: Report
+    waiting: Iterator[Group], workers: int, pace: Pace, checkpoint: Checkpoint | None, report: Report
 ) -> Generator[Group]:
     """Train the groups, a few at a time, and yield each as it finishes. `report` gets the runs done in the others."""
-    pace = Pace()
     active: list[Group] = []
     pool = ThreadPoolExecutor(workers)
     pending: dict[Future[Block], tuple[Group, LiveBlock]] = {}

@@ -20,7 +20,7 @@ from ncjax.engines.work import Work, describe_work
 from ncjax.runtime.keys import Key
 from ncjax.runtime.machine import outside_mesh, require_memory, usable_devices
 from ncjax.runtime.processes import from_every_process
-from ncjax.runtime.progress import Report, silent
+from ncjax.runtime.progress import Pace, Report, silent
 from ncjax.runtime.sizes import ceil_div, count_bytes
 from ncjax.storage.atomic import PathLike
 from ncjax.storage.checkpoint import Checkpoint, open_checkpoint
@@ -146,7 +146,8 @@ class _Study:
                     group.restore(checkpoint, stored)
                 yield group
 
-        finished = train_groups(unfinished_groups(), engine.count_workers(), checkpoint, report_runs)
+        pace = Pace(engine.first_budget(self.work, self.folds.prepare(0).data))
+        finished = train_groups(unfinished_groups(), engine.count_workers(), pace, checkpoint, report_runs)
         with contextlib.closing(finished):
             for group in finished:
                 results = as_stored(*group.results())

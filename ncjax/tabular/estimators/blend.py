@@ -177,6 +177,7 @@ def _best_coefficients(out_of_fold: OutOfFold, baseline: np.ndarray) -> np.ndarr
 
 def _coefficients_and_offset(out_of_fold: OutOfFold) -> tuple[np.ndarray, np.ndarray]:
     """The blend that the rows with weight choose. Each setting is balanced before it, and their sum after."""
+    out_of_fold = out_of_fold._replace(outputs=_rows_together(out_of_fold.outputs))
     setting_offsets = _balancing_offsets(out_of_fold)
     baseline = _baseline_output(out_of_fold)
     balanced = out_of_fold._replace(
@@ -188,9 +189,8 @@ def _coefficients_and_offset(out_of_fold: OutOfFold) -> tuple[np.ndarray, np.nda
     return coefficients, blend_offset + _combined(coefficients, setting_offsets, baseline)
 
 
-def fit_blend(out_of_fold: OutOfFold) -> Blend:
-    """The best blend of the settings, with out-of-fold outputs for which no row has chosen its own blend or shift."""
-    out_of_fold = out_of_fold._replace(outputs=_rows_together(out_of_fold.outputs))
+def _cross_fitted(out_of_fold: OutOfFold) -> OutOfFold:
+    """The settings' blend as one setting, in which no row has chosen its own coefficients or offset."""
     n_settings, _, n_outputs = out_of_fold.outputs.shape
     outputs = np.empty_like(out_of_fold.outputs[:1], order="C")
     members = np.empty_like(out_of_fold.members[:1])
@@ -206,9 +206,13 @@ def fit_blend(out_of_fold: OutOfFold) -> Blend:
         sampled_in_part = in_part[out_of_fold.sample]
         outputs[0, in_part] = _weighted_sum(coefficients, out_of_fold.outputs[:, in_part]) + offset
         members[0, sampled_in_part] = _weighted_sum(coefficients, out_of_fold.members[:, sampled_in_part]) + offset
+    return out_of_fold._replace(outputs=outputs, members=members)
+
+
+def fit_blend(out_of_fold: OutOfFold) -> Blend:
+    """The best blend of the settings, and its cross-fitted outputs."""
     coefficients, offset = _coefficients_and_offset(out_of_fold)
-    cross_fitted = out_of_fold._replace(outputs=outputs, members=members)
-    return Blend(coefficients=coefficients, offset=offset, cross_fitted=cross_fitted)
+    return Blend(coefficients=coefficients, offset=offset, cross_fitted=_cross_fitted(out_of_fold))
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the squares of huge targets are beyond a float
@@ -218,10 +222,11 @@ def losses_and_terms(out_of_fold: OutOfFold) -> tuple[np.ndarray, dict[str, floa
     objective = targets.objective
     sample = out_of_fold.sample
     outputs = targets.in_units(out_of_fold.outputs[0])
-    members = targets.in_units(out_of_fold.members[0]).swapaxes(0, 1)
+    members = _rows_together(targets.in_units(out_of_fold.members[0]).swapaxes(0, 1))
     losses = objective.value(outputs, targets.values)
     member_losses = objective.value(members, targets.values[sample]).mean(0)
-    spreads = objective.mean_over_targets(disagreements(objective.loss, outputs[sample], members).mean(0))
+    centre = _rows_together(outputs[sample])
+    spreads = objective.mean_over_targets(disagreements(objective.loss, centre, members).mean(0))
     loss = float(np.average(losses, weights=out_of_fold.weight))
     gain, ambiguity = np.average([member_losses - losses[sample], spreads], 1, out_of_fold.weight[sample]).tolist()
     terms = {"loss": loss, "member_loss": loss + gain, "ambiguity": ambiguity, "remainder": ambiguity - gain}
@@ -248,7 +253,7 @@ def strength_path(out_of_fold: OutOfFold, settings: Sequence[Setting], shares: n
     first_losses = None
     for kind, strength in sorted(set(labels), key=lambda label: (label[0] != Networks.kind, label)):
         has_label = np.array([label == (kind, strength) for label in labels])
-        losses, terms = losses_and_terms(fit_blend(out_of_fold.of(has_label)).cross_fitted)
+        losses, terms = losses_and_terms(_cross_fitted(out_of_fold.of(has_label)))
         if first_losses is None:
             first_losses = losses
         gain, error = _gain_over(first_losses, losses, out_of_fold.weight)
