@@ -62,6 +62,11 @@ def test_blocks_agree_with_jax_where_members_have_rows_and_weights_of_their_own(
     assert_agrees_with_jax(replace(BY_ROW, **changes), sample_weight=weights)
 
 
+@pytest.mark.parametrize("activation", ["relu", "silu", "linear"])  # the other tests have the rest
+def test_blocks_agree_with_jax_for_each_activation(activation):
+    assert_agrees_with_jax(replace(BY_ROW, member=ncjax.MLP((7,), activation)))
+
+
 def test_rows_whose_overlap_is_beyond_a_float_leave_saturated_units_alone():
     x = X.copy()
     x[10:12, 0] = 1e25
@@ -106,6 +111,18 @@ def test_the_first_chunk_allows_for_the_rows_that_each_epoch_scores(monkeypatch)
         with pytest.raises(KeyboardInterrupt):
             fit(replace(BY_ROW, batch_size=None), "native", validation=validation)
     assert budgets[1] < budgets[0] / 400
+
+
+def test_a_small_sweep_needs_only_one_chunk(monkeypatch):
+    def interrupt(pace, chunk):
+        budgets.append(pace.budget)
+        raise KeyboardInterrupt
+
+    budgets = []
+    monkeypatch.setattr(Pace, "run", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        ncjax.sweep(KEY, BY_ROW, X, Y, [0.5], folds=2, engine="native")
+    assert budgets[0] > BY_ROW.epochs * len(X)
 
 
 def test_the_kernels_sigmoid_is_within_rounding():

@@ -14,11 +14,13 @@ from numpy.testing import assert_allclose
 
 import ncjax
 from ncjax.engines import choice
+from ncjax.engines.native.library import kernels
 from ncjax.engines.native.whole_runs import WholeRuns
 from tests.helpers import KEY, TANH_MLP, assert_trees_close, regression
 
 X, Y = (array.astype(np.float32) for array in regression())
 RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=3, optimizer=ncjax.sgd(0.1), epochs=4, batch_size=16)
+BY_ROW = replace(RECIPE, batch_size=1, optimizer=ncjax.sgd(0.02))
 KEYS, STRENGTHS = jax.random.split(KEY, 2), np.linspace(0, 1, 19, dtype=np.float32)
 
 
@@ -45,7 +47,7 @@ def assert_same_models(found, expected):
 
 
 CASES = {
-    "one row at a time": (replace(RECIPE, batch_size=1, optimizer=ncjax.sgd(0.02)), {}),
+    "one row at a time": (BY_ROW, {}),
     "early stopping": (replace(RECIPE, epochs=40, patience=2, optimizer=ncjax.sgd(0.02)), {"validation": (X, 0.8 * Y)}),
     "schedules, classes and members' own rows": (
         replace(
@@ -61,7 +63,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [case for case in CASES if case != "one row at a time"])
 def test_nested_vmaps_give_the_loops_models_from_a_block_for_each_key(case, blocks):
     recipe, options = CASES[case]
     found = grid(recipe, **options)
@@ -70,6 +72,36 @@ def test_nested_vmaps_give_the_loops_models_from_a_block_for_each_key(case, bloc
     assert blocks == [19, 19]
     if recipe.patience:  # runs of one block stop apart
         assert len(set(np.isnan(found.history.member_error[0]).sum(1))) > 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "options"),
+    [
+        ({}, {"sample_weight": np.arange(40) % 3}),
+        ({"member": ncjax.MLP((4, 3), "silu"), "loss": "cross_entropy"}, {"y": np.digitize(Y, [-0.5, 0.5])}),
+        ({"resample": "bootstrap"}, {"sample_weight": np.arange(120).reshape(40, 3) % 4}),
+    ],
+)
+def test_keys_share_a_block_of_steps_on_one_row_and_keep_their_own_orders(changes, options, blocks, monkeypatch):
+    recipe, strengths = replace(BY_ROW, **changes), STRENGTHS[:15]
+    expected = grid(recipe, strengths, engine="single", **options)
+    for kernel in kernels().values():
+        monkeypatch.setattr("ncjax.engines.native.engine._fastest_kernel", lambda kernel=kernel: kernel)
+        assert_same_models(grid(recipe, strengths, **options), expected)
+    assert blocks == [32] * len(kernels())  # each key's last run is repeated, to fill its span
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"batch_size": 2},
+        {"optimizer": ncjax.sgd(0.01, momentum=0.5)},
+        {"member": ncjax.TabularMLP((3,)).for_rows(X, ramps=2)},
+    ],
+)
+def test_other_steps_take_one_order_in_a_block(changes, blocks):
+    grid(replace(BY_ROW, **changes), STRENGTHS[:15])
+    assert blocks == [15, 15]
 
 
 @pytest.mark.parametrize("case", ["one row at a time", "early stopping"])

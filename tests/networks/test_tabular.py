@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 
 import ncjax
 from ncjax.networks.independent import Independent
+from ncjax.networks.protocol import init_network
+from ncjax.networks.tabular import variable_shapes
 from tests.helpers import KEY
 
 X = np.array([[0.5, 2], [3.0, 0], [-9.0, 7]], np.float32)
@@ -77,3 +79,11 @@ def test_the_units_of_a_column_change_nothing(tmp_path):
 def test_mistakes_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+def test_the_shapes_that_are_worked_out_are_those_that_init_gives(dtype):
+    x = np.column_stack([np.arange(30) % 7, np.arange(30)]).astype(dtype)
+    member = ncjax.TabularMLP((3, 5)).for_rows(x, categories=[0], ramps=4)
+    traced = jax.eval_shape(lambda x: init_network(Independent(member), KEY, x, 6, 2), x)
+    assert jax.tree.flatten(variable_shapes(member, x, 6, 2)) == jax.tree.flatten(traced)

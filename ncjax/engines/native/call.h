@@ -101,7 +101,8 @@ typedef struct {
     int64_t until;      // the epoch at which to stop
     int64_t batch_size;
     int64_t shuffle;
-    uint32_t key[2]; // of the rows' order
+    int64_t orders_differ; // whether each span takes the rows in an order of its own, as only row_step.h allows
+    const uint32_t *keys;  // of the rows' order, (2); or if those differ, (packs, spans, 2)
     int64_t keep;
     int64_t patience;   // or 0, for none
     int64_t to_the_end; // whether runs that have stopped still train, and add to their histories

@@ -14,7 +14,7 @@ from ncjax.engines.native.forest import ForestCall
 from ncjax.engines.native.library import Kernel, kernels
 from ncjax.engines.native.packs import Packing, count_gates, widths_of
 from ncjax.engines.native.structures import LOSSES
-from ncjax.engines.native.training import Limits, train_block
+from ncjax.engines.native.training import Limits, moments_of, train_block
 from ncjax.engines.protocol import Engine, Scored, Starts
 from ncjax.engines.work import Work
 from ncjax.networks.forest import Forest
@@ -141,6 +141,17 @@ class Native(Engine):
         most = max(1, min(MOST_RUNS, BLOCK_BYTES // work.run_bytes))
         in_a_pack = _packing(work, min(most, work.n_runs), self._kernel(work)).runs
         return min(work.n_runs, round_up(even_part(work.n_runs, most), in_a_pack))
+
+    def runs_an_order(self, work: Work) -> int | None:
+        """The runs of a span, if these fill whole spans and a block may give each span its own order of the rows.
+
+        That block's `order_key` has a key for each run. Only the steps of row_step.h allow it.
+        """
+        is_plain_sgd = not moments_of(work.state.optimizer_state)
+        kernel = self._kernel(work)
+        fills_spans = _packing(work, work.n_runs, kernel).runs >= kernel.lanes
+        by_blocks = work.batch_rows == 1 and is_plain_sgd and type(work.recipe.member) is MLP
+        return kernel.lanes if by_blocks and fills_spans else None
 
     @override
     def memory(self, work: Work) -> float:

@@ -53,11 +53,12 @@ INLINE void permute(bits *values, uint32_t n, uint32_t side, const uint32_t *key
 }
 
 /* Which of the slab's n rows come at the positions from `start` on.
-   order: (count) */
-static void draw_order(const Loop *loop, uint32_t n, int64_t start, int64_t count, int32_t *order) {
+   key: (2)    order: (count) */
+static void draw_order(const Loop *loop, const uint32_t *key, uint32_t n, int64_t start, int64_t count,
+                       int32_t *order) {
     uint32_t side = ceilf(sqrtf(n));
     side += side * side < n;
-    uint32_t seed = mix(mix(mix(loop->key[0]) ^ loop->key[1]) + (uint32_t)loop->epoch) + (uint32_t)loop->slab;
+    uint32_t seed = mix(mix(mix(key[0]) ^ key[1]) + (uint32_t)loop->epoch) + (uint32_t)loop->slab;
     uint32_t keys[ROUNDS];
     EACH (round, ROUNDS) {
         keys[round] = mix(mix(seed) + round);
@@ -172,6 +173,18 @@ static int64_t next_window(const Call *call, int64_t budget, int64_t batches) {
     return LEAST((steps + block - 1) / block * block, batches - call->loop.batch);
 }
 
+/* Fills pack->order, and any overlaps, for a window of so many rows. It starts where `loop` stands. */
+static void draw_window(const Pack *pack, const Loop *loop, int64_t rows) {
+    EACH (span, pack->orders) {
+        const uint32_t *key = loop->keys + 2 * (pack->first_span + span);
+        int32_t *order = pack->order + span * WINDOW_ROWS;
+        draw_order(loop, key, pack->call->train.count, loop->batch * loop->batch_size, rows, order);
+        if (trains_by_blocks(pack->call)) {
+            find_overlaps(pack, span, rows);
+        }
+    }
+}
+
 /* Trains a pack on the first `rows` of packs->order, by the fastest kind of step that applies. */
 static void train_window(const Pack *packs, int64_t rows, int64_t first_step) {
     const Call *call = packs->call;
@@ -196,12 +209,8 @@ static int64_t train(Call *call, Pack *packs) {
     int going = 1;
     while (going && done < loop->budget && loop->epoch < loop->until && loop->batch < batches) {
         int64_t steps = next_window(call, loop->budget - done, batches);
-        int64_t start = loop->batch * size;
-        int64_t rows = LEAST(steps * size, call->train.count - start);
-        draw_order(loop, call->train.count, start, rows, packs->order);
-        if (trains_by_blocks(call)) {
-            find_overlaps(packs, rows);
-        }
+        int64_t rows = LEAST(steps * size, call->train.count - loop->batch * size);
+        Loop before = *loop;
         loop->batch += steps;
         int epoch_over = loop->batch == batches && loop->ends_epoch;
         if (epoch_over) {
@@ -212,6 +221,9 @@ static int64_t train(Call *call, Pack *packs) {
         going = 0;
         EACH (number, call->network.packs) {
             turn_to(packs, number);
+            if (number == 0 || loop->orders_differ) {
+                draw_window(packs, &before, rows);
+            }
             if (is_going(packs)) {
                 train_window(packs, rows, done);
                 if (epoch_over) {

@@ -44,7 +44,7 @@ INLINE void take_row(const Pack *pack, const Rows *data, Row row, int64_t span, 
         GROUPS_OF_SPAN (g, pack, span) {
             sum += pack->is_real[g] * pack->last->output[first_output(row, g, n) + k * row.slice_rows];
         }
-        values.mean[k] = across_members(pack, sum) * (1.f / pack->call->network.members);
+        values.mean[k] = across_members(pack, sum) * pack->member_share;
         values.target[k] = all(target_of(data, row, n, k));
     }
 }

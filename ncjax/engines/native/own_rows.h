@@ -54,47 +54,46 @@ INLINE vec weigh_members(const Pack *pack, int64_t row, int64_t span) {
 
 /* `apply_rule_to_row` for members whose weights are w, and whose outputs f have the weighted mean f_w:
    delta = w ((1 - s)(f - d) + s (f_w - d)) */
-INLINE void apply_rule_to_own_row(int loss, int64_t n, const Pack *pack, Row row, float factor) {
+INLINE void apply_rule_to_own_row(int loss, int64_t n, const Pack *pack, Row row, int64_t span, float factor) {
     const Layer *last = pack->last;
     vec local[ROW_VALUES];
     RowValues values = room_for_row(pack, n, local);
-    EACH (span, pack->spans) {
-        vec strength = pack->strength[span] * factor;
-        vec over_total = 1 / weigh_members(pack, row.in_data, span); // no member uses it if it is infinite
-        EACH (k, n) {
-            vec sum = all(0);
-            GROUPS_OF_SPAN (g, pack, span) {
-                vec output = last->output[first_output(row, g, n) + k * row.slice_rows];
-                sum += pack->row_weights[g] * if_held(pack->row_weights[g], output);
-            }
-            values.mean[k] = across_members(pack, sum) * over_total;
-            values.target[k] = all(target_of(&pack->call->train, row, n, k));
+    vec strength = pack->strength[span] * factor;
+    vec over_total = 1 / weigh_members(pack, row.in_data, span); // no member uses it if it is infinite
+    EACH (k, n) {
+        vec sum = all(0);
+        GROUPS_OF_SPAN (g, pack, span) {
+            vec output = last->output[first_output(row, g, n) + k * row.slice_rows];
+            sum += pack->row_weights[g] * if_held(pack->row_weights[g], output);
         }
-        predict(loss, values.mean, 1, n, values.ensemble_prediction);
+        values.mean[k] = across_members(pack, sum) * over_total;
+        values.target[k] = all(target_of(&pack->call->train, row, n, k));
+    }
+    predict(loss, values.mean, 1, n, values.ensemble_prediction);
+    EACH (k, n) {
+        values.coupling[k] = strength * residual(loss, values.ensemble_prediction[k], values.target[k]);
+    }
+    for (int64_t g = pack->first_group + span; g < pack->end_group; g += pack->spans) {
+        int64_t first = first_output(row, g, n);
+        vec weight = pack->row_weights[g] * pack->delta_scale[span];
+        predict(loss, last->output + first, row.slice_rows, n, values.member_prediction);
         EACH (k, n) {
-            values.coupling[k] = strength * residual(loss, values.ensemble_prediction[k], values.target[k]);
-        }
-        for (int64_t g = pack->first_group + span; g < pack->end_group; g += pack->spans) {
-            int64_t first = first_output(row, g, n);
-            vec weight = pack->row_weights[g] * pack->delta_scale[span];
-            predict(loss, last->output + first, row.slice_rows, n, values.member_prediction);
-            EACH (k, n) {
-                int64_t at = first + k * row.slice_rows;
-                vec miss = residual(loss, values.member_prediction[k], values.target[k]);
-                last->delta[at] =
-                    if_held(weight, last->slope[at] * weight * ((1 - strength) * miss + values.coupling[k]));
-            }
+            int64_t at = first + k * row.slice_rows;
+            vec miss = residual(loss, values.member_prediction[k], values.target[k]);
+            last->delta[at] = if_held(weight, last->slope[at] * weight * ((1 - strength) * miss + values.coupling[k]));
         }
     }
 }
 
 INLINE void apply_rule_to_own_rows(int loss, const Pack *pack, const int32_t *order, int64_t rows, float factor) {
-    EACH (r, rows) {
-        Row row = {.in_data = order[r], .in_slice = r, .slice_rows = rows};
-        if (pack->last->units == 1) {
-            apply_rule_to_own_row(loss, 1, pack, row, factor);
-        } else {
-            apply_rule_to_own_row(loss, pack->last->units, pack, row, factor);
+    EACH (span, pack->spans) {
+        EACH (r, rows) {
+            Row row = {.in_data = order_of(pack, order, span)[r], .in_slice = r, .slice_rows = rows};
+            if (pack->last->units == 1) {
+                apply_rule_to_own_row(loss, 1, pack, row, span, factor);
+            } else {
+                apply_rule_to_own_row(loss, pack->last->units, pack, row, span, factor);
+            }
         }
     }
 }

@@ -41,6 +41,12 @@ typedef struct {
     float next; // and of the next, which is not read if this is 0
 } Place;
 
+/* The features of a block's rows; see row_step.h. */
+typedef struct {
+    const float *first;
+    const float *second;
+} Block;
+
 /* The optimiser's constants at one step. SGD needs only the first, or with momentum two. */
 typedef struct {
     float rate;
@@ -70,7 +76,9 @@ typedef struct {
     const Call *call;
     int64_t groups;
     int64_t spans;
+    int64_t orders;      // of the rows: 1, or one for each span
     int64_t size;        // how many weights a network has
+    float member_share;  // 1 / members, as a division at each row would be slow
     vec *is_real;        // (groups): 1 in a lane that has a member, and 0 in a spare one
     signed_bits *member; // (groups): which member that is; in a spare lane, the last
 
@@ -105,7 +113,9 @@ typedef struct {
     vec *first_moves; // (groups, the first layer's units): for its first row
     vec *first_sums;  // likewise: for that row, if the pass does not hand them on
     vec *second_sums; // likewise: for its second row, before those moves
-    float *overlaps;  // (WINDOW_ROWS / BLOCK_ROWS): of each block of the window
+    float *overlaps;  // (WINDOW_ROWS / BLOCK_ROWS, orders): of each block of the window
+    Block *previous;  // (orders): the block for which the weights have yet to move
+    Block *next;      // (orders): and that which goes forward
 
     // For a step
     vec *delta_scale;     // (spans): by which the rule multiplies its deltas
@@ -120,7 +130,7 @@ typedef struct {
     uint8_t *is_awake;  // likewise: whether this step's batch looks the row up
 
     // For the loop
-    int32_t *order;           // the rows of a window
+    int32_t *order;           // the rows of a window; with several orders, (orders, WINDOW_ROWS)
     Terms *probe_scores;      // (runs)
     Terms *validation_scores; // (runs)
 } Pack;
@@ -141,6 +151,16 @@ INLINE int is_lone_mlp(const Call *call) {
 INLINE int64_t window_steps(const Call *call) {
     int64_t steps = (WINDOW_ROWS + call->loop.batch_size - 1) / call->loop.batch_size;
     return call->table.n_columns && steps < TABLE_WINDOW_STEPS ? TABLE_WINDOW_STEPS : steps;
+}
+
+/* The number of the order in which a group, or a span, takes the rows. `orders` is a power of two. */
+INLINE int64_t which_order(const Pack *pack, int64_t g) {
+    return g & (pack->orders - 1);
+}
+
+/* A span's rows, from those at the same place in the first order. */
+INLINE const int32_t *order_of(const Pack *pack, const int32_t *first_order, int64_t span) {
+    return first_order + which_order(pack, span) * WINDOW_ROWS;
 }
 
 INLINE int run_is_going(const Pack *pack, int64_t r) {
@@ -222,6 +242,8 @@ static Pack lay_out(const Call *call, Arena *arena) {
     Pack pack = {.call = call};
     pack.groups = (network->members * network->runs + LANES - 1) / LANES;
     pack.spans = (network->runs + LANES - 1) / LANES;
+    pack.orders = call->loop.orders_differ ? pack.spans : 1;
+    pack.member_share = 1.f / network->members;
     pack.end_group = pack.groups;
     pack.first = take(arena, network->n_layers, sizeof(Layer));
     EACH (i, network->n_layers) {
@@ -260,7 +282,9 @@ static Pack lay_out(const Call *call, Arena *arena) {
     pack.first_moves = take(arena, pack.groups * network->widths[1], sizeof(vec));
     pack.first_sums = take(arena, pack.groups * network->widths[1], sizeof(vec));
     pack.second_sums = take(arena, pack.groups * network->widths[1], sizeof(vec));
-    pack.overlaps = take(arena, WINDOW_ROWS / BLOCK_ROWS, sizeof(float));
+    pack.overlaps = take(arena, WINDOW_ROWS / BLOCK_ROWS * pack.orders, sizeof(float));
+    pack.previous = take(arena, pack.orders, sizeof(Block));
+    pack.next = take(arena, pack.orders, sizeof(Block));
     pack.updates = take(arena, WINDOW_ROWS, sizeof(Update));
     pack.next_step = take(arena, network->widths[0], sizeof(int32_t));
     pack.is_awake = take(arena, network->widths[0], sizeof(uint8_t));
@@ -269,7 +293,7 @@ static Pack lay_out(const Call *call, Arena *arena) {
     pack.x = take(arena, SLICE * (n_features + 1), is_lone_mlp(call) ? sizeof(vec) : sizeof(float));
     pack.blank_row = take(arena, n_features, sizeof(float));
     int64_t window_rows = call->train.count ? LEAST(window_steps(call) * call->loop.batch_size, call->train.count) : 0;
-    pack.order = take(arena, window_rows, sizeof(int32_t));
+    pack.order = take(arena, (pack.orders - 1) * WINDOW_ROWS + window_rows, sizeof(int32_t));
     if (arena->start) {
         memset(pack.blank_row, 0, n_features * sizeof(float));
     }

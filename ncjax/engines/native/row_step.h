@@ -30,31 +30,27 @@
 // network's activations then follow the pass, in wide tiles.
 enum { PASS_UNITS = LANES == 16 ? 6 : 3, HANDS_ON_IN_THE_PASS = PASS_UNITS >= (int)TILE_UNITS };
 
-/* The features of a block's rows. */
-typedef struct {
-    const float *first;
-    const float *second;
-} Block;
-
-/* The block at position t of a window's rows. Rows beyond its end are blank. */
-INLINE Block block_at(const Pack *pack, int64_t t, int64_t count) {
+/* A span's block at position t of a window's rows. Rows beyond its end are blank. */
+INLINE Block block_at(const Pack *pack, int64_t span, int64_t t, int64_t count) {
     const Rows *train = &pack->call->train;
+    const int32_t *order = order_of(pack, pack->order, span);
     return (Block){
-        .first = t < count ? features_of(pack, train, pack->order[t]) : pack->blank_row,
-        .second = t + 1 < count ? features_of(pack, train, pack->order[t + 1]) : pack->blank_row,
+        .first = t < count ? features_of(pack, train, order[t]) : pack->blank_row,
+        .second = t + 1 < count ? features_of(pack, train, order[t + 1]) : pack->blank_row,
     };
 }
 
-/* Fills pack->overlaps for the blocks of a window, which all the packs then train on. */
-static void find_overlaps(const Pack *pack, int64_t count) {
+/* Fills pack->overlaps for a span's blocks of a window. */
+static void find_overlaps(const Pack *pack, int64_t span, int64_t count) {
     for (int64_t t = 0; t < count; t += BLOCK_ROWS) {
-        Block block = block_at(pack, t, count);
+        Block block = block_at(pack, span, t, count);
         double overlap = 1;
         EACH (i, pack->first->inputs) {
             overlap += (double)block.first[i] * block.second[i];
         }
         // It stays finite, as huge inputs give a saturated unit a move of 0, and 0 times infinity is NaN.
-        pack->overlaps[t / BLOCK_ROWS] = fabs(overlap) > FLT_MAX ? copysign(FLT_MAX, overlap) : overlap;
+        pack->overlaps[t / BLOCK_ROWS * pack->orders + span] =
+            fabs(overlap) > FLT_MAX ? copysign(FLT_MAX, overlap) : overlap;
     }
 }
 
@@ -119,10 +115,12 @@ INLINE void hand_on(int units, int64_t j, int shallow, const Pack *pack, int64_t
 /* The pass, which moves the weights for the previous block and finds the sums for the next.
    weights (features, units) -= previous (2, features) x moves (2, units)
    sums (2, units) = next (2, features) x weights (features, units) + bias */
-INLINE void pass_over_tile(int units, int64_t j, int shallow, const Pack *pack, Block previous, Block next) {
+INLINE void pass_over_tile(int units, int64_t j, int shallow, const Pack *pack) {
     int64_t n = pack->first->inputs;
     int64_t stride = pack->first->units;
     EACH (g, pack->groups) {
+        Block previous = pack->previous[which_order(pack, g)];
+        Block next = pack->next[which_order(pack, g)];
         int64_t at = g * stride + j;
         vec *w = pack->weights + g * pack->size + j;
         vec *bias = w + n * stride;
@@ -183,9 +181,10 @@ INLINE void hand_on_first_sums(int units, int64_t j, const Pack *pack) {
 }
 
 /* The identity, which corrects the second row's sums for the first row's moves.
-   sums (units) = second_sums (units) - overlap * first_moves (units) */
-INLINE void correct_tile(int units, int64_t j, int shallow, const Pack *pack, float overlap) {
+   sums (units) = second_sums (units) - overlap * first_moves (units)    overlaps: (orders) */
+INLINE void correct_tile(int units, int64_t j, int shallow, const Pack *pack, const float *overlaps) {
     EACH (g, pack->groups) {
+        float overlap = overlaps[which_order(pack, g)];
         int64_t at = g * pack->first->units + j;
         vec *restrict moves = pack->first_moves + at;
         vec sums[TILE_UNITS];
@@ -197,25 +196,30 @@ INLINE void correct_tile(int units, int64_t j, int shallow, const Pack *pack, fl
     }
 }
 
-/* Takes the next block's first row as far as the last layer's sums. */
-APART void first_row_forward(const Pack *restrict pack, Block previous, Block next) {
+/* Takes the first row of the block at position t as far as the last layer's sums. */
+APART void first_row_forward(const Pack *restrict pack, int64_t t, int64_t count) {
+    EACH (span, pack->orders) {
+        pack->previous[span] = pack->next[span];
+        pack->next[span] = block_at(pack, span, t, count);
+    }
     if (is_shallow(pack)) {
-        EACH_TILE(pack->first->units, PASS_UNITS, pass_over_tile, 1, pack, previous, next);
+        EACH_TILE(pack->first->units, PASS_UNITS, pass_over_tile, 1, pack);
         if (!HANDS_ON_IN_THE_PASS) {
             EACH_TILE(pack->first->units, TILE_UNITS, hand_on_first_sums, pack);
         }
     } else {
-        EACH_TILE(pack->first->units, PASS_UNITS, pass_over_tile, 0, pack, previous, next);
+        EACH_TILE(pack->first->units, PASS_UNITS, pass_over_tile, 0, pack);
         later_layers_forward(pack);
     }
 }
 
 /* The same for its second row, once the first has its deltas. */
-APART void second_row_forward(const Pack *restrict pack, float overlap) {
+APART void second_row_forward(const Pack *restrict pack, int64_t t) {
+    const float *overlaps = pack->overlaps + t / BLOCK_ROWS * pack->orders;
     if (is_shallow(pack)) {
-        EACH_TILE(pack->first->units, TILE_UNITS, correct_tile, 1, pack, overlap);
+        EACH_TILE(pack->first->units, TILE_UNITS, correct_tile, 1, pack, overlaps);
     } else {
-        EACH_TILE(pack->first->units, TILE_UNITS, correct_tile, 0, pack, overlap);
+        EACH_TILE(pack->first->units, TILE_UNITS, correct_tile, 0, pack, overlaps);
         later_layers_forward(pack);
     }
 }
@@ -248,21 +252,20 @@ static void clear_latest_row(const Pack *pack) {
 /* A step on each of the first `count` rows of pack->order, whose overlaps have been found. The weights move for a
    block as the next goes forward, so there is one pass more than there are blocks. */
 static void train_rows(const Pack *pack, int64_t count, int64_t first_step) {
-    Block blank = block_at(pack, count, count);
-    Block previous = blank;
+    EACH (span, pack->orders) {
+        pack->next[span] = (Block){.first = pack->blank_row, .second = pack->blank_row};
+    }
     clear_latest_row(pack);
     memset(pack->first_moves, 0, pack->groups * pack->first->units * sizeof(vec));
     for (int64_t t = 0; t < count; t += BLOCK_ROWS) {
-        Block next = block_at(pack, t, count);
-        first_row_forward(pack, previous, next);
+        first_row_forward(pack, t, count);
         row_backward_from_sums(pack, t, first_step + t);
-        second_row_forward(pack, pack->overlaps[t / BLOCK_ROWS]);
+        second_row_forward(pack, t);
         if (t + 1 < count) {
             row_backward_from_sums(pack, t + 1, first_step + t + 1);
         } else {
             clear_latest_row(pack);
         }
-        previous = next;
     }
-    first_row_forward(pack, previous, blank);
+    first_row_forward(pack, count, count);
 }

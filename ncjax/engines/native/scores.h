@@ -187,9 +187,10 @@ static void add_to_history(const Pack *pack, const int32_t *order, int64_t rows)
     if (!pack->call->history || pack->first_group > 0) { // in a team, the first thread does it
         return;
     }
-    float weight = slice_weight(&pack->call->train, order, rows);
+    const Rows *train = &pack->call->train;
     EACH (span, pack->spans) {
-        add_to_sums(pack, span, weight, slice_terms(pack, &pack->call->train, order, rows, span));
+        const int32_t *own_order = order_of(pack, order, span);
+        add_to_sums(pack, span, slice_weight(train, own_order, rows), slice_terms(pack, train, own_order, rows, span));
     }
 }
 

@@ -39,8 +39,8 @@ Optimizer = _structure(
 )
 Loop = _structure(
     "Loop",
-    (c_int64, "epoch slab batch steps ends_epoch budget until batch_size shuffle"),
-    (c_uint32 * 2, "key"),
+    (c_int64, "epoch slab batch steps ends_epoch budget until batch_size shuffle orders_differ"),
+    (c_void_p, "keys"),
     (c_int64, "keep patience to_the_end"),
     (c_double, "divergence_factor"),
     (c_int64, "threads"),

@@ -92,7 +92,7 @@ def _is_moment(part: Any) -> bool:
     return isinstance(part, optax.TraceState | optax.ScaleByAdamState)
 
 
-def _moments(optimizer_state: Any) -> list[Any]:
+def moments_of(optimizer_state: Any) -> list[Any]:
     """The moments in an optimiser's state: none for SGD, one with momentum, and two for AdamW."""
     parts = [part for part in jax.tree.leaves(optimizer_state, _is_moment) if _is_moment(part)]
     moments = []
@@ -117,7 +117,7 @@ def _after(optimizer_state: Any, moments: list[Any], steps: int) -> Any:
 def _set_step(call: Call, recipe: Recipe, state: State) -> list[np.ndarray]:
     """Give the call its rule, resampling and optimiser. Returns the packed moments, which the kernel will change."""
     settings = settings_of(recipe.optimizer)
-    moments = list(map(call.packing.pack, _moments(state.optimizer_state)))
+    moments = list(map(call.packing.pack, moments_of(state.optimizer_state)))
     assert settings is not None
     counts = [leaf for leaf in jax.tree.leaves(state.optimizer_state) if leaf.dtype == np.int32]
     steps = int(counts[0].flat[0]) if counts else 0
@@ -156,6 +156,9 @@ def _set_loop(call: Call, recipe: Recipe, block: Block, data: TrainingData, limi
     has_schedule = c.optimizer.rates or c.rule.strength_factors
     history_lengths = [np.shape(curve)[-1] for curve in (block.history or {}).values()]
     keep = KEEP_LAST if recipe.keep_best is False else KEEP_BEST
+    keys = np.asarray(data.order_key)
+    if keys.ndim > 1:  # each run's, which `Native.runs_an_order` allows
+        keys = call.packing.each_run(keys, np.uint32)[:: min(call.packing.runs, call.packing.lanes)]
     c.loop = structures.Loop(
         epoch=epoch,
         slab=slab,
@@ -166,7 +169,8 @@ def _set_loop(call: Call, recipe: Recipe, block: Block, data: TrainingData, limi
         until=min([limits.until, *history_lengths]),
         batch_size=size,
         shuffle=recipe.shuffle and data.train.capacity > size,
-        key=tuple(np.asarray(data.order_key).tolist()),
+        orders_differ=keys.ndim > 1,
+        keys=call.point(keys, np.uint32, keys.shape),
         keep=KEEP_NONE if block.runs.best is None else keep,
         patience=recipe.patience or 0,
         divergence_factor=recipe.divergence_factor or np.inf,

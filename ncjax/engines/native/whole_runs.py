@@ -25,7 +25,7 @@ from ncjax.engines.protocol import Starts
 from ncjax.engines.work import Work
 from ncjax.runtime.machine import count_cores
 from ncjax.runtime.progress import Pace
-from ncjax.runtime.sizes import ceil_div, even_part
+from ncjax.runtime.sizes import ceil_div, even_part, round_up
 from ncjax.training.loop import Block, history_of, with_history
 from ncjax.training.model import Model
 from ncjax.training.rows import Rows, TrainingData, with_stand_ins
@@ -106,23 +106,40 @@ class WholeRuns:
         array = np.expand_dims(array, missing)
         return np.broadcast_to(array, (*(axis.size for axis in self.axes), *array.shape[len(self.axes) :]))
 
-    def _blocks(self, keys: np.ndarray) -> list[list[Index]]:
-        """The runs of each block. They have the same rows, and take them in the same order, as equal keys do."""
+    def _in_step(self, keys: np.ndarray) -> dict[tuple[Index, bytes | None], list[Index]]:
+        """The runs that see the same batches, by which rows they have and by their order of those."""
         maps_rows = [_maps_rows(axis) for axis in self.axes]
         in_step = collections.defaultdict(list)
         for index in np.ndindex(keys.shape[:-1]):
-            order = None if _has_one_order(self.work) else keys[index].tobytes()
             which_rows = tuple(itertools.compress(index, maps_rows))
-            in_step[order, which_rows].append(index)
+            order = None if _has_one_order(self.work) else keys[index].tobytes()
+            in_step[which_rows, order].append(index)
+        return in_step
+
+    def _blocks(self, keys: np.ndarray) -> list[list[Index]]:
+        """The runs of each block. They have the same rows, and each span of them the same order. Some may repeat."""
+
+        @functools.cache
+        def runs_an_order(n_runs: int) -> int | None:
+            return self.engine.runs_an_order(replace(self.work, n_runs=n_runs))
 
         @functools.cache
         def width(n_runs: int) -> int:
             return self.engine.width(replace(self.work, n_runs=n_runs))
 
-        least_blocks = ceil_div(self.workers, len(in_step))  # for each set of runs, so that every worker has one
+        # A step on one row waits on itself unless its block is wide, so several orders share a block where they can.
+        sets = collections.defaultdict(list)
+        for (which_rows, order), runs in self._in_step(keys).items():
+            span = runs_an_order(len(runs)) if self.engine.to_the_end else None
+            if span:
+                sets[which_rows, None, span] += runs + runs[-1:] * (-len(runs) % span)
+            else:
+                sets[which_rows, order, 1] += runs
+
+        least_blocks = ceil_div(self.workers, len(sets))  # for each set of runs, so that every worker has one
         blocks = []
-        for runs in in_step.values():
-            size = even_part(len(runs), width(ceil_div(len(runs), least_blocks)))
+        for (_, _, span), runs in sets.items():
+            size = round_up(even_part(len(runs), width(ceil_div(len(runs), least_blocks))), span)
             blocks += [runs[start : start + size] for start in range(0, len(runs), size)]
         return blocks
 
@@ -161,6 +178,8 @@ class WholeRuns:
             starts = Starts(
                 key=np.stack([keys[index] for index in runs]), strength=np.stack([strengths[index] for index in runs])
             )
+            if not _has_one_order(self.work) and (starts.key != starts.key[0]).any():
+                block_data = replace(block_data, order_key=starts.key)
             return self._train(block_data, starts, abandoned)
 
         blocks = self._blocks(keys)
@@ -173,6 +192,6 @@ class WholeRuns:
             pool.shutdown(cancel_futures=True)
 
         # The models are in the blocks' order, and the caller needs them on the axes.
-        indices = [index for runs in blocks for index in runs]
-        order = np.reshape(sorted(range(len(indices)), key=indices.__getitem__), strengths.shape)
+        positions = {index: i for i, index in enumerate(itertools.chain(*blocks))}
+        order = np.reshape([positions[index] for index in np.ndindex(strengths.shape)], strengths.shape)
         return jax.tree.map(lambda *parts: np.concatenate(parts)[order], *models)

@@ -10,10 +10,11 @@ from scipy import special, stats
 
 import ncjax
 from ncjax.networks.catalogue import BUILT_IN
-from ncjax.tabular.estimators.kinds import SETTINGS
+from ncjax.tabular.estimators.kinds import FINE, SETTINGS
 from ncjax.tabular.estimators.kinds.deep_trees import DeepTrees
-from ncjax.tabular.estimators.kinds.joint_trees import QUANTILES, JointTrees, rounded_to_quantiles
-from ncjax.tabular.estimators.kinds.networks import Networks
+from ncjax.tabular.estimators.kinds.joint_trees import QUANTILES, JointTrees, columns_to_round, rounded_to_quantiles
+from ncjax.tabular.estimators.kinds.networks import Networks, default_steps
+from ncjax.tabular.estimators.kinds.setting import TableSize
 from tests.tabular.helpers import NOISE, Z, regressor
 
 pytestmark = pytest.mark.filterwarnings("ignore:on new ids")
@@ -62,7 +63,7 @@ def test_trees_alone_follow_the_loss_and_the_weights(only_trees, loss, statistic
 
 def test_rounding_keeps_few_values_and_moves_no_row_across_a_split_between_them():
     x = np.column_stack([np.exp(3 * Z[:, 0]), SHOP % QUANTILES, 3e38 * np.tanh(Z[:, 1])]).astype(np.float32)
-    rounded = rounded_to_quantiles(x, np.ones(len(x)), np.random.default_rng(0))
+    rounded = rounded_to_quantiles(x, columns_to_round(x), np.ones(len(x)), np.random.default_rng(0))
     assert_array_equal(rounded[:, 1], x[:, 1])
     for column in (0, 2):
         values = np.unique(rounded[:, column]).astype(float)
@@ -80,7 +81,7 @@ def test_small_trees_find_a_sharp_threshold(threshold, monkeypatch):
 
 
 def test_many_categories_or_few_rows_shorten_the_networks_unless_steps_are_given(monkeypatch):
-    def steps_of_networks(n_categories, n_rows=4000, **options):
+    def steps_of_networks(n_categories, n_rows=4000, member=None, **options):
         asked = []
 
         def note(setting, table, steps, *_):
@@ -90,13 +91,33 @@ def test_many_categories_or_few_rows_shorten_the_networks_unless_steps_are_given
         monkeypatch.setattr(Networks, "fit", note)
         table = pd.DataFrame({"a": Z[:, 0], "shop": pd.Categorical(np.arange(4000) % n_categories)})
         with pytest.raises(ncjax.DivergenceError):
-            ncjax.NCRegressor(member=ncjax.TabularMLP(), random_state=0, **options).fit(table[:n_rows], NOISE[:n_rows])
+            ncjax.NCRegressor(member=member or ncjax.TabularMLP(), random_state=0, **options).fit(
+                table[:n_rows], NOISE[:n_rows]
+            )
         return asked
 
     assert steps_of_networks(100) == [200, 1000, 700]
     assert steps_of_networks(100, n_rows=1000) == [200, 700, 700]
     assert steps_of_networks(2500) == [200, 1000, 300]
+    assert steps_of_networks(2500, member=ncjax.MLP()) == [200, 1000, 700]  # which sees only the commonest
     assert steps_of_networks(2500, steps=1000) == [200, 1000, 700]
+
+
+def test_many_categories_on_a_large_table_keep_their_epochs_in_fewer_and_longer_steps():
+    def sized(setting, n_rows, n_categories):
+        size = TableSize(n_rows, 1, n_categories, n_outputs=1, has_member=False, has_steps=False)
+        return setting.for_table(size)
+
+    def batches_and_epochs(setting, n_rows):
+        return setting.batches_and_epochs(setting.steps_for(default_steps(n_rows), n_rows), n_rows)
+
+    few, many = sized(FINE, 25_600, 100), sized(FINE, 25_600, 8000)
+    assert few == FINE
+    assert batches_and_epochs(few, 25_600) == (124, 17)
+    assert batches_and_epochs(many, 25_600) == (58, 17)
+    assert many.rate / few.rate == pytest.approx(124 / 58, rel=0.02)
+    assert sized(FINE, 3000, 8000) == FINE
+    assert sized(FINE, 10**6, 10**5).rate == 3 * FINE.rate
 
 
 def test_the_path_names_each_kind_and_a_given_member_is_alone():

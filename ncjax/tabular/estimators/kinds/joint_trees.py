@@ -20,14 +20,16 @@ SOLVER_STEPS = 32  # over all the rounds
 LONGEST_STEP = 4  # of a logit or a log-rate, in one round
 
 
-def _columns_to_round(x: np.ndarray) -> np.ndarray:
+def columns_to_round(x: np.ndarray) -> np.ndarray:
     """The positions of those that have more values than they would be rounded to."""
     in_order = np.sort(x, axis=0)
     n_values = 1 + np.count_nonzero(in_order[1:] != in_order[:-1], axis=0)
     return np.flatnonzero(n_values > QUANTILES)
 
 
-def _rounded(x: np.ndarray, columns: np.ndarray, importance: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def rounded_to_quantiles(
+    x: np.ndarray, columns: np.ndarray, importance: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Each value of these columns as the nearest of a few quantiles. Ties speed sorting, a tree's largest cost.
 
     The quantiles are of a sample in which each row counts by its `importance`, so they crowd where the errors are, as
@@ -95,7 +97,7 @@ class JointTrees(Trees):
         }
         ridge = self.ridge * (LINK_RIDGE if rows.objective.has_link else 1)
         first = _first_output(rows)
-        fine_columns = _columns_to_round(rows.x)
+        fine_columns = columns_to_round(rows.x)
 
         trees = []
         leaf_indices = []  # for each tree, the leaf that each row falls in
@@ -104,7 +106,7 @@ class JointTrees(Trees):
         for in_round in np.array_split(np.arange(n_trees), min(self.rounds, n_trees)):
             pull, curvature = _as_squares(rows, outputs)
             squared_errors = rows.weight * (pull**2).sum(1) + 1e-30  # never all 0
-            coarse_rows = rows._replace(x=_rounded(rows.x, fine_columns, squared_errors, rows.rng))
+            coarse_rows = rows._replace(x=rounded_to_quantiles(rows.x, fine_columns, squared_errors, rows.rng))
             new_trees = coarse_rows.grow(DecisionTreeRegressor, pull, len(in_round), rows_a_tree, **size)
             # The new trees start at 0, so the others start larger, and their mean is as it was.
             larger = values * (1 + len(new_trees) / max(1, len(trees)))
