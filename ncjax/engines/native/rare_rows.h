@@ -55,7 +55,8 @@ static void wake_rare_rows(const Pack *pack, const int32_t *order, int64_t count
         int32_t woken[ROWS_AT_ONCE];
         int64_t n_woken = 0;
         EACH (r, count) {
-            Place place = place_code(pack->call->train.x[order[r] * table->n_columns + c], column->size);
+            Place place;
+            place_code(&place, pack->call->train.x[order[r] * table->n_columns + c], column->size);
             int64_t row = column->first_row + place.row;
             if (!pack->is_awake[row]) {
                 pack->is_awake[row] = 1;

@@ -90,8 +90,11 @@ static void find_levels(const Pack *pack) {
 }
 
 /* The place of a code. One that is out of range has no share of any row. */
-INLINE Place place_code(float code, int64_t n_categories) {
-    return code >= 0 && code < n_categories ? (Place){.row = code, .own = 1} : (Place){0};
+INLINE void place_code(Place *place, float code, int64_t n_categories) {
+    int is_known = code >= 0 && code < n_categories;
+    place->row = is_known ? code : 0; // field by field, as GCC would copy a whole Place by way of the stack
+    place->own = is_known;
+    place->next = 0;
 }
 
 /* The places of some numbers, one in each lane. One beyond the knots is placed at the nearest.
@@ -132,7 +135,7 @@ static void find_places(const Pack *pack, const Rows *data, const int32_t *order
                 place_numbers(places, across_rows(features, c), count, table->knots + column->first_knot, column->size);
             } else {
                 EACH (r, count) {
-                    places[r] = place_code(features[r][c], column->size);
+                    place_code(places + r, features[r][c], column->size);
                 }
             }
         }

@@ -31,7 +31,8 @@ def forest_model(trees: Sequence[Any], values: np.ndarray, n_members: int, loss:
 
     Each tree is an estimator's `tree_`, and `settings` are the `Forest`'s.
     """
-    n_leaves = max(2, *(tree.n_leaves for tree in trees))
+    leaf_counts = [(tree.node_count + 1) // 2 for tree in trees]  # `tree.n_leaves` would count them at each use
+    n_leaves = max(2, *leaf_counts)
     n_features = trees[0].n_features
     shape = (len(trees), n_leaves - 1)
     small = np.min_scalar_type(-max(n_leaves, n_features))
@@ -45,13 +46,13 @@ def forest_model(trees: Sequence[Any], values: np.ndarray, n_members: int, loss:
     }
     for i, tree in enumerate(trees):
         is_leaf = tree.children_left < 0
-        in_tree = (i, slice(tree.n_leaves - 1))
+        in_tree = (i, slice(leaf_counts[i] - 1))
         number = np.where(is_leaf, ~(np.cumsum(is_leaf) - 1), np.cumsum(~is_leaf) - 1)
         splits["column"][in_tree] = tree.feature[~is_leaf]
         splits["threshold"][in_tree] = _rounded_down(tree.threshold[~is_leaf])
         splits["missing_goes_right"][in_tree] = tree.missing_go_to_left[~is_leaf] == 0
         splits["children"][in_tree] = number[np.column_stack([tree.children_left, tree.children_right])[~is_leaf]]
-        leaves[i, : tree.n_leaves] = values[start : start + tree.node_count][is_leaf]
+        leaves[i, : leaf_counts[i]] = values[start : start + tree.node_count][is_leaf]
         start += tree.node_count
 
     def dealt(array: np.ndarray) -> np.ndarray:
@@ -59,7 +60,7 @@ def forest_model(trees: Sequence[Any], values: np.ndarray, n_members: int, loss:
 
     return Model(
         member=None,
-        network=replace(Forest(len(trees) // n_members, int(n_leaves)), **settings),
+        network=replace(Forest(len(trees) // n_members, n_leaves), **settings),
         loss=loss,
         input_shape=(n_features,),
         output_shape=values.shape[1:],
@@ -103,19 +104,20 @@ def solve_leaves(
     """
     weight = np.broadcast_to(weight, targets.shape)
     coupling = strength * matrix.shape[0] / matrix.nnz  # λ/M
-    counts = matrix.T @ weight
+    transposed = matrix.T
+    counts = transposed @ weight
     alone = (1 - strength) * counts + ridge
     diagonal = (alone + coupling * counts).ravel()
 
     def product(flat: np.ndarray) -> np.ndarray:
         values = flat.reshape(start.shape)
-        return (alone * values + coupling * (matrix.T @ (weight * (matrix @ values)))).ravel()
+        return (alone * values + coupling * (transposed @ (weight * (matrix @ values)))).ravel()
 
     shape = (start.size, start.size)
     system = LinearOperator(shape=shape, matvec=product, dtype=float)  # ty: ignore[unknown-argument] (of its __new__)
     flat, failed = cg(
         system,
-        (matrix.T @ (weight * targets)).ravel(),
+        (transposed @ (weight * targets)).ravel(),
         start.ravel(),
         rtol=TOLERANCE,
         maxiter=most_steps,
