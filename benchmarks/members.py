@@ -26,9 +26,9 @@ def cpu_seconds(call):
     return time.process_time() - started
 
 
-def ratios(plain, others):
+def ratios(plain, others, rounds=ROUNDS):
     """The median of each other call's time over that of the plain one just before it. The first round is not timed."""
-    times = [[cpu_seconds(call) / base for call in others] for _ in range(ROUNDS + 1) for base in [cpu_seconds(plain)]]
+    times = [[cpu_seconds(call) / base for call in others] for _ in range(rounds + 1) for base in [cpu_seconds(plain)]]
     return [statistics.median(own) for own in zip(*times[1:], strict=True)]
 
 
@@ -88,8 +88,8 @@ def report_categories():
     print("\n| NCRegressor on 32,000 rows | 8,000 categories over 100 |\n|---|--:|")
     for name, member in {"by default": None, "with member=TabularMLP()": ncjax.TabularMLP()}.items():
         few, many = (fit_with_categories(count, member) for count in (100, 8000))
-        few()  # the first fit imports and traces
-        print(f"| {name} | {cpu_seconds(many) / cpu_seconds(few):.2f} |", flush=True)
+        (ratio,) = ratios(few, [many], rounds=3)
+        print(f"| {name} | {ratio:.2f} |", flush=True)
 
 
 def main():

@@ -22,16 +22,18 @@ static void prepare_update(const Pack *pack, int64_t step) {
     const Optimizer *optimizer = &pack->call->optimizer;
     int64_t count = optimizer->steps + step + 1;
     int is_adam = optimizer->kind == ADAMW;
+    // Adam's direction, (m / bias1) / (root(v / bias2) + epsilon), is scale * m / (root(v) + epsilon * root(bias2)).
+    double bias1 = is_adam ? 1 - pow(optimizer->decay1, count) : 1;
+    double root_of_bias2 = is_adam ? sqrt(1 - pow(optimizer->decay2, count)) : 1;
+    double scale = root_of_bias2 / bias1;
     *update_at(pack, step) = (Update){
-        .rate = rate_at(optimizer, step),
+        .rate = rate_at(optimizer, step) * scale,
         .decay1 = optimizer->decay1,
         .decay2 = optimizer->decay2,
         .rest1 = 1 - optimizer->decay1,
         .rest2 = 1 - optimizer->decay2,
-        .unbias1 = is_adam ? 1 / (1 - pow(optimizer->decay1, count)) : 1,
-        .unbias2 = is_adam ? 1 / (1 - pow(optimizer->decay2, count)) : 1,
-        .epsilon = optimizer->epsilon,
-        .weight_decay = optimizer->weight_decay,
+        .epsilon = optimizer->epsilon * root_of_bias2,
+        .weight_decay = optimizer->weight_decay / scale,
     };
 }
 
@@ -63,10 +65,10 @@ INLINE void momentum(vec *restrict w, vec *restrict m, Gradient gradient, int64_
 INLINE void adamw(vec *restrict w, vec *restrict m, vec *restrict v, Gradient gradient, int64_t size, vec rate,
                   Update adam) {
     EACH (i, size) {
-        m[i] = adam.decay1 * m[i] + adam.rest1 * gradient_at(gradient, w, i);
-        v[i] = adam.decay2 * v[i] + adam.rest2 * gradient_at(gradient, w, i) * gradient_at(gradient, w, i);
-        vec direction = m[i] * adam.unbias1 / (square_root(v[i] * adam.unbias2) + adam.epsilon);
-        w[i] -= rate * (direction + adam.weight_decay * w[i]);
+        vec g = gradient_at(gradient, w, i);
+        m[i] = adam.decay1 * m[i] + adam.rest1 * g;
+        v[i] = adam.decay2 * v[i] + adam.rest2 * g * g;
+        w[i] -= rate * (m[i] / (square_root(v[i]) + adam.epsilon) + adam.weight_decay * w[i]);
     }
 }
 

@@ -47,15 +47,14 @@ typedef struct {
     const float *second;
 } Block;
 
-/* The optimiser's constants at one step. SGD needs only the first, or with momentum two. */
+/* The optimiser's constants at one step. SGD needs only the first, or with momentum two.
+   Adam's corrections for moments that start at 0 are folded into them. */
 typedef struct {
     float rate;
     float decay1;
     float decay2;
     float rest1; // 1 - decay1
     float rest2;
-    float unbias1; // corrects the first moment for starting at 0
-    float unbias2;
     float epsilon;
     float weight_decay;
 } Update;

@@ -32,12 +32,11 @@ def widths_of(ensemble: Ensemble) -> tuple[int, ...]:
     return (n_inputs, *member.hidden, math.prod(ensemble.output_shape))
 
 
-def _aligned(values: np.ndarray) -> np.ndarray:
-    """A copy of float32 values that the kernel can read as vectors."""
-    memory = np.empty(values.nbytes + ALIGNMENT, np.uint8)
-    copy = memory[-memory.ctypes.data % ALIGNMENT :][: values.nbytes].view(np.float32).reshape(values.shape)
-    copy[...] = values
-    return copy
+def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """A float32 array that the kernel can read as vectors."""
+    n_bytes = 4 * math.prod(shape)
+    memory = np.zeros(n_bytes + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:n_bytes].view(np.float32).reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -92,6 +91,12 @@ class Packing:
             raise ValueError(f"the block has {self.n_runs} runs, but one of its arrays has shape {values.shape}")
         return np.asarray(values)[np.arange(self.packs * self.runs) % self.n_runs].astype(dtype, copy=False)
 
+    def _places(self, n_runs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The pack, the group and the lane of each member of the first runs. They broadcast to `(runs, members)`."""
+        pack, run = np.divmod(np.arange(n_runs)[:, None], self.runs)
+        group, lane = np.divmod(np.arange(self.n_members) * self.runs + run, self.lanes)
+        return pack, group, lane
+
     def pack(self, layers: Layers) -> np.ndarray:
         """Layers of `(runs, members, ...)` as a new `(packs, groups, weights, lanes)`."""
         first = (self.n_runs, self.n_members)
@@ -101,23 +106,24 @@ class Packing:
                 raise ValueError(f"a layer of shape {layer['kernel'].shape} does not fit the recipe's {self.widths}")
             parts += [np.reshape(layer["kernel"], (*first, -1)), layer["bias"]]
         weights = np.concatenate([*parts, layers[0]["gates"]] if self.n_gates else parts, -1)
-        weights = self.each_run(weights, np.float32).reshape(self.packs, self.runs, self.n_members, self.size)
-        by_lane = np.zeros((self.packs, self.groups * self.lanes, self.size), np.float32)
-        by_lane[:, : self.n_members * self.runs] = weights.swapaxes(1, 2).reshape(self.packs, -1, self.size)
-        return _aligned(by_lane.reshape(self.packs, self.groups, self.lanes, self.size).swapaxes(2, 3))
+        if self.packs * self.runs > self.n_runs:
+            weights = self.each_run(weights, np.float32)
+        packed = _aligned_zeros((self.packs, self.groups, self.size, self.lanes))
+        packed.swapaxes(2, 3)[self._places(len(weights))] = weights
+        return packed
 
     def unpack(self, packed: np.ndarray) -> Layers:
         """Undo `pack`."""
-        by_lane = packed.swapaxes(2, 3).reshape(self.packs, -1, self.size)[:, : self.n_members * self.runs]
-        weights = by_lane.reshape(self.packs, self.n_members, self.runs, self.size).swapaxes(1, 2)
-        layers = as_layers(weights.reshape(-1, self.n_members, self.size)[: self.n_runs], self.widths)
-        return jax.tree.map(np.ndarray.copy, layers)
+        weights = packed.swapaxes(2, 3)[self._places(self.n_runs)]
+        return jax.tree.map(np.ndarray.copy, as_layers(weights, self.widths))
 
     def pack_sums(self, sums: np.ndarray) -> np.ndarray:
         """Each run's sum, `(runs, 2)`, as a new `(packs, spans, 2, lanes)`."""
         by_run = self.each_run(sums, np.float32).reshape(self.packs, self.runs, 2)
         by_lane = by_run[:, np.arange(max(self.runs, self.lanes)) % self.runs]
-        return _aligned(by_lane.reshape(self.packs, -1, self.lanes, 2).swapaxes(2, 3))
+        packed = _aligned_zeros((self.packs, ceil_div(self.runs, self.lanes), 2, self.lanes))
+        packed[...] = by_lane.reshape(self.packs, -1, self.lanes, 2).swapaxes(2, 3)
+        return packed
 
     def unpack_sums(self, packed: np.ndarray) -> np.ndarray:
         """Undo `pack_sums`."""

@@ -12,7 +12,7 @@
 #include "table.h"
 #include "vectors.h"
 
-enum { ROWS_AT_ONCE = 16 }; // that catch up side by side, so that no step waits for the one before
+enum { CACHE_LINE = 64 }; // bytes
 
 /* Starts a window at this step. */
 static void start_rare_rows(const Pack *pack, int64_t step) {
@@ -22,22 +22,37 @@ static void start_rare_rows(const Pack *pack, int64_t step) {
     }
 }
 
-/* Takes some rows of the first layer's weights through the steps that they have missed before step `until`.
-   rows: (count), all different */
-static void catch_up(const Pack *pack, const int32_t *rows, int64_t count, int64_t until) {
+/* Takes a row of the first layer's weights through the steps that it has missed before step `until`. */
+static void catch_up(const Pack *pack, int64_t row, int64_t until) {
     int64_t units = pack->first->units;
-    int64_t earliest = until;
-    EACH (i, count) {
-        earliest = LEAST(earliest, pack->next_step[rows[i]]);
+    Gradient gradient = {.is_idle = 1, .penalty = pack->call->table.penalties[row]};
+    for (int64_t step = pack->next_step[row]; step < until; step++) {
+        EACH (g, pack->groups) {
+            move_weights(pack, g, row * units, units, gradient, *update_at(pack, step));
+        }
     }
+}
+
+/* The row of weights that a training row looks up in column c. */
+INLINE int64_t row_looked_up(const Pack *pack, int64_t c, int64_t training_row) {
+    const Table *table = &pack->call->table;
+    Place place;
+    place_code(&place, pack->call->train.x[training_row * table->n_columns + c], table->columns[c].size);
+    return table->columns[c].first_row + place.row;
+}
+
+/* Starts to fetch from memory all that a step needs of a row of weights. */
+INLINE void prefetch_row(const Pack *pack, int64_t row) {
+    const Optimizer *optimizer = &pack->call->optimizer;
+    int64_t units = pack->first->units;
     EACH (g, pack->groups) {
-        for (int64_t step = earliest; step < until; step++) {
-            Update update = *update_at(pack, step);
-            EACH (i, count) {
-                if (pack->next_step[rows[i]] <= step) {
-                    Gradient gradient = {.is_idle = 1, .penalty = pack->call->table.penalties[rows[i]]};
-                    move_weights(pack, g, rows[i] * units, units, gradient, update);
-                }
+        int64_t first = g * pack->size + row * units;
+        for (int64_t i = first; i < first + units; i += CACHE_LINE / sizeof(vec)) {
+            __builtin_prefetch(pack->weights + i);
+            __builtin_prefetch(pack->gradient + i);
+            if (optimizer->kind == ADAMW) {
+                __builtin_prefetch(optimizer->moment1 + pack->first_weight + i);
+                __builtin_prefetch(optimizer->moment2 + pack->first_weight + i);
             }
         }
     }
@@ -48,24 +63,18 @@ static void catch_up(const Pack *pack, const int32_t *rows, int64_t count, int64
 static void wake_rare_rows(const Pack *pack, const int32_t *order, int64_t count, int64_t step) {
     const Table *table = &pack->call->table;
     EACH (c, table->n_columns) {
-        const Column *column = table->columns + c;
-        if (!is_rare(pack, column)) {
+        if (!is_rare(pack, table->columns + c)) {
             continue;
         }
-        int32_t woken[ROWS_AT_ONCE];
-        int64_t n_woken = 0;
         EACH (r, count) {
-            Place place;
-            place_code(&place, pack->call->train.x[order[r] * table->n_columns + c], column->size);
-            int64_t row = column->first_row + place.row;
+            if (r + 1 < count) {
+                prefetch_row(pack, row_looked_up(pack, c, order[r + 1])); // it arrives while this one catches up
+            }
+            int64_t row = row_looked_up(pack, c, order[r]);
             if (!pack->is_awake[row]) {
                 pack->is_awake[row] = 1;
-                woken[n_woken++] = row;
+                catch_up(pack, row, step);
                 clear_rows(pack, row, 1);
-            }
-            if (n_woken == ROWS_AT_ONCE || r == count - 1) {
-                catch_up(pack, woken, n_woken, step);
-                n_woken = 0;
             }
         }
     }
@@ -83,12 +92,11 @@ static void optimise_all_but_idle_rows(const Pack *pack, int64_t step) {
         }
         optimise(pack, step, unmoved, column->first_row * units);
         unmoved = (column->first_row + column->size) * units;
-        for (int64_t row = column->first_row; row < column->first_row + column->size; row++) {
-            if (pack->is_awake[row]) {
-                optimise(pack, step, row * units, (row + 1) * units);
-                pack->is_awake[row] = 0;
-                pack->next_step[row] = step + 1;
-            }
+        AWAKE_ROWS (k, pack, column) {
+            int64_t row = column->first_row + k;
+            optimise(pack, step, row * units, (row + 1) * units);
+            pack->is_awake[row] = 0;
+            pack->next_step[row] = step + 1;
         }
     }
     optimise(pack, step, unmoved, pack->size);
@@ -102,12 +110,8 @@ static void finish_rare_rows(const Pack *pack, int64_t until) {
         if (!is_rare(pack, column)) {
             continue;
         }
-        for (int64_t start = 0; start < column->size; start += ROWS_AT_ONCE) {
-            int32_t rows[ROWS_AT_ONCE];
-            EACH (i, ROWS_AT_ONCE) {
-                rows[i] = column->first_row + start + i;
-            }
-            catch_up(pack, rows, LEAST(ROWS_AT_ONCE, column->size - start), until);
+        EACH (k, column->size) {
+            catch_up(pack, column->first_row + k, until);
         }
     }
 }

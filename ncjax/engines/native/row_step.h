@@ -11,6 +11,9 @@
    A block here has two rows. By then the pass waits for its multiplications and no longer for memory, so a longer
    block would only add corrections. Rounding depends on which rows share a block, so loop.h never pauses within one.
 
+   Each span of a pack may take the rows in its own order. Few runs that share an order can then join others in a wide
+   pack, whose groups fill the time that each would spend waiting for its activations and the rule.
+
    Arrays and tiles are as in row_layers.h, and the deltas include the learning rate. */
 #pragma once
 

@@ -27,6 +27,19 @@ INLINE int is_rare(const Pack *pack, const Column *column) {
     return !column->is_number && column->size > 2 * pack->call->loop.batch_size;
 }
 
+/* The first of a column's rows of weights, from its row k on, that is not idle in this step; or else its size. */
+INLINE int64_t next_awake(const Pack *pack, const Column *column, int64_t k) {
+    if (!is_rare(pack, column)) {
+        return k;
+    }
+    const uint8_t *is_awake = pack->is_awake + column->first_row;
+    const uint8_t *found = memchr(is_awake + k, 1, column->size - k);
+    return found ? found - is_awake : column->size;
+}
+
+#define AWAKE_ROWS(k, pack, column)                                                                                    \
+    for (int64_t k = next_awake(pack, column, 0); k < column->size; k = next_awake(pack, column, k + 1))
+
 /* A group's (columns) gates, in the pack's weights or in their gradient. */
 INLINE vec *gates_in(const Pack *pack, vec *values, int64_t g) {
     return values + (g + 1) * pack->size - pack->call->table.n_columns;
@@ -337,11 +350,7 @@ INLINE void finish_column_gradient(int64_t units, const Pack *pack, int64_t g, i
     if (column->is_number) {
         levels_to_ramps(gradient, pack->linear_gradient, table->knots + column->first_knot, column->size - 1, units);
     }
-    int has_idle_rows = is_rare(pack, column);
-    EACH (k, column->size) {
-        if (has_idle_rows && !pack->is_awake[column->first_row + k]) {
-            continue;
-        }
+    AWAKE_ROWS (k, pack, column) {
         float penalty = table->penalties[column->first_row + k];
         vec sum = all(0);
         for (int64_t i = k * units; i < (k + 1) * units; i++) {
