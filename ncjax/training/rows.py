@@ -40,7 +40,7 @@ class TrainingData:
     train: Rows
     probe: Rows  # a few training rows, on which divergence is judged
     validation: Rows | None
-    order_key: Key
+    order_key: Key  # or one for each run, where a block of the native engine has several orders
     unlabelled: Inputs | None = None  # features alone, for a recipe with `disagreement`
     ends_epoch: Any = np.True_
     metrics: tuple[tuple[str, Any], ...] = static(default=())  # what else these rows are scored by

@@ -100,29 +100,27 @@ def test_no_pause_changes_a_bit(recipe, budget, monkeypatch):
         assert_trees_close(fit(recipe, engine), expected, atol=0)
 
 
-def test_the_first_chunk_allows_for_the_rows_that_each_epoch_scores(monkeypatch):
-    def interrupt(pace, chunk):
-        budgets.append(pace.budget)
-        raise KeyboardInterrupt
+def first_budget(monkeypatch, training):
+    """The batches that a call allows its first chunk."""
 
-    budgets = []
+    def interrupt(pace, chunk):
+        raise KeyboardInterrupt(pace.budget)
+
     monkeypatch.setattr(Pace, "run", interrupt)
-    for validation in (None, regression(71_000)):
-        with pytest.raises(KeyboardInterrupt):
-            fit(replace(BY_ROW, batch_size=None), "native", validation=validation)
-    assert budgets[1] < budgets[0] / 400
+    with pytest.raises(KeyboardInterrupt) as interruption:
+        training()
+    return interruption.value.args[0]
+
+
+def test_the_first_chunk_allows_for_the_rows_that_each_epoch_scores(monkeypatch):
+    recipe = replace(BY_ROW, batch_size=None)
+    scored = first_budget(monkeypatch, lambda: fit(recipe, "native", validation=regression(71_000)))
+    assert scored < first_budget(monkeypatch, lambda: fit(recipe, "native")) / 400
 
 
 def test_a_small_sweep_needs_only_one_chunk(monkeypatch):
-    def interrupt(pace, chunk):
-        budgets.append(pace.budget)
-        raise KeyboardInterrupt
-
-    budgets = []
-    monkeypatch.setattr(Pace, "run", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        ncjax.sweep(KEY, BY_ROW, X, Y, [0.5], folds=2, engine="native")
-    assert budgets[0] > BY_ROW.epochs * len(X)
+    budget = first_budget(monkeypatch, lambda: ncjax.sweep(KEY, BY_ROW, X, Y, [0.5], folds=2, engine="native"))
+    assert budget > BY_ROW.epochs * len(X)
 
 
 def test_the_kernels_sigmoid_is_within_rounding():

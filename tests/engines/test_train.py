@@ -33,11 +33,11 @@ def blocks(monkeypatch):
     return seen
 
 
-def grid(recipe, strengths=STRENGTHS, y=Y, **options):
+def grid(recipe, strengths=STRENGTHS, y=Y, keys=KEYS, **options):
     def run(key, strength):
         return ncjax.train(key, recipe, X, y, strength, **options)
 
-    return jax.block_until_ready(jax.jit(jax.vmap(jax.vmap(run, (None, 0)), (0, None)))(KEYS, strengths))
+    return jax.block_until_ready(jax.jit(jax.vmap(jax.vmap(run, (None, 0)), (0, None)))(keys, strengths))
 
 
 def assert_same_models(found, expected):
@@ -47,7 +47,7 @@ def assert_same_models(found, expected):
 
 
 CASES = {
-    "one row at a time": (BY_ROW, {}),
+    "one row at a time": (replace(BY_ROW, n_members=5), {}),
     "early stopping": (replace(RECIPE, epochs=40, patience=2, optimizer=ncjax.sgd(0.02)), {"validation": (X, 0.8 * Y)}),
     "schedules, classes and members' own rows": (
         replace(
@@ -63,7 +63,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case != "one row at a time"])
+@pytest.mark.parametrize("case", CASES)
 def test_nested_vmaps_give_the_loops_models_from_a_block_for_each_key(case, blocks):
     recipe, options = CASES[case]
     found = grid(recipe, **options)
@@ -83,25 +83,38 @@ def test_nested_vmaps_give_the_loops_models_from_a_block_for_each_key(case, bloc
     ],
 )
 def test_keys_share_a_block_of_steps_on_one_row_and_keep_their_own_orders(changes, options, blocks, monkeypatch):
-    recipe, strengths = replace(BY_ROW, **changes), STRENGTHS[:15]
-    expected = grid(recipe, strengths, engine="single", **options)
+    recipe, keys = replace(BY_ROW, **changes), jax.random.split(KEY, 24)  # enough for several packs of several spans
+    expected = grid(recipe, STRENGTHS[:15], keys=keys, engine="single", **options)
+    monkeypatch.setattr("ncjax.engines.native.engine.MOST_RUNS", 1000)
     for kernel in kernels().values():
         monkeypatch.setattr("ncjax.engines.native.engine._fastest_kernel", lambda kernel=kernel: kernel)
-        assert_same_models(grid(recipe, strengths, **options), expected)
-    assert blocks == [32] * len(kernels())  # each key's last run is repeated, to fill its span
+        n_strengths = kernel.lanes - 1  # so that a run is repeated to fill each span
+        found = grid(recipe, STRENGTHS[:n_strengths], keys=keys, **options)
+        assert_trees_close(found, jax.tree.map(lambda leaf, n=n_strengths: leaf[:, :n], expected), atol=5e-5)
+    assert blocks == [24 * kernel.lanes for kernel in kernels().values()]
 
 
 @pytest.mark.parametrize(
-    "changes",
+    ("changes", "n_strengths", "workers", "expected"),
     [
-        {"batch_size": 2},
-        {"optimizer": ncjax.sgd(0.01, momentum=0.5)},
-        {"member": ncjax.TabularMLP((3,)).for_rows(X, ramps=2)},
+        ({}, 4, 1, [8]),
+        ({}, 4, 2, [4, 4]),
+        ({}, 4, 4, [2, 2, 2, 2]),
+        ({"n_members": 2}, 2, 1, [2, 2]),
+        ({"n_members": 16}, 4, 1, [4, 4]),
+        ({"batch_size": 2}, 4, 1, [4, 4]),
+        ({"patience": 2}, 4, 1, [4, 4]),
+        ({"optimizer": ncjax.sgd(0.01, momentum=0.5)}, 4, 1, [4, 4]),
+        ({"member": ncjax.TabularMLP((3,)).for_rows(X, ramps=2)}, 4, 1, [4, 4]),
     ],
 )
-def test_other_steps_take_one_order_in_a_block(changes, blocks):
-    grid(replace(BY_ROW, **changes), STRENGTHS[:15])
-    assert blocks == [15, 15]
+def test_keys_share_a_block_only_where_that_is_right_and_gains(
+    changes, n_strengths, workers, expected, blocks, monkeypatch
+):
+    monkeypatch.setattr("ncjax.engines.native.engine._fastest_kernel", lambda: kernels()["baseline"])  # of 4 lanes
+    monkeypatch.setattr("ncjax.engines.native.whole_runs.count_cores", lambda: workers)
+    grid(replace(BY_ROW, **changes), STRENGTHS[:n_strengths], validation=(X, Y), engine="native")
+    assert blocks == expected
 
 
 @pytest.mark.parametrize("case", ["one row at a time", "early stopping"])

@@ -44,6 +44,7 @@ NOT_BUILT = "was not built: install ncjax again with a C compiler on the path, o
 PREDICTED_WEIGHTS = 500  # in one MLP, for each member beside it: XLA's products are faster for few wide members
 MOST_RUNS = 256  # a wide block costs less of the host's time a run
 BLOCK_BYTES = 2**24
+NARROW_GROUPS = 4  # with so few, a step on one row spends much of its time waiting for its own results
 # The limits on a first chunk of training, which then takes a small part of a second. Most runs need no other.
 FIRST_PRODUCTS = 2e8
 FIRST_STEPS = 2**16
@@ -142,16 +143,20 @@ class Native(Engine):
         in_a_pack = _packing(work, min(most, work.n_runs), self._kernel(work)).runs
         return min(work.n_runs, round_up(even_part(work.n_runs, most), in_a_pack))
 
-    def runs_an_order(self, work: Work) -> int | None:
-        """The runs of a span, if these fill whole spans and a block may give each span its own order of the rows.
+    def shared_span(self, work: Work) -> int | None:
+        """The size of a span, if these runs would gain by sharing a block with runs that take the rows in other orders.
 
-        That block's `order_key` has a key for each run. Only the steps of row_step.h allow it.
+        Each span of that block has one order. Only steps for which loop.h's `trains_by_blocks` holds allow this.
         """
         is_plain_sgd = not moments_of(work.state.optimizer_state)
+        if not (work.batch_rows == 1 and is_plain_sgd and type(work.recipe.member) is MLP):
+            return None
         kernel = self._kernel(work)
-        fills_spans = _packing(work, work.n_runs, kernel).runs >= kernel.lanes
-        by_blocks = work.batch_rows == 1 and is_plain_sgd and type(work.recipe.member) is MLP
-        return kernel.lanes if by_blocks and fills_spans else None
+        packing = _packing(work, work.n_runs, kernel)
+        fills_spans = packing.runs >= kernel.lanes
+        is_narrow = packing.packs * packing.groups <= NARROW_GROUPS and work.n_runs * work.run_bytes <= BLOCK_BYTES
+        # Without `to_the_end`, runs that stop early would wait for those of other orders.
+        return kernel.lanes if fills_spans and is_narrow and self.to_the_end else None
 
     @override
     def memory(self, work: Work) -> float:

@@ -74,8 +74,8 @@ APART void apply_rule(const Pack *restrict pack, const int32_t *order, int64_t r
         if (loss == pack->call->network.loss && has_own_rows(pack->call)) {
             apply_rule_to_own_rows(loss, pack, order, rows, factor);
         } else if (loss == pack->call->network.loss && pack->last->units == 1) {
-            apply_rule_as(loss, 1, pack, order, rows,
-                          factor); // the usual case, compiled without the loops over outputs
+            // The usual case is compiled without the loops over outputs.
+            apply_rule_as(loss, 1, pack, order, rows, factor);
         } else if (loss == pack->call->network.loss) {
             apply_rule_as(loss, pack->last->units, pack, order, rows, factor);
         }

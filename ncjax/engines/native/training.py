@@ -157,7 +157,7 @@ def _set_loop(call: Call, recipe: Recipe, block: Block, data: TrainingData, limi
     history_lengths = [np.shape(curve)[-1] for curve in (block.history or {}).values()]
     keep = KEEP_LAST if recipe.keep_best is False else KEEP_BEST
     keys = np.asarray(data.order_key)
-    if keys.ndim > 1:  # each run's, which `Native.runs_an_order` allows
+    if keys.ndim > 1:  # each run's, as `Native.shared_span` allows; a pack may be narrower than a span
         keys = call.packing.each_run(keys, np.uint32)[:: min(call.packing.runs, call.packing.lanes)]
     c.loop = structures.Loop(
         epoch=epoch,

@@ -120,18 +120,18 @@ class WholeRuns:
         """The runs of each block. They have the same rows, and each span of them the same order. Some may repeat."""
 
         @functools.cache
-        def runs_an_order(n_runs: int) -> int | None:
-            return self.engine.runs_an_order(replace(self.work, n_runs=n_runs))
+        def shared_span(n_runs: int) -> int | None:
+            return self.engine.shared_span(replace(self.work, n_runs=n_runs))
 
         @functools.cache
         def width(n_runs: int) -> int:
             return self.engine.width(replace(self.work, n_runs=n_runs))
 
-        # A step on one row waits on itself unless its block is wide, so several orders share a block where they can.
+        in_step = self._in_step(keys)
         sets = collections.defaultdict(list)
-        for (which_rows, order), runs in self._in_step(keys).items():
-            span = runs_an_order(len(runs)) if self.engine.to_the_end else None
-            if span:
+        for (which_rows, order), runs in in_step.items():
+            span = shared_span(len(runs)) if len(in_step) > self.workers else None  # or sharing would idle a worker
+            if span:  # the last run is repeated to fill its span
                 sets[which_rows, None, span] += runs + runs[-1:] * (-len(runs) % span)
             else:
                 sets[which_rows, order, 1] += runs

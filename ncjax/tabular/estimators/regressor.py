@@ -50,7 +50,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
         strength: Liu's λ from 0 to 1 for every setting, or "auto" to blend settings of different strengths.
         member: a `TabularMLP`, whose columns the fit describes; or an `MLP` or `from_flax(...)`, which gets scaled
             and one-hot columns. None blends networks with forests.
-        learning_rate: the peak of AdamW's schedule, which each setting scales a little.
+        learning_rate: the peak of AdamW's schedule, which each setting multiplies by a factor of its own.
         steps: updates in the longest settings, rounded to whole epochs. None sets them from the table's size. Fewer
             than 1,000, or than a large table's default, also mean fewer trees.
         cv: a number of folds, a scikit-learn splitter, or `(train, test)` pairs.

@@ -1,6 +1,7 @@
 """Forests beside networks in the estimators' blend."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from scipy import special, stats
 
 import ncjax
 from ncjax.networks.catalogue import BUILT_IN
-from ncjax.tabular.estimators.kinds import FINE, SETTINGS
+from ncjax.tabular.estimators.kinds import FINE, SETTINGS, SMOOTH
 from ncjax.tabular.estimators.kinds.deep_trees import DeepTrees
 from ncjax.tabular.estimators.kinds.joint_trees import QUANTILES, JointTrees, columns_to_round, rounded_to_quantiles
 from ncjax.tabular.estimators.kinds.networks import Networks, default_steps
@@ -103,7 +104,7 @@ def test_many_categories_or_few_rows_shorten_the_networks_unless_steps_are_given
     assert steps_of_networks(2500, steps=1000) == [200, 1000, 700]
 
 
-def test_many_categories_on_a_large_table_keep_their_epochs_in_fewer_and_longer_steps():
+def test_many_categories_on_a_large_table_keep_their_epochs_in_fewer_steps_on_larger_batches():
     def sized(setting, n_rows, n_categories):
         size = TableSize(n_rows, 1, n_categories, n_outputs=1, has_member=False, has_steps=False)
         return setting.for_table(size)
@@ -117,6 +118,7 @@ def test_many_categories_on_a_large_table_keep_their_epochs_in_fewer_and_longer_
     assert batches_and_epochs(many, 25_600) == (58, 17)
     assert many.rate / few.rate == pytest.approx(124 / 58, rel=0.02)
     assert sized(FINE, 3000, 8000) == FINE
+    assert sized(SMOOTH, 1500, 3000) == replace(SMOOTH, length=0.3)
     assert sized(FINE, 10**6, 10**5).rate == 3 * FINE.rate
 
 

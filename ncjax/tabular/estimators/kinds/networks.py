@@ -23,11 +23,11 @@ from ncjax.training.recipe import Recipe
 STEPS = 1000  # on a small table
 SMALL_TABLE = 3200  # training rows
 SHORT = 0.5  # the length below which a setting is there not to overfit
-FEW_ROWS = 2000  # are soon learnt
-FEW_ROWS_LENGTH = 0.7  # of the longest setting, on those
+FEW_ROWS = 2000
+FEW_ROWS_LENGTH = 0.7  # the most on a table with fewer rows, which is soon learnt
 MANY_CATEGORIES = 16  # for each row of a batch. A step moves the weights of them all, which is then most of its time
-MOST_STRIDE = 3  # by which their batches grow, and their steps shrink
-NOISY_LENGTH = 0.3  # of a setting with dropout, beside so many
+MOST_STRIDE = 3  # the greatest factor by which many categories make batches larger and steps fewer
+NOISY_LENGTH = 0.3  # the most for a setting with dropout, where there are many categories
 LEAST_RAMPS = 4  # for a number
 MOST_RAMPS = 1500  # over all numbers, as a step's time grows with them
 
@@ -90,7 +90,7 @@ class Networks(Setting):
         if size.has_steps:
             return setting
         if size.n_rows < FEW_ROWS:
-            return replace(setting, length=min(self.length, FEW_ROWS_LENGTH))
+            setting = replace(setting, length=min(self.length, FEW_ROWS_LENGTH))
         growth = _growth(size.n_rows)
         if size.n_categories > MANY_CATEGORIES * self.batch_size * growth:
             return setting._with_fewer_steps(stride=min(growth, MOST_STRIDE))
@@ -99,7 +99,8 @@ class Networks(Setting):
     def _with_fewer_steps(self, stride: float) -> Self:
         """The same epochs, in batches and at a rate that are `stride` times as large.
 
-        With dropout there are fewer epochs too, as that serves noisy targets. Others' error would rise by a third.
+        A setting with dropout also gets fewer epochs. That would raise the error by a third on the targets with little
+        noise, which the others serve.
         """
         length = min(self.length, NOISY_LENGTH) if self.dropout else self.length
         return replace(
