@@ -23,8 +23,7 @@ static void start_rare_rows(const Pack *pack, int64_t step) {
 }
 
 /* Takes a row of the first layer's weights through the steps that it has missed before step `until`. */
-static void catch_up(const Pack *pack, int64_t row, int64_t until) {
-    int64_t units = pack->first->units;
+INLINE void catch_up(int64_t units, const Pack *pack, int64_t row, int64_t until) {
     Gradient gradient = {.is_idle = 1, .penalty = pack->call->table.penalties[row]};
     for (int64_t step = pack->next_step[row]; step < until; step++) {
         EACH (g, pack->groups) {
@@ -73,7 +72,7 @@ static void wake_rare_rows(const Pack *pack, const int32_t *order, int64_t count
             int64_t row = row_looked_up(pack, c, order[r]);
             if (!pack->is_awake[row]) {
                 pack->is_awake[row] = 1;
-                catch_up(pack, row, step);
+                WITH_UNITS(catch_up, pack, row, step);
                 clear_rows(pack, row, 1);
             }
         }
@@ -111,7 +110,7 @@ static void finish_rare_rows(const Pack *pack, int64_t until) {
             continue;
         }
         EACH (k, column->size) {
-            catch_up(pack, column->first_row + k, until);
+            WITH_UNITS(catch_up, pack, column->first_row + k, until);
         }
     }
 }

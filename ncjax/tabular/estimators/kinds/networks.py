@@ -91,17 +91,18 @@ class Networks(Setting):
             return setting
         if size.n_rows < FEW_ROWS:
             setting = replace(setting, length=min(self.length, FEW_ROWS_LENGTH))
-        growth = _growth(size.n_rows)
-        if size.n_categories > MANY_CATEGORIES * self.batch_size * growth:
-            return setting._with_fewer_steps(stride=min(growth, MOST_STRIDE))
-        return setting
+        return setting.for_categories(size.n_categories, size.n_rows)
 
-    def _with_fewer_steps(self, stride: float) -> Self:
-        """The same epochs, in batches and at a rate that are `stride` times as large.
+    def for_categories(self, n_categories: int, n_rows: int) -> Self:
+        """With many categories: the same epochs in fewer steps, whose batches and rate are larger by as much.
 
         A setting with dropout also gets fewer epochs. That would raise the error by a third on the targets with little
         noise, which the others serve.
         """
+        growth = _growth(n_rows)
+        if n_categories <= MANY_CATEGORIES * self.batch_size * growth:
+            return self
+        stride = min(growth, MOST_STRIDE)  # so a large table still gets a small one's steps
         length = min(self.length, NOISY_LENGTH) if self.dropout else self.length
         return replace(
             self, length=length / stride, batch_size=round(self.batch_size * stride), rate=self.rate * stride

@@ -121,12 +121,13 @@ class Trees(Setting):
         n_trees = round_up(steps, table.n_members)
         counts = {column: int(table.x[:, column].max()) + 1 for column in table.encoder.categories()}
         categories = tuple((column, count) for column, count in counts.items() if count > 2)
-        pool = ThreadPoolExecutor(count_cores() if table.x.size > THREADED_CELLS else 1)
+        pool = ThreadPoolExecutor(count_cores())
+        mapper = pool.map if count_cores() > 1 and table.x.size > THREADED_CELLS else map
         n_grown = 0
 
         def map_trees(function: Callable[[Any], Any], generators: list[np.random.Generator]) -> Iterator[Any]:
             nonlocal n_grown
-            for tree in pool.map(function, generators):
+            for tree in mapper(function, generators):
                 n_grown += 1
                 report(n_grown / n_trees / len(row_sets))
                 yield tree
