@@ -129,3 +129,14 @@ def test_the_kernels_sigmoid_is_within_rounding():
     identity = ({"kernel": np.ones((1, 1, 1), np.float32), "bias": np.zeros((1, 1), np.float32)},)
     exact = np.exp(-np.logaddexp(0, -z[:, 0].astype(float)))
     assert_allclose(ncjax.predict(replace(model, params=identity), z), exact, rtol=1e-5, atol=1e-38)
+
+
+def test_adams_first_step_is_its_rate_for_a_gradient_of_any_size():
+    """It divides the gradient by the root of its square. One of 0, or whose square overflows, moves nothing."""
+    rate = 1e-20
+    x = np.float32([[0, 1e25, *np.geomspace(1e-10, 1e15, 500)]])
+    optimizer = ncjax.adamw(rate, eps=1e-19, weight_decay=0)
+    recipe = ncjax.Recipe(member=ncjax.MLP((), init_range=1e-30), n_members=2, optimizer=optimizer, epochs=1)
+    for engine in VARIANTS:
+        (layer,) = fit(recipe, engine, x, np.ones(1)).params
+        assert_allclose(layer["kernel"][0, :, 0] / rate, [0, 0, *np.ones(500)], atol=5e-7)

@@ -119,11 +119,20 @@ INLINE vec sign(vec v) {
     return choose((bits)(v > 0), all(1), choose((bits)(v < 0), all(-1), v));
 }
 
+/* Roots share one slow unit with division, and Adam's step waits for it. AVX-512 has an estimate of 14 bits, which one
+   of Newton's steps makes good to rounding. */
 INLINE vec square_root(vec v) {
+#ifdef __AVX512F__
+    vec inverse = _mm512_rsqrt14_ps(v);
+    vec root = v * inverse;
+    __mmask16 is_number = _mm512_cmp_ps_mask(root, root, _CMP_ORD_Q); // otherwise v is 0, infinite or NaN: its own root
+    return _mm512_mask_mov_ps(v, is_number, root + (v - root * root) * (0.5f * inverse));
+#else
     UNROLLED (lane, LANES) {
         v[lane] = sqrtf(v[lane]);
     }
     return v;
+#endif
 }
 
 /* e^x = 2^n 2^r, for the nearest whole n. It overflows to infinity.
