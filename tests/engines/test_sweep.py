@@ -18,7 +18,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.random_projection import GaussianRandomProjection
 
 import ncjax
+from ncjax.engines.native.engine import Native
 from ncjax.engines.protocol import Engine
+from ncjax.engines.sweeps import groups
 from tests.helpers import ADAM, KEY, SGD, SIGMOID_MLP, TANH_MLP, backward, binary, forward, member_of, regression
 
 X, Y = regression(50)
@@ -104,6 +106,16 @@ def test_repacking_changes_no_result_and_keeps_the_best_weights(monkeypatch):
     error = np.mean((ncjax.predict(repacked.models[1, 2, 33], X[rows]) - Y[rows]) ** 2)
     assert repacked.validation_loss[1, 2, 33] == pytest.approx(float(error), rel=1e-4)
     assert whole.best_strength() == whole.strengths[whole.validation_loss.mean((1, 2)).argmin()]
+
+
+@pytest.mark.parametrize(("folds", "workers", "together"), [(5, 2, 5), (8, 2, 4), (9, 2, 5), (10, 4, 10), (3, 1, 2)])
+def test_no_few_folds_are_left_to_train_alone_at_the_end(folds, workers, together, monkeypatch):
+    in_flight = []
+    wait = groups.wait
+    monkeypatch.setattr(groups, "wait", lambda pending, **how: in_flight.append(len(pending)) or wait(pending, **how))
+    monkeypatch.setattr(Native, "count_workers", lambda self: workers)
+    ncjax.sweep(KEY, replace(RECIPE, optimizer=ncjax.sgd(0.01)), X, Y, [0.5], folds=folds, engine="native")
+    assert max(in_flight) == together
 
 
 def test_preprocessing_sees_training_rows_only_by_position():

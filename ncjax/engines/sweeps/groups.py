@@ -160,10 +160,21 @@ class Group:
         self.blocks = list(map(LiveBlock, positions, saved["blocks"]))
 
 
+def count_in_flight(n_blocks: int, workers: int) -> int:
+    """How many of the blocks take turns at a time. They finish together, so those left last must fill the workers."""
+    in_flight = 2 * workers
+    while in_flight < n_blocks and 0 < n_blocks % in_flight < workers:
+        in_flight += 1
+    return in_flight
+
+
 def train_groups(
-    waiting: Iterator[Group], workers: int, pace: Pace, checkpoint: Checkpoint | None, report: Report
+    waiting: Iterator[Group], workers: int, in_flight: int, pace: Pace, checkpoint: Checkpoint | None, report: Report
 ) -> Generator[Group]:
-    """Train the groups, a few at a time, and yield each as it finishes. `report` gets the runs done in the others."""
+    """Train the groups, `in_flight` blocks at a time, and yield each as it finishes.
+
+    `report` gets the runs done in the others.
+    """
     active: list[Group] = []
     pool = ThreadPoolExecutor(workers)
     pending: dict[Future[Block], tuple[Group, LiveBlock]] = {}
@@ -194,8 +205,7 @@ def train_groups(
 
     try:
         while True:
-            # More blocks than workers take turns, so that the last ones finish together.
-            while len(pending) < 2 * workers:
+            while len(pending) < in_flight:
                 group = next(waiting, None)
                 if group is None:
                     break

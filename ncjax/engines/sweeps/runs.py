@@ -14,7 +14,7 @@ from ncjax.engines.fingerprint import recipe_fingerprint, require_the_same_call
 from ncjax.engines.native.draws import fold_in
 from ncjax.engines.protocol import Engine, Starts
 from ncjax.engines.sweeps.folds import Fold, Folds
-from ncjax.engines.sweeps.groups import Group, Scores, blank_results, train_groups
+from ncjax.engines.sweeps.groups import Group, Scores, blank_results, count_in_flight, train_groups
 from ncjax.engines.sweeps.splits import Split
 from ncjax.engines.work import Work, describe_work
 from ncjax.runtime.keys import Key
@@ -67,10 +67,14 @@ class _Study:
     keep_models: bool
     kept: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # a fold's preprocessor, and its models' structure
 
+    def _blocks_in_flight(self, engine: Engine, division: Division) -> int:
+        n_blocks = len(self.folds.splits) * ceil_div(self.work.n_runs, division.width)
+        return count_in_flight(ceil_div(n_blocks, jax.process_count()), engine.count_workers())
+
     def check_memory(self, engine: Engine, division: Division) -> None:
         n_folds = len(self.folds.splits)
         n_runs = self.work.n_runs
-        n_blocks = 2 * engine.count_workers()  # that the scheduler keeps in its queue
+        n_blocks = self._blocks_in_flight(engine, division)
         runs_in_flight = min(n_blocks * division.width + division.group, division.width + n_runs * n_folds)
         folds_in_flight = min(n_folds, 1 + ceil_div(n_blocks, ceil_div(n_runs, division.width)))
         needed = runs_in_flight * self.work.run_bytes + 2 * folds_in_flight * count_bytes(self.folds.prepare(0).data)
@@ -147,7 +151,8 @@ class _Study:
                 yield group
 
         pace = Pace(engine.first_budget(self.work, self.folds.prepare(0).data))
-        finished = train_groups(unfinished_groups(), engine.count_workers(), pace, checkpoint, report_runs)
+        in_flight = self._blocks_in_flight(engine, division)
+        finished = train_groups(unfinished_groups(), engine.count_workers(), in_flight, pace, checkpoint, report_runs)
         with contextlib.closing(finished):
             for group in finished:
                 results = as_stored(*group.results())

@@ -13,7 +13,7 @@ from ncjax.training.model import Model
 SMALL_TABLE = 2000  # rows; beyond it, a tree's leaves grow as their square root
 LEAST_ROWS = 300  # that one tree is grown on
 MOST_ROWS = 4000
-QUANTILES = 32  # to which a column is rounded for one round's trees
+QUANTILES = 32  # to which a column is rounded for one round's trees; at most 256
 SAMPLE_ROWS = 256  # that give those quantiles
 LINK_RIDGE = 0.1  # a row weighs about so much, for logits, beside 1 for values
 SOLVER_STEPS = 32  # over all the rounds
@@ -41,7 +41,8 @@ def rounded_to_quantiles(
     for column in columns:
         quantiles = np.unique(sample[positions, column])
         halfway = quantiles[:-1] / 2 + quantiles[1:] / 2
-        rounded[:, column] = quantiles[np.searchsorted(halfway, x[:, column])]
+        is_beyond = np.ascontiguousarray(x[:, column]) > halfway[:, None]
+        rounded[:, column] = quantiles[is_beyond.sum(0, dtype=np.uint8)]  # so few are faster to count than to bisect
     return rounded
 
 
