@@ -133,10 +133,11 @@ def test_the_kernels_sigmoid_is_within_rounding():
 
 def test_adams_first_step_is_its_rate_for_a_gradient_of_any_size():
     """It divides the gradient by the root of its square. One of 0, or whose square overflows, moves nothing."""
-    rate = 1e-20
-    x = np.float32([[0, 1e25, *np.geomspace(1e-10, 1e15, 500)]])
-    optimizer = ncjax.adamw(rate, eps=1e-19, weight_decay=0)
+    rate, eps = 1e-20, 1e-19
+    sizes = np.geomspace(1e-17, 1e15, 500)
+    x = np.float32([[0, 1e25, *sizes]])
+    optimizer = ncjax.adamw(rate, eps=eps, weight_decay=0)
     recipe = ncjax.Recipe(member=ncjax.MLP((), init_range=1e-30), n_members=2, optimizer=optimizer, epochs=1)
     for engine in VARIANTS:
         (layer,) = fit(recipe, engine, x, np.ones(1)).params
-        assert_allclose(layer["kernel"][0, :, 0] / rate, [0, 0, *np.ones(500)], atol=5e-7)
+        assert_allclose(layer["kernel"][0, :, 0] / rate, [0, 0, *sizes / (sizes + eps)], atol=5e-7)

@@ -126,7 +126,7 @@ INLINE vec square_root(vec v) {
     vec inverse = _mm512_rsqrt14_ps(v);
     vec root = v * inverse;
     __mmask16 is_number = _mm512_cmp_ps_mask(root, root, _CMP_ORD_Q); // otherwise v is 0, infinite or NaN: its own root
-    return _mm512_mask_mov_ps(v, is_number, root + (v - root * root) * (0.5f * inverse));
+    return _mm512_mask_mov_ps(v, is_number, root + (0.5f * root) * (1 - root * inverse));
 #else
     UNROLLED (lane, LANES) {
         v[lane] = sqrtf(v[lane]);

@@ -161,11 +161,15 @@ class Group:
 
 
 def count_in_flight(n_blocks: int, workers: int) -> int:
-    """How many of the blocks take turns at a time. They finish together, so those left last must fill the workers."""
-    in_flight = 2 * workers
-    while in_flight < n_blocks and 0 < n_blocks % in_flight < workers:
-        in_flight += 1
-    return in_flight
+    """How many of the blocks take turns at a time: two for each worker, or a few more.
+
+    Blocks that take turns finish together, as a wave. So the count is one whose last wave leaves no worker idle.
+    """
+    for in_flight in range(2 * workers, 3 * workers):
+        last_wave = n_blocks % in_flight or in_flight
+        if last_wave >= workers:
+            return in_flight
+    return 2 * workers
 
 
 def train_groups(

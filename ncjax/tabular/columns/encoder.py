@@ -152,7 +152,8 @@ class Encoder(TransformerMixin, BaseEstimator):
         centres, spreads, *knots = self.statistics_
         numbers = self._numbers(x)
         numbers = np.where(np.isnan(numbers), centres, numbers)
-        z = np.clip((numbers - centres) / spreads, -1e6, 1e6)
+        with np.errstate(over="ignore"):
+            z = np.clip((numbers - centres) / spreads, -1e6, 1e6)
         yield z / np.sqrt(np.sqrt(1 + np.square(np.square(z / SOFT_LIMIT))))
         if not self.one_hot:
             codes = x[:, sizes > 0]

@@ -33,14 +33,14 @@ def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray, time_sl
     blank = np.isnan(values).sum(0)
     unseen = (values == UNSEEN).sum(0) * np.array([bool(feature.categories) for feature in columns])
     is_time = np.array([slot in time_slots for _, slot in used])
-    later = is_time & (values <= most + FAR * (most - least))  # which is no surprise
-    unusual = ((values < low) | ((values > high) & ~later)).sum(0)
     with np.errstate(all="ignore"):
+        later = is_time & (values <= most + FAR * (most - least))  # which is no surprise
         reach = FAR * (most - least) * ((most - least) / (high - low))
         # A percentage that comes as a fraction is near in range, and far in proportion. How far, the closeness of
         # the least value to the 1st percentile tells: it is taken for the 0.1st, with a power law below it.
         power = np.maximum(1, np.log(10) / np.log(low / least))
         too_small = least * np.minimum(0.5, (0.3 / n_rows) ** (1 / power))
+    unusual = ((values < low) | ((values > high) & ~later)).sum(0)
     far = ((values < least - reach) | (values > most + reach) | ((values > 0) & (values < too_small))).sum(0)
     kinds = (
         (blank * _surprising(blank, n_rows, blank_share), "no value"),

@@ -60,7 +60,9 @@ def _points(features: tuple[Feature, ...], values: np.ndarray, rng: np.random.Ge
             column = np.where(np.isnan(column), np.nan, positions[np.nan_to_num(column).astype(int)])
         else:
             centre, spread = robust_scale(column[:: ceil_div(len(column), 10_000), None])
-            column = np.arcsinh((column - centre) / spread / 3) * 3  # so that a wild value swamps no distance
+            with np.errstate(over="ignore"):  # the largest float may stand for a blank
+                z = np.clip((column - centre) / spread, -1e300, 1e300)
+            column = np.arcsinh(z / 3) * 3  # so that a wild value swamps no distance
         points[:, axis] = np.nan_to_num(column, nan=-4)
     return points
 

@@ -193,7 +193,8 @@ def find_made_up(features: tuple[Feature, ...], values: np.ndarray, targets: np.
         numbers = np.hstack([numbers, targets])
         labels = np.zeros(len(values), int)
     centres, spreads = robust_scale(numbers[:: ceil_div(len(numbers), 2000)])
-    points = np.ascontiguousarray((numbers - centres) / spreads).clip(-1e6, 1e6)
+    with np.errstate(over="ignore"):
+        points = np.ascontiguousarray((numbers - centres) / spreads).clip(-1e6, 1e6)
     on_lines = _line_columns(numbers, spreads)
     on_lines[len(slots) :] = True
     codes = [pd.factorize(column)[0] for column in numbers.T[on_lines]]

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import ncjax
 from ncjax.networks.catalogue import BUILT_IN
-from ncjax.tabular.estimators.kinds import FINE, SETTINGS, SMOOTH
+from ncjax.tabular.estimators.kinds import CAUTIOUS, FINE, SETTINGS, SMOOTH
 from ncjax.tabular.estimators.kinds.deep_trees import DeepTrees
 from ncjax.tabular.estimators.kinds.joint_trees import QUANTILES, JointTrees, columns_to_round, rounded_to_quantiles
 from ncjax.tabular.estimators.kinds.networks import Networks, default_steps
@@ -120,6 +120,18 @@ def test_many_categories_on_a_large_table_keep_their_epochs_in_fewer_steps_on_la
     assert sized(FINE, 3000, 8000) == FINE
     assert sized(SMOOTH, 1500, 3000) == replace(SMOOTH, length=0.3)
     assert sized(FINE, 10**6, 10**5).rate == 3 * FINE.rate
+
+
+@pytest.mark.parametrize(("n_categories", "is_larger"), [(100, False), (2500, True)])
+def test_many_categories_give_the_networks_of_the_intervals_larger_batches(n_categories, is_larger, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        "ncjax.tabular.estimators.intervals.small_ensemble", lambda table, splits, setting: asked.append(setting)
+    )
+    a, y = np.random.default_rng(0).normal(size=(2, 9000))
+    table = pd.DataFrame({"a": a, "shop": pd.Categorical(np.arange(9000) % n_categories)})
+    regressor(member=ncjax.TabularMLP(), steps=5).fit(table, y)
+    assert {setting.batch_size > CAUTIOUS.batch_size for setting in asked} == {is_larger}
 
 
 def test_the_path_names_each_kind_and_a_given_member_is_alone():

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import ncjax
 from ncjax.tabular.columns.schema import describe_columns
@@ -32,13 +32,23 @@ def copies(x, y):
         np.vstack([Z[:700], Z[:700].round(1), Z[:700].round(2)]),
         Z[SOURCE] + 0.1 * JITTER,
         np.column_stack([Z[SOURCE] + 0.03 * JITTER, np.arange(2100)]),
+        np.where(Z[SOURCE] > 2.5, np.finfo(float).max, Z[SOURCE] / 10),
     ],
-    ids=["exact", "load time", "and batch", "rounded", "noisy", "noisy and numbered"],
+    ids=["exact", "load time", "and batch", "rounded", "noisy", "noisy and numbered", "largest float"],
 )
 def test_copies_are_found(x, y):
     found = copies(x, y).reshape(3, 700)
     assert (found == found[0]).all(0).mean() > 0.97
     assert len(np.unique(found)) > 650
+
+
+def test_a_table_with_the_largest_float_for_a_blank_is_fitted_as_one_with_any_far_value():
+    def predictions(far):
+        x = np.where(Z[SOURCE] > 2.5, far, Z[SOURCE] / 10)
+        model = ncjax.NCClassifier(member=ncjax.TabularMLP(), steps=20, cv=2, random_state=0)
+        return model.fit(x, Y[SOURCE] > 0).predict_proba(x)
+
+    assert_allclose(predictions(np.finfo(float).max), predictions(1e6), atol=1e-3)
 
 
 @pytest.mark.parametrize(("noise", "times"), [(0, 200), (0.05, 30)])

@@ -13,7 +13,7 @@ from ncjax.training.model import Model
 SMALL_TABLE = 2000  # rows; beyond it, a tree's leaves grow as their square root
 LEAST_ROWS = 300  # that one tree is grown on
 MOST_ROWS = 4000
-QUANTILES = 32  # to which a column is rounded for one round's trees; at most 256
+QUANTILES = 32  # to which a column is rounded for one round's trees; they are counted in a byte
 SAMPLE_ROWS = 256  # that give those quantiles
 LINK_RIDGE = 0.1  # a row weighs about so much, for logits, beside 1 for values
 SOLVER_STEPS = 32  # over all the rounds

@@ -96,8 +96,8 @@ class Networks(Setting):
     def for_categories(self, n_categories: int, n_rows: int) -> Self:
         """With many categories: the same epochs in fewer steps, whose batches and rate are larger by as much.
 
-        A setting with dropout also gets fewer epochs. That would raise the error by a third on the targets with little
-        noise, which the others serve.
+        A setting with dropout also gets fewer epochs. The other settings do not: they serve the targets with little
+        noise, whose error would rise by a third.
         """
         growth = _growth(n_rows)
         if n_categories <= MANY_CATEGORIES * self.batch_size * growth:
