@@ -225,7 +225,7 @@ def test_a_team_that_stalls_and_gives_up_changes_no_bit(monkeypatch):
 def test_the_widest_vectors_are_those_that_the_system_lists():
     flags = set(Path("/proc/cpuinfo").read_text().split()) if platform.machine() == "x86_64" else set()
     assert next(iter(library.kernels())) == (
-        "avx512" if "avx512f" in flags else "avx2" if "avx2" in flags else "baseline"
+        "avx512" if "avx512dq" in flags else "avx2" if "avx2" in flags else "baseline"
     )
 
 

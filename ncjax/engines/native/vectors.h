@@ -165,14 +165,21 @@ INLINE vec logarithm(vec x) {
    division. At the limits of z, 2^n is infinite or 0, so the result is exactly 0 or 1. */
 INLINE vec sigmoid(vec z) {
     const float log2_e = 1.44269504f;
+#ifdef __AVX512DQ__ // it has instructions for a number's fraction and for 2 to its floor, which need no limits
+    vec power = 0.5f - z * log2_e;
+    vec r = _mm512_reduce_ps(power, _MM_FROUND_TO_NEG_INF) - 0.5f;
+    vec two_to_n = _mm512_scalef_ps(all(1), power);
+#else
     const float shift = 12582912 + 127;
     vec limited = at_most(at_least(z, all(-88.7f)), all(88));
     vec shifted = shift - limited * log2_e;
     vec r = (shift - shifted) - limited * log2_e;
+    vec two_to_n = (vec)((bits)shifted << 23);
+#endif
     vec even = r * r + 25.0391067f;
     vec above = even + r * 8.67783884f;
     vec below = even - r * 8.67783884f;
-    return below / (below + above * (vec)((bits)shifted << 23));
+    return below / (below + above * two_to_n);
 }
 
 /* Makes this thread take subnormal numbers, which are very slow, for 0, as XLA does. Returns the mode that it had. */
@@ -201,13 +208,14 @@ INLINE void restore_float_mode(unsigned mode) {
 static int most_lanes(void) {
 #ifdef __x86_64__
     const unsigned basics = bit_FMA | bit_OSXSAVE;
+    const unsigned avx512 = bit_AVX512F | bit_AVX512DQ;
     const unsigned avx2_registers = 0x06;
     const unsigned avx512_registers = 0xe6;
     unsigned a, b, c, d, saved;
     if (__get_cpuid(1, &a, &b, &c, &d) && (c & basics) == basics && __get_cpuid_count(7, 0, &a, &b, &c, &d)) {
         __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
         if (b & bit_AVX2 && (saved & avx2_registers) == avx2_registers) {
-            return b & bit_AVX512F && (saved & avx512_registers) == avx512_registers ? 16 : 8;
+            return (b & avx512) == avx512 && (saved & avx512_registers) == avx512_registers ? 16 : 8;
         }
     }
 #endif
