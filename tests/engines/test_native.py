@@ -330,6 +330,17 @@ def test_sizes_are_checked_before_c_sees_them(spoil):
         ncjax.fit(KEY, RECIPE, X, Y, 0.5, engine=Spoilt())
 
 
+def test_each_weight_of_a_large_member_goes_to_its_lane_and_comes_back():
+    packing = Packing(widths=(5000, 1), n_members=3, n_runs=2, lanes=4, runs=2)
+    weights = np.random.default_rng(0).standard_normal((2, 3, 5001), np.float32)
+    layers = ({"kernel": weights[..., :-1, None], "bias": weights[..., -1:]},)
+    packed = packing.pack(layers)
+    for run, member in np.ndindex(2, 3):
+        group, lane = divmod(2 * member + run, 4)
+        assert_array_equal(packed[0, group, :, lane], weights[run, member])
+    assert_trees_close(packing.unpack(packed), layers, atol=0)
+
+
 def test_weights_of_another_shape_are_not_packed():
     with pytest.raises(ValueError, match="does not fit"):
         Packing((3, 5, 1), 3, 1, 4, 1).pack(jax.tree.map(lambda leaf: leaf[None], ncjax.init(KEY, RECIPE, X, Y).params))

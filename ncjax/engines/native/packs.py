@@ -13,6 +13,7 @@ from ncjax.runtime.sizes import ceil_div
 from ncjax.training.ensemble import Ensemble
 
 ALIGNMENT = 64  # bytes, as the widest vectors need
+PART_WEIGHTS = 2048  # of each member, that are packed or unpacked at a time
 CACHE_BYTES = 30_000  # of weights that a step on one row can keep in the nearest cache
 SLICE_ROWS = 33  # pack.h's SLICE: the most rows between two meetings of a team
 THREAD_WORK = 50_000  # weights × rows, in vectors: about 40 µs
@@ -97,6 +98,10 @@ class Packing:
         group, lane = np.divmod(np.arange(self.n_members) * self.runs + run, self.lanes)
         return pack, group, lane
 
+    def _parts(self) -> list[slice]:
+        """A member's weights, in parts whose vectors stay in the cache while one lane after another is copied."""
+        return [slice(first, first + PART_WEIGHTS) for first in range(0, self.size, PART_WEIGHTS)]
+
     def pack(self, layers: Layers) -> np.ndarray:
         """Layers of `(runs, members, ...)` as a new `(packs, groups, weights, lanes)`."""
         first = (self.n_runs, self.n_members)
@@ -109,12 +114,17 @@ class Packing:
         if self.packs * self.runs > self.n_runs:
             weights = self.each_run(weights, np.float32)
         packed = _aligned_zeros((self.packs, self.groups, self.size, self.lanes))
-        packed.swapaxes(2, 3)[self._places(len(weights))] = weights
+        places = self._places(len(weights))
+        for part in self._parts():
+            packed.swapaxes(2, 3)[(*places, part)] = weights[..., part]
         return packed
 
     def unpack(self, packed: np.ndarray) -> Layers:
         """Undo `pack`."""
-        weights = packed.swapaxes(2, 3)[self._places(self.n_runs)]
+        weights = np.empty((self.n_runs, self.n_members, self.size), np.float32)
+        places = self._places(self.n_runs)
+        for part in self._parts():
+            weights[..., part] = packed.swapaxes(2, 3)[(*places, part)]
         return jax.tree.map(np.ndarray.copy, as_layers(weights, self.widths))
 
     def pack_sums(self, sums: np.ndarray) -> np.ndarray:
