@@ -108,8 +108,8 @@ def test_repacking_changes_no_result_and_keeps_the_best_weights(monkeypatch):
     assert whole.best_strength() == whole.strengths[whole.validation_loss.mean((1, 2)).argmin()]
 
 
-@pytest.mark.parametrize(("folds", "workers", "together"), [(5, 2, 5), (8, 2, 4), (9, 2, 5), (10, 4, 10), (3, 1, 2)])
-def test_no_few_folds_are_left_to_train_alone_at_the_end(folds, workers, together, monkeypatch):
+@pytest.mark.parametrize(("folds", "workers", "together"), [(5, 2, 5), (8, 2, 4), (21, 2, 4), (10, 4, 10), (3, 1, 2)])
+def test_a_few_more_folds_take_turns_if_that_fills_the_last_wave(folds, workers, together, monkeypatch):
     in_flight = []
     wait = groups.wait
     monkeypatch.setattr(groups, "wait", lambda pending, **how: in_flight.append(len(pending)) or wait(pending, **how))

@@ -163,7 +163,7 @@ class Group:
 def count_in_flight(n_blocks: int, workers: int) -> int:
     """How many of the blocks take turns at a time: two for each worker, or a few more.
 
-    Blocks that take turns finish together, as a wave. So the count is one whose last wave leaves no worker idle.
+    Blocks that take turns finish together, as a wave. A few more are taken if the last wave then fills the workers.
     """
     for in_flight in range(2 * workers, 3 * workers):
         last_wave = n_blocks % in_flight or in_flight
