@@ -39,6 +39,12 @@ def robust_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centres, spreads
 
 
+@np.errstate(over="ignore")  # a column may hold the largest float
+def standardised(values: np.ndarray, centres: np.ndarray, spreads: np.ndarray, limit: float = 1e6) -> np.ndarray:
+    """How many spreads each value lies from its centre, up to the limit on either side."""
+    return np.clip((values - centres) / spreads, -limit, limit)
+
+
 def _normal_scores(column: np.ndarray, long_tail: float) -> np.ndarray | None:
     """For a column with a long tail, some of its values `[0]` and the normal quantiles of their ranks `[1]`."""
     ordered = np.sort(column[~np.isnan(column)])
@@ -152,8 +158,7 @@ class Encoder(TransformerMixin, BaseEstimator):
         centres, spreads, *knots = self.statistics_
         numbers = self._numbers(x)
         numbers = np.where(np.isnan(numbers), centres, numbers)
-        with np.errstate(over="ignore"):
-            z = np.clip((numbers - centres) / spreads, -1e6, 1e6)
+        z = standardised(numbers, centres, spreads)
         yield z / np.sqrt(np.sqrt(1 + np.square(np.square(z / SOFT_LIMIT))))
         if not self.one_hot:
             codes = x[:, sizes > 0]

@@ -18,7 +18,7 @@ from scipy import spatial
 
 from ncjax.runtime.machine import count_cores
 from ncjax.runtime.sizes import ceil_div
-from ncjax.tabular.columns.encoder import robust_scale
+from ncjax.tabular.columns.encoder import robust_scale, standardised
 from ncjax.tabular.columns.schema import Feature, first_slots
 from ncjax.tabular.related.neighbours import (
     BY_CHANCE,
@@ -60,8 +60,7 @@ def _points(features: tuple[Feature, ...], values: np.ndarray, rng: np.random.Ge
             column = np.where(np.isnan(column), np.nan, positions[np.nan_to_num(column).astype(int)])
         else:
             centre, spread = robust_scale(column[:: ceil_div(len(column), 10_000), None])
-            with np.errstate(over="ignore"):  # the largest float may stand for a blank
-                z = np.clip((column - centre) / spread, -1e300, 1e300)
+            z = standardised(column, centre, spread, limit=1e300)
             column = np.arcsinh(z / 3) * 3  # so that a wild value swamps no distance
         points[:, axis] = np.nan_to_num(column, nan=-4)
     return points

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ncjax.runtime.sizes import ceil_div
-from ncjax.tabular.columns.encoder import robust_scale
+from ncjax.tabular.columns.encoder import robust_scale, standardised
 from ncjax.tabular.columns.schema import Feature, first_slots
 from ncjax.tabular.related.neighbours import MOST_COLUMNS, PROBES, nearest, number_rows
 
@@ -193,8 +193,7 @@ def find_made_up(features: tuple[Feature, ...], values: np.ndarray, targets: np.
         numbers = np.hstack([numbers, targets])
         labels = np.zeros(len(values), int)
     centres, spreads = robust_scale(numbers[:: ceil_div(len(numbers), 2000)])
-    with np.errstate(over="ignore"):
-        points = np.ascontiguousarray((numbers - centres) / spreads).clip(-1e6, 1e6)
+    points = np.ascontiguousarray(standardised(numbers, centres, spreads))
     on_lines = _line_columns(numbers, spreads)
     on_lines[len(slots) :] = True
     codes = [pd.factorize(column)[0] for column in numbers.T[on_lines]]
