@@ -75,6 +75,11 @@ def slots(features: tuple[Feature, ...]) -> list[Slot]:
     return [slot for feature in features for slot in feature.slots]
 
 
+def count_categories(features: tuple[Feature, ...]) -> int:
+    """How many categories all the features have between them."""
+    return sum(slot.n_categories for slot in slots(features))
+
+
 def first_slots(features: tuple[Feature, ...]) -> list[tuple[Feature, int]]:
     """Each feature that is used, with the column of `as_floats` at which it starts."""
     starts = np.cumsum([0, *(len(feature.slots) for feature in features)]).tolist()

@@ -14,7 +14,7 @@ import numpy as np
 
 from ncjax.storage.arrays import require_shapes
 from ncjax.storage.saved import Data, UserCode
-from ncjax.tabular.columns.schema import Feature, slots
+from ncjax.tabular.columns.schema import Feature, count_categories
 from ncjax.tabular.estimators.cross_validation import SmallEnsemble, small_ensemble, small_table
 from ncjax.tabular.estimators.fold_model import FoldModel, folds_from_data, folds_to_data, mean_output
 from ncjax.tabular.estimators.kinds import CAUTIOUS
@@ -179,7 +179,7 @@ class HeldRows:
         if is_counted.sum() < LEAST_ROWS or len(np.unique(fold[is_counted])) < 2:
             return None
         splits = [(np.flatnonzero(fold != number), np.flatnonzero(fold == number)) for number in np.unique(fold)]
-        n_categories = sum(slot.n_categories for slot in slots(self.features))
+        n_categories = count_categories(self.features)
         setting = CAUTIOUS.for_categories(n_categories, n_rows=max(len(train) for train, _ in splits))
         return small_ensemble(replace(self.encoded, targets=targets, weight=self.weight * is_counted), splits, setting)
 

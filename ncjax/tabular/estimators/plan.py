@@ -15,7 +15,14 @@ from ncjax.runtime.messages import warn
 from ncjax.storage.file import digest
 from ncjax.storage.saved import Data
 from ncjax.tabular.columns.encoder import Encoder, count_one_hot_ramps
-from ncjax.tabular.columns.schema import Feature, describe_columns, first_slots, report_left_out, slots
+from ncjax.tabular.columns.schema import (
+    Feature,
+    count_categories,
+    describe_columns,
+    first_slots,
+    report_left_out,
+    slots,
+)
 from ncjax.tabular.columns.stray_dates import with_strays_blank, without_slips
 from ncjax.tabular.columns.values import as_floats
 from ncjax.tabular.estimators.cross_validation import CrossValidation
@@ -268,11 +275,10 @@ def make_plan(problem: Problem) -> Plan:
     ids = find_ids(columns.features, _at(columns.values, originals), y[originals])
     columns = _with_ids_as_categories(problem, columns, ids)
 
-    n_categories = sum(slot.n_categories for slot in slots(columns.features))
     size = TableSize(
         n_rows=max(len(train) for train, _ in splits),
         repeats=len(real) / len(originals),
-        n_categories=n_categories if is_tabular(estimator.member) else 0,
+        n_categories=count_categories(columns.features) if is_tabular(estimator.member) else 0,
         n_outputs=problem.targets.n_outputs,
         has_member=estimator.member is not None,
         has_steps=estimator.steps is not None,
