@@ -10,6 +10,7 @@ from .engines.sweeps.results import Sweep as Sweep
 from .engines.sweeps.sweep import sweep as sweep
 from .engines.train import train as train
 from .networks.batch_ensemble import BatchEnsemble as BatchEnsemble
+from .networks.equinox_adapter import from_equinox as from_equinox
 from .networks.fixed_features import fourier_features as fourier_features
 from .networks.fixed_features import rbf_features as rbf_features
 from .networks.flax_adapter import from_flax as from_flax
@@ -41,6 +42,7 @@ from .theory.decompositions import ambiguity as ambiguity
 from .theory.decompositions import ambiguity_decomposition as ambiguity_decomposition
 from .theory.decompositions import pairwise_decomposition as pairwise_decomposition
 from .theory.good_bad import good_bad_diversity as good_bad_diversity
+from .theory.joint_log_loss import joint_log_loss as joint_log_loss
 from .theory.linear_path import linear_path as linear_path
 from .theory.losses import Loss as Loss
 from .theory.pairwise_diversity import pairwise_diversity as pairwise_diversity
@@ -60,10 +62,12 @@ from .theory.rules import target_loss as target_loss
 from .theory.subsets import subset_curve as subset_curve
 from .theory.uncertainty import uncertainty as uncertainty
 from .training.ensemble import State as State
+from .training.join import join_members as join_members
 from .training.model import Model as Model
 from .training.optimizers import adamw as adamw
 from .training.optimizers import sgd as sgd
 from .training.recipe import Recipe as Recipe
+from .training.select import member_module as member_module
 from .training.select import select_members as select_members
 from .training.step import init as init
 from .training.step import step as step

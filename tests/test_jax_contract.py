@@ -18,6 +18,7 @@ X, Y = (array.astype(np.float32) for array in regression())
 NATIVE = ncjax.Recipe(member=TANH_MLP, n_members=3, optimizer=ncjax.sgd(0.1), epochs=2, batch_size=16)
 IN_JAX = replace(NATIVE, optimizer=ADAM, strength_schedule=optax.cosine_decay_schedule(1, 9))
 STOPPING = replace(NATIVE, loss="cross_entropy", n_outputs=2, patience=1, resample="bootstrap", optimizer=SGD)
+WITH_PRIORS = replace(NATIVE, prior=2.0)
 
 
 MODEL = ncjax.Model(
@@ -53,6 +54,7 @@ def theory(x, y):
         ncjax.ambiguity(f),
         ncjax.combine(f),
         ncjax.combine(logits, loss="cross_entropy", combiner="vote"),
+        ncjax.joint_log_loss(logits, labels(y)) / 40,
         ncjax.uncertainty(logits, loss="cross_entropy"),
         ncjax.good_bad_diversity(labels(f), labels(y), loss="zero_one"),
     )
@@ -68,6 +70,7 @@ PURE = {
     "train on the kernel": lambda x, y: ncjax.train(KEY, NATIVE, x, y, 0.5),
     "train in JAX": lambda x, y: ncjax.train(KEY, IN_JAX, x, y, 0.5),
     "train with patience": lambda x, y: ncjax.train(KEY, STOPPING, x, labels(y), 0.5, validation=(x, labels(y))),
+    "train with priors": lambda x, y: ncjax.train(KEY, WITH_PRIORS, x, y, 0.5),
     "predict": predictions,
 }
 each_function = pytest.mark.parametrize("function", PURE.values(), ids=PURE)

@@ -12,7 +12,7 @@ from jax import Array
 
 from ncjax.networks.catalogue import settings_text
 from ncjax.networks.independent import Independent
-from ncjax.networks.protocol import Inputs, Params, apply_network, init_network, is_frozen, widened
+from ncjax.networks.protocol import Inputs, Params, apply_network, init_network, is_frozen, separated, widened
 from ncjax.runtime.processes import from_every_process
 from ncjax.storage.checkpoint import Fingerprint, differences
 from ncjax.theory.combiners import combined
@@ -65,7 +65,7 @@ def _step_count(i: Array) -> Array:
     return jnp.maximum(i, 10 ** (i / 16)).astype(jnp.int32) * (i > 0)
 
 
-def _probe_optimizer(recipe: Recipe, params: Params) -> Array:
+def _probe_optimizer(optimizer: Any, params: Params) -> Array:
     """A summary of the optimiser's update at each of many counts of steps."""
 
     def patterned(phase: Any, power: Array) -> Params:
@@ -75,10 +75,19 @@ def _probe_optimizer(recipe: Recipe, params: Params) -> Array:
         """One update. Its gradients and weights are small or large by turns, so that clipping and decay show."""
         count = _step_count(i)
         state = jax.tree.map(lambda leaf: jnp.full_like(leaf, count) if leaf.dtype == jnp.int32 else leaf, state)
-        updates, state = updates_for(recipe.optimizer, patterned(0, i % 3 - 1), state, patterned(i, i % 4 - 2))
+        updates, state = updates_for(optimizer, patterned(0, i % 3 - 1), state, patterned(i, i % 4 - 2))
         return state, summarise(updates)
 
-    return jax.lax.scan(update, init_optimizer(recipe.optimizer, params), jnp.arange(STEP_COUNTS))[1]
+    return jax.lax.scan(update, init_optimizer(optimizer, params), jnp.arange(STEP_COUNTS))[1]
+
+
+def _probe_optimizers(recipe: Recipe, params: Params) -> Array:
+    """The same for the recipe's one optimiser, or for each of its list on the weights of that member."""
+    if type(recipe.optimizer) is not tuple:
+        return _probe_optimizer(recipe.optimizer, params)
+    is_one_member = isinstance(network_of(recipe), Independent)
+    parts = [params] * recipe.n_members if is_one_member else separated(params[0], recipe.n_members)
+    return jnp.concatenate(list(map(_probe_optimizer, recipe.optimizer, parts)))
 
 
 def _probe_objective(recipe: Recipe, y: Array, n_outputs: int) -> dict[str, Array]:
@@ -131,7 +140,7 @@ def _probe(recipe: Recipe, rows: Rows, metrics: Metrics) -> dict[str, Array]:
     assert recipe.n_outputs is not None
     params, of_network = _probe_network(recipe, widened(network_of(recipe), rows.x), recipe.n_outputs)
     found = _probe_objective(recipe, rows.y, recipe.n_outputs) | _probe_options(recipe, rows, metrics)
-    return found | {"member": of_network, "optimizer": _probe_optimizer(recipe, params)}
+    return found | {"member": of_network, "optimizer": _probe_optimizers(recipe, params)}
 
 
 def _plain(value: Any) -> Any:

@@ -30,7 +30,7 @@ from ncjax.training.checks import check_column_order, check_one_strength, check_
 from ncjax.training.ensemble import State, network_of, variables_of
 from ncjax.training.measures import Metric
 from ncjax.training.model import Model, usable_model
-from ncjax.training.recipe import Recipe, check_recipe, warn_past_joint_bound
+from ncjax.training.recipe import Recipe, check_recipe, require_its_prior, warn_past_joint_bound
 from ncjax.training.rows import TrainingData
 from ncjax.training.step import initial_state
 
@@ -41,6 +41,7 @@ def _warm_state(init: Any, work: Work, data: TrainingData) -> State:
     if model.weights is not None or model.gate is not None:
         raise ValueError("init has combination weights, which training ignores: clear its weights and gate first")
     check_column_order(model.columns, work.rows.columns)
+    require_its_prior(work.recipe, model)
 
     def in_form_of(like: Any, given: Any) -> Any:
         mismatch = "init does not match the recipe's network, n_members and optimizer, and these rows"
@@ -50,7 +51,8 @@ def _warm_state(init: Any, work: Work, data: TrainingData) -> State:
     if isinstance(init, State):
         return in_form_of(work.state, init)
     variables = in_form_of(variables_of(work.state), variables_of(model))
-    return initial_state(data.order_key, work.recipe, data.probe, variables)
+    state = initial_state(data.order_key, work.recipe, data.probe, variables)
+    return replace(state, prior=in_form_of(state.prior, model.prior))
 
 
 def _fingerprint(
@@ -114,7 +116,7 @@ def fit(
             `jax.set_mesh`, if those are its axes.
         checkpoint: a folder. The same call resumes from it, also with more epochs.
         progress: whether to draw a progress bar when stderr is a terminal.
-        init: weights to start from. A `State` also brings its optimiser's state and its count of steps.
+        init: weights to start from, with any priors. A `State` also brings its optimiser's state and count of steps.
         metrics: your own measures by name, for `history.metrics`. Each maps the members' outputs `(M, rows, ...)`
             and the targets to a value at each row, and is compiled.
         on_epoch: called after each epoch with its number, from 1, and the model as it then is. If it returns

@@ -16,7 +16,8 @@ from typing_extensions import override
 from ncjax.engines.compiled import advance_block, compiled_advance
 from ncjax.engines.vmap import RunsFirst, Vmap
 from ncjax.engines.work import Work
-from ncjax.networks.mlp import MLP, layer_activations
+from ncjax.networks.mlp import ACTIVATIONS, MLP, layer_activations
+from ncjax.networks.prior import Prior
 from ncjax.networks.protocol import Variables, widened
 from ncjax.runtime.sizes import ceil_div
 from ncjax.runtime.xla import contract, loop_as_one_kernel, stored, tuned_or_plain
@@ -44,6 +45,19 @@ def _ragged_overhead(width: int, lanes: int) -> float:
     return 4 * (lanes % 8) + lanes % 16 + (0.15 * lanes if width % 8 else 0)
 
 
+def _layer_sums(a: Array, layer: dict[str, Array]) -> Array:
+    """A layer's sums, before its activation. `a` is `(rows, inputs, lanes)`, and a kernel `(inputs, units, lanes)`."""
+    return contract(a[:, :, None], layer["kernel"][None], axis=1) + layer["bias"][None]
+
+
+def _prior_sums(member: MLP, prior: Prior, a: Array) -> Array:
+    """What the priors add to the last layer's sums."""
+    *hidden, last = prior.variables.params
+    for layer in hidden:
+        a = stored(ACTIVATIONS[member.activation](_layer_sums(a, layer)))
+    return prior.scale[None, None] * _layer_sums(a, last)
+
+
 @dataclass(frozen=True)
 class MembersLast(RunsFirst):
     """The members of all runs on the last axis, with the MLP's forward pass and pull-back written out for that."""
@@ -67,11 +81,13 @@ class MembersLast(RunsFirst):
     @override
     def forward(self, state: State, x: Array, train: bool) -> tuple[Array, PullBack, Variables]:
         assert isinstance(state.member, MLP)
-        # Activations are (rows, units, lanes) and a kernel is (inputs, units, lanes).
-        a = widened(state.member, x)[:, :, None]
+        features = widened(state.member, x)[:, :, None]
+        a = features
         tape = []
         for layer, activation in zip(state.params, layer_activations(state.member), strict=True):
-            z = contract(a[:, :, None], layer["kernel"][None], axis=1) + layer["bias"][None]
+            z = _layer_sums(a, layer)
+            if state.prior is not None and len(tape) == len(state.member.hidden):  # this is the last layer
+                z += _prior_sums(state.member, state.prior, features)
             z = z if activation in (jax.nn.sigmoid, jnp.tanh) else stored(z)  # those two are stored anyway
             output, slope = jax.jvp(activation, (z,), (jnp.ones_like(z),))
             tape.append((a, layer["kernel"], slope))
@@ -128,6 +144,8 @@ class Lanes(Vmap):
 
     @override
     def obstacle(self, work: Work) -> str | None:
+        if type(work.recipe.optimizer) is tuple:
+            return "needs one optimiser for all members"
         is_mlp = work.recipe.network is None and type(work.recipe.member) is MLP
         return super().obstacle(work) if is_mlp else "serves MLP members only"
 

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array
 
 from ncjax.engines.native.engine import prediction_call
-from ncjax.networks.protocol import Inputs, apply_network, count_members, output_range
+from ncjax.networks.protocol import Inputs, count_members, output_range
 from ncjax.runtime.machine import full_precision, in_float64, release_pages
 from ncjax.theory.arrays import is_traced
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.predictions import can_vote, prediction
 from ncjax.training.checks import check_column_order, check_features, column_names
-from ncjax.training.ensemble import Ensemble, network_of, require_one, shaped, variables_of
+from ncjax.training.ensemble import Ensemble, apply_ensemble, network_of, require_one, shaped
 from ncjax.training.features import TreeShape, arrays_of, is_tree, map_arrays, row_shape, rows_to_score, shapes_of
 from ncjax.training.model import Model, usable_model
 
@@ -51,7 +51,7 @@ def combination_weights(model: Ensemble, x: Any) -> Array | None:
 
 @jax.jit
 def _compiled_outputs(model: Model, x: Inputs) -> Array:
-    return apply_network(network_of(model), variables_of(model), x, jax.random.key(0), train=False)[0]
+    return apply_ensemble(model, x, jax.random.key(0), train=False)[0]
 
 
 def predictor(model: Model, *, steady: bool = False) -> Predictor:

@@ -72,9 +72,13 @@ class Engine(abc.ABC):
         """How many runs it puts in a block."""
         return 1
 
+    def kept_memory(self, work: Work) -> float:
+        """The bytes that each run of a block takes from its first chunk to its last."""
+        return work.run_bytes
+
     def memory(self, work: Work) -> float:
         """The bytes that each run of a block takes on one device while it trains."""
-        return work.run_bytes
+        return self.kept_memory(work)
 
     @abc.abstractmethod
     def start(self, work: Work, data: TrainingData, starts: Starts) -> Run:

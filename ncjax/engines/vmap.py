@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import optax
 from jax import Array
 from typing_extensions import override
 
@@ -40,10 +39,10 @@ class RunsFirst(Layout):
 
     @override
     def optimise_members(
-        self, optimizer: optax.GradientTransformation, state: State, gradients: Params, step_scale: Array | None
+        self, optimizer: Any, state: State, gradients: Params, step_scale: Array | None
     ) -> tuple[Params, OptimizerState]:
         """The members' next weights and optimiser state, with one count of steps for the whole block."""
-        if isinstance(state.params, Separate) or not jax.tree.leaves(state.params):
+        if isinstance(state.optimizer_state, Separate) or not jax.tree.leaves(state.params):
             return super().optimise_members(optimizer, state, gradients, step_scale)
 
         def next_state(params: Params, optimizer_state: OptimizerState) -> OptimizerState:

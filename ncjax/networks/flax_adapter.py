@@ -10,7 +10,8 @@ import jax
 from flax import linen, nnx
 from jax import Array
 
-from ncjax.networks.flax_modes import argument_names, check_mode, flags_among, linen_in_mode, set_nnx_mode, which_moved
+from ncjax.networks.flags import argument_names, flags_among
+from ncjax.networks.flax_modes import check_mode, linen_in_mode, set_nnx_mode, which_moved
 from ncjax.networks.protocol import BUILD_KEY, Buffers, Inputs, Member, Params, Variables, as_given
 from ncjax.runtime.keys import root_key, typed_key
 from ncjax.theory.arrays import depends_on_argument
@@ -35,6 +36,10 @@ class LinenMember:
         """The module in this mode, and the flags to call it with."""
         flags = flags_among(argument_names(self.module.__call__), train, self.train_flag)
         return linen_in_mode(self.module, train, self.train_flag), flags
+
+    def _module(self, params: Params, state: Buffers, key: Array) -> Any:
+        """The user's module, bound to these arrays, for `member_module`."""
+        return self._prepared(train=False)[0].bind({"params": params, **state})
 
     def init(self, key: Array, x: Inputs, n_outputs: int) -> tuple[Params, Buffers]:
         """The module's parameters, and its other collections as the state."""
@@ -143,6 +148,12 @@ class NnxMember:
         nnx.update(module, params, {name: held for name, held in state.items() if name != BUILD_KEY})
         if BUILD_KEY in state:
             nnx.update(module, nnx.state(self._build(key), nnx.RngState))
+        return module
+
+    def _module(self, params: Params, state: Buffers, key: Array) -> Any:
+        """The user's module with these arrays, for `member_module`."""
+        module = self._restored(params, state, key)
+        set_nnx_mode(module, train=False, train_flag=self.train_flag)
         return module
 
     def _call(self, module: Any, x: Inputs, key: Array, train: bool) -> Array:

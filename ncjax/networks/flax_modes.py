@@ -1,42 +1,19 @@
 """Putting a flax module in training or evaluation mode, and checking that it went there."""
 
 import dataclasses
-import inspect
 import re
-from collections.abc import Callable
 from typing import Any
 
 import jax
 from flax import linen, nnx
 
+from ncjax.networks.flags import argument_names, flags_among
 from ncjax.runtime.messages import warn
-
-# Flax has no one name for the flag that tells training from evaluation.
-TRUE_IN_TRAINING = re.compile(r"(is_|in_|do_|for_)?train(ing)?(_mode|_phase|_time)?")
-FALSE_IN_TRAINING = re.compile(
-    r"(is_|in_|do_|for_)?(deterministic|use_running_average|eval(uate|uating|uation)?|inference|test(ing)?)(_mode|_time)?"
-)
-
-
-def argument_names(function: Callable[..., Any]) -> list[str]:
-    """The names of the function's parameters."""
-    return list(inspect.signature(function).parameters)
 
 
 def _switches(module: Any) -> list[str]:
     """The names of the module's attributes that are True or False."""
     return [name for name, value in vars(module).items() if isinstance(value, bool)]
-
-
-def flags_among(names: list[str], train: bool, train_flag: str | None) -> dict[str, bool]:
-    """The training flags among these names, with the values that they should have."""
-    flags = {name: train for name in names if TRUE_IN_TRAINING.fullmatch(name)}
-    flags |= {name: not train for name in names if FALSE_IN_TRAINING.fullmatch(name)}
-    if train_flag in names:
-        flags[train_flag] = train
-    elif train_flag is not None and train_flag.removeprefix("not ") in names:
-        flags[train_flag.removeprefix("not ")] = not train
-    return flags
 
 
 def check_mode(module: Any, train_flag: str | None, train: bool, moved: list[bool]) -> None:

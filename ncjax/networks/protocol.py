@@ -132,6 +132,10 @@ def check_protocol(name: str, given: Any, *, is_network: bool) -> None:
     """Refuse what is not a member, or a network. Their methods have the same names, but other arguments."""
     if any(base.__module__.startswith("flax.") for base in type(given).__mro__):
         raise TypeError(f"wrap the flax network in from_flax: {name}=from_flax({type(given).__name__}(...))")
+    if any(base.__module__.startswith("equinox.") for base in type(given).__mro__) and not isinstance(given, Member):
+        raise TypeError(
+            f"build the Equinox module in from_equinox: from_equinox(lambda key: {type(given).__name__}(...))"
+        )
     if not isinstance(given, Member) or isinstance(given, type):
         raise TypeError(f"{name} must be an MLP, from_flax(...), a Member or a Network; got {given!r}")
     arguments = ("key", "x", "n_members", "n_outputs") if is_network else ("key", "x", "n_outputs")
@@ -249,8 +253,28 @@ def count_members(variables: Any) -> int:
     return len(jax.tree.leaves((variables.params, variables.member_state))[0])
 
 
-def for_each_member(function: Callable[..., tuple[Any, ...]], *trees: Any) -> tuple[Any, ...]:
-    """`jax.vmap(function)(*trees)`, also for `Separate` members. `function` returns a tuple of pytrees."""
-    if isinstance(trees[0], Separate):
-        return tuple(map(Separate, zip(*map(function, *trees), strict=True)))
-    return jax.vmap(function)(*trees)
+def member_part(tree: Any, i: int) -> Any:
+    """Member i's part of a pytree that is `Separate`, or whose arrays have the members first."""
+    return tree[i] if isinstance(tree, Separate) else jax.tree.map(lambda leaf: leaf[i], tree)
+
+
+def separated(tree: Any, n_members: int) -> Separate:
+    """Such a pytree, as one for each member."""
+    return Separate(member_part(tree, i) for i in range(n_members))
+
+
+def for_each_member(function: Callable[..., tuple[Any, ...]], params: Params, *trees: Any) -> tuple[Any, ...]:
+    """`jax.vmap(function)(params, *trees)`, also where some of those are `Separate`.
+
+    `function` returns a tuple of pytrees. The first of them is put together as `params` is.
+    """
+    sizes = [len(tree) for tree in (params, *trees) if isinstance(tree, Separate)]
+    if not sizes:
+        return jax.vmap(function)(params, *trees)
+    results = map(function, *(separated(tree, sizes[0]) for tree in (params, *trees)))
+    first, *others = map(Separate, zip(*results, strict=True))
+
+    def stacked(old: Array, *new: Array) -> Array:
+        return jnp.concatenate([jnp.stack(new), old[len(new) :]])  # on a mesh, idle members may follow
+
+    return first if isinstance(params, Separate) else jax.tree.map(stacked, params, *first), *others

@@ -136,7 +136,7 @@ def load(
     Args:
         path: the file.
         member: your own member, if the model had one, such as `from_flax(Network)`, also as a trunk or a head.
-            If a list of members had several of your own, the whole list.
+            If a list of members had several different ones of your own, the whole list.
         loss: your own `Loss`, likewise.
         network: your own `Network`, or a `Shared` whose trunk and head are both your own.
         combiner: your own `Combiner`, likewise.

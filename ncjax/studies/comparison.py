@@ -25,13 +25,14 @@ from ncjax.theory.losses import SQUARED, Loss, loss_name
 from ncjax.theory.predictions import combine
 from ncjax.theory.targets import as_row_targets, check_pair
 from ncjax.training.checks import as_indexable
+from ncjax.training.measures import Metric, Metrics, check_metrics
 from ncjax.training.model import Model
 
 Method = Callable[[Array, Any, Any], Model]
 Pair = tuple[Any, np.ndarray]  # some rows' features and targets
 
-METRICS = ("test_loss", "member_loss", "error_rate", "validation_loss")
-COLUMNS = ("method", "fold", "setting", *METRICS, "diverged")
+LABELS = ("method", "fold", "setting")
+SCORES = ("test_loss", "member_loss", "error_rate", "validation_loss")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -57,7 +58,7 @@ class Comparison:
         Returns:
             A row for each `method` and `fold`, with the `test_loss`, the members' mean `member_loss`, and whether it
             `diverged`, which leaves no scores. Where they apply it also has the `error_rate`, the `validation_loss`
-            and the `setting` that the validation rows chose.
+            and the `setting` that the validation rows chose. Each of your `metrics` has a column.
         """
         return self._runs.copy()
 
@@ -67,14 +68,14 @@ class Comparison:
         Folds share training rows, so the intervals are somewhat narrow. No p-value allows for the others.
 
         Args:
-            metric: "test_loss", "member_loss", "error_rate" or "validation_loss".
+            metric: "test_loss", "member_loss", "error_rate", "validation_loss" or one of your `metrics`.
             baseline: the method to test against; by default the first.
 
         Returns:
             A row for each `method`, with its `mean`, its mean `difference` from the baseline, that difference's 95%
             interval from `low` to `high`, `t` and `p_value`. They leave out the folds that `diverged` counts.
         """
-        available = [name for name in METRICS if name in self._runs]
+        available = [name for name in self._runs if name not in (*LABELS, "diverged")]
         if metric not in available:
             raise ValueError(f"metric must be one that this comparison has, {available}; got {metric!r}")
         scores = self._runs.pivot(index="fold", columns="method", values=metric)[list(self.cpu_seconds)]
@@ -150,8 +151,20 @@ def _losses(loss: Loss, combiner: Any, f: Array, y: Array, weights: Array | None
     return output, loss.value(output, d).mean(), average(each_member(loss.value, f, d), weights).mean()
 
 
-def _scores(model: Model, x: Any, y: np.ndarray, classifies: bool) -> dict[str, float]:
-    """The model's mean loss on these rows, its members', and for classes its error rate."""
+def _measured(name: str, metric: Metric, f: Array, y: Any) -> float:
+    """A user's metric as one number. One that has a value at each row, as `fit` takes them, is averaged."""
+    values = np.asarray(metric(f, y.copy()))
+    if values.dtype.kind not in "biuf" or values.shape[:1] not in ((), y.shape[:1]):
+        raise ValueError(
+            f"metric {name!r} must give a number, or one for each of {len(y)} rows; got {values.dtype} {values.shape}"
+        )
+    if not np.isfinite(values).all():
+        raise ValueError(f"metric {name!r} is {values.mean()}, which no paired test can use")
+    return float(values.mean())
+
+
+def _scores(model: Model, x: Any, y: np.ndarray, classifies: bool, metrics: Metrics = ()) -> dict[str, float]:
+    """The model's mean loss on these rows, its members', for classes its error rate, and the user's metrics."""
     loss = model.loss
     f = member_outputs(model, x)
     y = as_row_targets(loss, y, f.shape[-1] if loss.labels else None)
@@ -159,7 +172,7 @@ def _scores(model: Model, x: Any, y: np.ndarray, classifies: bool) -> dict[str, 
     scores = dict(zip(("test_loss", "member_loss"), map(float, losses), strict=True))
     if classifies:
         scores["error_rate"] = float(np.mean(np.ravel(loss.decide(output)) != loss.classes(y)))
-    return scores
+    return scores | {name: _measured(name, metric, f, y) for name, metric in metrics}
 
 
 def _best_setting(
@@ -201,6 +214,7 @@ def compare(
     folds: Any = 5,
     validation: float | None = None,
     preprocess: Any = None,
+    metrics: Mapping[str, Metric] | None = None,
     progress: bool = True,
 ) -> Comparison:
     """Cross-validate any ways of training an ensemble on the same folds and keys, so that their scores are paired.
@@ -218,6 +232,8 @@ def compare(
             `(train, test)` or `(train, validation, test)` row positions.
         validation: the fraction of each fold's training rows to hold out from every method, to choose settings on.
         preprocess: a scikit-learn transformer, cloned and fitted on each fold's training rows.
+        metrics: your own scores by name, for the frame and the paired tests. Each maps the members' raw outputs
+            `(M, rows, ...)` on a fold's test rows, and their targets, to a number. They choose no setting.
         progress: whether to draw a progress bar when stderr is a terminal.
 
     Returns:
@@ -236,6 +252,7 @@ def compare(
     """
     words = np.asarray(root_key(key))
     settings = _settings_by_method(methods)
+    checked_metrics = check_metrics(metrics, also_taken=(*LABELS, *SCORES))
     x, y = _check_rows(x, y, preprocess)
     splits = make_splits(folds, validation, x, y, _classes(y), words)
     tuned = [name for name, functions in settings.items() if len(functions) > 1]
@@ -255,7 +272,7 @@ def compare(
                     model, row = _best_setting(functions, jax.random.fold_in(typed_key(words), fold), train, held_out)
                     if model is not None:
                         losses[name] = model.loss
-                        row |= _scores(model, *test, classifies=model.loss.classes(y) is not None)
+                        row |= _scores(model, *test, model.loss.classes(y) is not None, checked_metrics)
                 except Exception as error:
                     error.add_note(f"In method {name!r} on fold {fold}. A row number counts within that fold.")
                     raise
@@ -264,5 +281,5 @@ def compare(
                 runs.append({"method": name, "fold": fold, "test_loss": np.nan} | row | {"diverged": model is None})
                 report(len(runs) / (len(splits) * len(settings)))
     table = pd.DataFrame(runs)
-    table = table[[name for name in COLUMNS if name in table]]
+    table = table[[name for name in (*LABELS, *SCORES, *(metrics or ()), "diverged") if name in table]]
     return Comparison(splits=splits, cpu_seconds={k: float(np.median(v)) for k, v in seconds.items()}, _runs=table)

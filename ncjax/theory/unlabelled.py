@@ -14,8 +14,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ncjax.theory.combiners import align, average
 from ncjax.theory.losses import Loss
 from ncjax.theory.losses.base import identity
+from ncjax.theory.pointwise import pointwise
 
 MOST_VARIANCE = 1.0
 
@@ -29,9 +31,17 @@ def require_predictions(loss: Loss) -> None:
         )
 
 
-def _from_the_mean(f: Array, loss: Loss) -> Array:
+def _from_the_mean(f: Array, loss: Loss, weights: Array | None = None) -> Array:
     predictions = jax.vmap(loss._expected_target)(f)
-    return predictions - predictions.mean(0, keepdims=True)
+    return predictions - average(predictions, weights)[None]
+
+
+@pointwise(1)
+def deviations_by_row(f: Array, *, weights: Array | None, loss: Loss) -> Array:
+    """`(rows, members × outputs)`, in which a row's square is its D, and two rows' product the members' covariance."""
+    deviations = _from_the_mean(f, loss, weights)
+    shares = 1 / len(f) if weights is None else align(weights, deviations)
+    return (shares**0.5 * deviations).swapaxes(0, 1).reshape(f.shape[1], -1)
 
 
 def unlabelled_gradient(f: Array, mu: float, loss: Loss) -> Array:

@@ -11,7 +11,8 @@ from jax import Array
 
 from ncjax.networks.independent import Independent
 from ncjax.networks.mixed import Mixed
-from ncjax.networks.protocol import Buffers, Member, Network, Params, Separate, Variables
+from ncjax.networks.prior import Prior, apply_with_prior
+from ncjax.networks.protocol import Buffers, Inputs, Member, Network, Params, Separate, Variables
 from ncjax.theory.arrays import record, static
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss
@@ -36,6 +37,7 @@ class Ensemble:
     shared_params: Params = None
     shared_state: Buffers = None
     columns: tuple[str, ...] | None = static(default=None)
+    prior: Prior | None = None
 
 
 @record
@@ -48,7 +50,9 @@ class State(Ensemble):
         params: the members' own weights. Every array has the members on its first axis.
         member_state: their own mutable state, such as batch statistics, likewise.
         shared_params: with `shared_state`, what the members of a `network` have in common; otherwise None.
-        optimizer_state: each member's own optax state, with the members first.
+        prior: the members' frozen networks, as in a `Model`.
+        optimizer_state: each member's own optax state, with the members first. For a list of members or of
+            optimisers it is a tuple instead.
         shared_optimizer_state: the optax state of the shared weights, or None.
         columns: the names of the features, if they came as a table.
         key: the key from which each step draws its dropout masks and augmentation.
@@ -88,17 +92,33 @@ def with_variables(ensemble: AnyEnsemble, variables: Variables) -> AnyEnsemble:
     return dataclasses.replace(ensemble, **vars(variables))
 
 
+def apply_ensemble(ensemble: Ensemble, x: Inputs, key: Array, train: bool) -> tuple[Array, Variables]:
+    """The members' outputs, `(members, rows, ..., outputs)`, and the network's next state."""
+    return apply_with_prior(network_of(ensemble), variables_of(ensemble), ensemble.prior, x, key, train)
+
+
+def map_member_parts(function: Callable[[Any], Any], holder: Any) -> Any:
+    """`function` on each field of an ensemble, or of `Variables`, that has a part for every member."""
+    names = [name for name in ("params", "member_state", "optimizer_state") if hasattr(holder, name)]
+    changes = {name: function(getattr(holder, name)) for name in names}
+    prior = getattr(holder, "prior", None)
+    if prior is not None:
+        changes["prior"] = Prior(scale=function(prior.scale), variables=map_member_parts(function, prior.variables))
+    return dataclasses.replace(holder, **changes)
+
+
 def map_members(function: Callable[[Any], Any], tree: T) -> T:
-    """`function` on every array within `tree` that has a member axis."""
+    """`function` on every array within `tree` that has a member axis. A list of different members is left as it is."""
 
     def has_members(node: Any) -> bool:
         return isinstance(node, Ensemble | Variables) and not isinstance(node.params, Separate)
 
-    def mapped(node: Any) -> Any:
-        names = [name for name in ("params", "member_state", "optimizer_state") if hasattr(node, name)]
-        return dataclasses.replace(node, **{name: jax.tree.map(function, getattr(node, name)) for name in names})
+    def mapped(part: Any) -> Any:
+        return part if isinstance(part, Separate) else jax.tree.map(function, part)
 
-    return jax.tree.map(lambda node: mapped(node) if has_members(node) else node, tree, is_leaf=has_members)
+    return jax.tree.map(
+        lambda node: map_member_parts(mapped, node) if has_members(node) else node, tree, is_leaf=has_members
+    )
 
 
 def shaped(ensemble: Ensemble, outputs: Array) -> Array:

@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
 import jax
-import optax
 from jax import Array
 
-from ncjax.networks.protocol import Inputs, Params, Variables, apply_network, for_each_member
+from ncjax.networks.protocol import Inputs, Params, Separate, Variables, for_each_member
 from ncjax.runtime.keys import derive_key, typed_key
-from ncjax.training.ensemble import State, network_of, variables_of
-from ncjax.training.optimizers import OptimizerState, optimise
+from ncjax.training.ensemble import State, apply_ensemble
+from ncjax.training.optimizers import Optimizer, OptimizerState, optimise
 
 T = TypeVar("T")
 PullBack = Callable[[Array], tuple[Params, Params]]  # from a gradient at the outputs to the members' and the shared
@@ -54,24 +53,33 @@ class Layout:
         """Outputs `(members, rows, outputs)` for each run, their pull-back, and the network's next state."""
 
         def apply(params: Params, shared_params: Params, state: State) -> tuple[Array, Variables]:
-            variables = replace(variables_of(state), params=params, shared_params=shared_params)
-            return apply_network(network_of(state), variables, x, typed_key(derive_key(state.key, state.steps)), train)
+            key = typed_key(derive_key(state.key, state.steps))
+            return apply_ensemble(replace(state, params=params, shared_params=shared_params), x, key, train)
 
         return jax.vjp(
             lambda *params: self.each_run(apply)(*params, state), state.params, state.shared_params, has_aux=True
         )
 
     def optimise_members(
-        self, optimizer: optax.GradientTransformation, state: State, gradients: Params, step_scale: Array | None
+        self, optimizer: Any, state: State, gradients: Params, step_scale: Array | None
     ) -> tuple[Params, OptimizerState]:
         """The members' next weights and optimiser states. Each has its own optimiser."""
         if state.params is None:  # all weights are shared
             return None, None
-        one = functools.partial(optimise, optimizer)
-        return self.each_member(one, step_scale, state.params, state.optimizer_state, gradients)
+        arguments = step_scale, state.params, state.optimizer_state, gradients
+        if type(optimizer) is not tuple:
+            return self.each_member(functools.partial(optimise, optimizer), *arguments)
+
+        def by_own_optimizers(step_scale: Array | None, *trees: Any) -> Any:
+            def of_member(params: Params, optimizer_state: OptimizerState, gradients: Params, own: Optimizer) -> Any:
+                return optimise(own, step_scale, params, optimizer_state, gradients)
+
+            return for_each_member(of_member, *trees, Separate(optimizer))
+
+        return self.each_run(by_own_optimizers)(*arguments)
 
     def optimise_shared(
-        self, optimizer: optax.GradientTransformation, state: State, gradients: Params, step_scale: Array | None
+        self, optimizer: Any, state: State, gradients: Params, step_scale: Array | None
     ) -> tuple[Params, OptimizerState]:
         """The next shared weights, and their optimiser's state."""
         one = self.each_run(functools.partial(optimise, optimizer))

@@ -11,7 +11,7 @@ from jax import Array
 
 from ncjax.runtime.sizes import ceil_div, count_bytes
 from ncjax.runtime.varying import varying_with
-from ncjax.theory.arrays import record
+from ncjax.theory.arrays import record, static
 from ncjax.theory.losses import Loss
 from ncjax.training.ensemble import State
 from ncjax.training.layout import Layout
@@ -37,6 +37,7 @@ class Block:
     batch: Any = np.int32(0)
     running: Terms | None = None  # this epoch's sums for the history, as `add_to_sum` keeps them
     history: Terms | None = None
+    cache: Any = static(default=None)  # what an engine keeps between chunks. It is never saved, as it can be made again
 
 
 def history_names(loss: Loss, data: TrainingData) -> tuple[str, ...]:

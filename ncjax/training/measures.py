@@ -32,13 +32,13 @@ Terms = dict[str, Any]  # an array under the name of each loss, or other measure
 PLAIN_ADDITIONS = 512  # a float32 sum of so few terms is good to four digits
 
 
-def check_metrics(metrics: Any) -> Metrics:
+def check_metrics(metrics: Any, also_taken: tuple[str, ...] = ()) -> Metrics:
     """A user's metrics as pairs of a name and a function, which can be hashed."""
     if metrics is None:
         return ()
     if not isinstance(metrics, Mapping) or not all(isinstance(n, str) and callable(f) for n, f in metrics.items()):
         raise TypeError(f"metrics must map names to functions of (f, y); got {metrics!r}")
-    taken = [name for name in metrics if name in TAKEN or name.startswith("validation_")]
+    taken = [name for name in metrics if name in TAKEN + also_taken or name.startswith("validation_")]
     if taken:
         raise ValueError(f"a metric cannot be called {taken[0]!r}, which the results already use")
     return tuple(sorted(metrics.items()))

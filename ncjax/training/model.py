@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from ncjax.networks.catalogue import count_user_networks, describe, rebuild
+from ncjax.networks.prior import Prior
 from ncjax.networks.protocol import (
     Inputs,
     Positions,
@@ -69,6 +70,7 @@ class Model(Ensemble, Saveable):
             members it is a tuple instead, with each member's own pytree.
         member_state: their own mutable state, such as batch statistics, likewise.
         shared_params: with `shared_state`, what the members of a `network` have in common; otherwise None.
+        prior: with `Recipe(prior=)`, the members' frozen networks: each one's `scale` `(M,)`, and their `variables`.
         columns: the names of the features, if they came as a table. One that has them in another order is refused.
         combiner: how `predict` combines the members, as in the recipe.
         weights: the members' combination weights `(M,)`, or None for equal ones.
@@ -110,7 +112,8 @@ class Model(Ensemble, Saveable):
             "emitted": self.member_state.emitted if isinstance(self.member_state, Positions) else None,
             "loss": loss_name(self.loss),
             "combiner": self.combiner if isinstance(self.combiner, str) else None,
-            "arrays": by_path(_under_stored_names(variables_of(self))),
+            "arrays": _stored_arrays(variables_of(self)),
+            "prior": self.prior and {"scale": self.prior.scale, "arrays": _stored_arrays(self.prior.variables)},
             "history": self.history and vars(self.history),
             "best_epoch": int(self.best_epoch),
             "witness": None if self._user_code() == UserCode() else witness(usable),
@@ -124,8 +127,8 @@ class Model(Ensemble, Saveable):
                     f"this model was trained with your own {name.title()}: pass it, as load(path, {name}=...)"
                 )
         without_arrays = cls(
-            member=_network_from_data(data["member"], code),
-            network=_network_from_data(data["network"], code),
+            member=_network_from_data(data["member"], code, bool(data["witness"])),
+            network=_network_from_data(data["network"], code, bool(data["witness"])),
             input_shape=row_shape_from_data(data["input_shape"]),
             loss=resolve_loss(data["loss"] or code.loss),
             combiner=data["combiner"] or code.combiner,
@@ -136,6 +139,9 @@ class Model(Ensemble, Saveable):
             **{name: data[name] for name in PLAIN_FIELDS},
         )
         model = with_variables(without_arrays, _variables_from_data(without_arrays, data))
+        if data["prior"]:
+            variables = _variables_from_data(without_arrays, data | {"arrays": data["prior"]["arrays"]})
+            model = dataclasses.replace(model, prior=Prior(scale=data["prior"]["scale"], variables=variables))
         _check_sizes(model, data["n_members"])
         if data["witness"]:
             require_same_code(usable_model(model), data["witness"])
@@ -186,13 +192,19 @@ def _under_stored_names(variables: Variables) -> dict[str, Any]:
     return {stored: getattr(variables, name) for name, stored in STORED_NAMES.items()}
 
 
-def _network_from_data(described: Any, code: UserCode) -> Any:
+def _stored_arrays(variables: Variables) -> dict[str, Any]:
+    return by_path(_under_stored_names(variables))
+
+
+def _network_from_data(described: Any, code: UserCode, has_witness: bool) -> Any:
     """The member or network that was described. The user may give their one member, or all that the recipe had."""
     whole = code.network
     if whole is None and isinstance(code.member, list | tuple):
         whole = tuple(code.member)
     if whole and count_user_networks(described):
         return whole
+    if isinstance(described, tuple) and has_witness:  # one may stand for several, as the witness shows if it does not
+        return tuple(rebuild(member, code.member) for member in described)
     return rebuild(described, code.member)
 
 
@@ -238,6 +250,8 @@ def _check_sizes(model: Model, n_members: int) -> None:
     """Raise `LookupError` unless the arrays beside the network's own fit it."""
     if model.weights is not None:
         require_shapes(weights=(model.weights, (n_members,)))
+    if model.prior is not None:
+        require_shapes(prior=(model.prior.scale, (n_members,)))
     if model.gate is not None:
         kernel = model.gate["kernel"], (n_members, *model.input_shape)
         require_shapes(gate_kernel=kernel, gate_bias=(model.gate["bias"], (n_members,)))

@@ -22,6 +22,7 @@ from ncjax.theory.arrays import is_traced
 
 LEAST_EPS = 1e-19  # float32 cannot hold the square of a smaller gradient, so a step could be of any size
 
+Optimizer: TypeAlias = optax.GradientTransformation
 OptimizerState: TypeAlias = Any  # optax's own, with each key as two plain words
 
 

@@ -15,6 +15,7 @@ from ncjax.networks.mlp import MLP
 from ncjax.networks.protocol import ON_KERNEL, Inputs, Member, Network, check_protocol, output_range
 from ncjax.runtime.messages import warn
 from ncjax.runtime.sizes import check_count
+from ncjax.theory.arrays import is_traced
 from ncjax.theory.bounds import bound_if_passed
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses import Loss, differentiable, resolve_loss
@@ -22,8 +23,8 @@ from ncjax.theory.named_rules import require_own_rows, rule_gradient, rule_name,
 from ncjax.theory.rules import Rule
 from ncjax.theory.targets import UNBOUNDED, check_reach
 from ncjax.theory.unlabelled import require_predictions
-from ncjax.training.ensemble import network_of
-from ncjax.training.optimizers import adamw
+from ncjax.training.ensemble import Ensemble, network_of
+from ncjax.training.optimizers import Optimizer, adamw
 from ncjax.training.resample import Resample, check_resample
 
 DIVERGENCE_FACTOR = 1000  # loose enough for λ = 1, where members are rightly poor
@@ -32,7 +33,7 @@ _DEFAULT_OPTIMIZER = adamw(1e-2, weight_decay=0)
 
 
 class _Unstated(int):
-    """A number of members that the user has not chosen, so that a list of members may set it."""
+    """A number of members that the user has not chosen, so that a list of members or of optimisers may set it."""
 
 
 _DEFAULT_SIZE = _Unstated(8)
@@ -49,11 +50,12 @@ class Recipe:
     Attributes:
         member: an `MLP`, the result of `from_flax` or your own `Member`, of which the ensemble has copies; or a
             list of different ones.
-        n_members: the ensemble's size, M. A list of members sets it.
+        n_members: the ensemble's size, M. A list of members, or of optimisers, sets it.
         rule: "liu" (strength λ), "full", "target" or "midpoint" (strength γ), or a `Rule`.
         loss: "squared", "absolute", "cross_entropy", "logistic", "exponential", "poisson", "gaussian" or a `Loss`.
-        optimizer: an optax optimiser that needs only gradients and parameters. Each member has its own.
-            The native engine needs `sgd` or `adamw`. The default is Adam at a rate of 0.01.
+        optimizer: an optax optimiser that needs only gradients and parameters, of which each member has a copy; or
+            a list with one for each member. The native engine needs one `sgd` or `adamw`. The default is Adam at a
+            rate of 0.01.
         epochs: the most passes over the training rows.
         batch_size: rows an update; 1 is per-pattern and None is full batch.
         patience: stop after this many epochs without a better validation loss.
@@ -74,6 +76,8 @@ class Recipe:
             A fraction keeps each row with that chance.
         disagreement: μ, for `fit(unlabelled=)`. The loss is lowered by μ times the variance of the members'
             predictions on those rows, so above 0 they differ there, up to a variance of 1, and below 0 they agree.
+        prior: β, in fᵢ = gᵢ + β·pᵢ. Each member gᵢ gets a frozen copy pᵢ with weights of its own, drawn from the run's
+            key, so members differ where there are no rows (Osband et al. 2018). An `MLP` adds it before its `output`.
 
     Examples:
         The 2003 paper trains two members on one row at a time.
@@ -88,7 +92,7 @@ class Recipe:
     n_members: int = field(default=_DEFAULT_SIZE, metadata=ON_KERNEL)
     rule: str | Rule = field(default="liu", metadata=ON_KERNEL)
     loss: str | Loss = field(default="squared", metadata=ON_KERNEL)
-    optimizer: optax.GradientTransformation = field(default=_DEFAULT_OPTIMIZER, metadata=ON_KERNEL)
+    optimizer: Optimizer | Sequence[Optimizer] = field(default=_DEFAULT_OPTIMIZER, metadata=ON_KERNEL)
     epochs: int = field(default=100, metadata=ON_KERNEL)
     batch_size: int | None = field(default=32, metadata=ON_KERNEL)
     patience: int | None = field(default=None, metadata=ON_KERNEL)
@@ -102,6 +106,17 @@ class Recipe:
     divergence_factor: float | None = field(default=DIVERGENCE_FACTOR, metadata=ON_KERNEL)
     resample: Resample = field(default=None, metadata=ON_KERNEL)
     disagreement: float | None = None
+    prior: float | None = field(default=None, metadata=ON_KERNEL)
+
+    def _hold_list(self, name: str) -> None:
+        """Keep the list in this field as a tuple, which can be hashed, and let it set the number of members."""
+        entries = tuple(getattr(self, name))
+        object.__setattr__(self, name, entries)
+        is_set_by_members = name != "member" and type(self.member) is tuple
+        if isinstance(self.n_members, _Unstated) and not is_set_by_members:
+            object.__setattr__(self, "n_members", _Unstated(len(entries)))
+        if self.n_members != len(entries):
+            raise ValueError(f"the list has {len(entries)} {name}s, but n_members={self.n_members}: they must agree")
 
     def _check_network(self) -> None:
         if self.network is not None:
@@ -110,16 +125,27 @@ class Recipe:
             check_protocol("network", self.network, is_network=True)
         elif type(self.member) in (list, tuple):
             members: Any = self.member
-            object.__setattr__(self, "member", tuple(members))
             for member in members:
                 check_protocol("member", member, is_network=False)
                 check_reach(resolve_loss(self.loss), output_range(member))
-            if isinstance(self.n_members, _Unstated):
-                object.__setattr__(self, "n_members", _Unstated(len(members)))
-            if self.n_members != len(members):
-                raise ValueError(f"the list has {len(members)} members, but n_members={self.n_members}: leave that out")
+            self._hold_list("member")
         else:
             check_protocol("member", self.member, is_network=False)
+
+    def _check_optimizer(self) -> None:
+        is_list = type(self.optimizer) in (list, tuple)  # an optax optimiser is a named tuple
+        for optimizer in self.optimizer if is_list else [self.optimizer]:
+            if not isinstance(optimizer, optax.GradientTransformation | optax.MultiSteps):
+                raise TypeError(f"optimizer must be an optax optimiser, such as optax.sgd(0.1); got {optimizer!r}")
+        if is_list:
+            self._hold_list("optimizer")
+
+    def _check_prior(self) -> None:
+        beta = self.prior
+        if beta is not None:
+            if isinstance(beta, bool) or not (isinstance(beta, Real) and 0 <= beta < np.inf):
+                raise ValueError(f"prior must be a plain, finite number of at least 0, or None; got {beta!r}")
+            object.__setattr__(self, "prior", float(beta))
 
     def _check_disagreement(self) -> None:
         mu = self.disagreement
@@ -137,8 +163,8 @@ class Recipe:
         factor = self.divergence_factor
         if factor is not None and not (isinstance(factor, Real) and factor > 1):
             raise ValueError(f"divergence_factor must be a number above 1, or None; got {factor!r}")
-        if not isinstance(self.optimizer, optax.GradientTransformation | optax.MultiSteps):
-            raise TypeError(f"optimizer must be an optax optimiser, such as optax.sgd(0.1); got {self.optimizer!r}")
+        self._check_optimizer()
+        self._check_prior()
         check_count("n_members", self.n_members)
         check_count("epochs", self.epochs)
         for name in ("batch_size", "patience", "n_outputs"):
@@ -158,6 +184,15 @@ def check_recipe(recipe: Any) -> Recipe:
     if not isinstance(recipe, Recipe):
         raise TypeError(f"recipe must be one Recipe, and sweep varies it by grid=; got {type(recipe).__name__}")
     return recipe
+
+
+def require_its_prior(recipe: Recipe, ensemble: Ensemble) -> None:
+    """Refuse to train an ensemble on by a recipe with another prior. Its members have learnt to cancel their own."""
+    scales = np.zeros(1) if ensemble.prior is None else ensemble.prior.scale
+    is_same = bool(recipe.prior) if is_traced(scales) else np.allclose(scales, recipe.prior or 0, atol=0)
+    if not is_same:
+        had = "a prior" if is_traced(scales) else f"prior={', '.join(f'{scale:g}' for scale in np.unique(scales))}"
+        raise ValueError(f"these members have {had}, and keep it as they train on; the recipe has prior={recipe.prior}")
 
 
 def needs_validation(recipe: Recipe) -> bool:

@@ -1,14 +1,16 @@
-"""Some of an ensemble's members, as an ensemble."""
+"""Some of an ensemble's members as an ensemble, and one of them as the user's own module."""
 
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from ncjax.networks.protocol import Separate, count_members
-from ncjax.training.ensemble import State, map_members, require_one
-from ncjax.training.model import Model
+from ncjax.networks.protocol import Separate, count_members, member_part
+from ncjax.training.ensemble import State, map_member_parts, require_one
+from ncjax.training.model import Model, usable_model
 
 T = TypeVar("T", Model, State)
 
@@ -52,11 +54,15 @@ def select_members(model: T, indices: Any) -> T:
     is_list = index.ndim == 1 and index.size and index.dtype.kind in "iu"
     if not (is_list and np.isin(index, range(-n_members, n_members)).all()):
         raise ValueError(f"indices must list at least one of the members 0 to {n_members - 1}; got {indices!r}")
-    if isinstance(model.params, Separate):
-        names = [name for name in ("member", "params", "member_state", "optimizer_state") if hasattr(model, name)]
-        parts = {name: getattr(model, name) for name in names}
-        model = replace(model, **{name: type(part)(part[i] for i in index) for name, part in parts.items()})
-    model = map_members(lambda leaf: leaf[index], model)
+
+    def selected(part: Any) -> Any:
+        if isinstance(part, Separate):
+            return Separate(part[i] for i in index)
+        return jax.tree.map(lambda leaf: leaf[index], part)
+
+    model = map_member_parts(selected, model)
+    if type(model.member) is tuple:
+        model = replace(model, member=tuple(model.member[i] for i in index))
     if isinstance(model, State):
         return model
     weights, gate = jax.tree.map(lambda leaf: np.asarray(leaf)[index], (model.weights, model.gate))
@@ -65,3 +71,42 @@ def select_members(model: T, indices: Any) -> T:
     return replace(
         model, weights=None if weights is None else weights / weights.sum(), gate=gate, history=None, found={}
     )
+
+
+def member_module(model: Model | State, i: int) -> Any:
+    """Give one member as your own flax or Equinox module, with its trained weights, in evaluation mode.
+
+    Args:
+        model: a `Model` or a `State` whose members are from `from_flax` or `from_equinox`, with no prior.
+        i: the member's position.
+
+    Returns:
+        A new module, whose outputs are `member_outputs(model, x)[i]`. A linen module is bound to its variables. An
+        Equinox module with stateful layers comes as `(module, state)`.
+
+    Examples:
+        >>> import ncjax
+        >>> from flax import nnx
+        >>> member = ncjax.from_flax(lambda rngs: nnx.Linear(13, 1, rngs=rngs))
+        >>> state = ncjax.init(jax.random.key(0), ncjax.Recipe(member=member), *ncjax.datasets.heart())
+        >>> member_module(state, 3).kernel.shape
+        (13, 1)
+    """
+    model = usable_model(model)
+    n_members = count_members(model)
+    if isinstance(i, bool) or not (isinstance(i, Integral) and -n_members <= i < n_members):
+        raise ValueError(f"i must be one of the members 0 to {n_members - 1}; got {i!r}")
+    member: Any = model.member[i] if type(model.member) is tuple else model.member
+    if not hasattr(member, "_module"):
+        kind = type(member or model.network).__name__
+        raise ValueError(
+            f"only a member that from_flax or from_equinox made is a module, and this is from {kind}: "
+            "select_members(model, [i]) gives it as a model, with its weights in params"
+        )
+    if model.prior is not None and model.prior.scale[i]:
+        raise ValueError(
+            "this member is its module plus a prior, so the module alone gives other outputs. Use "
+            "select_members(model, [i]) for both, or dataclasses.replace(model, prior=None) for the trained part"
+        )
+    params, state = jax.tree.map(jnp.array, (member_part(model.params, i), member_part(model.member_state, i)))
+    return member._module(params, state, jax.random.fold_in(jax.random.key(0), i % n_members))

@@ -8,14 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ncjax.networks.prior import draw_prior
 from ncjax.networks.protocol import (
     Inputs,
     Params,
+    Separate,
     Variables,
     count_members,
-    for_each_member,
     init_network,
     is_frozen,
+    separated,
     widened,
 )
 from ncjax.runtime.keys import Key, derive_key, root_key, typed_key
@@ -33,7 +35,7 @@ from ncjax.training.ensemble import State, network_of, require_one, shaped
 from ncjax.training.features import TreeShape, count_rows, row_shape, shapes_of
 from ncjax.training.layout import Layout
 from ncjax.training.optimizers import OptimizerState, evaluation_params, init_optimizer, is_schedule_free, schedule_at
-from ncjax.training.recipe import Recipe, check_recipe
+from ncjax.training.recipe import Recipe, check_recipe, require_its_prior
 from ncjax.training.resample import draw_copies, sampling_of
 from ncjax.training.rows import Rows, probe_rows, take_rows, with_stand_ins
 
@@ -53,21 +55,42 @@ class Batch:
     unlabelled: Inputs | None = None
 
 
+def _first_optimizer_state(optimizer: Any, run_key: Key, params: Params, number: Any) -> OptimizerState:
+    """The state of the optimiser of the member with this number, from 1; or at 0, of the shared weights'."""
+    return init_optimizer(optimizer, params, derive_key(run_key, jnp.uint32(NOISE), number))
+
+
+def _members_optimizer_states(recipe: Recipe, run_key: Key, params: Params) -> OptimizerState:
+    if params is None:  # all weights are shared
+        return None
+    numbers = 1 + jnp.arange(recipe.n_members)
+    has_list = type(recipe.optimizer) is tuple
+    if not has_list and not isinstance(params, Separate):
+        return jax.vmap(functools.partial(_first_optimizer_state, recipe.optimizer, run_key))(params, numbers)
+    optimizers: Any = recipe.optimizer if has_list else [recipe.optimizer] * recipe.n_members
+    each_member = zip(optimizers, separated(params, recipe.n_members), numbers, strict=True)
+    return Separate(_first_optimizer_state(optimizer, run_key, part, i) for optimizer, part, i in each_member)
+
+
+def _shared_optimizer_state(recipe: Recipe, run_key: Key, params: Params) -> OptimizerState:
+    if params is None or is_frozen(network_of(recipe)):
+        return None
+    if type(recipe.optimizer) is tuple:
+        raise ValueError(
+            "a list has an optimiser for each member, and none for the weights that they share: "
+            "give one optimizer, or freeze the trunk"
+        )
+    return _first_optimizer_state(recipe.optimizer, run_key, params, 0)
+
+
 @jax.jit
 def _initial_state(key: Key, recipe: Recipe, row: Rows, variables: Variables | None) -> State:
     loss = resolve_loss(recipe.loss)
     n_outputs = recipe.n_outputs
     run_key = derive_key(key, 0)
     assert n_outputs is not None
-    variables = variables or init_network(network_of(recipe), typed_key(key), row.x, recipe.n_members, n_outputs)
-
-    def optimizer_state(params: Params, i: Any) -> tuple[OptimizerState]:
-        return (init_optimizer(recipe.optimizer, params, derive_key(run_key, jnp.uint32(NOISE), i)),)
-
-    member_params = variables.params
-    shared_params = variables.shared_params
-    numbers = 1 + jnp.arange(recipe.n_members)
-    trains_shared = shared_params is not None and not is_frozen(network_of(recipe))
+    network = network_of(recipe)
+    variables = variables or init_network(network, typed_key(key), row.x, recipe.n_members, n_outputs)
     member: Any = recipe.member if recipe.network is None else None  # by now, a list of members is a tuple
     return State(
         member=member,
@@ -78,8 +101,9 @@ def _initial_state(key: Key, recipe: Recipe, row: Rows, variables: Variables | N
         columns=row.columns,
         output_shape=loss.output_shape(row.y, n_outputs)[1:],
         **vars(variables),
-        optimizer_state=None if member_params is None else for_each_member(optimizer_state, member_params, numbers)[0],
-        shared_optimizer_state=optimizer_state(shared_params, 0)[0] if trains_shared else None,
+        prior=draw_prior(network, key, row.x, recipe.n_members, n_outputs, recipe.prior) if recipe.prior else None,
+        optimizer_state=_members_optimizer_states(recipe, run_key, variables.params),
+        shared_optimizer_state=_shared_optimizer_state(recipe, run_key, variables.shared_params),
         key=run_key,
         steps=jnp.zeros((), jnp.uint32),
     )
@@ -261,6 +285,7 @@ def step(
         raise ValueError(
             "a state's trunk stays frozen, or not, as its recipe made it: to change that use fit(init=model)"
         )
+    require_its_prior(recipe, state)
     n_outputs = outputs_a_position(state.loss, state.output_shape)
     member = state.member or recipe.member  # the state's own, as some may have been selected
     recipe = replace(recipe, member=member, n_members=count_members(state), n_outputs=n_outputs)

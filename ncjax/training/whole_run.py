@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from ncjax.networks.protocol import Params
+from ncjax.networks.protocol import Params, Separate
 from ncjax.runtime.sizes import MAX_COUNT, count_bytes
 from ncjax.runtime.varying import varying_with
 from ncjax.training.ensemble import State
@@ -62,7 +62,8 @@ class _Differentiable(Layout):
         return super().optimise_shared(optimizer, state, held, step_scale)
 
     def _held(self, gradients: Params, optimizer_state: OptimizerState) -> Params:
-        if count_bytes(optimizer_state) < count_bytes(gradients):  # it keeps no moments
+        states = optimizer_state if isinstance(optimizer_state, Separate) else [optimizer_state]
+        if len(states) == 1 and count_bytes(states) < count_bytes(gradients):  # it keeps no moments
             return gradients
         return jax.tree.map(lambda g: jnp.where(abs(g) < UNDERFLOW, jax.lax.stop_gradient(g), g), gradients)
 

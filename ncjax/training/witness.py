@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ncjax.networks.protocol import Inputs, apply_network
+from ncjax.networks.protocol import Inputs
 from ncjax.theory.predictions import prediction
-from ncjax.training.ensemble import Ensemble, network_of, shaped, variables_of
+from ncjax.training.ensemble import Ensemble, apply_ensemble, shaped
 from ncjax.training.features import TreeShape
 
 # Saved files hold the results for these rows, so nothing that makes them may change.
@@ -41,7 +41,7 @@ def _made_up(shape: tuple[int, ...], is_whole: bool, n_more: int) -> np.ndarray:
 def _results(model: Ensemble, x: Inputs) -> dict[str, Any]:
     """The members' outputs and the ensemble's prediction, each as `(rows, values)`."""
     with jax.default_matmul_precision("highest"):
-        f = shaped(model, apply_network(network_of(model), variables_of(model), x, jax.random.key(0), train=False)[0])
+        f = shaped(model, apply_ensemble(model, x, jax.random.key(0), train=False)[0])
         found = {"outputs": f.swapaxes(0, 1), "prediction": prediction(f, None, model.loss, model.combiner)}
     by_row = {name: values.reshape(len(values), -1) for name, values in found.items()}
     return {name: values[:, :: 1 + values.shape[1] // MOST_VALUES] for name, values in by_row.items()}

@@ -128,6 +128,7 @@ OTHER_VALUES = {  # for every field of a recipe, one that is not `RECIPE`'s
     "divergence_factor": 1.001,
     "resample": 0.5,
     "disagreement": 0.1,
+    "prior": 2.0,
 }
 
 

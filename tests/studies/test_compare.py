@@ -146,3 +146,38 @@ def test_a_sweeps_checkpoint_knows_each_part_of_a_pytree_before_preprocessing(tm
     assert_array_equal(sweep(X[:, 1:]), sweep(X[:, 1:]))
     with pytest.raises(ValueError, match="data"):
         sweep(X[::-1, 1:])
+
+
+def test_a_users_scores_are_columns_with_paired_tests():
+    x, y = binary(60)
+    recipe = replace(RECIPE, loss="logistic")
+    calls = []
+    metrics = {
+        "joint": lambda f, d: ncjax.joint_log_loss(f, d, loss="logistic"),
+        "spread": lambda f, d: f.std(0),  # a value at each row, as `fit` takes it
+    }
+    result = ncjax.compare(
+        KEY, {"plain": at(0.0, recipe), "NC": at(0.9, recipe, calls)}, x, y, folds=3, metrics=metrics
+    )
+    frame = result.to_frame().set_index(["method", "fold"])
+    for fold, (_, _, test) in enumerate(result.splits):
+        f = np.asarray(ncjax.member_outputs(calls[fold][2], x[test]), float)
+        chances = 1 / (1 + np.exp(-f * (2 * y[test] - 1)))
+        expected = -np.log(chances.prod(1).mean()), f.std(0).mean()
+        assert_allclose(frame.loc[("NC", fold), ["joint", "spread"]].astype(float), expected, rtol=1e-5)
+    expected = stats.ttest_rel(frame.joint["NC"], frame.joint["plain"]).pvalue
+    assert_allclose(result.paired_test("joint").p_value[1], expected)
+
+
+@pytest.mark.parametrize(
+    ("metrics", "cause"),
+    [
+        ({"setting": lambda f, d: 0}, "cannot be called 'setting'"),
+        ({"own": lambda f, d: f}, "'own' must give a number"),
+        ({"own": lambda f, d: None}, "'own' must give a number"),
+        ({"own": lambda f, d: np.nan}, "'own' is nan"),
+    ],
+)
+def test_a_score_that_is_no_number_or_takes_a_columns_name_is_refused(metrics, cause):
+    with pytest.raises(ValueError, match=cause):
+        ncjax.compare(KEY, {"plain": at(0.0)}, X, Y, folds=2, metrics=metrics)

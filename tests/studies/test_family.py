@@ -144,7 +144,7 @@ def test_optimal_weights_equal_scipys_and_drop_a_useless_member():
 def test_active_learning_asks_for_the_most_ambiguous_rows():
     first = ncjax.fit(KEY, RECIPE, X, Y, 0.0)
     ranked = np.argsort(-np.var(ncjax.member_outputs(first, X_TEST), axis=0))
-    assert_array_equal(jax.jit(family.most_ambiguous, static_argnums=2)(first, X_TEST, 3), ranked[:3])
+    assert_array_equal(jax.jit(lambda x: family.most_ambiguous(first, x, 3, diverse=False))(X_TEST), ranked[:3])
     queried = family.active_learning(KEY, RECIPE, X, Y, **METHODS["active_learning"]).found["queried"]
     assert queried[0] == ranked[0] != queried[1]
 

@@ -1,13 +1,16 @@
 """A call of the kernel: some runs' networks, checked and packed, with which it can score and predict."""
 
+import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ncjax.engines.native import structures
 from ncjax.engines.native.library import Kernel
-from ncjax.engines.native.packs import Packing, count_gates, widths_of
+from ncjax.engines.native.packs import Packing, aligned_zeros, count_gates, widths_of
 from ncjax.engines.native.structures import ACTIVATIONS, CURVES, LOSSES, TERMS
+from ncjax.networks.mlp import MLP
 from ncjax.networks.tabular import TabularMLP, as_mlp, table_of
 from ncjax.runtime.keys import bits_below
 from ncjax.theory.losses import loss_name
@@ -22,6 +25,16 @@ def succeeded(result: int) -> int:
     return result
 
 
+def _priors_of(ensemble: Ensemble) -> Ensemble:
+    """The ensemble whose outputs are what the priors add to this one's last sums."""
+    assert ensemble.prior is not None
+    *hidden, last = ensemble.prior.variables.params
+    scale = np.asarray(ensemble.prior.scale)[..., None]
+    last = last | {"kernel": scale[..., None] * np.asarray(last["kernel"]), "bias": scale * np.asarray(last["bias"])}
+    member = replace(ensemble.member, output="linear") if isinstance(ensemble.member, MLP) else ensemble.member
+    return replace(ensemble, member=member, params=(*hidden, last), prior=None)
+
+
 class Call:
     """A `Call` of call.h, in `c`, with the arrays that it points to. The ensemble has its runs on the first axis."""
 
@@ -32,6 +45,8 @@ class Call:
         n_runs, n_members, _ = ensemble.params[0]["bias"].shape
         self.kernel = kernel
         self.loss = ensemble.loss
+        self._ensemble = ensemble
+        self._batch_rows = batch_rows
         self._held = []
         self.packing = Packing.of(widths, n_members, n_runs, kernel.lanes, batch_rows, count_gates(member))
         self.n_features = count_gates(member) or widths[0]
@@ -77,8 +92,24 @@ class Call:
             dropout=bits_below(member.dropout),
         )
 
-    def rows(self, rows: Rows, classifies: bool = False) -> Any:
-        """The rows as the kernel takes them."""
+    @functools.cached_property
+    def _priors(self) -> "Call":
+        return Call(self.kernel, _priors_of(self._ensemble), self._batch_rows)
+
+    def prior_on(self, x: np.ndarray) -> np.ndarray | None:
+        """The `prior` of call.h's `Rows` with these features; None without priors."""
+        if self._ensemble.prior is None:
+            return None
+        x = np.ascontiguousarray(x, np.float32)
+        if x.shape[1:] != (self.n_features,):
+            raise ValueError(f"the priors take rows of {self.n_features}; got {x.shape}")
+        prior = aligned_zeros(self.packing.prior_shape(len(x)))
+        rows = structures.Rows(count=len(x), x=x.ctypes.data)
+        succeeded(self.kernel.tabulate_priors(self._priors.c, rows, prior.ctypes.data))
+        return prior
+
+    def rows(self, rows: Rows, prior: np.ndarray | None, classifies: bool = False) -> Any:
+        """The rows as the kernel takes them. `prior` is `prior_on` those that count."""
         capacity = rows.capacity
         n_outputs = self.packing.widths[-1]
         y = np.asarray(rows.y)
@@ -97,12 +128,14 @@ class Call:
             weight=self.point(row_weights(weight), np.float32, (capacity,)),
             member_weight=None if weight.ndim == 1 else self.point(weight, np.float32, (capacity, members)),
             position=None if position is None else self.point(position, np.uint32, (capacity,)),
+            prior=None if prior is None else self.point(prior, np.float32, self.packing.prior_shape(int(rows.count))),
         )
 
     def measure(self, rows: Rows, classifies: bool = False) -> dict[str, np.ndarray]:
         """Each run's weighted mean of each term."""
         scores = np.zeros((self.packing.packs * self.packing.runs, len(TERMS)))
-        succeeded(self.kernel.score(self.c, self.rows(rows, classifies), scores.ctypes.data))
+        prior = self.prior_on(rows.x[: rows.count])
+        succeeded(self.kernel.score(self.c, self.rows(rows, prior, classifies), scores.ctypes.data))
         with np.errstate(over="ignore"):
             by_term = scores[: self.packing.n_runs].T.astype(np.float32)
         return dict(zip(TERMS if classifies else CURVES, by_term, strict=False))
@@ -113,5 +146,7 @@ class Call:
         if x.shape[1:] != (self.n_features,) or len(x) >= 2**31 or self.packing.runs * self.packing.packs != 1:
             raise ValueError(f"the native engine predicts for one run, on rows of {self.n_features}; got {x.shape}")
         outputs = np.empty((self.packing.n_members, len(x), self.packing.widths[-1]), np.float32)
-        succeeded(self.kernel.predict(self.c, structures.Rows(count=len(x), x=x.ctypes.data), outputs.ctypes.data))
+        prior = self.prior_on(x)
+        rows = structures.Rows(count=len(x), x=x.ctypes.data, prior=None if prior is None else prior.ctypes.data)
+        succeeded(self.kernel.predict(self.c, rows, outputs.ctypes.data))
         return outputs

@@ -1,5 +1,6 @@
 """The engine that calls the kernel, with nothing to compile at run time. All state is in NumPy."""
 
+import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
@@ -19,7 +20,8 @@ from ncjax.engines.protocol import Engine, Scored, Starts
 from ncjax.engines.work import Work
 from ncjax.networks.forest import Forest
 from ncjax.networks.mlp import MLP
-from ncjax.networks.protocol import ON_KERNEL, count_members
+from ncjax.networks.prior import PRIOR, Prior
+from ncjax.networks.protocol import ON_KERNEL, Variables, count_members
 from ncjax.networks.tabular import TabularMLP
 from ncjax.runtime.machine import count_cores, on_host
 from ncjax.runtime.sizes import count_bytes, even_part, round_up
@@ -44,6 +46,9 @@ NOT_BUILT = "was not built: install ncjax again with a C compiler on the path, o
 PREDICTED_WEIGHTS = 500  # in one MLP, for each member beside it: XLA's products are faster for few wide members
 MOST_RUNS = 256  # a wide block costs less of the host's time a run
 BLOCK_BYTES = 2**24
+# The priors' outputs on all the rows are found once, and kept.
+BLOCK_PRIOR_BYTES = 2**27
+MOST_PRIOR_BYTES = 2**30  # of one run, beyond which JAX does the work, and finds them at each step
 NARROW_GROUPS = 4  # with so few, a step on one row spends much of its time waiting for its own results
 # The limits on a first chunk of training, which then takes a small part of a second. Most runs need no other.
 FIRST_PRODUCTS = 2e8
@@ -68,11 +73,24 @@ def _packing(work: Work, n_runs: int, kernel: Kernel) -> Packing:
     return Packing.of(widths, work.recipe.n_members, n_runs, kernel.lanes, work.batch_rows, gates)
 
 
+def _prior_bytes(work: Work, n_runs: int, kernel: Kernel) -> int:
+    """The size of the priors' outputs on the training rows, in a block of so many runs."""
+    return 4 * math.prod(_packing(work, n_runs, kernel).prior_shape(work.rows.capacity)) if work.recipe.prior else 0
+
+
 def _new_states(work: Work, keys: np.ndarray) -> State:
     """What `initial_state` gives for each of the keys, with nothing compiled."""
-    derived = fold_in(keys, np.arange(work.recipe.n_members + 1))  # the run's own key, and then each member's
     zeros = jax.tree.map(lambda like: np.zeros((len(keys), *like.shape), like.dtype), work.state)
-    return replace(zeros, params=new_layers(zeros.member, widths_of(zeros), derived[:, 1:]), key=derived[:, 0])
+
+    def drawn_from(keys: np.ndarray) -> Any:
+        return new_layers(zeros.member, widths_of(zeros), fold_in(keys, 1 + np.arange(work.recipe.n_members)))
+
+    run_keys, prior_keys = fold_in(keys, np.array([0, PRIOR])).swapaxes(0, 1)
+    state = replace(zeros, params=drawn_from(keys), key=run_keys)
+    if zeros.prior is None:
+        return state
+    variables = Variables(params=drawn_from(prior_keys), member_state=())
+    return replace(state, prior=Prior(scale=np.full_like(zeros.prior.scale, work.recipe.prior), variables=variables))
 
 
 @dataclass(frozen=True)
@@ -106,12 +124,17 @@ class Native(Engine):
         unknown = _unknown_settings(recipe) + _unknown_settings(recipe.member)
         if work.metrics:
             unknown.append("metrics")
+        has_list = type(recipe.optimizer) is tuple
+        states_settings = has_list or settings_of(recipe.optimizer) is not None
+        prior_bytes = _prior_bytes(work, 1, _fastest_kernel()) if kernels() else 0
         needs = {
             **{f"cannot do {name}": False for name in unknown},
             f"serves the losses {list(LOSSES)} only": loss_name(loss) in LOSSES,
             "combines by the mean of the outputs only": combiner == MEAN,
             "serves the four built-in rules only": not isinstance(recipe.rule, Rule),
-            "needs ncjax.sgd or ncjax.adamw, as optax's hide their settings": settings_of(recipe.optimizer) is not None,
+            "needs ncjax.sgd or ncjax.adamw, as optax's hide their settings": states_settings,
+            "needs one optimiser for all members": not has_list,
+            "keeps at most 1 GiB of a run's priors' outputs": prior_bytes <= MOST_PRIOR_BYTES,
             "needs x in float32": getattr(work.rows.x, "dtype", None) == np.float32,
             "cannot stop for debug_nans or debug_infs": not (jax.debug_nans.value or jax.debug_infs.value),
             "draws its weights as jax_threefry_partitionable does": jax.threefry_partitionable.value,
@@ -140,6 +163,8 @@ class Native(Engine):
     @override
     def width(self, work: Work) -> int:
         most = max(1, min(MOST_RUNS, BLOCK_BYTES // work.run_bytes))
+        while most > 1 and _prior_bytes(work, most, self._kernel(work)) > BLOCK_PRIOR_BYTES:
+            most //= 2
         in_a_pack = _packing(work, min(most, work.n_runs), self._kernel(work)).runs
         return min(work.n_runs, round_up(even_part(work.n_runs, most), in_a_pack))
 
@@ -159,11 +184,17 @@ class Native(Engine):
         return kernel.lanes if fills_spans and is_narrow and self.to_the_end else None
 
     @override
+    def kept_memory(self, work: Work) -> float:
+        width = self.width(work)
+        return work.run_bytes + _prior_bytes(work, width, self._kernel(work)) / width
+
+    @override
     def memory(self, work: Work) -> float:
         width = self.width(work)
         packing = _packing(work, width, self._kernel(work))
         copies = PACKED_COPIES + count_bytes(work.state) / count_bytes(work.state.params)
-        return work.run_bytes + copies * 4 * packing.packs * packing.groups * packing.lanes * packing.size / width
+        packed_bytes = 4 * packing.packs * packing.groups * packing.lanes * packing.size
+        return self.kept_memory(work) + copies * packed_bytes / width
 
     @override
     def start(self, work: Work, data: TrainingData, starts: Starts) -> Run:
@@ -199,12 +230,12 @@ class Native(Engine):
     @override
     def hand_over(self, models: Model) -> Model:
         model = only_run(models)
-        return replace(model, params=jax.device_put(model.params))
+        return replace(model, params=jax.device_put(model.params), prior=jax.device_put(model.prior))
 
 
 def prediction_call(model: Model) -> Call | ForestCall | None:
     """The call of the kernel that gives this model's outputs; None if JAX must give them, or is faster."""
-    if is_traced(model.params) or not kernels():
+    if is_traced(model.params, model.prior) or not kernels():
         return None
     if type(model.network) is Forest:
         return ForestCall(_fastest_kernel(), model.network, model)
@@ -218,6 +249,6 @@ def prediction_call(model: Model) -> Call | ForestCall | None:
     is_wide = type(model.member) is MLP and sum(leaf.size for leaf in leaves) > PREDICTED_WEIGHTS * n_members**2
     if is_wide or any(leaf.dtype != np.float32 for leaf in leaves):
         return None
+    params, prior = as_block(jax.tree.map(np.asarray, (model.params, model.prior)))
     # No loss is computed, so any that the kernel knows will do.
-    as_one_run = replace(model, params=as_block(jax.tree.map(np.asarray, model.params)), loss=SQUARED)
-    return Call(_fastest_kernel(), as_one_run)
+    return Call(_fastest_kernel(), replace(model, params=params, prior=prior, loss=SQUARED))

@@ -72,6 +72,22 @@ int64_t ncjax_predict(const Call *call, const Rows *data, float *outputs) {
     return 0;
 }
 
+/* Fills the `prior` of some rows, from a call whose networks are the priors. Returns 0, or NO_MEMORY. */
+int64_t ncjax_tabulate_priors(const Call *call, const Rows *data, vec *prior) {
+    Pack *pack = new_packs(call, 1);
+    if (!pack) {
+        return NO_MEMORY;
+    }
+    unsigned mode = flush_subnormals();
+    EACH (number, call->network.packs) {
+        turn_to(pack, number);
+        tabulate_priors(pack, data, prior);
+    }
+    restore_float_mode(mode);
+    free_packs(pack);
+    return 0;
+}
+
 /* Adds the leaves that some rows fall in to each member's sums. Returns 0.
    x: (n_rows, features); sums: (members, n_rows, outputs) */
 int64_t ncjax_sum_leaves(const Forest *forest, const float *x, int64_t n_rows, float *sums) {

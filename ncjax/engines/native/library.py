@@ -29,6 +29,7 @@ class Kernel:
         self.train = entry("train", call)
         self.score = entry("score", call, rows, ctypes.c_void_p)
         self.predict = entry("predict", call, rows, ctypes.c_void_p)
+        self.tabulate_priors = entry("tabulate_priors", call, rows, ctypes.c_void_p)
         forest = ctypes.POINTER(structures.Forest)
         self.sum_leaves = entry("sum_leaves", forest, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
 

@@ -46,6 +46,22 @@ static void gather_tiers(const Pack *pack, const int32_t *order, int64_t count, 
     }
 }
 
+/* Adds the member's prior to the last layer's sums, which are in tiers.
+   order: (count), positions in the training rows */
+static void add_prior_to_tiers(const Pack *pack, const int32_t *order, int64_t count, int64_t tiers) {
+    const Rows *train = &pack->call->train;
+    EACH (tier, tiers) {
+        EACH (k, pack->last->units) {
+            vec prior;
+            UNROLLED (lane, LANES) {
+                int64_t row = order[LEAST(tier * LANES + lane, count - 1)];
+                prior[lane] = train->prior[place_in_prior(pack, train, row, 0) + k][0];
+            }
+            pack->last->output[k * tiers + tier] += prior;
+        }
+    }
+}
+
 /* Fills a tier's targets, and returns its rows' weights. The lanes that are left over repeat the last row, with none.
    order: (count), positions in data    target: (n) */
 INLINE vec take_tier(const Rows *data, const int32_t *order, int64_t count, int64_t n, vec *target) {
@@ -108,6 +124,10 @@ static void train_lone_batch(const Pack *pack, const int32_t *order, int64_t cou
         int64_t tiers = (rows + LANES - 1) / LANES;
         gather_tiers(pack, order + start, rows, tiers);
         through_layers(pack, tiers, 1);
+        if (pack->call->train.prior) {
+            add_prior_to_tiers(pack, order + start, rows, tiers);
+        }
+        activate(pack->last, 0, pack->last->units * tiers);
         UNROLLED (loss, LOSSES) {
             if (loss == pack->call->network.loss) {
                 losses += tier_deltas(loss, pack, order + start, rows, tiers, strength);

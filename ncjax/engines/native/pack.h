@@ -82,6 +82,7 @@ typedef struct {
     signed_bits *member; // (groups): which member that is; in a spare lane, the last
 
     // The pack that `turn_to` chose
+    int64_t number;
     int64_t first_run;
     int64_t first_span;
     int64_t first_weight; // where it starts in Network.weights, and in every array of that shape
@@ -186,10 +187,16 @@ INLINE const float *features_of(const Pack *pack, const Rows *data, int64_t row)
     return data->weight && data->weight[row] == 0 ? pack->blank_row : data->x + row * pack->first->inputs;
 }
 
+/* Where a row's (outputs) for group g start, in an array that is shaped like the `prior` of these rows. */
+INLINE int64_t place_in_prior(const Pack *pack, const Rows *data, int64_t row, int64_t g) {
+    return ((pack->number * data->count + row) * pack->groups + g) * pack->last->units;
+}
+
 /* Turns to the pack with this number. */
 static void turn_to(Pack *pack, int64_t number) {
     const Network *network = &pack->call->network;
     const Runs *runs = &pack->call->runs;
+    pack->number = number;
     pack->first_run = number * network->runs;
     pack->first_span = number * pack->spans;
     pack->first_weight = number * pack->groups * pack->size;

@@ -33,7 +33,7 @@ def widths_of(ensemble: Ensemble) -> tuple[int, ...]:
     return (n_inputs, *member.hidden, math.prod(ensemble.output_shape))
 
 
-def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
     """A float32 array that the kernel can read as vectors."""
     n_bytes = 4 * math.prod(shape)
     memory = np.zeros(n_bytes + ALIGNMENT, np.uint8)
@@ -80,6 +80,10 @@ class Packing:
         """How many weights a member has."""
         return count_weights(self.widths) + self.n_gates
 
+    def prior_shape(self, n_rows: int) -> tuple[int, ...]:
+        """The shape of the priors' outputs on so many rows."""
+        return self.packs, n_rows, self.groups, self.widths[-1], self.lanes
+
     def most_threads(self, batch_rows: int) -> int:
         """How many threads can share one run's step: each needs a group, and work enough to be worth a meeting."""
         if self.n_runs > 1 or self.n_gates or batch_rows == 1:
@@ -113,7 +117,7 @@ class Packing:
         weights = np.concatenate([*parts, layers[0]["gates"]] if self.n_gates else parts, -1)
         if self.packs * self.runs > self.n_runs:
             weights = self.each_run(weights, np.float32)
-        packed = _aligned_zeros((self.packs, self.groups, self.size, self.lanes))
+        packed = aligned_zeros((self.packs, self.groups, self.size, self.lanes))
         places = self._places(len(weights))
         for part in self._parts():
             packed.swapaxes(2, 3)[(*places, part)] = weights[..., part]
@@ -131,7 +135,7 @@ class Packing:
         """Each run's sum, `(runs, 2)`, as a new `(packs, spans, 2, lanes)`."""
         by_run = self.each_run(sums, np.float32).reshape(self.packs, self.runs, 2)
         by_lane = by_run[:, np.arange(max(self.runs, self.lanes)) % self.runs]
-        packed = _aligned_zeros((self.packs, ceil_div(self.runs, self.lanes), 2, self.lanes))
+        packed = aligned_zeros((self.packs, ceil_div(self.runs, self.lanes), 2, self.lanes))
         packed[...] = by_lane.reshape(self.packs, -1, self.lanes, 2).swapaxes(2, 3)
         return packed
 

@@ -229,11 +229,30 @@ APART void second_row_forward(const Pack *restrict pack, int64_t t) {
 
 /* ---- The steps ---- */
 
+/* Adds the members' priors to the last layer's sums, for the row at position t of a window of `count`. The rows come
+   in a random order, so it asks for a later one's now, to have it in the cache by then. */
+APART void add_priors_to_row(const Pack *restrict pack, int64_t t, int64_t count) {
+    const Rows *train = &pack->call->train;
+    int64_t n = pack->last->units;
+    EACH (g, pack->groups) {
+        const int32_t *order = order_of(pack, pack->order, g);
+        const vec *prior = train->prior + place_in_prior(pack, train, order[t], g);
+        const vec *later = train->prior + place_in_prior(pack, train, order[LEAST(t + BLOCK_ROWS, count - 1)], g);
+        EACH (k, n) {
+            pack->last->output[g * n + k] += prior[k];
+            __builtin_prefetch(later + k);
+        }
+    }
+}
+
 /* From the last layer's sums, finds the deltas for the row at position t of the window. */
-INLINE void row_backward_from_sums(const Pack *pack, int64_t t, int64_t step) {
+INLINE void row_backward_from_sums(const Pack *pack, int64_t t, int64_t count, int64_t step) {
     float rate = rate_at(&pack->call->optimizer, step);
     EACH (span, pack->spans) {
         pack->delta_scale[span] = rate * pack->step_scale[span];
+    }
+    if (pack->call->train.prior) {
+        add_priors_to_row(pack, t, count);
     }
     activate(pack->last, 0, pack->groups * pack->last->units);
     apply_rule(pack, pack->order + t, 1, step);
@@ -262,10 +281,10 @@ static void train_rows(const Pack *pack, int64_t count, int64_t first_step) {
     memset(pack->first_moves, 0, pack->groups * pack->first->units * sizeof(vec));
     for (int64_t t = 0; t < count; t += BLOCK_ROWS) {
         first_row_forward(pack, t, count);
-        row_backward_from_sums(pack, t, first_step + t);
+        row_backward_from_sums(pack, t, count, first_step + t);
         second_row_forward(pack, t);
         if (t + 1 < count) {
-            row_backward_from_sums(pack, t + 1, first_step + t + 1);
+            row_backward_from_sums(pack, t + 1, count, first_step + t + 1);
         } else {
             clear_latest_row(pack);
         }

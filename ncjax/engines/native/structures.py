@@ -17,7 +17,7 @@ def _structure(name: str, *runs_of_fields: tuple[Any, str]) -> Any:
     return type(name, (Structure,), {"_fields_": fields, "__slots__": ()})  # without slots, a misspelt field is lost
 
 
-Rows = _structure("Rows", (c_int64, "count"), (c_void_p, "x y classes weight member_weight position"))
+Rows = _structure("Rows", (c_int64, "count"), (c_void_p, "x y classes weight member_weight position prior"))
 Network = _structure("Network", (c_int64, "members runs packs loss n_layers"), (c_void_p, "widths activations weights"))
 Table = _structure(
     "Table",

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -140,8 +140,34 @@ def _set_step(call: Call, recipe: Recipe, state: State) -> list[np.ndarray]:
     return moments
 
 
+@dataclass(frozen=True, eq=False)
+class _PriorOutputs:
+    """The priors' outputs on each set of a block's rows. They never change, so the block keeps them as its cache."""
+
+    x: np.ndarray  # the training features that they are for, which differ from slab to slab
+    train: np.ndarray | None
+    probe: np.ndarray | None
+    validation: np.ndarray | None
+
+
+def _set_rows(call: Call, data: TrainingData, priors: _PriorOutputs | None) -> _PriorOutputs:
+    """Give the call its rows. Returns the priors' outputs on them, which it finds unless they are given."""
+    if priors is None or priors.x is not data.train.x:
+        priors = _PriorOutputs(
+            x=data.train.x,
+            train=call.prior_on(data.train.x[: data.train.count]),
+            probe=call.prior_on(data.probe.x[: data.probe.count]),
+            validation=None if data.validation is None else call.prior_on(data.validation.x[: data.validation.count]),
+        )
+    call.c.train = call.rows(data.train, priors.train)
+    call.c.probe = call.rows(data.probe, priors.probe)
+    if data.validation is not None:
+        call.c.validation = call.rows(data.validation, priors.validation)
+    return priors
+
+
 def _set_loop(call: Call, recipe: Recipe, block: Block, data: TrainingData, limits: Limits) -> None:
-    """Give the call its rows, its place among them, and its limits."""
+    """Give the call its place among the rows, and its limits."""
     c = call.c
     size = batch_rows(recipe, data.train.capacity)
     epoch = int(block.epoch)
@@ -149,10 +175,6 @@ def _set_loop(call: Call, recipe: Recipe, block: Block, data: TrainingData, limi
     batch = int(block.batch)
     if min(epoch, slab, batch) < 0 or batch * size >= data.train.count:
         raise ValueError(f"a run cannot be at epoch {epoch}, slab {slab}, batch {batch} of these rows")
-    c.train = call.rows(data.train)
-    c.probe = call.rows(data.probe)
-    if data.validation is not None:
-        c.validation = call.rows(data.validation)
     has_schedule = c.optimizer.rates or c.rule.strength_factors
     history_lengths = [np.shape(curve)[-1] for curve in (block.history or {}).values()]
     keep = KEEP_LAST if recipe.keep_best is False else KEEP_BEST
@@ -238,6 +260,7 @@ def train_block(kernel: Kernel, recipe: Recipe, block: Block, data: TrainingData
     history = None
     if block.history is not None and block.running is not None:
         history = _set_history(call, block.history, block.running)
+    priors = _set_rows(call, data, block.cache)
     _set_loop(call, recipe, block, data, limits)
 
     n_batches = succeeded(kernel.train(call.c))
@@ -258,6 +281,7 @@ def train_block(kernel: Kernel, recipe: Recipe, block: Block, data: TrainingData
         epoch=np.int32(loop.epoch),
         slab=np.int32(loop.slab),
         batch=np.int32(loop.batch),
+        cache=None if state.prior is None else priors,
     )
     if history is not None:
         block = _with_history(block, history, packing)

@@ -77,13 +77,15 @@ class _Study:
         n_blocks = self._blocks_in_flight(engine, division)
         runs_in_flight = min(n_blocks * division.width + division.group, division.width + n_runs * n_folds)
         folds_in_flight = min(n_folds, 1 + ceil_div(n_blocks, ceil_div(n_runs, division.width)))
-        needed = runs_in_flight * self.work.run_bytes + 2 * folds_in_flight * count_bytes(self.folds.prepare(0).data)
+        kept = engine.kept_memory(self.work)
+        needed = runs_in_flight * kept + 2 * folds_in_flight * count_bytes(self.folds.prepare(0).data)
         # What the engine adds is held only while a worker has the block, or while this thread starts or finishes one.
         runs_at_work = min(n_runs * n_folds + division.width - 1, (engine.count_workers() + 1) * division.width)
-        needed += runs_at_work * (engine.memory(self.work) - self.work.run_bytes)
+        needed += runs_at_work * (engine.memory(self.work) - kept)
         require_memory(needed, "n_members, the member's width, batch_size or the rows", usable_devices()[0])
 
-        model_bytes = count_bytes((self.work.state.params, self.work.state.shared_params)) if self.keep_models else 0
+        state = self.work.state
+        model_bytes = count_bytes((state.params, state.shared_params, state.prior)) if self.keep_models else 0
         result_bytes = n_runs * n_folds * (SCORE_BYTES + model_bytes)
         require_memory(result_bytes, "the strengths, folds or trials, or do not keep_models")
 

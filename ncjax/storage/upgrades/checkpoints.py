@@ -98,6 +98,7 @@ def _forest_from_4(fields: dict[str, Any]) -> dict[str, Any]:
         "arrays": by_path(variables),
         "emitted": None,
         "witness": None,
+        "prior": None,
     }
 
 

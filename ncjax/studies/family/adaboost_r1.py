@@ -9,7 +9,8 @@ from jax import Array
 
 from ncjax.engines.predict import predict
 from ncjax.runtime.progress import part_of, progress_bar
-from ncjax.studies.family.task import Task, join_members, take_members
+from ncjax.studies.family.task import Task, take_members
+from ncjax.training.join import join_members
 from ncjax.training.model import Model
 from ncjax.training.recipe import Recipe
 
@@ -61,5 +62,5 @@ def adaboost_r1(key: Array, recipe: Recipe, x: Any, y: Any, *, threshold: float,
     floored = np.maximum(rates, 1e-10)
     votes = np.log((1 - floored) / floored)
     return replace(
-        join_members(*members), weights=jnp.asarray(votes / votes.sum()), found={"miss_rates": np.array(rates)}
+        join_members(members), weights=jnp.asarray(votes / votes.sum()), found={"miss_rates": np.array(rates)}
     )

@@ -8,8 +8,9 @@ from jax import Array
 
 from ncjax.engines.predict import member_outputs
 from ncjax.runtime.progress import part_of, progress_bar
-from ncjax.studies.family.task import Task, join_members, take_members
+from ncjax.studies.family.task import Task, take_members
 from ncjax.training.checks import check_one_strength
+from ncjax.training.join import join_members
 from ncjax.training.model import Model
 from ncjax.training.recipe import Recipe
 
@@ -58,4 +59,4 @@ def decorrelated(
             members.append(task.train(take_members(start, [j]), data, report=part_of(report, j, recipe.n_members)))
             residuals.append(rows.y - np.asarray(member_outputs(members[-1], rows.x))[0])
     correlation = np.atleast_2d(np.corrcoef(np.reshape(residuals, (len(members), -1))))
-    return replace(join_members(*members), found={"error_correlation": correlation})
+    return replace(join_members(members), found={"error_correlation": correlation})

@@ -11,11 +11,12 @@ from ncjax.engines.predict import member_outputs
 from ncjax.networks.masked import hidden_widths
 from ncjax.runtime.progress import part_of, progress_bar
 from ncjax.runtime.sizes import check_count
-from ncjax.studies.family.task import Task, join_members, member_losses, take_members
+from ncjax.studies.family.task import Task, member_losses, take_members
 from ncjax.theory.combiners import combined
 from ncjax.theory.decompositions import ambiguity_decomposition
 from ncjax.theory.losses.base import disagreements, require_ambiguity
 from ncjax.training.ensemble import State
+from ncjax.training.join import join_members
 from ncjax.training.model import Model
 from ncjax.training.recipe import Recipe
 
@@ -73,9 +74,8 @@ def evolve(
             chances = fitness(population) + 1e-3
             parents = task.rng.choice(size, (2, size), p=chances / chances.sum())
             children = breed(*(take_members(population, side) for side in parents))
-            pool = join_members(
-                population, task.train(children, data, report=part_of(report, generation, generations + 2))
-            )
+            children = task.train(children, data, report=part_of(report, generation, generations + 2))
+            pool = join_members([population, children])
             population = take_members(pool, np.argsort(-fitness(pool), kind="stable")[:size])
             record.append(errors(population))
             emphasis = next_emphasis(emphasis, *record[-2:])

@@ -9,8 +9,9 @@ from jax import Array
 
 from ncjax.runtime.keys import derive_key
 from ncjax.runtime.progress import part_of, progress_bar
-from ncjax.studies.family.task import Task, join_members, take_members
+from ncjax.studies.family.task import Task, take_members
 from ncjax.training.ensemble import variables_of
+from ncjax.training.join import join_members
 from ncjax.training.model import Model
 from ncjax.training.recipe import Recipe
 from ncjax.training.step import initial_state
@@ -33,13 +34,16 @@ def independent(key: Array, recipe: Recipe, x: Any, y: Any, *, progress: bool = 
         A `Model`.
     """
     task = Task.of("independent", key, recipe, x, y, progress)
-    first_weights = variables_of(task.fresh())
+    fresh = task.fresh()
     lone_task = task.with_recipe(n_members=1, rule="liu")
     keys = np.asarray(jax.vmap(derive_key, (None, 0))(task.key, np.arange(recipe.n_members)))
     members = []
     with progress_bar(task.name, progress) as report:
         for j in range(recipe.n_members):
             alone = replace(lone_task, key=keys[j])
-            start = initial_state(alone.key, alone.recipe, alone.rows, take_members(first_weights, [j]))
+            member = take_members(fresh, [j])
+            start = replace(
+                initial_state(alone.key, alone.recipe, alone.rows, variables_of(member)), prior=member.prior
+            )
             members.append(alone.train(start, alone.data(), report=part_of(report, j, recipe.n_members)))
-    return join_members(*members)
+    return join_members(members)

@@ -79,6 +79,7 @@ def mixture_of_experts(key: Array, recipe: Recipe, x: Any, y: Any, *, progress: 
         A `Model` with a `gate`. Its `found["share"]` has each expert's mean weight on the training rows, `(M,)`.
     """
     task = Task.of("mixture_of_experts", key, recipe, x, y, progress)
+    task.refuse_prior()
     loss = task.loss
     rows = task.rows
     n_outputs = task.recipe.n_outputs or 1

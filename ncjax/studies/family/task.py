@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -55,6 +54,8 @@ class Task:
                 f"{name} trains copies of one member on one array, and combines them itself: "
                 "it takes no network, list of members, combiner or pytree"
             )
+        if type(recipe.optimizer) is tuple:
+            raise ValueError(f"{name} trains copies of one member with one optimiser: it takes no list of them")
         refuse_disagreement(recipe)
         key = root_key(key)
         rows = check_rows(recipe, x, y, as_tree=False)
@@ -84,6 +85,11 @@ class Task:
         """Refuse any other loss, for a method that is derived from this one."""
         require_the_papers_ensemble(self.name, self.loss, self.loss.centroid, f"; got loss={self.recipe.loss!r}")
 
+    def refuse_prior(self) -> None:
+        """Refuse a prior, for a method that gives the members a shape of its own."""
+        if self.recipe.prior:
+            raise ValueError(f"{self.name} changes the members' shape, which a prior would not follow: it takes none")
+
     def check_unlabelled(self, name: str, x: Any) -> Any:
         """Further features with no targets, checked as the training rows were."""
         return check_features_like(self.rows, self.recipe, x, name)
@@ -101,6 +107,7 @@ class Task:
 
     def fresh_masked(self, key: Any = None, **masks: Any) -> State:
         """New `Masked` members, with these masks on their `features` or `units`."""
+        self.refuse_prior()
         recipe = replace(self.recipe, member=Masked(self.member))
         state = initial_state(self.key if key is None else key, recipe, self.rows)
         return replace(state, member_state=state.member_state | masks)
@@ -134,11 +141,3 @@ def member_losses(model: Ensemble, rows: Rows) -> np.ndarray:
 def take_members(ensemble: T, index: Any) -> T:
     """The members at `index` of a `State` or a `Model`."""
     return map_members(lambda leaf: np.asarray(leaf)[index], ensemble)
-
-
-def join_members(*models: Model) -> Model:
-    """One model with the members of all these."""
-    params, state = jax.tree.map(
-        lambda *leaves: np.concatenate(leaves), *[(model.params, model.member_state) for model in models]
-    )
-    return replace(models[0], params=params, member_state=state, history=None)

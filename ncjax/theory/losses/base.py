@@ -59,6 +59,7 @@ class Loss:
     # Names with an underscore are for `theory/` alone.
     _mean_prediction: ClassVar[Combiner | None] = None  # gives the output that predicts the members' mean prediction
     _outputs_are: ClassVar[str | None] = None  # "values" on the targets' scale, or what else, which is unbounded
+    _is_likelihood: ClassVar[bool] = True  # whether the value is −log p(d), but for a term in `d` alone
     _soft_labels: ClassVar[bool] = False  # whether floats in the shape of `f` may stand for its labels
     _targets_have_a_mean: ClassVar[bool] = True  # whether a mean of valid targets is one too, labels apart
     _not_finite: ClassVar[str] = "the terms are not finite: f is infinite, or overflows its type"
@@ -137,6 +138,15 @@ class Loss:
     def _uncertainty(self, f: Array, weights: Array | None) -> tuple[Array, Array, Array]:
         """The total, the noise and the disagreement."""
         raise ValueError("uncertainty needs a built-in loss whose outputs describe a distribution or a value")
+
+    def _log_loss(self, f: Array, d: Array) -> Array:
+        """−log p(d), at each point."""
+        if not self._is_likelihood:
+            raise ValueError(
+                "a log loss needs outputs that give a probability: use loss='cross_entropy', 'logistic', 'poisson' or "
+                "'gaussian', or a Loss whose value is −log p"
+            )
+        return self.value(f, d)
 
     def _disagreement(self, centre: Array, member: Array, d: Array | None) -> Array:
         """A member's term in the ambiguity. `d` is None where there are no targets."""

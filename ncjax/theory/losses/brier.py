@@ -33,6 +33,7 @@ class Brier(OnClasses):
     """A loss on classes whose outputs are already on the scale of probabilities."""
 
     _mean_prediction = MEAN
+    _is_likelihood = False
 
     def _expected_target(self, f: Array) -> Array:
         """The outputs as they are, since the scaling to probabilities has no bounded gradient."""

@@ -40,6 +40,7 @@ class Exponential(Logistic):
 
     _mean_prediction = Combiner(_of_mean_probability, _of_mean_probability_gradient)
     _targets_have_a_mean = False
+    _is_likelihood = False
 
     @override
     def invalid_targets(self, d: np.ndarray, n_classes: int | None) -> Invalid:

@@ -53,6 +53,10 @@ class Poisson(Loss):
     def _through_link(self, f: Array, signal: Array) -> Array:
         return jnp.exp(f) * signal
 
+    def _log_loss(self, f: Array, d: Array) -> Array:
+        _, special = libraries(f, d)
+        return self.value(f, d) + special.gammaln(d + 1) - special.xlogy(d, d) + d
+
     def _uncertainty(self, f: Array, weights: Array | None) -> tuple[Array, Array, Array]:
         return variance_split(jnp.exp(f), jnp.exp(f), weights)
 

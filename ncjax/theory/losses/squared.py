@@ -22,6 +22,7 @@ class OnValues(Loss):
     """A loss on the targets' own scale. Targets that are all 0 or 1, or one-hot, also stand for classes."""
 
     _outputs_are = "values"
+    _is_likelihood = False
 
     @override
     def classes(self, d: Any) -> Any:

@@ -16,6 +16,7 @@ class ZeroOne(Loss):
     """A loss on the labels that the members choose."""
 
     _outputs_are = "labels"
+    _is_likelihood = False
 
     def _check_outputs(self, f: Array) -> Array:
         if jnp.issubdtype(f.dtype, jnp.floating):

@@ -1,0 +1,141 @@
+"""Members from users' Equinox modules. Equinox is not a dependency, so it is imported only where it is used."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ncjax.networks.flags import argument_names, flags_among
+from ncjax.networks.protocol import BUILD_KEY, Buffers, Inputs, Member, Params
+from ncjax.runtime.keys import is_typed_key, root_key, typed_key
+from ncjax.storage.arrays import by_path
+
+
+def _batch_norms(module: Any) -> list[Any]:
+    import equinox as eqx
+
+    nodes = jax.tree.leaves(module, is_leaf=lambda node: isinstance(node, eqx.nn.BatchNorm))
+    return [node for node in nodes if isinstance(node, eqx.nn.BatchNorm)]
+
+
+def _with_unit_variances(module: Any, state: Any) -> Any:
+    """The state, with a variance of 1 in each batch norm that has seen no batch.
+
+    In its "ema" mode Equinox starts at 0, which the first step replaces. A prior takes no step, and would divide by it.
+    """
+    state = jax.tree.map(lambda leaf: leaf, state)  # a copy, as `set` uses up the one that it is called on
+    for layer in _batch_norms(module):
+        if layer.mode == "ema":
+            mean, variance = state.get(layer.ema_state_index)
+            is_new = state.get(layer.ema_first_time_index)
+            state = state.set(layer.ema_state_index, (mean, jnp.where(is_new, 1, variance)))
+    return state
+
+
+def _with_arrays(tree: Any, arrays: dict[str, Array]) -> Any:
+    """The pytree, with these arrays at their paths."""
+    return jax.tree.unflatten(
+        jax.tree.structure(tree), [arrays.get(path, leaf) for path, leaf in by_path(tree).items()]
+    )
+
+
+@dataclass(frozen=True)
+class EquinoxMember:
+    """A function that builds an Equinox module, as a `Member`.
+
+    Only arrays are kept, by their paths. The rest of the module is built again from the key that first built it.
+    """
+
+    build: Callable[..., Any]
+
+    def _build(self, key: Array) -> tuple[Any, Any]:
+        """A module, and its `State`, which is empty if it has no stateful layer."""
+        import equinox as eqx
+
+        built = self.build(key=key) if "key" in argument_names(self.build) else self.build(key)
+        has_state = type(built) is tuple and len(built) == 2 and isinstance(built[1], eqx.nn.State)
+        module, state = built if has_state else eqx.nn.make_with_state(lambda: built)()
+        if not (isinstance(module, eqx.Module) and callable(module)):
+            raise TypeError(f"the function given to from_equinox must return a callable eqx.Module; got {type(module)}")
+        return module, state
+
+    def _restored(self, params: Params, state: Buffers, train: bool) -> tuple[Any, Any]:
+        """The module with these arrays, in this mode, and its `State`. The compiler drops the unused weights."""
+        import equinox as eqx
+
+        module, layers_state = self._build(typed_key(state[BUILD_KEY]))
+        module = eqx.nn.inference_mode(_with_arrays(module, params | state["fixed"]), not train)
+        return module, _with_arrays(layers_state, state["layers"])
+
+    def _module(self, params: Params, state: Buffers, key: Array) -> Any:
+        """The user's module with these arrays, for `member_module`."""
+        module, layers_state = self._restored(params, state, train=False)
+        return (module, layers_state) if state["layers"] else module
+
+    def init(self, key: Array, x: Inputs, n_outputs: int) -> tuple[Params, Buffers]:
+        """The arrays of floats in a newly built module. Its other arrays and its `State` are the state."""
+        import equinox as eqx
+
+        module, layers_state = self._build(key)
+        arrays = {path: jnp.asarray(leaf) for path, leaf in by_path(module).items() if eqx.is_array(leaf)}
+        params = {path: array for path, array in arrays.items() if eqx.is_inexact_array(array)}
+        if not params:
+            raise ValueError(f"{type(module).__name__} has no weights to train")
+        fixed = {path: array for path, array in arrays.items() if path not in params and not is_typed_key(array)}
+        layers = by_path(_with_unit_variances(module, layers_state))
+        return params, {BUILD_KEY: root_key(key), "fixed": fixed, "layers": layers}
+
+    def apply(self, params: Params, state: Buffers, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Buffers]:
+        """Call the module on each row, in training or inference mode. Its state moves only in training."""
+        module, layers_state = self._restored(params, state, train)
+        names = argument_names(module.__call__)
+
+        def on_row(row: Inputs, row_key: Array) -> tuple[Array, Any]:
+            options: dict[str, Any] = flags_among(names, train, None)
+            if "key" in names:
+                options["key"] = row_key
+            if state["layers"]:
+                return module(row, layers_state, **options)
+            return module(row, **options), layers_state
+
+        # Batch norm takes its means over the axis that it names.
+        axis_name = next((layer.axis_name for layer in _batch_norms(module)), "batch")
+        row_keys = jax.random.split(key, len(jax.tree.leaves(x)[0]))
+        outputs, after = jax.vmap(on_row, out_axes=(0, None), axis_name=axis_name)(x, row_keys)
+        if not isinstance(outputs, Array):
+            raise TypeError(f"{type(module).__name__} must return one array for a row; got {type(outputs).__name__}")
+        return outputs[:, None] if outputs.ndim == 1 else outputs, state | {
+            "layers": by_path(after)
+        } if train else state
+
+
+def from_equinox(build: Callable[..., Any]) -> Member:
+    """Make a member from an Equinox module that maps one row to its outputs, `(n_outputs,)` or a scalar.
+
+    Every array of floats in it is trained. It is called as `module(row)`, or `module(row, state)` if it has stateful
+    layers, with a `key` and an `inference` flag if it takes them. Every member gets its own dropout masks and batch
+    statistics.
+
+    Args:
+        build: a function from a JAX key to a module, or to the pair that `eqx.nn.make_with_state` gives. What it draws
+            is new for each member, and what it takes from outside keeps its weights, as in `lambda key: trained`.
+
+    Returns:
+        A `Member`, for `Recipe(member=...)` or `Shared`.
+
+    Examples:
+        >>> import equinox as eqx, ncjax
+        >>> member = ncjax.from_equinox(lambda key: eqx.nn.MLP(13, "scalar", width_size=8, depth=1, key=key))
+        >>> recipe = ncjax.Recipe(member=member)
+    """
+    import equinox as eqx
+
+    if isinstance(build, eqx.Module) or not callable(build):
+        raise TypeError(
+            f"from_equinox needs a function from a key to a module; got a {type(build).__name__}. For new weights use "
+            "from_equinox(lambda key: Network(key=key)), and to start each member from these, lambda key: network"
+        )
+    return EquinoxMember(build)
