@@ -59,6 +59,13 @@ def float64():
 
 
 @pytest.fixture
+def on_the_cpu():
+    """For what holds only where the default device is no accelerator."""
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
+@pytest.fixture
 def optimised(monkeypatch):
     """Compile as users do, in subprocesses too."""
     plain = jax.config.read("jax_disable_most_optimizations")

@@ -58,10 +58,10 @@ def works():
 
 
 def report_options():
-    print("\n| work | a weight a member | bootstrap | half the rows | dropout |\n|---|--:|--:|--:|--:|")
+    print("\n| work | a weight a member | bootstrap | half the rows | priors | dropout |\n|---|--:|--:|--:|--:|--:|")
     for name, (train, recipe) in works().items():
         weights = RNG.uniform(size=(ROWS, recipe.n_members)).astype(np.float32)
-        recipes = [replace(recipe, resample="bootstrap"), replace(recipe, resample=0.5)]
+        recipes = [replace(recipe, resample="bootstrap"), replace(recipe, resample=0.5), replace(recipe, prior=1.0)]
         if isinstance(recipe.member, ncjax.TabularMLP):
             recipes.append(replace(recipe, member=replace(recipe.member, dropout=0.3)))
         calls = [
@@ -69,7 +69,7 @@ def report_options():
             *(functools.partial(train, r) for r in recipes),
         ]
         cells = [f"{ratio:.2f}" for ratio in ratios(functools.partial(train, recipe), calls)]
-        print(f"| {name} | {' | '.join([*cells, ''][:4])} |", flush=True)
+        print(f"| {name} | {' | '.join([*cells, ''][:5])} |", flush=True)
 
 
 def fit_with_categories(n_categories, member, n_rows=32_000):

@@ -20,7 +20,9 @@ LONE_BATCH = 32  # the fewest rows with which a lone member makes good use of th
 LONE_MEMBERS = 4  # as many as it then counts for
 LANES_PRODUCTS = 2000
 LANES_MEMBERS = 32
-HOST_PRODUCTS = 1e6  # in a step of all runs: a core needs about 0.1 ms. A guess, as no accelerator has been timed
+# Beside an accelerator, from `python -m benchmarks gpu`. They lean to the kernel, which has nothing to compile.
+HOST_PRODUCTS = 1e6  # in a step of all runs
+HOST_TABLE_PRODUCTS = 3e7  # in a step of a fit of TabularMLPs, which has one core
 LONG_RUN_PRODUCTS = 2e10  # some ten seconds on a JAX engine
 
 
@@ -29,9 +31,10 @@ def _suits_native(work: Work) -> bool:
 
     An accelerator is left all but the steps that are so small that launching them there would take as long.
     """
-    if type(work.recipe.member) is TabularMLP:
-        return True  # only the kernel makes use of its ramps' sparseness
-    if work.platform != "cpu" and work.all_members * work.member_products > HOST_PRODUCTS:
+    step_products = work.all_members * work.member_products
+    if type(work.recipe.member) is TabularMLP:  # only the kernel makes use of its ramps' sparseness
+        return work.platform == "cpu" or not work.is_fit or step_products <= HOST_TABLE_PRODUCTS
+    if work.platform != "cpu" and step_products > HOST_PRODUCTS:
         return False
     is_lone = work.all_members == 1 and not has_own_rows(work.recipe, work.rows)
     members = LONE_MEMBERS if is_lone and work.batch_rows >= LONE_BATCH else min(work.all_members, FULL_VECTOR)

@@ -55,7 +55,7 @@ def _prior_sums(member: MLP, prior: Prior, a: Array) -> Array:
     *hidden, last = prior.variables.params
     for layer in hidden:
         a = stored(ACTIVATIONS[member.activation](_layer_sums(a, layer)))
-    return prior.scale[None, None] * _layer_sums(a, last)
+    return _layer_sums(a, last) * prior.scale[None, None]
 
 
 @dataclass(frozen=True)

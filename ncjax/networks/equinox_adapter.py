@@ -21,17 +21,17 @@ def _batch_norms(module: Any) -> list[Any]:
     return [node for node in nodes if isinstance(node, eqx.nn.BatchNorm)]
 
 
-def _with_unit_variances(module: Any, state: Any) -> Any:
-    """The state, with a variance of 1 in each batch norm that has seen no batch.
+def _with_first_statistics(module: Any, state: Any) -> Any:
+    """The state, with a mean of 0 and a variance of 1 in each batch norm that has seen no batch.
 
-    In its "ema" mode Equinox starts at 0, which the first step replaces. A prior takes no step, and would divide by it.
+    In its "ema" mode Equinox leaves them undefined until the first step of training, and a prior never takes one.
     """
     state = jax.tree.map(lambda leaf: leaf, state)  # a copy, as `set` uses up the one that it is called on
     for layer in _batch_norms(module):
         if layer.mode == "ema":
             mean, variance = state.get(layer.ema_state_index)
             is_new = state.get(layer.ema_first_time_index)
-            state = state.set(layer.ema_state_index, (mean, jnp.where(is_new, 1, variance)))
+            state = state.set(layer.ema_state_index, (jnp.where(is_new, 0, mean), jnp.where(is_new, 1, variance)))
     return state
 
 
@@ -85,7 +85,7 @@ class EquinoxMember:
         if not params:
             raise ValueError(f"{type(module).__name__} has no weights to train")
         fixed = {path: array for path, array in arrays.items() if path not in params and not is_typed_key(array)}
-        layers = by_path(_with_unit_variances(module, layers_state))
+        layers = by_path(_with_first_statistics(module, layers_state))
         return params, {BUILD_KEY: root_key(key), "fixed": fixed, "layers": layers}
 
     def apply(self, params: Params, state: Buffers, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Buffers]:

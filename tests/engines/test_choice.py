@@ -55,6 +55,9 @@ def accelerator(monkeypatch):
 def test_beside_an_accelerator_small_steps_get_the_kernel_and_large_ones_do_not(accelerator):
     assert chosen(n_runs=100) == "native"
     assert chosen(n_runs=100, member=ncjax.MLP((16, 16))) == "vmap"
+    for width, engine in ((16, "native"), (1024, "single")):
+        recipe = replace(RECIPE, member=ncjax.TabularMLP((width, width)).for_rows(X))
+        assert choose_engine("auto", describe_work(recipe, check_rows(recipe, X, Y), is_fit=True)).name == engine
 
 
 @pytest.mark.parametrize(

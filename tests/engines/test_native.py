@@ -356,7 +356,7 @@ def test_without_a_kernel_jax_does_the_work_and_a_long_run_says_why_once(monkeyp
     assert len(warned) == 1
 
 
-def test_a_wide_table_with_narrow_members_goes_to_the_native_engine():
+def test_a_wide_table_with_narrow_members_goes_to_the_native_engine(on_the_cpu):
     x = np.random.default_rng(0).normal(size=(256, 80))
     recipe = ncjax.Recipe(member=ncjax.MLP((8, 8), "silu"), n_members=16, epochs=1, batch_size=128)
     assert ncjax.sweep(KEY, recipe, x, x[:, 0], [0, 0.5, 0.8, 0.9], folds=2).engine == "native"

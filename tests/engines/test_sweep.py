@@ -141,7 +141,7 @@ def test_divergence_flags_its_own_runs_alone():
 
 
 @pytest.mark.parametrize(("hidden", "batch_size", "engine"), [((5,), 1, "lanes"), ((48,), 64, "vmap")])
-def test_auto_chooses(hidden, batch_size, engine):
+def test_auto_chooses(hidden, batch_size, engine, on_the_cpu):
     assert sweep(replace(RECIPE, member=ncjax.MLP(hidden), batch_size=batch_size), trials=16).engine == engine
 
 

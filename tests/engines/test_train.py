@@ -268,7 +268,7 @@ def waits_that_restart():
 
 
 @pytest.mark.parametrize("transform", [lambda run: run, lambda run: lambda s: jax.vmap(run)(np.float32([s, s]))])
-def test_ctrl_c_abandons_a_run_on_the_kernel(transform, monkeypatch, waits_that_restart):
+def test_ctrl_c_abandons_a_run_on_the_kernel(transform, monkeypatch, waits_that_restart, on_the_cpu):
     recipe = replace(RECIPE, batch_size=1, epochs=2_000_000, optimizer=ncjax.sgd(0.001))
     epochs, train, first = [], choice.Native.train, threading.Lock()
 

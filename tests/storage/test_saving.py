@@ -70,7 +70,8 @@ def test_a_users_loss_is_passed_back_in(tmp_path):
     loss = ncjax.Loss(lambda f, d: abs(f - d))
     model = ncjax.fit(KEY, ncjax.Recipe(member=TANH_MLP, loss=loss, epochs=1), X, Y, 0.5)
     ncjax.save(model, tmp_path / "m")
-    assert_array_equal(ncjax.predict(ncjax.load(tmp_path / "m", loss=loss), X), ncjax.predict(model, X))
+    on_host = jax.device_get(model)  # where a loaded model is; an accelerator would round otherwise
+    assert_array_equal(ncjax.predict(ncjax.load(tmp_path / "m", loss=loss), X), ncjax.predict(on_host, X))
     with pytest.raises(ValueError, match="loss="):
         ncjax.load(tmp_path / "m")
     with pytest.raises(ValueError, match="inverse_link, is not the one"):

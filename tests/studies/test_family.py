@@ -83,7 +83,7 @@ def test_every_method_gives_a_model_that_learns_decomposes_and_reloads(name, tmp
     assert terms.ensemble_error.mean() < 0.5 * y.var()
     ncjax.save(model, tmp_path / "m")
     loaded = ncjax.load(tmp_path / "m")
-    assert_array_equal(ncjax.predict(loaded, X), predictions)
+    assert_array_equal(ncjax.predict(loaded, X), ncjax.predict(jax.device_get(model), X))
     assert_trees_close(loaded.found, model.found, atol=0)
     compilations.clear()
     getattr(family, name)(
