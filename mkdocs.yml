@@ -29,6 +29,7 @@ nav:  # the hooks add the notebooks and the API reference
       - maths.md
       - experiments.md
       - differing.md
+      - uncertainty.md
       - forests.md
       - deep.md
       - trained-trunk.md

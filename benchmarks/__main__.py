@@ -3,8 +3,20 @@ import importlib
 
 from benchmarks.harness import hardware
 
-SUITES = ("speed", "scaling", "engines", "stopping", "members", "large", "deep", "forests", "accuracy", "first_fit")
-SUITES += ("testbed", "labels")
+SUITES = (
+    "speed",
+    "scaling",
+    "engines",
+    "stopping",
+    "members",
+    "large",
+    "deep",
+    "forests",
+    "accuracy",
+    "first_fit",
+    "testbed",
+    "labels",
+)
 PARTS_OF_SPEED = ("under_jit", "family", "kernels", "vectors", "busy", "compilers")
 ON_OTHER_MACHINES = ("gpu",)
 

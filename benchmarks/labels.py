@@ -1,6 +1,7 @@
 """Which rows to label: the test error that each way of choosing them leads to, and the time that it takes."""
 
 import time
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -31,6 +32,12 @@ def friedman(rng, n_rows):
     return (x - 0.5) * 12**0.5, (y - 14.4) / 4.9  # each with a mean of 0 and a variance of 1
 
 
+def regions(rng, n_rows):
+    """Three classes: where the waves are low, middling and high."""
+    x, y = waves(rng, n_rows)
+    return x, np.digitize(y, [-0.3, 0.3])
+
+
 CHOICES = {
     "at random": lambda model, candidates: np.arange(BATCH),  # they are in a random order
     "the most ambiguous": lambda model, candidates: most_ambiguous(model, candidates, BATCH, diverse=False),
@@ -39,15 +46,18 @@ CHOICES = {
 
 
 def errors_by_batch(problem, choose, seed):
-    """The test error after the first rows, and after each batch."""
+    """The test error after the first rows, and after each batch: the squared error, or for classes the error rate."""
     rng = np.random.default_rng(seed)
     x, y = problem(rng, FIRST_ROWS + CANDIDATES)
     test_x, test_y = problem(rng, TEST_ROWS)
     is_labelled = np.arange(len(y)) < FIRST_ROWS
+    has_classes = y.dtype.kind == "i"
+    recipe = replace(RECIPE, loss="cross_entropy", n_outputs=3) if has_classes else RECIPE
     errors = []
     for _ in range(N_BATCHES + 1):
-        model = ncjax.fit(jax.random.key(seed), RECIPE, x[is_labelled], y[is_labelled], 0.0, progress=False)
-        errors.append(np.mean((ncjax.predict(model, test_x) - test_y) ** 2))
+        model = ncjax.fit(jax.random.key(seed), recipe, x[is_labelled], y[is_labelled], 0.0, progress=False)
+        predictions = ncjax.predict(model, test_x)
+        errors.append(np.mean(predictions.argmax(1) != test_y if has_classes else (predictions - test_y) ** 2))
         others = np.flatnonzero(~is_labelled)
         is_labelled[others[choose(model, x[others])]] = True
     return errors
@@ -56,9 +66,9 @@ def errors_by_batch(problem, choose, seed):
 def report_errors():
     print(f"\nTest error on {FIRST_ROWS + N_BATCHES * BATCH} labels, ± its standard error over {RUNS} runs\n")
     print(f"| problem | {' | '.join(CHOICES)} |\n|---|--:|--:|--:|")
-    for problem in (waves, friedman):
+    for problem in (waves, friedman, regions):
         last = [[errors_by_batch(problem, choose, seed)[-1] for seed in range(RUNS)] for choose in CHOICES.values()]
-        cells = [f"{np.mean(errors):.3f} ± {stats.sem(errors):.3f}" for errors in last]
+        cells = [f"{np.mean(errors):.4f} ± {stats.sem(errors):.4f}" for errors in last]
         print(f"| {problem.__name__} | {' | '.join(cells)} |", flush=True)
 
 

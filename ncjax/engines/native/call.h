@@ -22,7 +22,7 @@ typedef struct {
     const float *weight;        // (count); NULL for rows that are only predicted
     const float *member_weight; // (count, members), of which `weight` is the mean; or NULL
     const uint32_t *position;   // (count): where each is among all training rows, if it is elsewhere than here; or NULL
-    const vec *prior;         // (packs, count, groups, outputs): what priors add to the last layer's sums; or NULL
+    const vec *prior;           // (packs, count, groups, outputs): what priors add to the last layer's sums; or NULL
 } Rows;
 
 /* The runs' networks, which all have one shape. */
