@@ -42,7 +42,7 @@ def test_the_testbeds_kl_is_the_worked_one_for_a_lone_guess():
     assert testbed.mean_kl(np.zeros((1, len(data.test_x))), *scored) == pytest.approx(expected, abs=0.3)
 
 
-def test_the_testbed_scores_the_settings_that_other_problems_chose(monkeypatch):
+def test_the_testbed_scores_the_settings_that_tuning_found_best(monkeypatch):
     monkeypatch.setattr(testbed, "STEPS", 20)
     monkeypatch.setattr(testbed, "MEMBERS", 4)
     monkeypatch.setattr(testbed, "SETTINGS", [s for s in testbed.SETTINGS if s.decay == 1])
@@ -50,7 +50,8 @@ def test_the_testbed_scores_the_settings_that_other_problems_chose(monkeypatch):
     tried = testbed.try_every_setting(problem)
     scores = testbed.score(problem, testbed.best_settings(tried)).set_index(["tempered", "method"]).joint
     pd.testing.assert_series_equal(scores[True].sort_index(), tried.groupby("method").joint.min(), atol=1e-4)
-    assert (scores[False].sort_index() >= scores[True].sort_index()).all()
+    untempered = tried[tried.temperature == 1].groupby("method").joint.min()
+    pd.testing.assert_series_equal(scores[False].sort_index(), untempered, atol=1e-4)
     assert not set(testbed.TUNING_SEEDS) & set(testbed.SCORED_SEEDS)
 
 

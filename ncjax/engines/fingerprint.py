@@ -21,7 +21,7 @@ from ncjax.theory.losses.base import output_gradient
 from ncjax.theory.named_rules import rule_gradient
 from ncjax.training.ensemble import network_of
 from ncjax.training.measures import Metrics, metric_values
-from ncjax.training.optimizers import init_optimizer, updates_for
+from ncjax.training.optimizers import Optimizers, init_optimizer, is_list, updates_for
 from ncjax.training.recipe import Recipe
 from ncjax.training.rows import Rows, take_rows
 from ncjax.training.step import augmented
@@ -65,7 +65,7 @@ def _step_count(i: Array) -> Array:
     return jnp.maximum(i, 10 ** (i / 16)).astype(jnp.int32) * (i > 0)
 
 
-def _probe_optimizer(optimizer: Any, params: Params) -> Array:
+def _probe_optimizer(optimizer: Optimizers, params: Params) -> Array:
     """A summary of the optimiser's update at each of many counts of steps."""
 
     def patterned(phase: Any, power: Array) -> Params:
@@ -83,7 +83,7 @@ def _probe_optimizer(optimizer: Any, params: Params) -> Array:
 
 def _probe_optimizers(recipe: Recipe, params: Params) -> Array:
     """The same for the recipe's one optimiser, or for each of its list on the weights of that member."""
-    if type(recipe.optimizer) is not tuple:
+    if not is_list(recipe.optimizer):
         return _probe_optimizer(recipe.optimizer, params)
     is_one_member = isinstance(network_of(recipe), Independent)
     parts = [params] * recipe.n_members if is_one_member else separated(params[0], recipe.n_members)

@@ -24,6 +24,7 @@ from ncjax.runtime.xla import contract, loop_as_one_kernel, stored, tuned_or_pla
 from ncjax.training.ensemble import State, map_members, variables_of
 from ncjax.training.layout import Layout, PullBack
 from ncjax.training.loop import Block
+from ncjax.training.optimizers import is_list
 from ncjax.training.recipe import needs_validation
 from ncjax.training.rows import TrainingData
 
@@ -86,7 +87,7 @@ class MembersLast(RunsFirst):
         tape = []
         for layer, activation in zip(state.params, layer_activations(state.member), strict=True):
             z = _layer_sums(a, layer)
-            if state.prior is not None and len(tape) == len(state.member.hidden):  # this is the last layer
+            if state.prior is not None and layer is state.params[-1]:
                 z += _prior_sums(state.member, state.prior, features)
             z = z if activation in (jax.nn.sigmoid, jnp.tanh) else stored(z)  # those two are stored anyway
             output, slope = jax.jvp(activation, (z,), (jnp.ones_like(z),))
@@ -144,7 +145,7 @@ class Lanes(Vmap):
 
     @override
     def obstacle(self, work: Work) -> str | None:
-        if type(work.recipe.optimizer) is tuple:
+        if is_list(work.recipe.optimizer):
             return "needs one optimiser for all members"
         is_mlp = work.recipe.network is None and type(work.recipe.member) is MLP
         return super().obstacle(work) if is_mlp else "serves MLP members only"

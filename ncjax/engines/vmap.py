@@ -14,7 +14,7 @@ from ncjax.runtime.sizes import even_part
 from ncjax.runtime.xla import step_counters
 from ncjax.training.ensemble import State
 from ncjax.training.layout import Layout
-from ncjax.training.optimizers import OptimizerState, optimise
+from ncjax.training.optimizers import Optimizers, OptimizerState, optimise
 
 CPU_BYTES = 2**21  # a block must stay in the cache
 ACCELERATOR_BYTES = 2**30
@@ -39,7 +39,7 @@ class RunsFirst(Layout):
 
     @override
     def optimise_members(
-        self, optimizer: Any, state: State, gradients: Params, step_scale: Array | None
+        self, optimizer: Optimizers, state: State, gradients: Params, step_scale: Array | None
     ) -> tuple[Params, OptimizerState]:
         """The members' next weights and optimiser state, with one count of steps for the whole block."""
         if isinstance(state.optimizer_state, Separate) or not jax.tree.leaves(state.params):

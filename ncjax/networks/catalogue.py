@@ -52,12 +52,16 @@ def rebuild(described: Any, users: Any) -> Any:
     """What `describe` was given, with `users` in the place of the user's one network."""
     if count_user_networks(described) > (users is not None):
         raise ValueError(
-            "this model has your own network: pass it, as load(path, member=from_flax(...)). If it has several, or "
-            "is a whole ensemble, pass what the recipe had, as member=[...] or network=..."
+            "this model has your own network: pass it, as load(path, member=from_flax(...)) or from_equinox(...). If "
+            "it has several, pass member=[...] with one for each of its members, or for a whole ensemble network=..."
         )
     if not isinstance(described, dict):
         return tuple(rebuild(part, users) for part in described) if isinstance(described, tuple) else described
     if described == USERS:
+        if not hasattr(users, "apply"):
+            raise TypeError(
+                f"member must be what the recipe had, such as from_flax(...) or from_equinox(...); got {users!r}"
+            )
         return users
     # A head's weights come from the file, so an nnx instance can stand for it as it is.
     settings = {name: rebuild(value, as_given(users)) for name, value in described.items() if name != "kind"}

@@ -1,5 +1,6 @@
 """Members from users' Equinox modules. Equinox is not a dependency, so it is imported only where it is used."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,14 +12,22 @@ from jax import Array
 from ncjax.networks.flags import argument_names, flags_among
 from ncjax.networks.protocol import BUILD_KEY, Buffers, Inputs, Member, Params
 from ncjax.runtime.keys import is_typed_key, root_key, typed_key
+from ncjax.runtime.messages import warn
 from ncjax.storage.arrays import by_path
+from ncjax.theory.arrays import depends_on_argument
 
 
-def _batch_norms(module: Any) -> list[Any]:
-    import equinox as eqx
+def _layers(module: Any, kind: type) -> list[Any]:
+    """The module's layers of this class."""
+    nodes = jax.tree.leaves(module, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
 
-    nodes = jax.tree.leaves(module, is_leaf=lambda node: isinstance(node, eqx.nn.BatchNorm))
-    return [node for node in nodes if isinstance(node, eqx.nn.BatchNorm)]
+
+def _call_arguments(module: Any) -> list[str]:
+    """The names that the module's call takes. One that takes any keyword takes a key."""
+    parameters = inspect.signature(inspect.unwrap(type(module).__call__)).parameters
+    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+    return [*parameters, "key"] if takes_any else list(parameters)
 
 
 def _with_first_statistics(module: Any, state: Any) -> Any:
@@ -26,8 +35,10 @@ def _with_first_statistics(module: Any, state: Any) -> Any:
 
     In its "ema" mode Equinox leaves them undefined until the first step of training, and a prior never takes one.
     """
+    import equinox as eqx
+
     state = jax.tree.map(lambda leaf: leaf, state)  # a copy, as `set` uses up the one that it is called on
-    for layer in _batch_norms(module):
+    for layer in _layers(module, eqx.nn.BatchNorm):
         if layer.mode == "ema":
             mean, variance = state.get(layer.ema_state_index)
             is_new = state.get(layer.ema_first_time_index)
@@ -50,6 +61,7 @@ class EquinoxMember:
     """
 
     build: Callable[..., Any]
+    train_flag: str | None = None
 
     def _build(self, key: Array) -> tuple[Any, Any]:
         """A module, and its `State`, which is empty if it has no stateful layer."""
@@ -57,7 +69,11 @@ class EquinoxMember:
 
         built = self.build(key=key) if "key" in argument_names(self.build) else self.build(key)
         has_state = type(built) is tuple and len(built) == 2 and isinstance(built[1], eqx.nn.State)
-        module, state = built if has_state else eqx.nn.make_with_state(lambda: built)()
+        try:
+            module, state = built if has_state else eqx.nn.make_with_state(lambda: built)()
+        except ValueError as error:
+            error.add_note("If make_with_state made this module, give from_equinox `lambda key: (module, state)`.")
+            raise
         if not (isinstance(module, eqx.Module) and callable(module)):
             raise TypeError(f"the function given to from_equinox must return a callable eqx.Module; got {type(module)}")
         return module, state
@@ -67,10 +83,12 @@ class EquinoxMember:
         import equinox as eqx
 
         module, layers_state = self._build(typed_key(state[BUILD_KEY]))
-        module = eqx.nn.inference_mode(_with_arrays(module, params | state["fixed"]), not train)
+        module = _with_arrays(module, params | state["fixed"])
+        if not train:  # in training it is as it was built, where a part may be frozen on purpose
+            module = eqx.nn.inference_mode(module)
         return module, _with_arrays(layers_state, state["layers"])
 
-    def _module(self, params: Params, state: Buffers, key: Array) -> Any:
+    def as_module(self, params: Params, state: Buffers, key: Array) -> Any:
         """The user's module with these arrays, for `member_module`."""
         module, layers_state = self._restored(params, state, train=False)
         return (module, layers_state) if state["layers"] else module
@@ -86,15 +104,39 @@ class EquinoxMember:
             raise ValueError(f"{type(module).__name__} has no weights to train")
         fixed = {path: array for path, array in arrays.items() if path not in params and not is_typed_key(array)}
         layers = by_path(_with_first_statistics(module, layers_state))
-        return params, {BUILD_KEY: root_key(key), "fixed": fixed, "layers": layers}
+        state = {BUILD_KEY: root_key(key), "fixed": fixed, "layers": layers}
+        self._check_noise(module, params, state, x)
+        return params, state
+
+    def _check_noise(self, module: Any, params: Params, state: Buffers, x: Inputs) -> None:
+        """Check that a call is random in training alone, as it is not if some flag of the module's goes unset."""
+        import equinox as eqx
+
+        def is_random(train: bool) -> bool:
+            def outputs(words: Array) -> Array:
+                return self.apply(params, state, x, key=typed_key(words), train=train)[0]
+
+            return depends_on_argument(outputs, state[BUILD_KEY])
+
+        kind = type(module).__name__
+        remedy = "name its training flag, as from_equinox(build, train_flag=...)"
+        if self.train_flag is not None and self.train_flag.removeprefix("not ") not in _call_arguments(module):
+            raise ValueError(f"train_flag={self.train_flag!r} is no argument of {kind}")
+        if is_random(train=False):
+            raise ValueError(f"{kind} is random in prediction, where noise would pass for disagreement: {remedy}")
+        has_dropout = any(not layer.inference and layer.p for layer in _layers(module, eqx.nn.Dropout))
+        if has_dropout and not is_random(train=True):
+            warn(f"{kind}'s dropout is off in training. If it should not be, {remedy}")
 
     def apply(self, params: Params, state: Buffers, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Buffers]:
         """Call the module on each row, in training or inference mode. Its state moves only in training."""
+        import equinox as eqx
+
         module, layers_state = self._restored(params, state, train)
-        names = argument_names(module.__call__)
+        names = _call_arguments(module)
 
         def on_row(row: Inputs, row_key: Array) -> tuple[Array, Any]:
-            options: dict[str, Any] = flags_among(names, train, None)
+            options: dict[str, Any] = flags_among(names, train, self.train_flag)
             if "key" in names:
                 options["key"] = row_key
             if state["layers"]:
@@ -102,26 +144,30 @@ class EquinoxMember:
             return module(row, **options), layers_state
 
         # Batch norm takes its means over the axis that it names.
-        axis_name = next((layer.axis_name for layer in _batch_norms(module)), "batch")
+        axis_name = next((layer.axis_name for layer in _layers(module, eqx.nn.BatchNorm)), "batch")
         row_keys = jax.random.split(key, len(jax.tree.leaves(x)[0]))
         outputs, after = jax.vmap(on_row, out_axes=(0, None), axis_name=axis_name)(x, row_keys)
         if not isinstance(outputs, Array):
             raise TypeError(f"{type(module).__name__} must return one array for a row; got {type(outputs).__name__}")
-        return outputs[:, None] if outputs.ndim == 1 else outputs, state | {
-            "layers": by_path(after)
-        } if train else state
+        if outputs.ndim == 1:
+            outputs = outputs[:, None]
+        if train:
+            state = state | {"layers": by_path(after)}
+        return outputs, state
 
 
-def from_equinox(build: Callable[..., Any]) -> Member:
+def from_equinox(build: Callable[..., Any], *, train_flag: str | None = None) -> Member:
     """Make a member from an Equinox module that maps one row to its outputs, `(n_outputs,)` or a scalar.
 
     Every array of floats in it is trained. It is called as `module(row)`, or `module(row, state)` if it has stateful
-    layers, with a `key` and an `inference` flag if it takes them. Every member gets its own dropout masks and batch
-    statistics.
+    layers, with a `key` if it takes one. Every member gets its own dropout masks and batch statistics. It trains as it
+    was built, so a part that is in inference mode stays so, and it predicts in inference mode.
 
     Args:
         build: a function from a JAX key to a module, or to the pair that `eqx.nn.make_with_state` gives. What it draws
             is new for each member, and what it takes from outside keeps its weights, as in `lambda key: trained`.
+        train_flag: the argument of its call that is true in training, or "not " and one that is false. The usual
+            ones, such as `inference`, `train` and `deterministic`, are set without being named.
 
     Returns:
         A `Member`, for `Recipe(member=...)` or `Shared`.
@@ -138,4 +184,4 @@ def from_equinox(build: Callable[..., Any]) -> Member:
             f"from_equinox needs a function from a key to a module; got a {type(build).__name__}. For new weights use "
             "from_equinox(lambda key: Network(key=key)), and to start each member from these, lambda key: network"
         )
-    return EquinoxMember(build)
+    return EquinoxMember(build, train_flag)

@@ -37,7 +37,7 @@ class LinenMember:
         flags = flags_among(argument_names(self.module.__call__), train, self.train_flag)
         return linen_in_mode(self.module, train, self.train_flag), flags
 
-    def _module(self, params: Params, state: Buffers, key: Array) -> Any:
+    def as_module(self, params: Params, state: Buffers, key: Array) -> Any:
         """The user's module, bound to these arrays, for `member_module`."""
         return self._prepared(train=False)[0].bind({"params": params, **state})
 
@@ -150,7 +150,7 @@ class NnxMember:
             nnx.update(module, nnx.state(self._build(key), nnx.RngState))
         return module
 
-    def _module(self, params: Params, state: Buffers, key: Array) -> Any:
+    def as_module(self, params: Params, state: Buffers, key: Array) -> Any:
         """The user's module with these arrays, for `member_module`."""
         module = self._restored(params, state, key)
         set_nnx_mode(module, train=False, train_flag=self.train_flag)

@@ -93,6 +93,15 @@ class Member(Protocol):
 
 
 @runtime_checkable
+class Adapter(Protocol):
+    """A member that wraps a user's module, and can give it back."""
+
+    def as_module(self, params: Params, state: Buffers, key: Array) -> Any:
+        """The module with one member's arrays, in evaluation mode. Any random streams of its own start from `key`."""
+        ...
+
+
+@runtime_checkable
 class Network(Protocol):
     """The protocol of a whole ensemble, whose members may share weights. Give yours as `Recipe(network=...)`.
 
@@ -137,7 +146,9 @@ def check_protocol(name: str, given: Any, *, is_network: bool) -> None:
             f"build the Equinox module in from_equinox: from_equinox(lambda key: {type(given).__name__}(...))"
         )
     if not isinstance(given, Member) or isinstance(given, type):
-        raise TypeError(f"{name} must be an MLP, from_flax(...), a Member or a Network; got {given!r}")
+        raise TypeError(
+            f"{name} must be an MLP, from_flax(...), from_equinox(...), a Member or a Network; got {given!r}"
+        )
     arguments = ("key", "x", "n_members", "n_outputs") if is_network else ("key", "x", "n_outputs")
     try:
         inspect.signature(given.init).bind(*arguments)
@@ -277,4 +288,6 @@ def for_each_member(function: Callable[..., tuple[Any, ...]], params: Params, *t
     def stacked(old: Array, *new: Array) -> Array:
         return jnp.concatenate([jnp.stack(new), old[len(new) :]])  # on a mesh, idle members may follow
 
-    return first if isinstance(params, Separate) else jax.tree.map(stacked, params, *first), *others
+    if not isinstance(params, Separate):
+        first = jax.tree.map(stacked, params, *first)
+    return first, *others

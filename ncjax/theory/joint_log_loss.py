@@ -44,8 +44,12 @@ def joint_log_loss(f: ArrayLike, d: ArrayLike, *, loss: str | Loss = "cross_entr
         0.8916
     """
     loss = resolve_loss(loss)
+    f = as_array(f)
+    d = as_array(d)
+    if loss.labels and np.ndim(d) == 1 and np.shape(f)[1:] == np.shape(d):
+        raise ValueError("f has one output for each row, and this loss needs one for each class: pass loss='logistic'")
     score = _joint_log_loss(f, d, loss)
-    refuse_invalid(loss, as_array(d), np.shape(as_array(f))[-1])
+    refuse_invalid(loss, d, np.shape(f)[-1])
     if not is_traced(score) and np.isnan(score):
         raise ValueError("the joint log loss is not a number: f or d holds NaN or infinity")
     return score

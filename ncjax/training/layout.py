@@ -14,7 +14,7 @@ from jax import Array
 from ncjax.networks.protocol import Inputs, Params, Separate, Variables, for_each_member
 from ncjax.runtime.keys import derive_key, typed_key
 from ncjax.training.ensemble import State, apply_ensemble
-from ncjax.training.optimizers import Optimizer, OptimizerState, optimise
+from ncjax.training.optimizers import Optimizer, Optimizers, OptimizerState, is_list, optimise
 
 T = TypeVar("T")
 PullBack = Callable[[Array], tuple[Params, Params]]  # from a gradient at the outputs to the members' and the shared
@@ -61,13 +61,13 @@ class Layout:
         )
 
     def optimise_members(
-        self, optimizer: Any, state: State, gradients: Params, step_scale: Array | None
+        self, optimizer: Optimizers, state: State, gradients: Params, step_scale: Array | None
     ) -> tuple[Params, OptimizerState]:
         """The members' next weights and optimiser states. Each has its own optimiser."""
         if state.params is None:  # all weights are shared
             return None, None
         arguments = step_scale, state.params, state.optimizer_state, gradients
-        if type(optimizer) is not tuple:
+        if not is_list(optimizer):
             return self.each_member(functools.partial(optimise, optimizer), *arguments)
 
         def by_own_optimizers(step_scale: Array | None, *trees: Any) -> Any:
@@ -79,7 +79,7 @@ class Layout:
         return self.each_run(by_own_optimizers)(*arguments)
 
     def optimise_shared(
-        self, optimizer: Any, state: State, gradients: Params, step_scale: Array | None
+        self, optimizer: Optimizers, state: State, gradients: Params, step_scale: Array | None
     ) -> tuple[Params, OptimizerState]:
         """The next shared weights, and their optimiser's state."""
         one = self.each_run(functools.partial(optimise, optimizer))

@@ -202,6 +202,10 @@ def _network_from_data(described: Any, code: UserCode, has_witness: bool) -> Any
     if whole is None and isinstance(code.member, list | tuple):
         whole = tuple(code.member)
     if whole and count_user_networks(described):
+        if isinstance(whole, tuple) and isinstance(described, tuple) and len(whole) != len(described):
+            raise ValueError(
+                f"the model has {len(described)} members, and your list {len(whole)}: give each in its order"
+            )
         return whole
     if isinstance(described, tuple) and has_witness:  # one may stand for several, as the witness shows if it does not
         return tuple(rebuild(member, code.member) for member in described)

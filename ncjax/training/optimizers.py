@@ -23,6 +23,7 @@ from ncjax.theory.arrays import is_traced
 LEAST_EPS = 1e-19  # float32 cannot hold the square of a smaller gradient, so a step could be of any size
 
 Optimizer: TypeAlias = optax.GradientTransformation
+Optimizers: TypeAlias = Any  # one optimiser, or a tuple with one for each member
 OptimizerState: TypeAlias = Any  # optax's own, with each key as two plain words
 
 
@@ -52,6 +53,11 @@ def _make(settings: OptimiserSettings) -> optax.GradientTransformation:
         optimizer = _Stated(*optax.sgd(rate, decay1 or None))
     optimizer.settings = settings
     return optimizer
+
+
+def is_list(optimizer: Optimizers) -> bool:
+    """Whether each member has its own. One optax optimiser is a tuple too, but a named one."""
+    return type(optimizer) in (list, tuple)
 
 
 def settings_of(optimizer: Any) -> OptimiserSettings | None:

@@ -24,7 +24,7 @@ from ncjax.theory.rules import Rule
 from ncjax.theory.targets import UNBOUNDED, check_reach
 from ncjax.theory.unlabelled import require_predictions
 from ncjax.training.ensemble import Ensemble, network_of
-from ncjax.training.optimizers import Optimizer, adamw
+from ncjax.training.optimizers import Optimizer, adamw, is_list
 from ncjax.training.resample import Resample, check_resample
 
 DIVERGENCE_FACTOR = 1000  # loose enough for λ = 1, where members are rightly poor
@@ -111,6 +111,8 @@ class Recipe:
     def _hold_list(self, name: str) -> None:
         """Keep the list in this field as a tuple, which can be hashed, and let it set the number of members."""
         entries = tuple(getattr(self, name))
+        if not entries:
+            raise ValueError(f"the list of {name}s is empty")
         object.__setattr__(self, name, entries)
         is_set_by_members = name != "member" and type(self.member) is tuple
         if isinstance(self.n_members, _Unstated) and not is_set_by_members:
@@ -133,11 +135,10 @@ class Recipe:
             check_protocol("member", self.member, is_network=False)
 
     def _check_optimizer(self) -> None:
-        is_list = type(self.optimizer) in (list, tuple)  # an optax optimiser is a named tuple
-        for optimizer in self.optimizer if is_list else [self.optimizer]:
+        for optimizer in self.optimizer if is_list(self.optimizer) else [self.optimizer]:
             if not isinstance(optimizer, optax.GradientTransformation | optax.MultiSteps):
                 raise TypeError(f"optimizer must be an optax optimiser, such as optax.sgd(0.1); got {optimizer!r}")
-        if is_list:
+        if is_list(self.optimizer):
             self._hold_list("optimizer")
 
     def _check_prior(self) -> None:

@@ -1,14 +1,14 @@
 """Some of an ensemble's members as an ensemble, and one of them as the user's own module."""
 
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ncjax.networks.protocol import Separate, count_members, member_part
+from ncjax.networks.protocol import Adapter, Separate, count_members, member_part
+from ncjax.theory.arrays import is_traced
 from ncjax.training.ensemble import State, map_member_parts, require_one
 from ncjax.training.model import Model, usable_model
 
@@ -61,6 +61,8 @@ def select_members(model: T, indices: Any) -> T:
         return jax.tree.map(lambda leaf: leaf[index], part)
 
     model = map_member_parts(selected, model)
+    if model.prior is not None and not is_traced(model.prior.scale) and not model.prior.scale.any():
+        model = replace(model, prior=None)  # these members were joined to others that had priors
     if type(model.member) is tuple:
         model = replace(model, member=tuple(model.member[i] for i in index))
     if isinstance(model, State):
@@ -81,8 +83,9 @@ def member_module(model: Model | State, i: int) -> Any:
         i: the member's position.
 
     Returns:
-        A new module, whose outputs are `member_outputs(model, x)[i]`. A linen module is bound to its variables. An
-        Equinox module with stateful layers comes as `(module, state)`.
+        A new module, whose outputs are `member_outputs(model, x)[i]`. A training flag that is an argument of its call
+        is still yours to pass. A linen module is bound to its variables, and an Equinox module with stateful layers
+        comes as `(module, state)`.
 
     Examples:
         >>> import ncjax
@@ -94,10 +97,11 @@ def member_module(model: Model | State, i: int) -> Any:
     """
     model = usable_model(model)
     n_members = count_members(model)
-    if isinstance(i, bool) or not (isinstance(i, Integral) and -n_members <= i < n_members):
+    if np.ndim(i) or np.asarray(i).dtype.kind not in "iu" or not -n_members <= i < n_members:
         raise ValueError(f"i must be one of the members 0 to {n_members - 1}; got {i!r}")
-    member: Any = model.member[i] if type(model.member) is tuple else model.member
-    if not hasattr(member, "_module"):
+    i = int(i) % n_members
+    member = model.member[i] if type(model.member) is tuple else model.member
+    if not isinstance(member, Adapter):
         kind = type(member or model.network).__name__
         raise ValueError(
             f"only a member that from_flax or from_equinox made is a module, and this is from {kind}: "
@@ -109,4 +113,4 @@ def member_module(model: Model | State, i: int) -> Any:
             "select_members(model, [i]) for both, or dataclasses.replace(model, prior=None) for the trained part"
         )
     params, state = jax.tree.map(jnp.array, (member_part(model.params, i), member_part(model.member_state, i)))
-    return member._module(params, state, jax.random.fold_in(jax.random.key(0), i % n_members))
+    return member.as_module(params, state, jax.random.fold_in(jax.random.key(0), i))

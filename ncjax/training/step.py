@@ -34,7 +34,15 @@ from ncjax.training.checks import check_column_order, check_one_strength, check_
 from ncjax.training.ensemble import State, network_of, require_one, shaped
 from ncjax.training.features import TreeShape, count_rows, row_shape, shapes_of
 from ncjax.training.layout import Layout
-from ncjax.training.optimizers import OptimizerState, evaluation_params, init_optimizer, is_schedule_free, schedule_at
+from ncjax.training.optimizers import (
+    Optimizers,
+    OptimizerState,
+    evaluation_params,
+    init_optimizer,
+    is_list,
+    is_schedule_free,
+    schedule_at,
+)
 from ncjax.training.recipe import Recipe, check_recipe, require_its_prior
 from ncjax.training.resample import draw_copies, sampling_of
 from ncjax.training.rows import Rows, probe_rows, take_rows, with_stand_ins
@@ -55,7 +63,7 @@ class Batch:
     unlabelled: Inputs | None = None
 
 
-def _first_optimizer_state(optimizer: Any, run_key: Key, params: Params, number: Any) -> OptimizerState:
+def _first_optimizer_state(optimizer: Optimizers, run_key: Key, params: Params, number: Any) -> OptimizerState:
     """The state of the optimiser of the member with this number, from 1; or at 0, of the shared weights'."""
     return init_optimizer(optimizer, params, derive_key(run_key, jnp.uint32(NOISE), number))
 
@@ -64,7 +72,7 @@ def _members_optimizer_states(recipe: Recipe, run_key: Key, params: Params) -> O
     if params is None:  # all weights are shared
         return None
     numbers = 1 + jnp.arange(recipe.n_members)
-    has_list = type(recipe.optimizer) is tuple
+    has_list = is_list(recipe.optimizer)
     if not has_list and not isinstance(params, Separate):
         return jax.vmap(functools.partial(_first_optimizer_state, recipe.optimizer, run_key))(params, numbers)
     optimizers: Any = recipe.optimizer if has_list else [recipe.optimizer] * recipe.n_members
@@ -75,7 +83,7 @@ def _members_optimizer_states(recipe: Recipe, run_key: Key, params: Params) -> O
 def _shared_optimizer_state(recipe: Recipe, run_key: Key, params: Params) -> OptimizerState:
     if params is None or is_frozen(network_of(recipe)):
         return None
-    if type(recipe.optimizer) is tuple:
+    if is_list(recipe.optimizer):
         raise ValueError(
             "a list has an optimiser for each member, and none for the weights that they share: "
             "give one optimizer, or freeze the trunk"

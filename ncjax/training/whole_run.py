@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from ncjax.networks.protocol import Params, Separate
+from ncjax.networks.protocol import Params, Separate, for_each_member
 from ncjax.runtime.sizes import MAX_COUNT, count_bytes
 from ncjax.runtime.varying import varying_with
 from ncjax.training.ensemble import State
 from ncjax.training.layout import Layout
 from ncjax.training.loop import advance, history_of, whole_epoch, with_history
 from ncjax.training.model import Model
-from ncjax.training.optimizers import OptimizerState
+from ncjax.training.optimizers import Optimizers, OptimizerState
 from ncjax.training.recipe import Recipe
 from ncjax.training.rows import TrainingData
 from ncjax.training.run import finish_run, start_run
@@ -54,16 +54,17 @@ class _Differentiable(Layout):
     Adam takes the root of a squared gradient, which has no derivative at 0, where a dead unit's gradient stays.
     """
 
-    def optimise_members(self, optimizer: Any, state: State, gradients: Params, step_scale: Any) -> Any:
+    def optimise_members(self, optimizer: Optimizers, state: State, gradients: Params, step_scale: Any) -> Any:
         return super().optimise_members(optimizer, state, self._held(gradients, state.optimizer_state), step_scale)
 
-    def optimise_shared(self, optimizer: Any, state: State, gradients: Params, step_scale: Any) -> Any:
+    def optimise_shared(self, optimizer: Optimizers, state: State, gradients: Params, step_scale: Any) -> Any:
         held = self._held(gradients, state.shared_optimizer_state)
         return super().optimise_shared(optimizer, state, held, step_scale)
 
     def _held(self, gradients: Params, optimizer_state: OptimizerState) -> Params:
-        states = optimizer_state if isinstance(optimizer_state, Separate) else [optimizer_state]
-        if len(states) == 1 and count_bytes(states) < count_bytes(gradients):  # it keeps no moments
+        if isinstance(optimizer_state, Separate):  # one member's optimiser may keep moments, and another's none
+            return for_each_member(lambda *of_member: (self._held(*of_member),), gradients, optimizer_state)[0]
+        if count_bytes(optimizer_state) < count_bytes(gradients):  # it keeps no moments
             return gradients
         return jax.tree.map(lambda g: jnp.where(abs(g) < UNDERFLOW, jax.lax.stop_gradient(g), g), gradients)
 

@@ -80,6 +80,38 @@ def test_dropout_differs_by_row_in_training_and_is_off_in_prediction():
     assert predicting.all()
 
 
+class Switched(eqx.Module):
+    out: eqx.nn.Linear
+    dropout: eqx.nn.Dropout
+    default: bool = eqx.field(static=True)
+
+    @eqx.filter_jit
+    def __call__(self, x, noisy=None, key=None):
+        return self.out(self.dropout(x, key=key, inference=not (self.default if noisy is None else noisy)))
+
+
+def test_a_flag_that_we_do_not_know_is_asked_for_and_then_set():
+    def start(default, **options):
+        member = ncjax.from_equinox(
+            lambda key: Switched(eqx.nn.Linear(3, 1, key=key), eqx.nn.Dropout(), default), **options
+        )
+        return ncjax.init(KEY, replace(RECIPE, member=member), X, Y)
+
+    with pytest.raises(ValueError, match=r"random in prediction.*train_flag"):
+        start(True)
+    with pytest.warns(UserWarning, match="dropout is off in training"):
+        start(False)
+    with pytest.raises(ValueError, match="'noise' is no argument"):
+        start(True, train_flag="noise")
+    assert_array_equal(*(ncjax.predict(start(default, train_flag="noisy"), X) for default in (True, False)))
+
+
+def test_a_part_that_was_built_in_inference_mode_stays_so():
+    model = fit(lambda key: eqx.nn.inference_mode(Net(key)))
+    module, state = ncjax.member_module(model, 0)
+    assert_array_equal(state.get(module.norm.batch_state_index), [[0] * 3, [1] * 3])
+
+
 def test_a_prior_with_a_batch_norm_that_has_seen_no_batch_leaves_its_inputs_as_they_are():
     def prior_outputs(mode):
         state = ncjax.init(KEY, replace(RECIPE, member=ncjax.from_equinox(lambda key: Net(key, mode)), prior=1.0), X, Y)
@@ -105,6 +137,8 @@ def test_what_is_no_builder_of_a_module_is_refused_with_the_remedy():
         ncjax.Recipe(member=module)
     with pytest.raises(TypeError, match=r"must return a callable eqx\.Module"):
         fit(lambda key: 3)
+    with pytest.raises(ValueError, match=r"lambda key: \(module, state\)"):
+        fit(lambda key: eqx.nn.make_with_state(Net)(key)[0])
     with pytest.raises(ValueError, match="no weights to train"):
         fit(lambda key: eqx.nn.Identity())
 

@@ -54,5 +54,7 @@ def test_bad_input_is_refused_by_name():
         ncjax.joint_log_loss(F, LABELS + 1)
     with pytest.raises(ValueError, match="each member must give"):
         ncjax.joint_log_loss(F, LABELS[:1])
+    with pytest.raises(ValueError, match="pass loss='logistic'"):
+        ncjax.joint_log_loss(F[..., 0], LABELS)
     with pytest.raises(ValueError, match="holds NaN"):
         ncjax.joint_log_loss(F * np.nan, LABELS)

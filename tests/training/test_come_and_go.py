@@ -11,6 +11,7 @@ from flax import linen, nnx
 from numpy.testing import assert_allclose
 
 import ncjax
+from ncjax.networks.protocol import Separate, for_each_member
 from tests.helpers import ADAM, KEY, SGD, TANH_MLP, assert_trees_close, regression
 
 X, Y = regression()
@@ -79,6 +80,23 @@ def test_a_list_of_equal_optimisers_is_the_one_in_every_way_to_train():
         assert_trees_close(call(replace(RECIPE, optimizer=[ADAM] * 3)), call(replace(RECIPE, optimizer=ADAM)), 1e-4)
 
 
+def test_a_derivative_passes_a_gradient_of_0_under_sgd_and_stays_finite_under_adam():
+    def slopes(optimizer):
+        zeros = ncjax.from_flax(linen.Dense(1, kernel_init=linen.initializers.zeros))
+        recipe = replace(RECIPE, member=zeros, n_members=2, optimizer=optimizer, divergence_factor=None)
+        return jax.jacobian(lambda y: ncjax.member_outputs(ncjax.train(KEY, recipe, X, y, 0.0), X[:1]))(0 * Y)
+
+    mixed = slopes([SGD, ADAM])
+    assert np.isfinite(mixed).all()
+    assert mixed[0].any()
+    assert_allclose(mixed[0], slopes(SGD)[0], atol=1e-6)
+
+
+def test_a_meshs_idle_members_are_left_alone_by_a_list():
+    (moved,) = for_each_member(lambda weight, step: (weight + step,), np.zeros(4), Separate([1.0, 2.0, 3.0]))
+    assert moved.tolist() == [1, 2, 3, 0]
+
+
 def test_optimisers_resume_and_follow_the_members_that_are_selected(tmp_path):
     recipe = replace(RECIPE, optimizer=OPTIMIZERS)
     ncjax.fit(KEY, replace(recipe, epochs=1), X, Y, 0.0, checkpoint=tmp_path)
@@ -133,6 +151,11 @@ def test_members_of_any_kind_and_prior_join(other, tmp_path):
     assert_works_as_a_model(joined, tmp_path, member=NNX)
 
 
+def test_members_without_priors_train_on_after_a_join_with_some_that_have_them():
+    plain = ncjax.select_members(ncjax.join_members([fresh(prior=3.0), fresh(1)]), [3, 4, 5])
+    assert_trees_close(*(ncjax.fit(KEY, RECIPE, X, Y, 0.5, init=start).params for start in (plain, fresh(1))))
+
+
 def test_joined_models_count_by_their_members_and_keep_their_weights(tmp_path):
     model = ncjax.fit(KEY, RECIPE, X, Y, 0.5)
     joined = ncjax.join_members([replace(model, weights=np.array([0.5, 0.5, 0])), fresh(n_members=1)])
@@ -147,6 +170,8 @@ def test_one_member_cannot_be_loaded_for_two_different_ones(tmp_path):
     assert_works_as_a_model(joined, tmp_path, member=joined.member)
     with pytest.raises(ValueError, match="not the one that this model was saved with"):
         ncjax.load(tmp_path / "model", member=plain)
+    with pytest.raises(ValueError, match="has 6 members, and your list 2"):
+        ncjax.load(tmp_path / "model", member=[plain, doubled])
 
 
 def test_models_that_cannot_be_one_are_refused_with_the_cause():

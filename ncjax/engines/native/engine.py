@@ -34,7 +34,7 @@ from ncjax.training.layout import as_block, only_run
 from ncjax.training.loop import Block
 from ncjax.training.measures import Terms
 from ncjax.training.model import Model, as_model
-from ncjax.training.optimizers import settings_of
+from ncjax.training.optimizers import is_list, settings_of
 from ncjax.training.rows import TrainingData
 from ncjax.training.run import Run, new_run, verdict
 
@@ -124,7 +124,7 @@ class Native(Engine):
         unknown = _unknown_settings(recipe) + _unknown_settings(recipe.member)
         if work.metrics:
             unknown.append("metrics")
-        has_list = type(recipe.optimizer) is tuple
+        has_list = is_list(recipe.optimizer)
         states_settings = has_list or settings_of(recipe.optimizer) is not None
         prior_bytes = _prior_bytes(work, 1, _fastest_kernel()) if kernels() else 0
         needs = {

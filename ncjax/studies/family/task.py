@@ -26,6 +26,7 @@ from ncjax.training.checks import (
 )
 from ncjax.training.ensemble import Ensemble, State, map_members, network_of
 from ncjax.training.model import Model
+from ncjax.training.optimizers import is_list
 from ncjax.training.recipe import Recipe, check_recipe, needs_validation
 from ncjax.training.rows import Rows, TrainingData, padded_data, take_rows, with_unit_mean_weight
 from ncjax.training.step import initial_state
@@ -54,7 +55,7 @@ class Task:
                 f"{name} trains copies of one member on one array, and combines them itself: "
                 "it takes no network, list of members, combiner or pytree"
             )
-        if type(recipe.optimizer) is tuple:
+        if is_list(recipe.optimizer):
             raise ValueError(f"{name} trains copies of one member with one optimiser: it takes no list of them")
         refuse_disagreement(recipe)
         key = root_key(key)
