@@ -126,7 +126,10 @@ def _train(
     obstacle_in_program = _obstacle_in_program(work, data)
     obstacle = NATIVE.obstacle(work) or obstacle_in_program
     if not obstacle:
-        return _with_kernel(recipe, data, strength, is_forced=engine == "native")
+        model = _with_kernel(recipe, data, strength, is_forced=engine == "native")
+        return (
+            model if is_traced(model) else jax.block_until_ready(model)
+        )  # or a GPU would keep Ctrl-C until it is read
     if engine == "native":
         raise ValueError(f"engine='native' {obstacle}; use engine='auto'")
     if not obstacle_in_program and lone_obstacle(work):

@@ -58,10 +58,6 @@ def rebuild(described: Any, users: Any) -> Any:
     if not isinstance(described, dict):
         return tuple(rebuild(part, users) for part in described) if isinstance(described, tuple) else described
     if described == USERS:
-        if not hasattr(users, "apply"):
-            raise TypeError(
-                f"member must be what the recipe had, such as from_flax(...) or from_equinox(...); got {users!r}"
-            )
         return users
     # A head's weights come from the file, so an nnx instance can stand for it as it is.
     settings = {name: rebuild(value, as_given(users)) for name, value in described.items() if name != "kind"}

@@ -1,7 +1,7 @@
 """Members from users' Equinox modules. Equinox is not a dependency, so it is imported only where it is used."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,11 +23,9 @@ def _layers(module: Any, kind: type) -> list[Any]:
     return [node for node in nodes if isinstance(node, kind)]
 
 
-def _call_arguments(module: Any) -> list[str]:
-    """The names that the module's call takes. One that takes any keyword takes a key."""
-    parameters = inspect.signature(inspect.unwrap(type(module).__call__)).parameters
-    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
-    return [*parameters, "key"] if takes_any else list(parameters)
+def _call_arguments(module: Any) -> Mapping[str, inspect.Parameter]:
+    """The arguments of the module's call, under any wrappers of either, such as `eqx.filter_jit`."""
+    return inspect.signature(inspect.unwrap(type(inspect.unwrap(module)).__call__)).parameters
 
 
 def _with_first_statistics(module: Any, state: Any) -> Any:
@@ -123,9 +121,15 @@ class EquinoxMember:
         if self.train_flag is not None and self.train_flag.removeprefix("not ") not in _call_arguments(module):
             raise ValueError(f"train_flag={self.train_flag!r} is no argument of {kind}")
         if is_random(train=False):
-            raise ValueError(f"{kind} is random in prediction, where noise would pass for disagreement: {remedy}")
-        has_dropout = any(not layer.inference and layer.p for layer in _layers(module, eqx.nn.Dropout))
-        if has_dropout and not is_random(train=True):
+            raise ValueError(
+                f"{kind} is random in prediction, where noise would pass for disagreement: {remedy}; or give it an "
+                "`inference` field that eqx.nn.inference_mode can reach, as it cannot within eqx.filter_jit"
+            )
+        dropouts = [layer for layer in _layers(module, eqx.nn.Dropout) if layer.p]
+        with_modes = dropouts + _layers(module, eqx.nn.BatchNorm)
+        if with_modes and all(layer.inference for layer in with_modes):
+            warn(f"{kind} trains in inference mode, as it was built. If it should not, build inference_mode(it, False)")
+        elif not all(layer.inference for layer in dropouts) and not is_random(train=True):
             warn(f"{kind}'s dropout is off in training. If it should not be, {remedy}")
 
     def apply(self, params: Params, state: Buffers, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Buffers]:
@@ -133,11 +137,14 @@ class EquinoxMember:
         import equinox as eqx
 
         module, layers_state = self._restored(params, state, train)
-        names = _call_arguments(module)
+        arguments = _call_arguments(module)
+        flags = flags_among(list(arguments), train, self.train_flag)
+        if train and "inference" in arguments and arguments["inference"].default is None:
+            del flags["inference"]  # in Equinox that leaves each layer in its own mode
 
         def on_row(row: Inputs, row_key: Array) -> tuple[Array, Any]:
-            options: dict[str, Any] = flags_among(names, train, self.train_flag)
-            if "key" in names:
+            options: dict[str, Any] = dict(flags)
+            if "key" in arguments:
                 options["key"] = row_key
             if state["layers"]:
                 return module(row, layers_state, **options)
@@ -160,7 +167,7 @@ def from_equinox(build: Callable[..., Any], *, train_flag: str | None = None) ->
     """Make a member from an Equinox module that maps one row to its outputs, `(n_outputs,)` or a scalar.
 
     Every array of floats in it is trained. It is called as `module(row)`, or `module(row, state)` if it has stateful
-    layers, with a `key` if it takes one. Every member gets its own dropout masks and batch statistics. It trains as it
+    layers, with a `key` if it names one. Every member gets its own dropout masks and batch statistics. It trains as it
     was built, so a part that is in inference mode stays so, and it predicts in inference mode.
 
     Args:

@@ -199,6 +199,9 @@ def _stored_arrays(variables: Variables) -> dict[str, Any]:
 def _network_from_data(described: Any, code: UserCode, has_witness: bool) -> Any:
     """The member or network that was described. The user may give their one member, or all that the recipe had."""
     whole = code.network
+    for member in code.member if isinstance(code.member, list | tuple) else [code.member]:
+        if member is not None and not hasattr(member, "apply"):
+            raise TypeError(f"member must be as a recipe has it, from from_flax or from_equinox; got {member!r}")
     if whole is None and isinstance(code.member, list | tuple):
         whole = tuple(code.member)
     if whole and count_user_networks(described):

@@ -267,8 +267,16 @@ def waits_that_restart():
     signal.siginterrupt(signal.SIGINT, True)
 
 
-@pytest.mark.parametrize("transform", [lambda run: run, lambda run: lambda s: jax.vmap(run)(np.float32([s, s]))])
-def test_ctrl_c_abandons_a_run_on_the_kernel(transform, monkeypatch, waits_that_restart, on_the_cpu):
+def mapped_on_the_cpu(run):
+    def mapped(strength):
+        with jax.default_device(jax.devices("cpu")[0]):  # a GPU would hold the error back until the result is read
+            return jax.vmap(run)(np.float32([strength, strength]))
+
+    return mapped
+
+
+@pytest.mark.parametrize("transform", [lambda run: run, mapped_on_the_cpu])
+def test_ctrl_c_abandons_a_run_on_the_kernel(transform, monkeypatch, waits_that_restart):
     recipe = replace(RECIPE, batch_size=1, epochs=2_000_000, optimizer=ncjax.sgd(0.001))
     epochs, train, first = [], choice.Native.train, threading.Lock()
 

@@ -36,8 +36,8 @@ class Net(eqx.Module):
         shift = jax.random.normal(keys[2])
         self.hidden = eqx.nn.Lambda(lambda x: jnp.tanh(x + shift))
 
-    def __call__(self, x, state, *, key=None):
-        x, state = self.norm(x, state)
+    def __call__(self, x, state, *, key=None, inference=None):
+        x, state = self.norm(x, state, inference=inference)
         return self.out(self.dropout(self.hidden(x[self.order]), key=key)), state
 
 
@@ -107,9 +107,24 @@ def test_a_flag_that_we_do_not_know_is_asked_for_and_then_set():
 
 
 def test_a_part_that_was_built_in_inference_mode_stays_so():
-    model = fit(lambda key: eqx.nn.inference_mode(Net(key)))
+    with pytest.warns(UserWarning, match="trains in inference mode"):
+        model = fit(lambda key: eqx.nn.inference_mode(Net(key)))
     module, state = ncjax.member_module(model, 0)
     assert_array_equal(state.get(module.norm.batch_state_index), [[0] * 3, [1] * 3])
+
+
+@pytest.mark.parametrize("wrap", [eqx.filter_jit, eqx.filter_checkpoint, eqx.Partial])
+def test_a_wrapped_module_that_takes_no_key_is_given_none(wrap):
+    class Line(eqx.Module):
+        slopes: jax.Array
+
+        def __call__(self, x):
+            return x @ self.slopes
+
+    def build(key):
+        return Line(jax.random.normal(key, (3,)))
+
+    assert_allclose(ncjax.predict(fit(lambda key: wrap(build(key))), X), ncjax.predict(fit(build), X), atol=1e-5)
 
 
 def test_a_prior_with_a_batch_norm_that_has_seen_no_batch_leaves_its_inputs_as_they_are():

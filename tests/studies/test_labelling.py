@@ -49,7 +49,7 @@ def test_a_batch_holds_no_copies_while_other_rows_would_teach_more():
     assert len(np.unique(family.most_ambiguous(model, copies, 40) // 4)) == 40
 
 
-@pytest.mark.parametrize("far", [1e4, 1e12])
+@pytest.mark.parametrize("far", [1e4, 1e30])
 def test_one_far_candidate_does_not_make_the_batch_a_cluster(far):
     model = ncjax.fit(KEY, replace(RECIPE, member=ncjax.MLP((16,)), n_members=32), X, Y, 0.0)
     clusters = np.repeat(POOL, 8, axis=0) + 1e-3 * np.random.default_rng(0).normal(size=(1200, 3))
@@ -75,7 +75,13 @@ def test_memory_is_linear_in_the_candidates():
 
 
 def test_active_learning_asks_in_batches_and_trains_at_its_strength():
-    options = {"candidates": POOL, "label": POOL_Y.item, "n_queries": 7, "batch": 5, "strength": 0.8}
+    answer = np.zeros(())
+
+    def label(position):
+        answer[()] = POOL_Y[position]  # it reuses its array
+        return answer
+
+    options = {"candidates": POOL, "label": label, "n_queries": 7, "batch": 5, "strength": 0.8}
     model = family.active_learning(KEY, RECIPE, X, Y, **options)
     queried = model.found["queried"]
     assert len(set(queried)) == 7

@@ -172,6 +172,8 @@ def test_one_member_cannot_be_loaded_for_two_different_ones(tmp_path):
         ncjax.load(tmp_path / "model", member=plain)
     with pytest.raises(ValueError, match="has 6 members, and your list 2"):
         ncjax.load(tmp_path / "model", member=[plain, doubled])
+    with pytest.raises(TypeError, match="from from_flax or from_equinox"):
+        ncjax.load(tmp_path / "model", member=[Net] * 6)
 
 
 def test_models_that_cannot_be_one_are_refused_with_the_cause():

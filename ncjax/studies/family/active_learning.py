@@ -25,7 +25,9 @@ from ncjax.training.recipe import Recipe, warn_past_joint_bound
 # What a label is taken to leave unexplained
 NOISE_SHARE = 0.01  # of the upper quartile of the rows' variances; one far row would decide their mean
 LEAST_NOISE_SHARE = 1e-4  # of its own row's variance, or what is left would be lost in rounding
+
 QUARTILE_ROWS = 4096
+LARGEST = 1e15  # the deviations are scaled to this, so that float32 holds the squares of far larger and smaller ones
 
 
 @functools.partial(jax.jit, static_argnames="n_rows")
@@ -37,7 +39,7 @@ def _diverse_rows(deviations: Array, is_open: Array, n_rows: int) -> Array:
     explains one direction among the members, so a row's variance falls by its square along that.
     """
     tiny = jnp.finfo(deviations.dtype).tiny
-    deviations = deviations / (abs(deviations).max() + tiny)  # so that no square overflows
+    deviations = deviations / (abs(deviations).max() + tiny) * LARGEST
     first = (deviations**2).sum(1)
     noise = NOISE_SHARE * jnp.quantile(first[:: ceil_div(len(first), QUARTILE_ROWS)], 0.75) + tiny
 
@@ -184,7 +186,7 @@ def active_learning(
         for number in range(1, n_batches + 1):
             size = min(batch, n_queries - len(labels))
             for position in _choose_rows(model, candidates, size, diverse=True, labelled=list(labels)).tolist():
-                labels[position] = np.asarray(label(position))
+                labels[position] = np.array(label(position))
                 _check_label(task, position, labels[position])
             all_x = np.concatenate([task.rows.x, candidates[list(labels)]])
             all_y = np.concatenate([task.rows.y, list(labels.values())])
