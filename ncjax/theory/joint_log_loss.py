@@ -50,6 +50,6 @@ def joint_log_loss(f: ArrayLike, d: ArrayLike, *, loss: str | Loss = "cross_entr
         raise ValueError("f has one output for each row, and this loss needs one for each class: pass loss='logistic'")
     score = _joint_log_loss(f, d, loss)
     refuse_invalid(loss, d, np.shape(f)[-1])
-    if not is_traced(score) and np.isnan(score):
+    if not is_traced(score) and math.isnan(score):
         raise ValueError("the joint log loss is not a number: f or d holds NaN or infinity")
     return score

@@ -64,7 +64,7 @@ def _greedy_order(errors_of: Callable[[np.ndarray], np.ndarray], n_members: int)
     for _ in range(n_members):
         others = np.setdiff1d(np.arange(n_members), order)
         errors = errors_of(np.column_stack([np.tile(order, (len(others), 1)), others]))
-        order = np.append(order, others[errors.argmin()])
+        order = np.append(order, others[np.argmin(errors)])
         least_errors.append(errors.min())
     return order, np.array(least_errors)
 
