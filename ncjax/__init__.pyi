@@ -9,6 +9,7 @@ from .engines.predict import predict as predict
 from .engines.sweeps.results import Sweep as Sweep
 from .engines.sweeps.sweep import sweep as sweep
 from .engines.train import train as train
+from .exporting.export import export as export
 from .networks.batch_ensemble import BatchEnsemble as BatchEnsemble
 from .networks.equinox_adapter import from_equinox as from_equinox
 from .networks.fixed_features import fourier_features as fourier_features

@@ -17,7 +17,7 @@ PAGES = {  # each page's title, and the parts of the package whose public names 
     "Diagnosis": ["studies.diagnosis"],
     "The Ambiguity Family": ["studies.family"],
     "Plots": ["studies.plots"],
-    "Files and data": ["tabular.reader", "storage", "datasets"],
+    "Files and data": ["tabular.reader", "storage", "exporting", "datasets"],
 }
 
 

@@ -10,16 +10,19 @@ from typing import Any
 
 from ncjax.cli.check import check
 from ncjax.cli.decompose import decompose
+from ncjax.cli.drift import drift
 from ncjax.cli.evaluate import evaluate
+from ncjax.cli.export import export
 from ncjax.cli.fit import fit
 from ncjax.cli.parser import Command, parse
 from ncjax.cli.predict import predict
 from ncjax.cli.reproduce import reproduce
 from ncjax.cli.sweep import sweep
 from ncjax.cli.terminal import tell
+from ncjax.runtime.messages import note_warning, noting_warnings
 
 COMMANDS: dict[str, Command] = {
-    command.__name__: command for command in (fit, predict, evaluate, sweep, decompose, reproduce, check)
+    command.__name__: command for command in (fit, predict, evaluate, drift, export, sweep, decompose, reproduce, check)
 }
 USER_ERRORS = (ValueError, OSError, MemoryError, FloatingPointError)
 
@@ -35,13 +38,14 @@ def _keep_compilations() -> None:
 
 
 def _tell_warning(message: Any, *_: Any, **__: Any) -> None:
+    note_warning(str(message))  # which may be another library's
     tell(f"warning: {message}")
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), noting_warnings():
             warnings.showwarning = _tell_warning  # ty: ignore[invalid-assignment] (Python means it to be replaced)
             parse(COMMANDS, sys.argv[1:] if arguments is None else arguments)()
     except BrokenPipeError:  # the reader, such as head, has had enough

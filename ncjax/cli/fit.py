@@ -19,6 +19,8 @@ def _describe_fit(model: Any, given: Any, found: Conventions) -> dict[str, Any]:
         unit = found.columns.get(feature.name, {}).get("unit")
         if unit:
             what += f" in {unit}"
+        if feature.gaps:
+            what += f", with the days since {' and '.join(map(repr, feature.gaps))}"
         if feature.has_missing:
             what += ", some missing"
         return what if feature.used else f"left out: {feature.kind}"
@@ -97,7 +99,7 @@ def fit(
         time_limit: About how many seconds training may take.
     """
     check_outputs(out, report, inputs=(data,))
-    check_ending(out, KNOWN_ENDINGS - {".csv", ".tsv", ".xlsx", ".parquet", ".html"}, "--out saves the model")
+    check_ending(out, KNOWN_ENDINGS - {".csv", ".tsv", ".xlsx", ".parquet", ".html", ".onnx"}, "--out saves the model")
     check_report(report)
     check_counts(members=members, folds=folds, steps=steps, seed=seed)
     if time_limit is not None and not 0 < time_limit < math.inf:

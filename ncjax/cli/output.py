@@ -23,7 +23,7 @@ KNOWN_ENDINGS = {
     *(".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".arff", ".feather", ".arrow", ".orc", ".avro", ".jsonl"),
     *(".ndjson", ".xml", ".yaml", ".h5", ".hdf5", ".npy", ".npz", ".pkl", ".pickle", ".sav", ".dta", ".rds", ".mat"),
     *(".db", ".sqlite", ".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".7z"),
-    *(".html", ".htm", ".md", ".pdf", ".doc", ".docx", ".pptx", ".png", ".jpg", ".svg", ".ncjax"),
+    *(".html", ".htm", ".md", ".pdf", ".doc", ".docx", ".pptx", ".png", ".jpg", ".svg", ".ncjax", ".onnx"),
 }
 
 

@@ -43,6 +43,16 @@ def _values(saved: Any, table: Any, interval: float | None, quantiles: tuple[flo
     return columns
 
 
+def _warn_of_drift(model: Any, table: Any) -> None:
+    from ncjax.tabular.estimators.drift import find_changes, shifts
+    from ncjax.tabular.evaluation import words
+
+    if model._distributions is not None:
+        found = shifts(find_changes(model._distributions, model.features_, model._read(table)))
+        if found.drifted.any():
+            tell(f"warning: {words.drift(found)} `ncjax drift` says how much that moves the predictions")
+
+
 def predict(
     model: Path,
     data: Path,
@@ -76,7 +86,8 @@ def predict(
         cost: Choose the class of least expected cost. Give the true class, the chosen class and the cost of each
             mistake, as in --cost yes no 10 --cost no yes 1.
         explain: Add each row's three strongest reasons: the column, its value, and what it adds to the prediction.
-        explain_for: The class or the target to give the reasons for, if the model has several.
+            A classifier's are those that pushed toward the label that is written.
+        explain_for: The class or the target that the reasons' parts are of, if the model has several.
     """
     check_table_output(out, json, inputs=(model, data))
     check_shares(interval=interval, quantiles=quantiles, threshold=threshold)
@@ -103,7 +114,8 @@ def predict(
     if explain:
         explained = _explained(saved, policy, predicted) if explain_for is None else explain_for
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # they were given a moment ago
-            predicted |= reasons(saved, used, explained)
+            predicted |= reasons(saved, used, explained, labels=predicted[saved.targets[0]])
+    _warn_of_drift(saved.estimator, used)
     for name in id:
         n_blank = table[name].isna().sum()
         if n_blank:

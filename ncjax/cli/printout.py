@@ -1,10 +1,12 @@
 """An evaluation to the terminal, and to any report."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ncjax.cli.formats import as_json
 from ncjax.cli.terminal import show
+from ncjax.runtime.messages import noted_warnings
 from ncjax.storage.atomic import write_atomically
 from ncjax.tabular.evaluation.result import Evaluation
 from ncjax.tabular.evaluation.text import as_text
@@ -12,8 +14,11 @@ from ncjax.tabular.evaluation.text import as_text
 
 def present(evaluation: Evaluation, source: Path, report: Path | None, document: Any, fitted: Any = None) -> None:
     """Write any report, and print the evaluation: as JSON after a `document`'s own entries, or else as text."""
+    # The reader's warnings and the fit's count too. A terminal has shown them all already.
+    for_keeping = replace(evaluation, _warned=noted_warnings())
+    for_terminal = replace(evaluation, _warned=())
     if report:
         from ncjax.tabular.evaluation.report import as_page
 
-        write_atomically(report, as_page(evaluation, source.name, fitted).encode())
-    show(as_json(document | evaluation.to_dict()) if document else as_text(evaluation, fitted))
+        write_atomically(report, as_page(for_keeping, source.name, fitted).encode())
+    show(as_json(document | for_keeping.to_dict()) if document else as_text(for_terminal, fitted))

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from ncjax.cli.arguments import AUTOMATIC, Column, check_counts
 from ncjax.cli.output import check_table_output, deliver
 from ncjax.cli.terminal import show, tell
+from ncjax.runtime.messages import noted_warnings
 from ncjax.tabular.reader.options import Options
 
 BUNDLED = ("breast_cancer", "heart", "phoneme")
@@ -163,7 +164,7 @@ def sweep(
     best = result.best_strength()
     if out or json:
         document = {"rule": rule, "loss": loss, "engine": result.engine, "best_strength": best, "table": table}
-        deliver(table, out, json, document)
+        deliver(table, out, json, document | {"warnings": noted_warnings()})
     else:
         shown = table.drop(columns="validation_error_rate", errors="ignore").to_string(
             index=False, float_format="{:.4g}".format

@@ -56,7 +56,7 @@ class Forest:
     def apply(self, variables: Variables, x: Array, *, key: Array, train: bool) -> tuple[Array, Variables]:
         """Every member's outputs, `(members, rows, outputs)`."""
         check_table("a forest", x)
-        x = target_encoded(self, variables.shared_state, jnp.asarray(x, jnp.float32))
+        x = target_encoded(self, jnp.asarray(variables.shared_state), jnp.asarray(x, jnp.float32))
         each_tree = jax.vmap(jax.vmap(lambda splits, leaves: leaves[_leaf_of(splits, x)]))
         return from_leaf_means(self, each_tree(variables.member_state, variables.params).mean(1)), variables
 
@@ -81,7 +81,7 @@ def target_encoded(forest: Forest, encodings: Any, x: Any) -> Any:
     firsts = counts.cumsum() - counts  # where each column's encodings start
     codes = x[:, columns].astype(int)
     is_known = (codes >= 0) & (codes < counts[None])
-    encoded = xp.asarray(encodings)[firsts[None] + codes * is_known] * is_known
+    encoded = encodings[firsts[None] + codes * is_known] * is_known
     # JAX's arrays cannot be written to, so the new columns go beside the old, and then take their positions.
     order = np.arange(x.shape[1])
     order[columns] = x.shape[1] + np.arange(len(columns))

@@ -15,6 +15,14 @@ def hidden_widths(member: Member) -> tuple[int, ...]:
     return member.hidden if isinstance(member, MLP) else ()
 
 
+def without_masked_units(params: Any, units: tuple[Any, ...]) -> Any:
+    """An MLP's layers, in which each unit that is not used has its outgoing weights cut."""
+    if not units:
+        return params
+    later = zip(params[1:], units, strict=True)
+    return (params[0], *(layer | {"kernel": layer["kernel"] * used[..., None]} for layer, used in later))
+
+
 @dataclass(frozen=True)
 class Masked:
     """A member with masks on its features and units. They are state, so that all subsets share one program."""
@@ -32,9 +40,7 @@ class Masked:
 
     def apply(self, params: Any, state: dict[str, Any], x: Array, *, key: Array, train: bool) -> tuple[Array, Any]:
         """Run the inner member without the features and the units that are masked."""
-        if state["units"]:  # a unit is dropped by cutting its outgoing weights
-            later = zip(params[1:], state["units"], strict=True)
-            params = (params[0], *(layer | {"kernel": layer["kernel"] * used[:, None]} for layer, used in later))
+        params = without_masked_units(params, state["units"])
         outputs, inner_state = self.member.apply(
             params, state["member"], x * state["features"][None], key=key, train=train
         )

@@ -49,21 +49,21 @@ def draw_prior(network: Network, key: Key, x: Inputs, n_members: int, n_outputs:
     return Prior(scale=jnp.full(n_members, scale, float), variables=draw(key))
 
 
-def _unbounded(part: Any) -> Any:
+def unbounded(part: Any) -> Any:
     """A network or a member, without any sigmoid or tanh at its outputs."""
     if type(part) is MLP:
         return replace(part, output="linear")
     if type(part) is Independent:
-        return Independent(_unbounded(part.member))
+        return Independent(unbounded(part.member))
     if type(part) is Mixed:
-        return Mixed(tuple(map(_unbounded, part.members)))
+        return Mixed(tuple(map(unbounded, part.members)))
     if type(part) is Shared:
-        return replace(part, head=_unbounded(part.head))
+        return replace(part, head=unbounded(part.head))
     return part
 
 
 def _bounded(network: Any, sums: Array) -> Array:
-    """The network's outputs, from those that it gives when `_unbounded`."""
+    """The network's outputs, from those that it gives when `unbounded`."""
     if type(network) is Mixed:
         return jnp.stack(list(map(_bounded, network.members, sums)))
     return ACTIVATION_FOR_RANGE[output_range(network)](sums)
@@ -78,7 +78,7 @@ def apply_with_prior(
     """
     if prior is None:
         return apply_network(network, variables, x, key, train)
-    sums, after = apply_network(_unbounded(network), variables, x, key, train)
-    of_prior, _ = apply_network(_unbounded(network), prior.variables, x, jax.random.key(0), train=False)
+    sums, after = apply_network(unbounded(network), variables, x, key, train)
+    of_prior, _ = apply_network(unbounded(network), prior.variables, x, jax.random.key(0), train=False)
     scale = jnp.expand_dims(prior.scale, range(1, sums.ndim)).astype(sums.dtype)
     return _bounded(network, sums + scale * of_prior), after

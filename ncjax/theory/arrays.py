@@ -61,8 +61,9 @@ def libraries(*arrays: Any) -> tuple[Any, Any]:
     """NumPy and SciPy's special functions if the arrays are all NumPy's; otherwise JAX's twins of the two.
 
     So one formula serves both training and code that scores arrays of ever new shapes, which JAX would compile for.
+    The tensors of an export take NumPy's calls, and so count as its arrays.
     """
-    if all(isinstance(array, np.ndarray) for array in arrays):
+    if all(isinstance(array, np.ndarray | np.lib.mixins.NDArrayOperatorsMixin) for array in arrays):
         import scipy.special  # which takes a while, and training never needs
 
         return np, scipy.special

@@ -5,6 +5,7 @@ import html
 import io
 import json
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -192,21 +193,78 @@ def test_the_command_prints_what_python_gives(churn):
 
 @pytest.mark.parametrize(
     ("name", "flags", "target"),
-    [("churn", "--explain", "left"), ("churn", "--explain-for stayed", "stayed"), ("price", "--explain", "price")],
+    [
+        ("churn", "--explain", "left"),
+        ("churn", "--explain --cost left stayed 9 stayed left 1", "left"),
+        ("churn", "--explain-for stayed --threshold 0.8", "stayed"),
+        ("price", "--explain", "price"),
+    ],
 )
-def test_explain_writes_each_rows_strongest_reasons(name, flags, target, churn, price):
+def test_explain_writes_the_strongest_reasons_for_what_was_decided(name, flags, target, churn, price):
     assert repr(target) in run(f"predict {name} new.csv {flags} --out why.parquet")[1]
-    found, parts = pd.read_parquet("why.parquet").filter(like="_reason_"), ncjax.load(name).explain(NEW, target)
-    for row in range(0, 100, 9):
-        own = parts.iloc[row].drop("baseline").sort_values(key=abs, ascending=False)[:3]
+    written = pd.read_parquet("why.parquet")
+    found, parts = written.filter(like="_reason_").astype(object), ncjax.load(name).explain(NEW, target)
+    for row in range(100):
+        own = parts.iloc[row].drop("baseline").sort_values(key=abs, ascending=False)
+        if name == "churn":
+            own = own[own > 0] if written.churned[row] == target else own[own < 0]
+        own = own[:3]
         cells = NEW.iloc[row].astype(str).replace("NA", "")  # which the model took for no value
         expected = [cell for column, part in own.items() for cell in (column, cells[column], part)]
-        assert found.iloc[row].fillna("").tolist() == pytest.approx(expected, abs=1e-5)
+        assert found.iloc[row].fillna("").tolist() == pytest.approx([*expected, *[""] * (9 - len(expected))], abs=1e-5)
+
+
+def test_the_report_repeats_the_costs_and_has_one_baseline(churn):
+    line = "evaluate churn new.parquet --cost left stayed 12.5 stayed left 1"
+    printed = run(f"{line} --report costs.html")[0]
+    page = html.unescape(Path("costs.html").read_text("utf-8"))
+    assert "<td>left</td><td>stayed</td><td>12.5</td>" in page
+    assert re.search(r"left +stayed +12.5", printed)
+    for text in page, printed:
+        assert set(re.findall(r"always \w+ '(\w+)'", text)) == {"left"}  # the cheapest, and not the likeliest
+    (found,) = json.loads(run(f"{line} --json")[0])["evaluation"]
+    assert found["costs"] == [[0, 12.5], [1, 0]]
+    assert found["measures"]["accuracy"]["baseline"] == pytest.approx((NEW.churned == "left").mean())
+    assert found["measures"]["cost"]["baseline"] == pytest.approx((NEW.churned == "stayed").mean())
+
+
+@pytest.mark.filterwarnings("default::UserWarning")
+def test_the_commands_show_drift_and_every_warning(price):
+    assert price["drift"] is None
+    moved = NEW.assign(day=NEW.day + 300, size=NEW["size"] + 40, price=NEW.price.mask(NEW.index < 2))
+    moved.to_parquet("moved.parquet")
+    out, err = run("evaluate price moved.parquet --json --report moved.html")
+    found = json.loads(out)
+    told = [line.removeprefix("ncjax: warning: ") for line in err.splitlines()]
+    assert len(told) == 2
+    assert found["warnings"] == [*told, "The column 'size' has drifted from the training rows."]
+    assert not found["evaluation"][0]["passes"]
+    page = html.unescape(Path("moved.html").read_text("utf-8"))
+    assert all(warning in page for warning in found["warnings"])
+    assert '<p class="bad"><strong>The model fails' in page
+    for document in found, json.loads(run("drift price moved.parquet --json")[0]):
+        assert {row["column"] for row in document["drift"] if row["drifted"]} == {"size"}
+    assert re.search(r"size +100.0% .* yes", run("drift price moved.parquet")[0])
+    assert "'size' has drifted" in run("predict price moved.parquet")[1]
+
+
+def test_export_says_what_the_file_takes(price, monkeypatch):
+    found = json.loads(run("export price price.onnx --interval 0.8 --json")[0])
+    assert found["inputs"] == {"day": "double", "size": "double", "region": "string"}
+    assert list(found["outputs"]) == ["prediction", "lower", "upper"]
+    assert "  region: string\n" in run("export price price.onnx")[0]
+    monkeypatch.setitem(sys.modules, "spox", None)
+    assert (
+        run("export price other.onnx", status=1)[1] == "ncjax: error: export needs spox: pip install 'ncjax[export]'\n"
+    )
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        ("export churn churn.onnx --interval 0.9", "--interval is for a regressor"),
+        ("export churn churn.csv", "an export is an .onnx file"),
+        ("export churn churn", "is also an input"),
         ("predict churn new.csv --quantiles 0.5", "--quantiles is for regression"),
         ("predict churn new.csv --positive left", "neither was given"),
         ("predict churn new.csv --threshold 0.5 --positive yes", "classes: 'left', 'stayed'"),

@@ -109,7 +109,7 @@ def upgraded_data(name: str, data: Any, version: int) -> Any:
     if name == "models":
         return [_forest_from_4(fields) for fields in data]
     # The plan. That release looked for no ids and no made-up rows, and kept no digest of the table.
-    unknown = {"ids": (), "made_up": np.zeros(0, int), "has_copies": False, "table": None}
+    unknown = {"ids": (), "made_up": np.zeros(0, int), "copies": None, "table": None}
     return data | unknown | {"times": named_times(data["features"])}
 
 

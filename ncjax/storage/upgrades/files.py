@@ -140,13 +140,15 @@ def _from_3(content: Content) -> None:
 def _from_4(content: Content) -> None:
     """A model had no prior and no record of what its own code gives, and an estimator none of its rows or of new ones.
 
-    Only an estimator named its class. A model or a sweep was known by the key that it was stored under.
+    Nor did it know its columns' distributions. Only an estimator named its class. A model or a sweep was known by
+    the key that it was stored under.
     """
     for model in parts_with({"arrays", "n_members", "best_epoch"}, content):
         model |= {"witness": None, "prior": None}
     estimator = content.get("estimator")
     if estimator:
         estimator |= {"id_intervals": (), "new_rows": {"column": (), "kind": (), "loss": ()}, "seen_rows": None}
+        estimator |= {"trends": estimator.pop("drifts", ()), "distributions": None}
         content |= {"class": estimator["class"], "data": estimator}
     elif "sweep" in content:
         content |= {"class": "Sweep", "data": content["sweep"]}

@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,37 +12,52 @@ import pyarrow as pa
 AS_WRITTEN = ""  # in place of a zone: each time is on its own clock
 OWN_OFFSETS = "own offsets"  # likewise, for times that had several offsets from UTC, none of them 0
 HOUR = np.timedelta64(1, "h")
+DAY = 86400  # seconds
+# The calendar repeats after 400 years. These are the days, from 1970, on which its months start, and then it ends.
+MONTH_STARTS = np.arange(400 * 12 + 1).astype("M8[M]").astype("M8[D]").astype(float)
 
 
 class Part(NamedTuple):
     """One input that a date gives."""
 
-    of: Callable[[np.ndarray, np.ndarray], np.ndarray]  # from the clock times, and the same as days since 1970
+    of: Callable[[np.ndarray, np.ndarray], np.ndarray]  # from the whole seconds since 1970, and the exact days
     n_categories: int = 0  # 0 for a number
 
 
-def _since(start: str, clocks: np.ndarray, unit: Any) -> np.ndarray:
-    """Whole units since the start of the year, month, day or hour."""
-    whole = clocks.astype(f"M8[{unit}]")
-    return (whole - whole.astype(f"M8[{start}]")) / np.timedelta64(1, unit)
+def _day_and_month(seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each time's day and month within the 400 years, both counted from 0."""
+    day = np.floor(seconds / DAY) % MONTH_STARTS[-1]
+    return day, np.searchsorted(MONTH_STARTS[1:-1], day, "right")
 
 
-def _days_left_in_month(clocks: np.ndarray) -> np.ndarray:
-    return ((clocks.astype("M8[M]") + np.timedelta64(1, "M")) - clocks.astype("M8[D]")) / np.timedelta64(1, "D")
+def _month(seconds: np.ndarray) -> np.ndarray:
+    _, month = _day_and_month(seconds)
+    return month.astype(float) % 12
 
 
-# Saved estimators name their parts, so a part's meaning must never change.
+def _day_of_month(seconds: np.ndarray) -> np.ndarray:
+    day, month = _day_and_month(seconds)
+    return day - np.take_along_axis(MONTH_STARTS, month, 0)
+
+
+def _days_left_in_month(seconds: np.ndarray) -> np.ndarray:
+    day, month = _day_and_month(seconds)
+    return np.take_along_axis(MONTH_STARTS, month + 1, 0) - day
+
+
+# Saved estimators name their parts, so a part's meaning must never change. Each is plain arithmetic, and uses no type
+# of dates, so that an exported model can do the same.
 PARTS = {
-    "year_sine": Part(lambda clocks, days: np.sin(2 * np.pi * days / 365.2425)),
-    "year_cosine": Part(lambda clocks, days: np.cos(2 * np.pi * days / 365.2425)),
-    "weekday": Part(lambda clocks, days: (np.floor(days) + 3) % 7),
-    "day_sine": Part(lambda clocks, days: np.sin(2 * np.pi * (days % 1))),
-    "day_cosine": Part(lambda clocks, days: np.cos(2 * np.pi * (days % 1))),
-    "month": Part(lambda clocks, days: _since("Y", clocks, "M"), 12),
-    "day_of_month": Part(lambda clocks, days: _since("M", clocks, "D"), 31),
-    "end_of_month": Part(lambda clocks, days: np.minimum(_days_left_in_month(clocks), 4)),
-    "hour": Part(lambda clocks, days: _since("D", clocks, "h"), 24),
-    "minute": Part(lambda clocks, days: _since("h", clocks, "m")),
+    "year_sine": Part(lambda seconds, days: np.sin(2 * np.pi * days / 365.2425)),
+    "year_cosine": Part(lambda seconds, days: np.cos(2 * np.pi * days / 365.2425)),
+    "weekday": Part(lambda seconds, days: (np.floor(days) + 3) % 7),
+    "day_sine": Part(lambda seconds, days: np.sin(2 * np.pi * (days % 1))),
+    "day_cosine": Part(lambda seconds, days: np.cos(2 * np.pi * (days % 1))),
+    "month": Part(lambda seconds, days: _month(seconds), 12),
+    "day_of_month": Part(lambda seconds, days: _day_of_month(seconds), 31),
+    "end_of_month": Part(lambda seconds, days: np.minimum(_days_left_in_month(seconds), 4)),
+    "hour": Part(lambda seconds, days: np.floor(seconds / 3600) % 24, 24),
+    "minute": Part(lambda seconds, days: np.floor(seconds / 60) % 60),
 }
 
 
@@ -118,13 +133,22 @@ def local_clocks(name: str, dates: pd.Series, zone: str) -> np.ndarray:
 
 def as_clocks(days: np.ndarray) -> np.ndarray:
     """Days since the start of 1970 as times, to the second."""
-    return np.round(days * 86400).astype(np.int64).astype("M8[s]").astype("M8[us]")
+    return np.round(days * DAY).astype(np.int64).astype("M8[s]").astype("M8[us]")
 
 
-def date_values(clocks: np.ndarray, parts: tuple[str, ...]) -> np.ndarray:
-    """`(rows, 1 + parts)`: the days since the start of 1970, and then the named `PARTS`."""
-    days = (clocks - np.datetime64(0, "us")) / np.timedelta64(1, "s") / 86400
-    return np.column_stack([days, *(PARTS[part].of(clocks, days) for part in parts)])
+def as_unix_seconds(clocks: np.ndarray) -> np.ndarray:
+    """Times as seconds since the start of 1970. Rounding never takes one into the next second."""
+    seconds = (clocks - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    whole = (clocks.astype("M8[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return np.minimum(seconds, np.nextafter(whole + 1, whole))
+
+
+def date_values(seconds: np.ndarray, parts: tuple[str, ...]) -> np.ndarray:
+    """`(rows, 1 + parts)`, from the seconds since the start of 1970: the days since then, and the named `PARTS`."""
+    days = seconds / DAY
+    whole_seconds = np.floor(seconds)
+    values = np.stack([days, *(PARTS[part].of(whole_seconds, days) for part in parts)], axis=1)
+    return np.where(np.isnan(days)[:, None], np.nan, values)
 
 
 def find_parts(clocks: np.ndarray) -> tuple[str, ...]:
@@ -135,7 +159,7 @@ def find_parts(clocks: np.ndarray) -> tuple[str, ...]:
     """
     times = np.unique(clocks)
     span = times[-1] - times[0]
-    varies = np.ptp(date_values(times, tuple(PARTS)), axis=0)[1:] > 0
+    varies = np.ptp(date_values(as_unix_seconds(times), tuple(PARTS)), axis=0)[1:] > 0
     cycles = {"month": 24 * 400, "day_of_month": 24 * 45, "end_of_month": 24 * 45, "hour": 36}
     return tuple(
         part for part, does_vary in zip(PARTS, varies, strict=True) if does_vary and span >= cycles.get(part, 0) * HOUR

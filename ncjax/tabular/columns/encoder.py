@@ -106,10 +106,14 @@ class Encoder(TransformerMixin, BaseEstimator):
         return range(len(numeric), len(sizes) + len(flagged))
 
     def _numbers(self, x: np.ndarray) -> np.ndarray:
-        numbers = x[:, self._slots[1]]
-        for i, (grid, scores) in self.normal_scores_:
-            numbers[:, i] = np.interp(numbers[:, i], grid, scores)
-        return numbers
+        numeric = self._slots[1]
+        if not self.normal_scores_:
+            return x[:, numeric]
+        scored = [np.interp(x[:, numeric[i]], grid, scores) for i, (grid, scores) in self.normal_scores_]
+        # An export's tensors cannot be written to, so the new columns go beside the old, and then take their positions.
+        order = numeric.copy()
+        order[[i for i, _ in self.normal_scores_]] = x.shape[1] + np.arange(len(scored))
+        return np.hstack([x, np.stack(scored, axis=1)])[:, order]
 
     def fit(self, x: np.ndarray, y: Any = None) -> "Encoder":
         """Learn the scales from the values alone, and never from `y`."""
@@ -153,7 +157,8 @@ class Encoder(TransformerMixin, BaseEstimator):
             require_shapes(categories=(codes, (ONE_HOT_CATEGORIES,)))
         return encoder
 
-    def _parts(self, x: np.ndarray) -> Iterator[np.ndarray]:
+    def parts(self, x: np.ndarray) -> Iterator[np.ndarray]:
+        """The inputs for these values, some columns at a time, and less the zeros that pad them to `width`."""
         sizes, _, flagged = self._slots
         centres, spreads, *knots = self.statistics_
         numbers = self._numbers(x)
@@ -178,6 +183,6 @@ class Encoder(TransformerMixin, BaseEstimator):
         """A member's inputs, `(rows, width)`, for these values."""
         inputs = np.zeros((len(x), self.width()), np.float32)
         for start in range(0, len(x), CHUNK_ROWS):
-            chunk = np.hstack(list(self._parts(x[start : start + CHUNK_ROWS])), dtype=np.float32)
+            chunk = np.hstack(list(self.parts(x[start : start + CHUNK_ROWS])), dtype=np.float32)
             inputs[start : start + CHUNK_ROWS, : chunk.shape[1]] = chunk
         return inputs

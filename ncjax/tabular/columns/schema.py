@@ -46,6 +46,9 @@ class Feature:
     blank_days: tuple[float, ...] = field(default=(), repr=False)  # since 1970: dates that stand for no date
     slips: tuple[float, ...] = field(default=(), repr=False)  # likewise, but in the training table alone
     from_numbers: bool = field(default=False, repr=False)  # whether its categories are read as numbers first
+    gaps: tuple[str, ...] = field(default=(), repr=False)  # the earlier dates, the days since each of which it gives
+    # Its categories as the training rows wrote them, where that is not as `categories` has them.
+    written: tuple[str, ...] = field(default=(), repr=False, compare=False)
     # What new rows are compared with.
     blank_share: float = field(default=0.0, repr=False, compare=False)
     rare_share: float = field(default=0.0, repr=False, compare=False)  # of rows whose category no other row has
@@ -58,9 +61,12 @@ class Feature:
 
     @functools.cached_property
     def slots(self) -> list[Slot]:
-        """The floats that it becomes: one, and for a date one more for each of its `parts`."""
+        """The floats that it becomes: one, and for a date one more for each of its `parts` and then of its `gaps`."""
+        if not self.used:
+            return []
         first = Slot(len(self.categories), self.has_missing)
-        return [first, *(Slot(PARTS[part].n_categories, has_missing=False) for part in self.parts)] if self.used else []
+        parts = [Slot(PARTS[part].n_categories, has_missing=False) for part in self.parts]
+        return [first, *parts, *(Slot(0, has_missing=False) for _ in self.gaps)]
 
     @functools.cached_property
     def codes(self) -> dict[str, int]:
@@ -84,6 +90,26 @@ def first_slots(features: tuple[Feature, ...]) -> list[tuple[Feature, int]]:
     """Each feature that is used, with the column of `as_floats` at which it starts."""
     starts = np.cumsum([0, *(len(feature.slots) for feature in features)]).tolist()
     return [(feature, start) for feature, start in zip(features, starts, strict=False) if feature.used]
+
+
+class Quantity(NamedTuple):
+    """One thing that a model knows of a row: a column's value, or the gap between two dates."""
+
+    feature: Feature  # a gap has one of its own, as a number
+    slots: slice  # of `as_floats`. A date's parts go with it
+    columns: tuple[str, ...]  # that it comes from
+
+
+def quantities(features: tuple[Feature, ...]) -> list[Quantity]:
+    """Each column that is used, and each gap, in the order of their slots."""
+    found = []
+    for feature, start in first_slots(features):
+        first_gap = start + 1 + len(feature.parts)
+        found.append(Quantity(feature, slice(start, first_gap), columns=(feature.name,)))
+        for slot, earlier in enumerate(feature.gaps, first_gap):
+            gap = Feature(f"days from {earlier} to {feature.name}", "number")
+            found.append(Quantity(gap, slice(slot, slot + 1), columns=(feature.name, earlier)))
+    return found
 
 
 def holds(values: pd.Series) -> str:
@@ -165,7 +191,7 @@ def describe_typed(name: str, column: pd.Series, keep: bool) -> Feature:
     return replace(feature, has_missing=blank_share > 0, blank_share=blank_share) if feature.used else feature
 
 
-def _describe(name: str, column: pd.Series, keep: bool) -> Feature:
+def _read_and_describe(name: str, column: pd.Series, keep: bool) -> Feature:
     if column.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: column {name!r}")
     if column.dtype.kind not in "OU" or isinstance(column.dtype, pd.CategoricalDtype):
@@ -180,6 +206,14 @@ def _describe(name: str, column: pd.Series, keep: bool) -> Feature:
             )
     column, spelling = read_text(name, column) if held == "text" else (column, Spelling())
     return replace(describe_typed(name, column, keep), spelling=spelling)
+
+
+def _describe(name: str, column: pd.Series, keep: bool) -> Feature:
+    feature = _read_and_describe(name, column, keep)
+    if not feature.categories:
+        return feature
+    texts = (value for value in column.unique() if isinstance(value, str))
+    return replace(feature, written=tuple(sorted(str(text) for text in texts if text != as_label(text))))
 
 
 def describe_columns(table: pd.DataFrame, keep: tuple[str, ...] = ()) -> tuple[Feature, ...]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ncjax.runtime.messages import warn
 from ncjax.tabular.columns.dates import as_clocks, find_parts
+from ncjax.tabular.columns.gaps import fill_gaps
 from ncjax.tabular.columns.schema import Feature, first_slots
 
 YEAR = 365  # days: many rows on a date that is nearer than this are real, as a later wave of a survey is
@@ -101,4 +102,4 @@ def without_slips(features: tuple[Feature, ...], values: np.ndarray) -> np.ndarr
     for feature, slot in first_slots(features):
         if feature.slips:
             values[np.isin(values[:, slot], feature.slips), slot : slot + len(feature.slots)] = np.nan
-    return values
+    return fill_gaps(features, values)

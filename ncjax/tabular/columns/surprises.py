@@ -8,7 +8,7 @@ from ncjax.tabular.columns.schema import Feature, first_slots
 from ncjax.tabular.columns.values import UNSEEN
 
 IMPROBABLE = 1e-4  # the chance, for rows like the training rows, below which a count is a surprise
-DRIFT = 0.15  # the share of numbers beyond the 1st and 99th percentiles that is put down to ordinary drift
+ORDINARY = 0.15  # the share of numbers beyond the 1st and 99th percentiles that is no sign of a mistake
 FAR = 5  # training ranges beyond that range; more for a column with a long tail
 WILD = 20  # times as far from the median as 95% of the targets
 REPEATED = 0.01  # the share of the rows from which a far value is no mere tail
@@ -46,7 +46,7 @@ def warn_of_surprises(features: tuple[Feature, ...], values: np.ndarray, time_sl
         (blank * _surprising(blank, n_rows, blank_share), "no value"),
         (unseen * _surprising(unseen, n_rows, rare_share), "a category that training did not have"),
         (
-            np.where(_surprising(unusual, n_rows, np.array(DRIFT)), unusual, far),
+            np.where(_surprising(unusual, n_rows, np.array(ORDINARY)), unusual, far),
             "a number outside its usual {0[1]:.4g} to {0[2]:.4g} (has its unit changed?)",
         ),
     )

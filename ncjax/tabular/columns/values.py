@@ -1,18 +1,21 @@
 """A table's values as floats, read as its columns were described in training."""
 
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import narwhals
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 from sklearn.utils import check_array
 
-from ncjax.tabular.columns.dates import date_values, local_clocks
+from ncjax.tabular.columns.dates import as_unix_seconds, date_values, local_clocks
+from ncjax.tabular.columns.gaps import fill_gaps
 from ncjax.tabular.columns.schema import Feature, as_seconds, first_slots, holds, slots
 from ncjax.tabular.reader.cells import MISSING
-from ncjax.tabular.reader.names import as_label, find_columns
+from ncjax.tabular.reader.names import as_label, find_columns, loose
 from ncjax.tabular.reader.text import read_text
 
 UNSEEN = -1  # the code of a category that training did not have
@@ -31,8 +34,49 @@ def _as_pandas(x: Any) -> Any:
     return pd.DataFrame(x) if isinstance(x, np.ndarray) and x.dtype.names else x
 
 
-def as_table(x: Any, estimator: Any = None) -> pd.DataFrame:
-    """`x` as a DataFrame. Any library's frame keeps its names, and an array's columns are numbered."""
+def are_records(x: Any) -> bool:
+    """Whether `x` is a dict, or a list of dicts."""
+    if isinstance(x, list | tuple):
+        return len(x) > 0 and isinstance(x[0], Mapping)
+    return isinstance(x, Mapping) and not sparse.issparse(x)  # one of SciPy's formats is a dict
+
+
+def _is_column(value: Any) -> bool:
+    return pd.api.types.is_list_like(value) and not isinstance(value, Mapping)
+
+
+def _records_as_frame(x: Any, needed: Sequence[str] | None) -> pd.DataFrame:
+    """A dict of columns, a dict that is one row, or a list of such rows."""
+    if isinstance(x, Mapping) and all(map(_is_column, x.values())):
+        return pd.DataFrame(dict(x))
+    rows = [x] if isinstance(x, Mapping) else x
+    for number, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise ValueError(f"row 0 is a dict, and row {number} is a {type(row).__name__}")
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    wanted = set(map(loose, names if needed is None else needed))
+    columns = {}
+    for name in names:
+        cells = [row.get(name) for row in rows]
+        if loose(name) in wanted:
+            for number, row in enumerate(rows):
+                if name not in row:  # pandas would take a misspelt key for a missing value
+                    raise ValueError(f"row {number} (counting from 0) has no {name!r}: for a missing value, give None")
+                if not pd.api.types.is_scalar(row[name]):
+                    raise ValueError(f"{name!r} must be one value in each row; row {number} has {row[name]!r:.60}")
+        # Beside a None pandas would make whole numbers floats, and so round a long code.
+        has_blank = any(cell is None for cell in cells)
+        columns[name] = np.fromiter(cells, object) if has_blank else cells
+    return pd.DataFrame(columns)
+
+
+def as_table(x: Any, estimator: Any = None, needed: Sequence[str] | None = None) -> pd.DataFrame:
+    """`x` as a DataFrame. A dict or any library's frame keeps its names, and an array's columns are numbered.
+
+    Every dict in a list must have the `needed` names, which by default are all that any of them has.
+    """
+    if are_records(x):
+        x = _records_as_frame(x, needed)
     x = x if isinstance(x, pd.DataFrame) else _as_pandas(x)
     if isinstance(x, pd.DataFrame):
         if not x.size:
@@ -70,6 +114,14 @@ def _numbers(feature: Feature, column: pd.Series) -> np.ndarray:
     return numbers
 
 
+def read_seconds(feature: Feature, seconds: np.ndarray) -> np.ndarray:
+    """A date's own slots, from the seconds since 1970 on its clock."""
+    values = date_values(seconds, feature.parts)
+    if not feature.blank_days:
+        return values
+    return np.where(np.isin(np.floor(values[:, :1]), feature.blank_days), np.nan, values)
+
+
 def _dates(feature: Feature, column: pd.Series) -> np.ndarray:
     if column.dtype.kind != "M":
         present = column.notna().to_numpy()
@@ -79,13 +131,11 @@ def _dates(feature: Feature, column: pd.Series) -> np.ndarray:
         elif held != "dates":
             _refuse(feature.name, column, present, "dates")
             column = pd.Series(np.full(len(column), "NaT", "M8[us]"))
-    values = date_values(local_clocks(feature.name, column, feature.zone), feature.parts)
-    if feature.blank_days:
-        values[np.isin(np.floor(values[:, 0]), feature.blank_days)] = np.nan
-    return values
+    return read_seconds(feature, as_unix_seconds(local_clocks(feature.name, column, feature.zone)))
 
 
-def _code(feature: Feature, value: Any) -> float:
+def category_code(feature: Feature, value: Any) -> float:
+    """A value's position among the feature's categories, however it is spelt; or `UNSEEN`, or NaN if it means none."""
     if isinstance(value, str) and value in feature.codes:
         return feature.codes[value]
     label = as_label(value)
@@ -101,13 +151,13 @@ def _codes(feature: Feature, column: pd.Series) -> np.ndarray:
         column = pd.Series(_numbers(feature, column), dtype=float)
     if len(column) == 1:  # pandas takes longer to start than this takes to finish
         value = column.array[0]
-        return np.array([np.nan if pd.isna(value) else _code(feature, value)])
+        return np.array([np.nan if pd.isna(value) else category_code(feature, value)])
     rows, values = pd.factorize(column)
-    return np.array([*(_code(feature, value) for value in values), np.nan])[rows]
+    return np.array([*(category_code(feature, value) for value in values), np.nan])[rows]
 
 
 def as_floats(features: tuple[Feature, ...], table: pd.DataFrame, *, by_name: bool) -> np.ndarray:
-    """Numbers, date parts and category codes, with NaN where a value is missing."""
+    """Numbers, category codes, and dates with their parts and gaps, with NaN where a value is missing."""
     values = np.empty((len(table), len(slots(features))), order="F")
     names, columns = zip(*((str(name), column) for name, column in table.items()), strict=True)
     used = first_slots(features)
@@ -116,5 +166,5 @@ def as_floats(features: tuple[Feature, ...], table: pd.DataFrame, *, by_name: bo
     for (feature, start), position in zip(used, positions, strict=True):
         column = columns[position]
         read = {"date": _dates, "number": _numbers, "category": _codes}[feature.kind]
-        values[:, start : start + len(feature.slots)] = read(feature, column).reshape(len(table), -1)
-    return values
+        values[:, start : start + 1 + len(feature.parts)] = read(feature, column).reshape(len(table), -1)
+    return fill_gaps(features, values)

@@ -24,11 +24,12 @@ from ncjax.storage.arrays import require_shapes
 from ncjax.storage.atomic import PathLike
 from ncjax.storage.saved import Data, Pickled, Saveable, UserCode
 from ncjax.studies.diagnosis.result import Diagnosis
-from ncjax.tabular.columns.schema import slots
+from ncjax.tabular.columns.schema import first_slots, slots
 from ncjax.tabular.columns.surprises import warn_of_surprises
-from ncjax.tabular.columns.values import as_floats, as_table
+from ncjax.tabular.columns.values import are_records, as_floats, as_table
 from ncjax.tabular.estimators.blend import Blend, Measures, frame_to_data
 from ncjax.tabular.estimators.cross_validation import Trained, fold_models
+from ncjax.tabular.estimators.drift import NO_SUMMARIES, Distributions, measure_drift
 from ncjax.tabular.estimators.explain import explain
 from ncjax.tabular.estimators.fold_model import FoldModel, fold_outputs, folds_from_data, folds_to_data, mean_output
 from ncjax.tabular.estimators.folds import check_folds, is_time_ordered
@@ -74,13 +75,16 @@ class NCEstimator(Saveable, BaseEstimator):
         "path_",
         "new_rows_",
         "_seen_rows",
+        "_distributions",
         "_last_fold",
     )
 
     folds_: list[FoldModel]
     n_features_in_: int
     background_: np.ndarray | None
-    _seen_rows: SeenRows | None  # None if an earlier release fitted it
+    # Both are None if an earlier release fitted it.
+    _seen_rows: SeenRows | None
+    _distributions: Distributions | None
 
     def __init__(
         self,
@@ -195,10 +199,15 @@ class NCEstimator(Saveable, BaseEstimator):
         """The columns of `values` in which it expects later values than those of training."""
         return []
 
+    @property
+    def _effect_units(self) -> np.ndarray | float:
+        """What to divide the changes in a row's `_predictions` by, so that their sizes add up to its effect."""
+        raise NotImplementedError
+
     def _outputs(self, values: np.ndarray, *, of_members: bool = False) -> np.ndarray:
         """The ensemble's `(rows, outputs)`, or every member's, with the members first."""
         if not of_members:
-            return mean_output(self.folds_, values)
+            return mean_output(values, self.folds_)
         return np.concatenate([np.concatenate(parts, dtype=float) for parts in fold_outputs(self.folds_, values)], 1)
 
     def _decompose(self, outputs: np.ndarray, y: Any) -> Diagnosis:
@@ -284,7 +293,7 @@ class NCEstimator(Saveable, BaseEstimator):
         return self
 
     def _keep_summary(self, plan: Plan, y: Any) -> None:
-        """Keep what `evaluate` and `explain` need to know of the training table."""
+        """Keep what `evaluate`, `explain` and `drift` need to know of the training table."""
         targets = plan.targets
         truth = targets.objective.unscored(targets.values)
         by_target = truth.reshape(len(truth), -1).T
@@ -295,7 +304,14 @@ class NCEstimator(Saveable, BaseEstimator):
         self.baselines_ = tuple(learn_baseline(column, plan.real_weight, n_classes) for column in by_target)
         self.background_ = typical_rows(plan.features, plan.values, plan.real_weight, BACKGROUND_ROWS, rng)
         hashes = hash_rows(plan.features, plan.values, truth)
-        self._seen_rows = SeenRows.of(hashes[plan.problem.weight > 0], plan.has_copies)
+        self._seen_rows = SeenRows.of(hashes[plan.problem.weight > 0], has_copies=plan.copies is not None)
+        self._distributions = Distributions.of(
+            plan.features,
+            plan.values,
+            rows=np.flatnonzero(plan.real_weight),
+            time_slots=[slot for feature, slot in first_slots(plan.features) if feature.name in plan.times],
+            groupings=[np.ravel(groups) for groups in (plan.problem.groups, plan.copies) if groups is not None],
+        )
         self._n_folds = len(plan.splits)
 
     def _keep_measures(self, measures: Measures) -> None:
@@ -329,23 +345,27 @@ class NCEstimator(Saveable, BaseEstimator):
 
     # Predicting.
 
-    def _values(self, x: Any) -> np.ndarray:
+    def _read(self, x: Any) -> np.ndarray:
         """New rows as floats. A frame's columns are found by name, if the training frame had names."""
         check_is_fitted(self)
-        table = as_table(x, self)
+        table = as_table(x, self, needed=[feature.name for feature in self.features_ if feature.used])
         name = type(self).__name__
         had_names = hasattr(self, "feature_names_in_")
         has_names = any(isinstance(column, str) for column in table.columns)
         is_reordered = sorted(map(str, table.columns)) == sorted(feature.name for feature in self.features_)
-        by_name = (had_names and has_names) or (is_reordered and hasattr(x, "columns"))
+        by_name = are_records(x) or (had_names and has_names) or (is_reordered and hasattr(x, "columns"))
         if not by_name and table.shape[1] != len(self.features_):
             raise ValueError(
                 f"X has {table.shape[1]} features, but {name} is expecting {len(self.features_)} features as input"
             )
-        if had_names != has_names:  # scikit-learn's own words, which users filter by
+        if had_names != has_names and not are_records(x):  # scikit-learn's own words, which users filter by
             has, fitted = ("has", "without") if has_names else ("does not have valid", "with")
             warn(f"X {has} feature names, but {name} was fitted {fitted} feature names")
-        values = as_floats(self.features_, table, by_name=by_name)
+        return as_floats(self.features_, table, by_name=by_name)
+
+    def _values(self, x: Any) -> np.ndarray:
+        """New rows as floats, with a warning of any that look like mistakes."""
+        values = self._read(x)
         warn_of_surprises(self.features_, values, self._time_slots())
         return values
 
@@ -363,7 +383,7 @@ class NCEstimator(Saveable, BaseEstimator):
         $\log(p / (1 - p))$, so `scipy.special.expit` of a row's sum is the class's probability.
 
         Args:
-            X: `(rows, columns)`. A frame's columns are found by name.
+            X: `(rows, columns)`, or a dict or a list of dicts. Their keys, like a frame's columns, are found by name.
             target: what to explain. For a classifier, a label or one for each row: by default the positive class of
                 two, or each row's likeliest of more. For a regressor, a target's name or position, or else the first.
             background: rows to compare with, laid out like `X`. None takes made-up rows like the training rows.
@@ -376,6 +396,46 @@ class NCEstimator(Saveable, BaseEstimator):
         values = self._values(X)
         background = self.background_ if background is None else self._values(background)
         return explain(self, X, values, target, background, random_state)
+
+    def _drift(self, values: np.ndarray, training: Distributions) -> pd.DataFrame:
+        units = self._effect_units
+        return measure_drift(training, self.features_, values, lambda rows: self._predictions(rows) / units)
+
+    def drift(self, X: Any, *, reference: Any = None) -> pd.DataFrame:
+        r"""Say which columns of new rows are no longer distributed as in training. It needs no labels.
+
+        $$\text{shift} = \max_S\, \lvert P_\text{new}(S) - P_\text{training}(S) \rvert$$
+
+        Here $S$ is any range of a number (Kuiper 1960), or any set of categories. A blank counts as a value. A date
+        that is simply later is no shift, for as long again as the training dates span.
+
+        Args:
+            X: `(rows, columns)`, or a list of dicts. Their keys, like a frame's columns, are found by name.
+            reference: rows to compare with, laid out like `X`. None takes the fit's summaries of the training rows,
+                which a model from before release 0.3 lacks.
+
+        Returns:
+            A frame with a row for each column that the model uses. `shift` is from 0 to 1. `effect` is how far a
+            prediction moves, on average, if the shift is undone: in probability, or as a share of the target's
+            standard deviation. Only the 200 most shifted columns have one. `drifted` is whether the shift is at
+            least 0.03, and more than chance explains: in rows like the training rows, at most one batch in twenty
+            has any such column.
+
+        Examples:
+            >>> import ncjax, numpy as np
+            >>> x = np.random.default_rng(0).normal(size=(400, 2))
+            >>> model = ncjax.NCRegressor(random_state=0, steps=100).fit(x[:200], x[:200].sum(1))
+            >>> model.drift(x[200:] + [0, 2]).drifted.tolist()
+            [False, True]
+        """
+        values = self._read(X)
+        training = self._distributions
+        if reference is not None:
+            rows = self._read(reference)
+            training = Distributions.of(self.features_, rows, np.arange(len(rows)), self._time_slots())
+        if training is None:
+            raise ValueError(NO_SUMMARIES)
+        return self._drift(values, training)
 
     def member_outputs(self, X: Any) -> np.ndarray:
         """Run every fold's members. A fold's member i is the blend of member i from each setting.
@@ -424,6 +484,7 @@ class NCEstimator(Saveable, BaseEstimator):
             "path": frame_to_data(self.path_),
             "new_rows": self.new_rows_.to_dict("list"),
             "seen_rows": self._seen_rows and self._seen_rows.to_data(),
+            "distributions": self._distributions and vars(self._distributions),
         }
 
     @classmethod
@@ -448,6 +509,7 @@ class NCEstimator(Saveable, BaseEstimator):
         self.path_ = pd.DataFrame(path)
         self.new_rows_ = as_frame(**data["new_rows"])
         self._seen_rows = data["seen_rows"] and SeenRows.from_data(data["seen_rows"])
+        self._distributions = data["distributions"] and Distributions.from_data(data["distributions"], self.features_)
 
     def _for_pickle(self) -> Pickled:
         # A pickle keeps the arguments as they are, such as a splitter, and whatever the user has added.

@@ -107,6 +107,10 @@ class NCClassifier(ClassifierMixin, NCEstimator):
     def _n_outputs(self) -> int:
         return len(self.classes_)
 
+    @property
+    def _effect_units(self) -> float:
+        return 2.0  # what one class gains, the others lose
+
     def _learn_scale(self, plan: Plan, blend: Blend) -> None:
         self.temperature_ = float(1 / blend.coefficients.sum())
 
@@ -120,7 +124,7 @@ class NCClassifier(ClassifierMixin, NCEstimator):
         """Give each class's probability, from the mean logits of all the members.
 
         Args:
-            X: `(rows, columns)`. A frame's columns are found by name.
+            X: `(rows, columns)`, or a dict or a list of dicts. Their keys, like a frame's columns, are found by name.
 
         Returns:
             `(rows, classes)`, in the order of `classes_`.
@@ -133,7 +137,7 @@ class NCClassifier(ClassifierMixin, NCEstimator):
         $$\operatorname{argmin}_c \sum_t p(t \mid x)\, \mathrm{cost}(t, c)$$
 
         Args:
-            X: `(rows, columns)`. A frame's columns are found by name.
+            X: `(rows, columns)`, or a dict or a list of dicts. Their keys, like a frame's columns, are found by name.
             costs: a mapping of mappings, `costs[true class][chosen class]`; or a frame whose axis of true classes is
                 named "true". Every mistake needs a cost. A right choice costs 0 unless given.
 

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ncjax.tabular.columns.schema import Feature
+from ncjax.tabular.columns.schema import Feature, quantities
 from ncjax.tabular.estimators.decisions import find_class, positive_class
 from ncjax.tabular.estimators.summary import typical_rows
 from ncjax.tabular.reader.names import find_column
@@ -55,18 +55,22 @@ def shapley_values(
     background: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The parts `(rows, features)` of one of `outputs` for each row, and the baselines `(rows,)`."""
-    used = [i for i, feature in enumerate(features) if feature.used]
+    """The parts `(rows, features)` of one of `outputs` for each row, and the baselines `(rows,)`.
+
+    The gap between two dates takes a turn of its own, and each of them gets half of its part.
+    """
+    used = quantities(features)
     means = predict(background).mean(0)
-    parts = np.zeros((len(rows), len(features)))
+    parts = np.zeros((len(rows), len(used)))
+    by_column = np.zeros((len(rows), len(features)))
     if not used:
-        return parts, means[outputs]
+        return by_column, means[outputs]
     n_references = int(np.clip(PREDICTIONS_A_ROW // (2 * len(used)), LEAST_REFERENCES, MOST_REFERENCES))
     if len(background) <= n_references:
         references = background = np.tile(background, (n_references // len(background), 1))
     else:
         references = typical_rows(features, background, np.ones(len(background)), n_references, rng)
-    n_slots = [len(features[i].slots) for i in used]
+    n_slots = [quantity.slots.stop - quantity.slots.start for quantity in used]
     size = max(1, CHUNK_VALUES // (2 * len(used) * max(sum(n_slots), len(means))))
     for i, reference in enumerate(references):
         # Each reference walks to its own share of the background, which measures its bias, and to every row.
@@ -78,8 +82,12 @@ def shapley_values(
         for start in range(0, len(rows), size):
             some = slice(start, start + size)
             steps = _steps(predict, rows[some], reference, turns) - bias
-            parts[some, used] += len(share) / len(background) * steps[np.arange(len(steps)), :, outputs[some]][:, order]
-    return parts, means[outputs]
+            parts[some] += len(share) / len(background) * steps[np.arange(len(steps)), :, outputs[some]][:, order]
+    position = {feature.name: i for i, feature in enumerate(features)}
+    for quantity, part in zip(used, parts.T, strict=True):
+        for name in quantity.columns:
+            by_column[:, position[name]] += part / len(quantity.columns)
+    return by_column, means[outputs]
 
 
 def log_odds(logits: np.ndarray) -> np.ndarray:

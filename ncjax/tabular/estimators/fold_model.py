@@ -52,8 +52,12 @@ def fold_outputs(folds: Sequence[FoldModel], values: np.ndarray) -> Iterator[lis
         yield [fold.outputs(encoded[fold.encoder]) for fold in folds]
 
 
-def mean_output(folds: Sequence[FoldModel], values: np.ndarray) -> np.ndarray:
-    """The mean of all the folds' members, `(rows, outputs)`."""
+@functools.singledispatch
+def mean_output(values: np.ndarray, folds: Sequence[FoldModel]) -> np.ndarray:
+    """The mean of all the folds' members, `(rows, outputs)`.
+
+    An export runs an estimator's own code on tensors in place of `values`. This is the one step that it replaces.
+    """
     return np.concatenate([np.concatenate(parts).mean(0, dtype=float) for parts in fold_outputs(folds, values)])
 
 

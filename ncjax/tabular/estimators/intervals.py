@@ -51,11 +51,11 @@ class Intervals:
 
     def spread(self, inputs: np.ndarray) -> Spread:
         """The spread of rows whose values and predictions are side by side in `inputs`."""
-        ones = np.ones((len(inputs), len(self.targets)))
-        width = WIDTHS.loss.inverse_link(mean_output(self.widths, inputs)) if self.widths else ones
+        ones = np.ones_like(inputs[:, : len(self.targets)])
+        width = WIDTHS.loss.inverse_link(mean_output(inputs, self.widths)) if self.widths else ones
         if not self.chances:
             return Spread(width, self.off_spike * ones)
-        return Spread(width, CLASSES.loss.inverse_link(mean_output(self.chances, inputs))[:, 1:])
+        return Spread(width, CLASSES.loss.inverse_link(mean_output(inputs, self.chances))[:, 1:])
 
     @functools.cached_property
     def _counts(self) -> np.ndarray:
@@ -68,7 +68,8 @@ class Intervals:
         counts = self._counts[target]
         upper = np.searchsorted(counts, np.round((counts[-1] + 1) * levels, 9))
         lower = np.searchsorted(counts, np.round((counts[-1] + 1) * levels - 1, 9), "right")
-        return self.scores[np.minimum(np.where(levels >= 0.5, upper, lower), len(counts) - 1), target]
+        rank = np.minimum(np.where(levels >= 0.5, upper, lower), len(counts) - 1)
+        return np.take_along_axis(self.scores[:, target], rank, 0)
 
     def _bound(self, target: int, centre: np.ndarray, width: np.ndarray, off: np.ndarray, level: float) -> np.ndarray:
         n_rows = self._counts[target, -1] / self.off_spike
@@ -79,7 +80,7 @@ class Intervals:
                 f"a {coverage:.4g} interval needs at least {needed} training rows; there were {n_rows:.0f} in effect"
             )
         if self.spike is None:
-            return centre + width * self._quantile(target, np.array(level))
+            return centre + width * self._quantile(target, np.array([level]))
         # The spike holds all the chance that is not `off`. So a bound under it needs a larger share of the other rows
         # below it, and a bound over it a smaller share. If neither lands on its own side, the bound is the spike.
         off = np.maximum(off, 1e-9)
@@ -91,11 +92,11 @@ class Intervals:
 
     def bounds(self, centre: np.ndarray, spread: Spread, levels: np.ndarray) -> np.ndarray:
         """`(rows, targets, levels)`, around the predictions `centre` of these targets."""
-        bounds = np.empty((*centre.shape, len(levels)))
+        by_target = []
         for i in range(len(self.targets)):
-            for j, level in enumerate(levels):
-                bounds[:, i, j] = self._bound(i, centre[:, i], spread.width[:, i], spread.off_spike[:, i], level)
-        return bounds
+            of_target = (centre[:, i], spread.width[:, i], spread.off_spike[:, i])
+            by_target.append(np.stack([self._bound(i, *of_target, level) for level in levels], axis=1))
+        return np.stack(by_target, axis=1)
 
     def to_data(self) -> Data:
         """The intervals as plain data."""
@@ -123,10 +124,10 @@ def all_bounds(
     intervals: Sequence[Intervals], spreads: Sequence[Spread], centre: np.ndarray, levels: np.ndarray
 ) -> np.ndarray:
     """`(rows, targets, levels)` for all the targets, from a spread for each of the `intervals`."""
-    bounds = np.empty((*centre.shape, len(levels)))
-    for part, spread in zip(intervals, spreads, strict=True):
-        bounds[:, part.targets] = part.bounds(centre[:, part.targets], spread, levels)
-    return bounds
+    parts = zip(intervals, spreads, strict=True)
+    bounds = [part.bounds(centre[:, part.targets], spread, levels) for part, spread in parts]
+    targets = np.concatenate([part.targets for part in intervals])
+    return np.concatenate(bounds, axis=1)[:, np.argsort(targets)]
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,8 @@ class IdIntervals:
     def is_new(self, values: np.ndarray) -> np.ndarray:
         """Which rows these bounds are for."""
         ids = values[:, self.slot]
-        return np.where(np.isnan(ids), ~np.isnan(self.seen).any(), ~np.isin(ids, self.seen))
+        is_seen = np.isin(ids, self.seen) | (np.isnan(ids) & np.isnan(self.seen).any())
+        return ~is_seen
 
     def to_data(self) -> Data:
         """The intervals as plain data."""

@@ -103,7 +103,7 @@ def _trial(table: TrainingTable, old: np.ndarray, new: np.ndarray) -> Trial | No
     if ensemble is None:
         return None
     return Trial(
-        new=RowOutputs(new, mean_output(ensemble.folds, table.values[new])),
+        new=RowOutputs(new, mean_output(table.values[new], ensemble.folds)),
         old=RowOutputs(old[:n_held], ensemble.held_outputs),
     )
 
@@ -152,7 +152,7 @@ def _relied_on(table: TrainingTable, fold: FoldModel, held: np.ndarray) -> list[
     variants = np.repeat(table.values[None, rows], 1 + len(candidates), axis=0)
     for variant, (_, slot) in zip(variants[1:], candidates, strict=True):
         variant[:, slot] = UNSEEN
-    outputs = mean_output([fold], np.concatenate(variants)).reshape(len(variants), len(rows), -1)
+    outputs = mean_output(np.concatenate(variants), [fold]).reshape(len(variants), len(rows), -1)
     targets = table.targets.at(rows)
     usual, *losses = (targets.objective.value(output, targets.scaled()).mean() for output in outputs)
     return [

@@ -15,6 +15,7 @@ from ncjax.runtime.messages import warn
 from ncjax.storage.file import digest
 from ncjax.storage.saved import Data
 from ncjax.tabular.columns.encoder import Encoder, count_one_hot_ramps
+from ncjax.tabular.columns.gaps import with_gaps
 from ncjax.tabular.columns.schema import (
     Feature,
     count_categories,
@@ -38,7 +39,7 @@ from ncjax.tabular.related.copies import find_copies
 from ncjax.tabular.related.ids import Id, as_categories, find_ids
 from ncjax.tabular.related.made_up import MadeUp, find_made_up
 
-_PLAIN_FIELDS = ("scale", "steps", "refit", "times", "ids", "made_up", "has_copies")  # of a plan, stored as they are
+_PLAIN_FIELDS = ("scale", "steps", "refit", "times", "ids", "made_up", "copies")  # of a plan, stored as they are
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +70,7 @@ class Plan:
     times: tuple[str, ...]  # the columns in which new rows may be later
     ids: tuple[str, ...] = ()  # the columns that act as ids
     made_up: np.ndarray = field(default_factory=lambda: NO_ROWS)  # the rows that lie between two others
-    has_copies: bool = False
+    copies: np.ndarray | None = None  # a number for each row, which its copies share
 
     @property
     def features(self) -> tuple[Feature, ...]:
@@ -236,6 +237,11 @@ def _with_ids_as_categories(problem: Problem, columns: _Columns, ids: list[Id]) 
     return columns.revised(problem.table, changed)
 
 
+def _with_gaps(problem: Problem, columns: _Columns, real: np.ndarray) -> _Columns:
+    features = with_gaps(columns.features, _at(columns.values, real))
+    return columns if features == columns.features else _Columns(features, _training_values(problem.table, features))
+
+
 def fit_encoder(problem: Problem, features: tuple[Feature, ...], values: np.ndarray) -> Encoder:
     """The encoder for the estimator's kind of member, fitted to the rows that have weight."""
     if is_tabular(problem.estimator.member):
@@ -274,6 +280,7 @@ def make_plan(problem: Problem) -> Plan:
     times = time_columns(columns.features, columns.values, in_time_order)
     ids = find_ids(columns.features, _at(columns.values, originals), y[originals])
     columns = _with_ids_as_categories(problem, columns, ids)
+    columns = _with_gaps(problem, columns, real)
 
     size = TableSize(
         n_rows=max(len(train) for train, _ in splits),
@@ -295,5 +302,5 @@ def make_plan(problem: Problem) -> Plan:
         times=times,
         ids=tuple(found.name for found in ids),
         made_up=made_up_rows,
-        has_copies=copies is not None,
+        copies=copies,
     )

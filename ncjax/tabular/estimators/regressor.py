@@ -11,8 +11,9 @@ from ncjax.networks.protocol import Member
 from ncjax.storage.arrays import require_shapes
 from ncjax.storage.saved import Data, UserCode
 from ncjax.studies.diagnosis.result import Diagnosis, diagnose_outputs
+from ncjax.tabular.columns.encoder import robust_scale
 from ncjax.tabular.columns.surprises import warn_of_wild_targets
-from ncjax.tabular.estimators import drift
+from ncjax.tabular.estimators import trends
 from ncjax.tabular.estimators.base import NCEstimator
 from ncjax.tabular.estimators.blend import Blend
 from ncjax.tabular.estimators.intervals import HeldRows, IdIntervals, Intervals, all_bounds
@@ -87,7 +88,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
     """
 
     _PLAIN_ATTRIBUTES = (*NCEstimator._PLAIN_ATTRIBUTES, "loss_", "target_scale_", "least_")
-    _OTHER_ATTRIBUTES = (*NCEstimator._OTHER_ATTRIBUTES, "intervals_", "drifts_", "id_intervals_", "_oof_spreads")
+    _OTHER_ATTRIBUTES = (*NCEstimator._OTHER_ATTRIBUTES, "intervals_", "trends_", "id_intervals_", "_oof_spreads")
 
     def __init__(
         self,
@@ -149,8 +150,8 @@ class NCRegressor(RegressorMixin, NCEstimator):
         return outputs[..., 0] if outputs.shape[-1] == 1 else outputs
 
     def _outputs(self, values: np.ndarray, *, of_members: bool = False) -> np.ndarray:
-        outputs = super()._outputs(drift.levelled(self.drifts_, values), of_members=of_members)
-        outputs = self.target_scale_[0] + self.target_scale_[1] * (outputs + drift.trend(self.drifts_, values))
+        outputs = super()._outputs(trends.levelled(self.trends_, values), of_members=of_members)
+        outputs = self.target_scale_[0] + self.target_scale_[1] * (outputs + trends.rise(self.trends_, values))
         return self._shaped(outputs) if of_members else outputs
 
     def _centre(self, values: np.ndarray) -> np.ndarray:
@@ -160,6 +161,19 @@ class NCRegressor(RegressorMixin, NCEstimator):
     @property
     def _n_outputs(self) -> int:
         return self.target_scale_.shape[-1]
+
+    @property
+    def _spread(self) -> np.ndarray:
+        """`(targets,)`: each target's standard deviation in training, about."""
+        if not self.baselines_:  # the first release kept none, and so the scale of the outputs stands in
+            ends = self._objective.unscored(self._objective.loss.inverse_link(self.target_scale_.cumsum(0)))
+            return ends[1] - ends[0]
+        quantiles = np.array([baseline["quantiles"] for baseline in self.baselines_])
+        return robust_scale(quantiles.T)[1]
+
+    @property
+    def _effect_units(self) -> np.ndarray:
+        return self._n_outputs * self._spread
 
     def _learn_scale(self, plan: Plan, blend: Blend) -> None:
         assert plan.scale is not None
@@ -211,22 +225,22 @@ class NCRegressor(RegressorMixin, NCEstimator):
         return IdIntervals(slot=check.slot, seen=seen, intervals=fitted.intervals)
 
     def _learn_from_checks(self, stages: Stages, table: TrainingTable, checks: list[Check]) -> list[Check]:
-        drifts = []
+        found_trends = []
         id_intervals = []
         corrected = []
         for check in checks:
             if check.kind == LATER_DATES:
-                found, check = drift.fit_drift(table, check)
-                drifts.append(found)
+                found, check = trends.fit_trend(table, check)
+                found_trends.append(found)
             else:
                 id_intervals.append(self._fit_id_intervals(stages, table, check))
             corrected.append(check)
-        self.drifts_ = tuple(drifts)
+        self.trends_ = tuple(found_trends)
         self.id_intervals_ = tuple(id_intervals)
         return corrected
 
     def _time_slots(self) -> list[int]:
-        return [found.slot for found in self.drifts_]
+        return [found.slot for found in self.trends_]
 
     def _decompose(self, outputs: np.ndarray, y: Any) -> Diagnosis:
         objective = self._objective
@@ -244,17 +258,32 @@ class NCRegressor(RegressorMixin, NCEstimator):
         bounds = self._objective.unscored(np.maximum(bounds, self.least_[:, None]))
         return bounds[:, 0] if bounds.shape[1] == 1 else bounds
 
+    def _quantiles_around(self, centre: np.ndarray, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """`predict_quantiles`, for rows whose `_centre` is known."""
+        bounds = self._bounds(self.intervals_, values, centre, levels)
+        is_known = np.True_
+        for ids in self.id_intervals_:
+            is_new = ids.is_new(values)[:, None, None]
+            if isinstance(is_new, np.ndarray) and not is_new.any():  # an export cannot know
+                continue
+            if_new = self._bounds(ids.intervals, values, centre, levels)
+            # A row that is new in several columns takes the furthest of their bounds.
+            furthest = np.where(levels < 0.5, np.minimum(bounds, if_new), np.maximum(bounds, if_new))
+            bounds = np.where(is_new, np.where(is_known, if_new, furthest), bounds)
+            is_known = is_known & ~is_new
+        return self._quantiles(bounds + trends.widening(self.trends_, values, levels))
+
     def _to_data(self) -> Data:
         return super()._to_data() | {
             "intervals": [part.to_data() for part in self.intervals_],
-            "drifts": [vars(found) for found in self.drifts_],
+            "trends": [vars(found) for found in self.trends_],
             "id_intervals": [ids.to_data() for ids in self.id_intervals_],
         }
 
     def _restore_fitted(self, data: Data, code: UserCode) -> None:
         super()._restore_fitted(data, code)
         self.intervals_ = tuple(map(Intervals.from_data, data["intervals"]))
-        self.drifts_ = tuple(drift.Drift(**found) for found in data["drifts"])
+        self.trends_ = tuple(trends.Trend(**found) for found in data["trends"])
         self.id_intervals_ = tuple(map(IdIntervals.from_data, data["id_intervals"]))
 
         n_targets = self._n_outputs
@@ -262,14 +291,14 @@ class NCRegressor(RegressorMixin, NCEstimator):
         for intervals in (self.intervals_, *(ids.intervals for ids in self.id_intervals_)):
             if sorted(target for part in intervals for target in part.targets) != list(range(n_targets)):
                 raise LookupError("its intervals are not those of its targets")
-        for found in self.drifts_:
+        for found in self.trends_:
             require_shapes(slope=(found.slope, (n_targets,)), widening=(found.widening, (n_targets,)))
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict from the mean output of all the members.
 
         Args:
-            X: `(rows, columns)`. A frame's columns are found by name.
+            X: `(rows, columns)`, or a dict or a list of dicts. Their keys, like a frame's columns, are found by name.
 
         Returns:
             `(rows,)`, or `(rows, targets)` for several.
@@ -288,7 +317,7 @@ class NCRegressor(RegressorMixin, NCEstimator):
         was negative, no quantile is.
 
         Args:
-            X: `(rows, columns)`. A frame's columns are found by name.
+            X: `(rows, columns)`, or a dict or a list of dicts. Their keys, like a frame's columns, are found by name.
             quantiles: a list of shares between 0 and 1.
 
         Returns:
@@ -298,26 +327,13 @@ class NCRegressor(RegressorMixin, NCEstimator):
         if levels.ndim != 1 or not len(levels) or not ((levels > 0) & (levels < 1)).all():
             raise ValueError(f"quantiles must be a list of numbers between 0 and 1; got {quantiles!r}")
         values = self._values(X)
-        centre = self._centre(values)
-        bounds = self._bounds(self.intervals_, values, centre, levels)
-        is_known = np.ones(len(values), bool)
-        for ids in self.id_intervals_:
-            is_new = ids.is_new(values)
-            if is_new.any():
-                if_new = self._bounds(ids.intervals, values[is_new], centre[is_new], levels)
-                # A row that is new in several columns takes the furthest of their bounds.
-                furthest = np.where(
-                    levels < 0.5, np.minimum(bounds[is_new], if_new), np.maximum(bounds[is_new], if_new)
-                )
-                bounds[is_new] = np.where(is_known[is_new, None, None], if_new, furthest)
-                is_known &= ~is_new
-        return self._quantiles(bounds + drift.widening(self.drifts_, values, levels))
+        return self._quantiles_around(self._centre(values), values, levels)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Give bounds that hold about `coverage` of new rows: the `predict_quantiles` that leave equal tails.
 
         Args:
-            X: `(rows, columns)`. A frame's columns are found by name.
+            X: `(rows, columns)`, or a dict or a list of dicts. Their keys, like a frame's columns, are found by name.
             coverage: a share between 0 and 1.
 
         Returns:

@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 
 from ncjax.storage.arrays import require_shapes
 from ncjax.storage.saved import Data
-from ncjax.tabular.columns.schema import Feature, first_slots
+from ncjax.tabular.columns.schema import Feature, first_slots, quantities
 
 LEVELS = np.linspace(0, 1, 201)  # of the quantiles that a baseline keeps
 BACKGROUND_ROWS = 128  # a saved estimator must have just so many
@@ -50,12 +50,11 @@ def typical_rows(
     shares = weights[sample] / weights[sample].sum()
     mixtures = rng.normal(size=(n_rows, len(sample))) * np.sqrt(shares)
     rows = np.empty((n_rows, values.shape[1]))
-    for feature, start in first_slots(features):
-        feature_slots = slice(start, start + len(feature.slots))  # a date's parts stay with it
-        ranks = rankdata(np.nan_to_num(values[:, start], nan=np.inf))
+    for _, slots, _ in quantities(features):
+        ranks = rankdata(np.nan_to_num(values[:, slots.start], nan=np.inf))
         levels = (rankdata(mixtures @ (ranks - shares @ ranks), "ordinal") - 0.5) / n_rows
         order = np.argsort(ranks, kind="stable")
-        rows[:, feature_slots] = values[order[np.searchsorted(shares[order].cumsum(), levels)], feature_slots]
+        rows[:, slots] = values[order[np.searchsorted(shares[order].cumsum(), levels)], slots]
     return rows
 
 

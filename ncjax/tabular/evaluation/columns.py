@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.tree import DecisionTreeRegressor
 
-from ncjax.tabular.columns.schema import Feature, first_slots
+from ncjax.tabular.columns.schema import Feature, Quantity, first_slots, quantities
 from ncjax.tabular.columns.values import UNSEEN
 from ncjax.tabular.evaluation.measures import Scores
 from ncjax.tabular.evaluation.rows import Labelled
@@ -32,12 +32,17 @@ def _sample(weights: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).permutation(np.flatnonzero(weights))[:MOST_ROWS]
 
 
-def _with_column(values: np.ndarray, feature: Feature, start: int, donors: np.ndarray) -> np.ndarray:
-    """The rows with one column's values taken from the `donors`. A date's parts go with it."""
+def _replaced(values: np.ndarray, replaced: list[Quantity], donors: np.ndarray) -> np.ndarray:
+    """The rows with some quantities taken from the `donors`."""
     changed = values.copy()
-    feature_slots = slice(start, start + len(feature.slots))
-    changed[:, feature_slots] = donors[..., feature_slots]
+    for quantity in replaced:
+        changed[:, quantity.slots] = donors[..., quantity.slots]
     return changed
+
+
+def from_column(model: Any, name: str) -> list[Quantity]:
+    """A column's own value, and for a date each gap that it is an end of."""
+    return [quantity for quantity in quantities(model.features_) if name in quantity.columns]
 
 
 def importances(model: Any, rows: Labelled, scores: list[Scores]) -> pd.Series | None:
@@ -61,10 +66,10 @@ def importances(model: Any, rows: Labelled, scores: list[Scores]) -> pd.Series |
 
     n_shuffles = np.clip(ENOUGH_PREDICTIONS // max(1, len(rows.y) * len(used)), 1, MOST_SHUFFLES)
     shuffles = [rng.permutation(rows.values) for _ in range(n_shuffles)]
-    errors = {
-        feature.name: np.mean([error(_with_column(rows.values, feature, start, donors)) for donors in shuffles])
-        for feature, start in used
-    }
+    errors = {}
+    for feature, _ in used:
+        shuffled = from_column(model, feature.name)
+        errors[feature.name] = np.mean([error(_replaced(rows.values, shuffled, donors)) for donors in shuffles])
     return (pd.Series(errors, dtype=float) - error(rows.values)).sort_values(ascending=False, kind="stable")
 
 
@@ -86,20 +91,19 @@ def _grid(feature: Feature, column: np.ndarray) -> tuple[np.ndarray, pd.Index]:
     return np.flatnonzero(present)[first[picked]], pd.Index(shown, name=feature.name)
 
 
-def effect(model: Any, rows: Labelled, name: str) -> pd.DataFrame:
-    """The partial dependence (Friedman 2001) of each output on the column `name`, with a row for each value tried."""
-    feature, start = next((feature, start) for feature, start in first_slots(model.features_) if feature.name == name)
+def effect(model: Any, rows: Labelled, quantity: Quantity) -> pd.DataFrame:
+    """The partial dependence (Friedman 2001) of each output on a column or a gap, with a row for each value tried."""
     rows = rows.at(_sample(rows.weights))
-    donors, index = _grid(feature, rows.values[:, start])
+    donors, index = _grid(quantity.feature, rows.values[:, quantity.slots.start])
     some = rows.values[:EFFECT_ROWS]
     weights = rows.weights
-    predicted = (model._predictions(_with_column(some, feature, start, rows.values[donor])) for donor in donors)
+    predicted = (model._predictions(_replaced(some, [quantity], rows.values[donor])) for donor in donors)
     means = [np.average(outputs, 0, weights[:EFFECT_ROWS]) for outputs in predicted]
     return pd.DataFrame(means, index, range(model._predictions(some[:1]).shape[1]), float)
 
 
 def giveaways(features: tuple[Feature, ...], values: np.ndarray, scores: Scores) -> list[str]:
-    """The columns from which, alone, a tree predicts the scored rows nearly perfectly."""
+    """The columns and gaps from which, alone, a tree predicts the scored rows nearly perfectly."""
     rows = _sample(scores.weights)
     truth = scores.truth[rows]
     is_good = scores.error(scores.model) <= scores.error(scores.baseline) / 2
@@ -109,8 +113,8 @@ def giveaways(features: tuple[Feature, ...], values: np.ndarray, scores: Scores)
     y = (truth[:, None] == np.unique(truth)) * 1.0 if scores.classes else rankdata(truth)
     tree = DecisionTreeRegressor(min_samples_leaf=2, random_state=0)
     found = []
-    for feature, start in first_slots(features):
-        codes = pd.factorize(values[rows, start], sort=True)[0]  # a missing value gets -1
+    for feature, slots, _ in quantities(features):
+        codes = pd.factorize(values[rows, slots.start], sort=True)[0]  # a missing value gets -1
         predicted = cross_val_predict(tree, codes[:, None], y, cv=KFold(3))
         explained = 1 - ((predicted - y) ** 2).sum() / ((y - y.mean(0)) ** 2).sum()
         if explained >= NEARLY_PERFECT["classes" if scores.classes else "values"]:

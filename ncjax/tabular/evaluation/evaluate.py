@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ncjax.runtime.messages import warn
+from ncjax.runtime.messages import noted_warnings, noting_warnings, warn
 from ncjax.studies.diagnosis.others import unwrap
 from ncjax.tabular.columns.stray_dates import without_slips
 from ncjax.tabular.estimators.base import NCEstimator
@@ -65,6 +65,7 @@ def _scores(
                 classes=classes,
                 groups=rows.groups,
                 policy=policy,
+                coverage=coverage,
             )
         )
     return scores
@@ -105,6 +106,7 @@ def _without_training_rows(model: Any, rows: Labelled) -> tuple[Labelled, str, b
     )
 
 
+@noting_warnings()
 def evaluate(
     model: Any,
     X: Any,
@@ -120,6 +122,7 @@ def evaluate(
     """Measure a fitted estimator on rows that it did not train on, beside a baseline that ignores the columns.
 
     Any of its training rows are left out, with a warning. On those alone there are measures, but no verdict.
+    The result also says which columns have drifted, and keeps every warning.
 
     Args:
         model: an `NCClassifier` or an `NCRegressor`, also at the end of a pipeline or within a fitted search.
@@ -169,6 +172,7 @@ def evaluate(
         _scores=scores,
         _rows=rows,
         _unseen=(model, rows),
+        _warned=noted_warnings(),
     )
 
 
@@ -205,4 +209,5 @@ def out_of_fold(model: Any, rows: Labelled, in_time_order: bool) -> Evaluation:
         _scores=scores,
         _rows=rows.at(scored),
         _unseen=(last_fold, rows.at(last_rows)),
+        _is_out_of_fold=True,
     )

@@ -34,6 +34,14 @@ class Findings(Protocol):
         """The columns that may have leaked each target."""
 
     @property
+    def drift(self) -> pd.DataFrame | None:
+        """How each column has changed since training."""
+
+    @property
+    def warnings(self) -> list[str]:
+        """All that a reader should know before trusting the measures."""
+
+    @property
     def importances(self) -> pd.Series | None:
         """How much each column matters."""
 

@@ -15,6 +15,7 @@ from ncjax.theory.combiners import MEDIAN
 from ncjax.theory.losses import ABSOLUTE, CROSS_ENTROPY, POISSON, SQUARED, Loss
 
 EVIDENCE = 2  # standard errors by which a model must beat the baseline
+FAR_SHORT = 0.05  # of the rows: by how much intervals must miss their coverage to fail, as well as by `EVIDENCE`
 RECALLS = np.array([0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9])  # that the table of thresholds aims at
 
 
@@ -65,10 +66,15 @@ class Predictions(NamedTuple):
 def constant_predictions(baseline: dict[str, Any], headline: Headline, coverage: float, n_rows: int) -> Predictions:
     """The baseline's predictions: the classes' shares, or the mean or the median, whichever the loss favours."""
     if "shares" in baseline:
-        return Predictions(np.tile(baseline["shares"], (n_rows, 1)), np.full(n_rows, np.argmax(baseline["shares"])))
+        return Predictions(np.tile(baseline["shares"], (n_rows, 1)))
     median, *bounds = np.interp([0.5, (1 - coverage) / 2, (1 + coverage) / 2], LEVELS, baseline["quantiles"])
     centre = median if headline.loss.centroid == MEDIAN else baseline["mean"]
     return Predictions(np.full(n_rows, centre), bounds=np.tile(bounds, (n_rows, 1)))
+
+
+def _share_covered(y: np.ndarray, bounds: np.ndarray, weights: np.ndarray) -> float:
+    low, high = bounds.T
+    return float(np.average((low <= y) & (y <= high), weights=weights))
 
 
 def _of_values(y: np.ndarray, predicted: Predictions, weights: np.ndarray) -> dict[str, Any]:
@@ -82,7 +88,7 @@ def _of_values(y: np.ndarray, predicted: Predictions, weights: np.ndarray) -> di
         found["percentage_error"] = metrics.mean_absolute_percentage_error(y, f, sample_weight=weights)
     if predicted.bounds is not None:
         low, high = predicted.bounds.T
-        found["interval_coverage"] = np.average((low <= y) & (y <= high), weights=weights)
+        found["interval_coverage"] = _share_covered(y, predicted.bounds, weights)
         found["interval_width"] = np.average(high - low, weights=weights)
     return found
 
@@ -120,6 +126,7 @@ class Scores:
     groups: np.ndarray  # a number for each row, shared by those that are not independent
     policy: Policy  # by which the model's classes were chosen
     is_trained_on: bool = False  # whether the model saw these rows after all, so that they cannot judge it
+    coverage: float | None = None  # that the intervals aim at
 
     def measures(self) -> pd.DataFrame:
         """A row for each measure, with the `model`'s value and the `baseline`'s."""
@@ -129,10 +136,13 @@ class Scores:
             found = _of_classes(*given, self.policy.positive) if self.classes else _of_values(*given)
             return found | {self.headline.name: self.error(predicted)}
 
+        baseline = self.baseline
+        if self.classes:
+            baseline = baseline._replace(chosen=np.full(len(self.truth), self.baseline_choice()))
         model = pd.Series(of(self.model))
-        table = pd.DataFrame({"model": model, "baseline": of(self.baseline)}, model.index)
+        table = pd.DataFrame({"model": model, "baseline": of(baseline)}, model.index)
         if self.policy.costs is not None:
-            table.loc["cost"] = self.cost(self.model.chosen), self.cost(self.cheapest_constant())
+            table.loc["cost"] = self.cost(self.model.chosen), self.cost(baseline.chosen)
         return table.rename_axis("measure")
 
     def cost(self, chosen: Any) -> float:
@@ -140,9 +150,20 @@ class Scores:
         assert self.policy.costs is not None
         return float(np.average(self.policy.costs[self.truth, chosen], weights=self.weights))
 
-    def cheapest_constant(self) -> int:
-        """The class that would cost least, if it were chosen at every one of these rows."""
+    def baseline_choice(self) -> int:
+        """The class that the baseline chooses at every row: its likeliest, or the one that costs least on these."""
+        if self.policy.costs is None:
+            return int(self.baseline.values[0].argmax())
         return min(range(len(self.classes)), key=self.cost)
+
+    def short_coverage(self) -> float | None:
+        """The share of the rows that the intervals hold, if that is far short of their aim. Otherwise None."""
+        if self.model.bounds is None or self.coverage is None:
+            return None
+        covered = _share_covered(self.truth, self.model.bounds, self.weights)
+        shares = self.weights / self.weights.sum()
+        standard_error = np.sqrt(self.coverage * (1 - self.coverage)) * np.linalg.norm(shares)
+        return covered if self.coverage - covered > max(FAR_SHORT, EVIDENCE * standard_error) else None
 
     def error(self, predicted: Predictions) -> float:
         """The headline measure of the `model`'s or the `baseline`'s predictions."""

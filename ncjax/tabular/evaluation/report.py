@@ -26,5 +26,5 @@ def as_page(evaluation: Findings, source: str | None = None, fitted: dict[str, A
 
 
 def as_cell(evaluation: Findings) -> str:
-    """What a notebook shows: the verdict and the tables, which take no more predictions, in the notebook's style."""
+    """What a notebook shows: the verdict, the warnings and the tables, in the notebook's style."""
     return _render("cell.html", evaluation=evaluation)

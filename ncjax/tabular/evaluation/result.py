@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ncjax.storage.atomic import PathLike, check_writable, write_atomically
+from ncjax.tabular.estimators.drift import NO_SUMMARIES
 from ncjax.tabular.evaluation import columns, text, words
 from ncjax.tabular.evaluation.measures import Scores, training_loss
 from ncjax.tabular.evaluation.rows import Labelled
@@ -29,6 +30,8 @@ class Evaluation:
     _scores: list[Scores]  # for each target
     _rows: Labelled  # that were scored
     _unseen: tuple[Any, Labelled]  # a model and rows that are new to it, to try the columns on
+    _warned: tuple[str, ...] = ()  # while it was made
+    _is_out_of_fold: bool = False  # whether the rows are the training table, which cannot have drifted
 
     @property
     def loss_name(self) -> str:
@@ -39,6 +42,11 @@ class Evaluation:
     def verdict(self) -> str:
         """Whether the model is of use, in words: a line for each target."""
         return "\n".join(map(words.verdict, self._scores))
+
+    @property
+    def passes(self) -> bool:
+        """Whether every target's verdict is good: it beats the baseline, with intervals or choices that are of use."""
+        return all(words.tone(scores) == "good" for scores in self._scores)
 
     @property
     def beats_baseline(self) -> bool | None:
@@ -78,6 +86,26 @@ class Evaluation:
         return {scores.target: columns.giveaways(features, self._rows.values, scores) for scores in self._scores}
 
     @functools.cached_property
+    def drift(self) -> pd.DataFrame | None:
+        """The estimator's `drift` on these rows. None if it is from before release 0.3, and so has no summaries."""
+        model, _ = self._unseen
+        if self._is_out_of_fold or model._distributions is None:
+            return None
+        return model._drift(self._rows.values, model._distributions)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Every warning that was given on the way, and one for each giveaway and for any drift."""
+        found = list(self._warned)
+        for target in self.giveaways:
+            found += words.giveaways(self.giveaways, target)
+        if self.drift is None and not self._is_out_of_fold:
+            found.append(NO_SUMMARIES)
+        if self.drift is not None and self.drift.drifted.any():
+            found.append(words.drift(self.drift))
+        return found
+
+    @functools.cached_property
     def importances(self) -> pd.Series | None:
         """By what share the error rises when each column is shuffled, the largest first. None past 200 columns."""
         return columns.importances(*self._unseen, self._scores)
@@ -86,11 +114,16 @@ class Evaluation:
     def effects(self) -> dict[str, pd.DataFrame]:
         """For each of the main columns, the mean prediction when every row is given the same value in that column.
 
-        A frame has a row for each value, and a column for each target or for each class's probability.
+        A frame has a row for each value, and a column for each target or for each class's probability. A date's gaps
+        have frames of their own.
         """
         names = [] if self.importances is None else self.importances.index[: columns.MOST_EFFECTS]
         outputs = self._scores[0].classes or [scores.target for scores in self._scores]
-        return {name: columns.effect(*self._unseen, name).set_axis(outputs, axis=1) for name in names}
+        model, rows = self._unseen
+        shown = {quantity.feature.name: quantity for name in names for quantity in columns.from_column(model, name)}
+        return {
+            name: columns.effect(model, rows, quantity).set_axis(outputs, axis=1) for name, quantity in shown.items()
+        }
 
     def to_frame(self) -> pd.DataFrame:
         """Give the measures.
@@ -102,10 +135,10 @@ class Evaluation:
         return pd.concat(frames, names=["target"]) if len(frames) > 1 else frames[self._scores[0].target]
 
     def to_dict(self) -> dict[str, Any]:
-        """Give the measures, the verdict and the decomposition as plain data.
+        """Give the measures, the verdict, the decomposition, the drift and the warnings as plain data.
 
         Returns:
-            The `evaluation`, `decomposition` and `loss_name` that `ncjax evaluate --json` prints.
+            The `evaluation`, `decomposition`, `loss_name`, `drift` and `warnings` that `ncjax evaluate --json` prints.
         """
 
         def of_target(scores: Scores) -> dict[str, Any]:
@@ -114,6 +147,7 @@ class Evaluation:
                 "rows": len(scores.truth),
                 "baseline": scores.baseline.values[0].tolist(),
                 "beats_baseline": scores.beats_baseline(),
+                "passes": words.tone(scores) == "good",
                 "judged_by": scores.headline.name,
                 "verdict": words.verdict(scores),
                 "measures": scores.measures().to_dict("index"),
@@ -122,13 +156,20 @@ class Evaluation:
             if not scores.classes:
                 return found | {"coverage": self.coverage}
             found |= {"classes": scores.classes, "confusion": scores.confusion().tolist()}
+            if scores.policy.costs is not None:
+                found["costs"] = scores.policy.costs.tolist()
             thresholds = self.thresholds
             if thresholds is not None:
                 found |= {"positive": self.positive, "thresholds": thresholds.to_dict("records")}
             return found
 
-        evaluation = list(map(of_target, self._scores))
-        return {"loss_name": self.loss_name, "evaluation": evaluation, "decomposition": self.decomposition}
+        return {
+            "loss_name": self.loss_name,
+            "evaluation": list(map(of_target, self._scores)),
+            "decomposition": self.decomposition,
+            "drift": None if self.drift is None else self.drift.reset_index().to_dict("records"),
+            "warnings": self.warnings,
+        }
 
     def report(self, path: PathLike) -> None:
         """Write one HTML page, with no script and nothing to fetch. If the write fails, an older file stays whole.

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import pandas as pd
+
 from ncjax.runtime.messages import printable
 from ncjax.tabular.evaluation import words
 from ncjax.tabular.evaluation.findings import Findings
@@ -24,10 +26,26 @@ def _scores(evaluation: Findings) -> Iterator[str]:
         yield from _aligned([("", "model", "baseline", ""), *words.measure_rows(scores, evaluation.coverage)], "<>><")
         if scores.classes:
             yield from ("", words.policy(scores), *_aligned(words.class_table(scores), "<>>>"))
+        if scores.policy.costs is not None:
+            yield from ("", "The costs:", *_aligned(words.cost_table(scores), "<<>"))
         if scores.policy.positive is not None:
             yield from ("", words.positive(scores), *_aligned(words.threshold_table(scores), ">>>>"))
-        yield from ("", words.baseline(scores), words.verdict(scores))
-        yield from (f"Warning: {warning}" for warning in words.giveaways(evaluation.giveaways, scores.target))
+        yield from ("", words.baseline(scores), words.verdict(scores), "")
+
+
+def drift_lines(found: pd.DataFrame, is_classifier: bool) -> list[str]:
+    """Some rows of an estimator's `drift` as a table, and what its numbers mean."""
+    return [*_aligned(words.drift_table(found), "<>>>"), words.drift_terms(is_classifier)]
+
+
+def _warnings(evaluation: Findings) -> Iterator[str]:
+    yield from (printable(f"Warning: {warning}") for warning in evaluation.warnings)
+    drift = evaluation.drift
+    if drift is not None and drift.drifted.any():
+        yield from drift_lines(drift[drift.drifted], is_classifier=bool(evaluation._scores[0].classes))
+    elif drift is not None:
+        yield words.drift(drift)
+    if evaluation.warnings or drift is not None:
         yield ""
 
 
@@ -42,7 +60,7 @@ def _decomposition(evaluation: Findings) -> str:
 def as_text(evaluation: Findings, fitted: dict[str, Any] | None = None) -> str:
     """The whole printout. After a fit the verdict comes last, where a reader of a terminal looks first."""
     if fitted is None:
-        return "\n".join([*_scores(evaluation), _decomposition(evaluation), ""])
+        return "\n".join([*_scores(evaluation), *_warnings(evaluation), _decomposition(evaluation), ""])
     path = words.path_table(fitted["path"])
     reason = ", which has the largest share" if len(fitted["path"]) > 1 else ""
     lines = [
@@ -55,4 +73,4 @@ def as_text(evaluation: Findings, fitted: dict[str, Any] | None = None) -> str:
         f"Chosen strength: λ = {fitted['strength']:g}{reason}",
     ]
     new_rows = words.new_rows(fitted["new_rows"], evaluation.loss_name, evaluation.decomposition["loss"])
-    return "\n".join([*lines, _decomposition(evaluation), *new_rows, "", *_scores(evaluation)])
+    return "\n".join([*lines, _decomposition(evaluation), *new_rows, "", *_scores(evaluation), *_warnings(evaluation)])

@@ -5,10 +5,12 @@ import math
 import numpy as np
 import pandas as pd
 
+from ncjax.runtime.messages import first_few
 from ncjax.tabular.evaluation.measures import Scores
 from ncjax.theory.combiners import MEDIAN
 
 MOST_CLASSES_LISTED = 20
+MOST_COLUMNS_LISTED = 20  # of those that have drifted
 ROUNDING = 1e-4  # of a loss, below which the remainder of its decomposition is not shown
 LEAST_RECALL = 0.1  # below which a class is hardly ever found
 MEASURES = {  # each one's name and meaning
@@ -23,7 +25,7 @@ MEASURES = {  # each one's name and meaning
     "balanced_accuracy": ("balanced accuracy", "the same, with each class counting equally"),
     "roc_auc": ("ROC AUC", "how well the rows are ranked; 0.5 is chance and 1 is perfect"),
     "average_precision": ("average precision", "the precision for {ranked}, averaged over all thresholds"),
-    "cost": ("cost", "at a row, on average; the baseline always chooses {cheapest!r}"),
+    "cost": ("cost", "at a row, on average"),
     "log_loss": ("log loss", "the error of the probabilities; 0 is perfect"),
 }
 SHARES = ("percentage_error", "interval_coverage", "accuracy", "balanced_accuracy")  # shown as percentages
@@ -42,7 +44,9 @@ def baseline(scores: Scores) -> str:
     """What the baseline predicts."""
     constant = scores.baseline.values[0]
     if scores.classes:
-        what = f"{scores.classes[constant.argmax()]!r}, with probability {constant.max():.1%}"
+        choice = scores.baseline_choice()
+        why = "" if scores.policy.costs is None else ", which costs least"
+        what = f"{scores.classes[choice]!r}{why}, with probability {constant[choice]:.1%}"
     else:
         what = f"the {'median' if scores.headline.loss.centroid == MEDIAN else 'mean'}, {number(constant)}"
     return f"The baseline ignores the columns, and always predicts {what}."
@@ -65,7 +69,7 @@ def _against_baseline(scores: Scores) -> str:
 
 def _of_cost(scores: Scores) -> tuple[bool, str]:
     """Whether choosing by cost beats the best constant choice, and that in words."""
-    cheapest = scores.cheapest_constant()
+    cheapest = scores.baseline_choice()
     cost = scores.cost(scores.model.chosen)
     to_beat = scores.cost(cheapest)
     costs = f"{number(cost)} a row, against {number(to_beat)} for always choosing {scores.classes[cheapest]!r}"
@@ -112,6 +116,14 @@ def verdict(scores: Scores) -> str:
     """Whether the model is of use for one target."""
     if scores.is_trained_on:
         return "There is no verdict, as the model was trained on these rows. Evaluate it on others, or see cv_loss_."
+    covered = scores.short_coverage()
+    if covered is not None:
+        name = MEASURES[scores.headline.name][0]
+        return (
+            f"The model fails on these rows: its {100 * (scores.coverage or 0):.4g}% intervals hold only {covered:.1%} "
+            f"of them. Its {name} is {number(scores.error(scores.model))}, and the baseline's is "
+            f"{number(scores.error(scores.baseline))}."
+        )
     return f"{_against_baseline(scores)} {_of_choices(scores)[1]}".rstrip()
 
 
@@ -119,7 +131,7 @@ def tone(scores: Scores) -> str:
     """The verdict in a word: "good", "bad", or "mixed" for none, or good probabilities and poor choices."""
     if scores.is_trained_on:
         return "mixed"
-    if not scores.beats_baseline():
+    if not scores.beats_baseline() or scores.short_coverage() is not None:
         return "bad"
     are_of_use, _ = _of_choices(scores)
     return "good" if are_of_use else "mixed"
@@ -131,6 +143,16 @@ def policy(scores: Scores) -> str:
     if threshold is not None and position is not None:
         return f"A row gets {scores.classes[position]!r} where its probability is at least {threshold:g}."
     return f"Each row gets {'its likeliest label' if costs is None else 'the label of least expected cost'}."
+
+
+def cost_table(scores: Scores) -> list[tuple[str, ...]]:
+    """The costs that the labels were chosen by, with a header first. A right choice that costs nothing is left out."""
+    costs = scores.policy.costs
+    assert costs is not None
+    labels = list(map(str, scores.classes))
+    is_listed = (costs != 0) | ~np.eye(len(costs), dtype=bool)
+    body = ((labels[true], labels[chosen], f"{costs[true, chosen]:,.12g}") for true, chosen in np.argwhere(is_listed))
+    return [("true class", "chosen class", "cost"), *body]
 
 
 def positive(scores: Scores) -> str:
@@ -146,6 +168,32 @@ def giveaways(found: dict[str, list[str]], target: str) -> list[str]:
         f"of a prediction, these scores are too good: fit again without it (--drop {name!r})."
         for name in found[target]
     ]
+
+
+def drift(found: pd.DataFrame) -> str:
+    """Which columns of an estimator's `drift` have drifted, the most shifted first."""
+    names = found[found.drifted].sort_values("shift", ascending=False, kind="stable").index
+    if names.empty:
+        return "No column has drifted from the training rows."
+    listed = first_few(list(map(repr, names)), MOST_COLUMNS_LISTED)
+    subject = f"The column {listed} has" if len(names) == 1 else f"The columns {listed} have"
+    return f"{subject} drifted from the training rows."
+
+
+def drift_table(found: pd.DataFrame) -> list[tuple[str, ...]]:
+    """Some rows of an estimator's `drift`, with a header first."""
+    ordered = found.sort_values(["drifted", "effect"], ascending=False)
+    body = (
+        (name, number(shift, is_share=True), number(effect, is_share=True), "yes" if drifted else "no")
+        for name, shift, effect, drifted in ordered.itertuples()
+    )
+    return [("column", "shift", "effect", "drifted"), *body]
+
+
+def drift_terms(is_classifier: bool) -> str:
+    """What the numbers of `drift_table` mean."""
+    unit = "in probability" if is_classifier else "as a share of the target's standard deviation"
+    return f"A shift is the share of the rows that have moved. Its effect is the mean move of a prediction, {unit}."
 
 
 def new_rows(checks: pd.DataFrame, loss_name: str, loss: float) -> list[str]:
@@ -165,7 +213,6 @@ def measure_rows(scores: Scores, coverage: float) -> list[tuple[str, ...]]:
     blanks = {
         "coverage": 100 * coverage,
         "ranked": "each class" if rule.positive is None else repr(labels[rule.positive]),
-        "cheapest": None if rule.costs is None else labels[scores.cheapest_constant()],
     }
     for key, *values in scores.measures().itertuples():
         name, meaning = MEASURES[key]

@@ -1,9 +1,9 @@
 """Brier loss: the squared error of probabilities. Outputs estimate them, with the classes last."""
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ncjax.theory.arrays import libraries
 from ncjax.theory.combiners import MEAN
 from ncjax.theory.losses.cross_entropy import OnClasses, as_probabilities
 
@@ -25,7 +25,8 @@ def _squared_distance(a: Array, b: Array) -> Array:
 
 def _clipped(f: Array) -> Array:
     """Outputs as probabilities: a negative one counts as nearly 0, and the rest are scaled to sum to 1."""
-    positive = jnp.maximum(f, LEAST_PROBABILITY)
+    xp, _ = libraries(f)
+    positive = xp.maximum(f, LEAST_PROBABILITY)
     return positive / positive.sum(-1, keepdims=True)
 
 

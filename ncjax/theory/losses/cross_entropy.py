@@ -17,8 +17,11 @@ PROBABILITY_TOLERANCE = 0.02  # for their sum, as they are often saved to a few 
 
 
 def _softmax(f: Array) -> Array:
-    _, special = libraries(f)
-    return special.softmax(f, axis=-1)
+    xp, special = libraries(f)
+    if xp is not np:
+        return special.softmax(f, axis=-1)
+    powers = xp.exp(f - f.max(-1, keepdims=True))  # as SciPy's takes none of an export's tensors
+    return powers / powers.sum(-1, keepdims=True)
 
 
 def _is_soft(d: Any) -> bool:

@@ -1,11 +1,11 @@
 """AdaBoost's loss, exp(−yf). An output is half the logit of the class y = +1; the other is −1, or 0."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from typing_extensions import override
 
+from ncjax.theory.arrays import libraries
 from ncjax.theory.combiners import Combiner
 from ncjax.theory.losses.base import Invalid, nan_unless
 from ncjax.theory.losses.logistic import Logistic, logit_of_mean, logit_of_mean_gradient
@@ -24,7 +24,8 @@ def _exponential_gradient(f: Array, d: Array) -> Array:
 
 
 def _probability(f: Array) -> Array:
-    return jax.nn.sigmoid(2 * f)
+    _, special = libraries(f)
+    return special.expit(2 * f)
 
 
 def _of_mean_probability(f: Array, weights: Array | None = None) -> Array:

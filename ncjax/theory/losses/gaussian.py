@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from typing_extensions import override
 
+from ncjax.theory.arrays import libraries
 from ncjax.theory.combiners import Combiner, average, log_average
 from ncjax.theory.losses.base import Loss, Shape, variance_split
 
@@ -32,7 +33,8 @@ def _gaussian_gradient(f: Array, d: Array) -> Array:
 
 
 def _mean_and_variance(f: Array) -> Array:
-    return _pair(f[..., 0], jnp.exp(f[..., 1]))
+    xp, _ = libraries(f)
+    return xp.stack([f[..., 0], xp.exp(f[..., 1])], -1)
 
 
 def _kullback_leibler(a: Array, b: Array) -> Array:

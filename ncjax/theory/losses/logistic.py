@@ -8,13 +8,15 @@ import numpy as np
 from jax import Array
 from typing_extensions import override
 
+from ncjax.theory.arrays import libraries
 from ncjax.theory.combiners import Combiner, log_average
 from ncjax.theory.losses.base import Invalid, Loss, nan_unless
 from ncjax.theory.losses.cross_entropy import CROSS_ENTROPY, kullback_leibler
 
 
 def _sigmoid(f: Array) -> Array:
-    return jax.nn.sigmoid(f)
+    _, special = libraries(f)
+    return special.expit(f)
 
 
 def _as_two_classes(f: Array) -> Array:

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import TimeSeriesSplit
 
 import ncjax
-from ncjax.tabular.columns.dates import PARTS, date_values
+from ncjax.tabular.columns.dates import PARTS, as_unix_seconds, date_values
+from ncjax.tabular.columns.gaps import with_gaps
 from ncjax.tabular.columns.schema import describe_columns
 from ncjax.tabular.columns.stray_dates import _are_after_the_end, _are_remote
 from ncjax.tabular.columns.values import as_floats
@@ -46,9 +47,11 @@ def test_utc_is_refused_where_training_named_no_zone():
         days(OFFSETS, OSLO.dt.tz_convert("UTC"))
 
 
-def test_the_calendar_is_pandas():
-    times = pd.date_range("1967-02-27 22:41", periods=900, freq="2001min")
-    found = pd.DataFrame(date_values(times.to_numpy("M8[us]"), tuple(PARTS))[:, 1:], columns=list(PARTS))
+@pytest.mark.parametrize("start", ["0001-01-01", "1899-11-27 22:41", "1967-02-27 22:41", "2398-03-01 23:59:59.999999"])
+def test_the_calendar_is_pandas(start):
+    times = pd.DatetimeIndex(np.datetime64(start, "us") + np.arange(900) * np.timedelta64(2001, "m"))
+    values = date_values(as_unix_seconds(times.to_numpy()), tuple(PARTS))
+    found = pd.DataFrame(values[:, 1:], columns=list(PARTS))
     left = np.minimum(times.days_in_month - times.day + 1, 4)
     expected = [times.day_of_week, times.month - 1, times.day - 1, left, times.hour, times.minute]
     assert_array_equal(found[["weekday", "month", "day_of_month", "end_of_month", "hour", "minute"]].T, expected)
@@ -58,6 +61,53 @@ def test_pay_days_are_learnt():
     date = pd.Timestamp("2021") + pd.to_timedelta(np.arange(2000) * 337 % 1000, "D")
     x, y = pd.DataFrame({"date": date}), 10 * date.day.isin([1, 15]) + 5 * date.is_month_end + NOISE[:2000]
     assert error(regressor().fit(x[:1500], y[:1500]), x[1500:], y[1500:]) < 1.3
+
+
+def orders(rows, start="2021"):
+    """Orders over two years, and the days that each took to come."""
+    wait = np.exp(1.5 + 0.5 * Z[rows, 1])
+    ordered = pd.Timestamp(start) + pd.to_timedelta(np.arange(4000)[rows] * 337 % 730, "D")
+    return pd.DataFrame({"came": ordered + pd.to_timedelta(wait, "D"), "ordered": ordered, "z": Z[rows, 0]}), wait
+
+
+def test_the_gap_between_two_dates_is_learnt_and_holds_in_later_years():
+    x, wait = orders(slice(1500))
+    x.loc[:9, "ordered"] = pd.NaT
+    model = regressor().fit(x, wait + 0.3 * NOISE[:1500])
+    assert [feature.gaps for feature in model.features_] == [("ordered",), (), ()]
+    for start in "2021", "2023":
+        new, wait = orders(slice(1500, 1800), start)
+        assert error(model, new, wait) < 0.1 * wait.var()
+    parts = model.explain(new)
+    assert_allclose(parts.sum(axis=1), model.predict(new), atol=1e-4)
+    for name in "came", "ordered":
+        assert np.polyfit(wait, parts[name], 1)[0] == pytest.approx(0.5, abs=0.1)
+    result = ncjax.evaluate(model, new, wait)
+    assert set(result.importances.index[:2]) == {"came", "ordered"}
+    effect = result.effects["days from ordered to came"]
+    assert_allclose(effect.iloc[:, 0], effect.index, atol=0.7)
+
+
+def gaps_of(table):
+    features = describe_columns(table)
+    features = with_gaps(features, as_floats(features, table, by_name=True))
+    return {(earlier, feature.name) for feature in features for earlier in feature.gaps}
+
+
+@pytest.mark.parametrize(("n_dates", "n_gaps"), [(2, 1), (5, 10), (8, 10), (60, 59)])
+def test_many_dates_get_few_gaps_and_the_closest_pair_among_them(n_dates, n_gaps):
+    days = np.random.default_rng(0).integers(0, 700, (300, n_dates))
+    days[:, 0] = days[:, -1] + days[:, 0] % 9
+    gaps = gaps_of(pd.DataFrame(days.astype("M8[D]")).add_prefix("d"))
+    assert len(gaps) == n_gaps
+    assert (f"d{n_dates - 1}", "d0") in gaps
+
+
+def test_a_gap_that_is_constant_or_never_known_is_no_feature():
+    start = pd.Series(pd.date_range("2020", periods=99, freq="1001min"))
+    is_even = start.index % 2 == 0
+    assert not gaps_of(pd.DataFrame({"start": start, "due": start + pd.Timedelta(days=30)}))
+    assert not gaps_of(pd.DataFrame({"won": start.where(is_even), "lost": start.mask(is_even)}))
 
 
 T = np.arange(1200)

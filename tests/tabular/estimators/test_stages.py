@@ -36,7 +36,7 @@ def assert_same(model, expected):
 @pytest.fixture(scope="module")
 def unbroken():
     model = fit()
-    assert (len(model.id_intervals_), len(model.drifts_), model.intervals_[0].spike) == (1, 1, 0)
+    assert (len(model.id_intervals_), len(model.trends_), model.intervals_[0].spike) == (1, 1, 0)
     return model
 
 

@@ -113,7 +113,7 @@ def test_an_effect_is_the_mean_prediction_at_each_value_of_a_column():
     days = pd.date_range("2020-01-01", periods=600)
     table = TABLE.assign(b=np.where(TABLE.b > 1, None, np.where(TABLE.b > 0, "up", "down")), c=days)[:150]
     model, rows = black_box(table, lambda x: x[:, 0] ** 2 + 3 * (x[:, 1] == 1) + x[:, 2], NOISE[:150])
-    a, b, c = (columns.effect(model, rows, name)[0] for name in "abc")
+    a, b, c = (columns.effect(model, rows, *columns.from_column(model, name))[0] for name in "abc")
     assert a.index[[0, -1]].tolist() == pytest.approx(table.a.quantile([0.02, 0.98]).tolist(), abs=0.2)
     assert (a - a.index**2).tolist() == pytest.approx([3 * (table.b == "up").mean() + rows.values[:, 2].mean()] * 25)
     assert b["up"] - b["down"] == pytest.approx(3)
