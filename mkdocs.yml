@@ -20,6 +20,7 @@ nav:  # the hooks add the notebooks and the API reference
       - guide.md
       - estimators.md
       - deciding.md
+      - shipping.md
       - commands.md
       - files.md
       - diagnose.md

@@ -16,6 +16,7 @@ SUITES = (
     "first_fit",
     "testbed",
     "labels",
+    "shipping",
 )
 PARTS_OF_SPEED = ("under_jit", "family", "kernels", "vectors", "busy", "compilers")
 ON_OTHER_MACHINES = ("gpu",)

@@ -6,12 +6,14 @@ import runpy
 import shlex
 import subprocess
 import sys
+import venv
 from decimal import Decimal
 from pathlib import Path
 
 import nbclient
 import nbformat
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 
@@ -94,6 +96,33 @@ def test_the_guides_commands(tmp_path, monkeypatch):
     known, new = pd.read_csv("known.csv"), pd.read_csv("new.csv")
     assert known.merge(new).empty
     assert (pd.read_csv("predictions.csv").target == new.target).mean() > 0.8
+
+
+def test_the_scorer_needs_only_onnx_runtime_and_numpy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs/shipping.md"
+    training, scorer, _ = blocks(page, "python")
+    exec(training.partition("table = ")[0], {})
+    for line in blocks(page, "sh")[0].splitlines():
+        assert cli.run([*shlex.split(line)[1:], *(["--steps", "100"] if "fit" in line else [])]) == 0, line
+    bare = tmp_path / "bare"
+    venv.create(bare)
+    (packages,) = bare.glob("lib/*/site-packages")
+    for module in np, onnxruntime:
+        folder = Path(module.__file__).parent
+        for part in folder.parent.glob(f"{folder.name}*"):  # with its compiled libraries
+            (packages / part.name).symlink_to(part)
+
+    def run(code):
+        return subprocess.run([bare / "bin/python", "-Ic", code], capture_output=True, text=True)
+
+    assert all("No module named" in run(f"import {name}").stderr for name in ("ncjax", "jax", "onnx", "pandas"))
+    scored = run(scorer)
+    assert not scored.stderr
+    model = ncjax.load("cost.ncjax")
+    order = {"ordered": "2025-03-03", "delivered": "2025-03-13", "weight": 1.0, "shop": "north"}
+    expected = [*model.predict(order), *model.predict_interval(order)[0]]
+    assert list(map(float, scored.stdout.split())) == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_cluster_example(tmp_path, monkeypatch, capsys):

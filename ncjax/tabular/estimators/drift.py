@@ -63,12 +63,11 @@ def _bins(feature: Feature, edges: np.ndarray, column: np.ndarray) -> np.ndarray
     return np.where(np.isnan(column), OF_BLANKS, bins).astype(int)
 
 
-def _as_if_new(codes: np.ndarray) -> np.ndarray:
-    """A training column's codes, as each would be if its own row were new: a category of one row is then unseen."""
+def _are_alone(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Which training rows have a category that no other group has. Had one of them been new, it would be unseen."""
     if (codes == UNSEEN).any():  # so these are not the training rows
-        return codes
-    _, category, counts = np.unique(codes, return_inverse=True, return_counts=True, equal_nan=False)
-    return np.where((counts[category] == 1) & ~np.isnan(codes), UNSEEN, codes)
+        return np.zeros(len(codes), bool)
+    return pd.Series(groups).groupby(codes).transform("nunique").to_numpy() == 1
 
 
 def _rows_a_draw(bins: np.ndarray, groups: np.ndarray) -> float:
@@ -86,6 +85,7 @@ class Distributions:
     n_rows: int
     edges: np.ndarray  # (quantities, N_RANGES + 1)
     shares: np.ndarray  # (quantities, N_BINS)
+    alone: np.ndarray  # (quantities, N_BINS): the part of those whose category was in one row, or one group
     rows_a_draw: np.ndarray  # (quantities,)
     is_time: np.ndarray  # (quantities,): whether new rows are expected to be later
     examples: np.ndarray  # (N_BINS, slots): each quantity's middle value in each bin
@@ -102,26 +102,36 @@ class Distributions:
         """The distributions among some `rows` of a table. Each grouping numbers all its rows, with like ones alike."""
         used = quantities(features)
         sample = np.random.default_rng(0).permutation(len(rows))[:SAMPLE_ROWS]
-        sampled_groups = [pd.factorize(groups[rows[sample]], use_na_sentinel=False)[0] for groups in groupings]
+        groupings = [pd.factorize(groups[rows], use_na_sentinel=False)[0] for groups in groupings]
+        coarsest = min(groupings, key=np.max, default=np.arange(len(rows)))
         edges = np.full((len(used), N_RANGES + 1), np.inf)
         shares = np.zeros((len(used), N_BINS))
+        alone = np.zeros_like(shares)
         rows_a_draw = np.ones(len(used))
         examples = np.full((N_BINS, values.shape[1]), np.nan)
         for i, (feature, own_slots, _) in enumerate(used):
-            if feature.categories:
-                sampled = _as_if_new(values[rows, own_slots.start])[sample, None]
-            else:
-                sampled = values[rows[sample], own_slots]
+            sampled = values[rows[sample], own_slots]
+            if not feature.categories:
                 edges[i] = _edges(sampled[:, 0])
             bins = _bins(feature, edges[i], sampled[:, 0])
             counts = np.bincount(bins, minlength=N_BINS)
             shares[i] = counts / len(sample)
-            rows_a_draw[i] = max((_rows_a_draw(bins, groups) for groups in sampled_groups), default=1)
+            if feature.categories:
+                is_alone = _are_alone(values[rows, own_slots.start], coarsest)[sample]
+                alone[i] = np.bincount(bins[is_alone], minlength=N_BINS) / len(sample)
+                examples[OF_UNSEEN, own_slots] = UNSEEN
+            rows_a_draw[i] = max((_rows_a_draw(bins, groups[sample]) for groups in groupings), default=1)
             middles = (counts.cumsum() - (counts + 1) // 2)[counts > 0]
             examples[counts > 0, own_slots] = sampled[np.lexsort([sampled[:, 0], bins])[middles]]
         is_time = np.array([feature.kind == "date" or own.start in time_slots for feature, own, _ in used], bool)
         return cls(
-            n_rows=len(sample), edges=edges, shares=shares, rows_a_draw=rows_a_draw, is_time=is_time, examples=examples
+            n_rows=len(sample),
+            edges=edges,
+            shares=shares,
+            alone=alone,
+            rows_a_draw=rows_a_draw,
+            is_time=is_time,
+            examples=examples,
         )
 
     @classmethod
@@ -131,6 +141,7 @@ class Distributions:
         require_shapes(
             edges=(data["edges"], (n_used, N_RANGES + 1)),
             shares=(data["shares"], (n_used, N_BINS)),
+            alone=(data["alone"], (n_used, N_BINS)),
             rows_a_draw=(data["rows_a_draw"], (n_used,)),
             is_time=(data["is_time"], (n_used,)),
             examples=(data["examples"], (N_BINS, len(slots(features)))),
@@ -157,6 +168,17 @@ def _new_bins(training: Distributions, i: int, quantity: Quantity, values: np.nd
     return bins
 
 
+def _expected_shares(training: Distributions, i: int, unseen_share: float) -> np.ndarray:
+    """The training rows' shares, with room for as many unseen categories as new rows bring by chance (Good 1953)."""
+    alone = training.alone[i]
+    by_chance = min(unseen_share, alone.sum())
+    if not by_chance:
+        return training.shares[i]
+    shares = (training.shares[i] - alone * by_chance / alone.sum()).clip(0)
+    shares[OF_UNSEEN] += by_chance
+    return shares
+
+
 def _chance_of_shift(feature: Feature, shift: float, shares: np.ndarray, n_rows: float) -> float:
     """At most how often two samples of one distribution differ by so much. 1 / `n_rows` is the sum of theirs."""
     if feature.categories:  # by McDiarmid's inequality, around a bound on the mean
@@ -181,8 +203,8 @@ def find_changes(training: Distributions, features: tuple[Feature, ...], values:
     used = quantities(features)
     changes = []
     for i, quantity in enumerate(used):
-        old = training.shares[i]
         counts = np.bincount(_new_bins(training, i, quantity, values), minlength=N_BINS + 1)
+        old = _expected_shares(training, i, unseen_share=counts[OF_UNSEEN] / len(values))
         if_present = np.append(old[:OF_BLANKS], 0) / max(1e-12, old[:OF_BLANKS].sum())
         new = (counts[:N_BINS] + counts[N_BINS] * if_present) / len(values)  # a later time counts as any in training
         surplus = new - old

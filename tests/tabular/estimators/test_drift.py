@@ -86,17 +86,23 @@ def test_at_most_one_batch_in_twenty_is_a_false_alarm(n_old, n_new):
     assert np.mean(alarms) <= 0.05
 
 
+def test_the_training_rows_have_not_drifted_from_themselves(model):
+    found = model.drift(draw(2000, 0)[0])
+    assert_allclose(found[["shift", "effect"]], 0, atol=1e-12)
+
+
 def test_the_rows_of_a_group_are_not_taken_for_independent():
     rng = np.random.default_rng(0)
     customer = np.arange(2000) // 20
 
     def visits():
-        return pd.DataFrame({"age": rng.normal(size=100)[customer], "basket": rng.normal(size=2000)})
+        street = pd.Categorical(rng.integers(0, 200, 100)[customer])
+        return pd.DataFrame({"age": rng.normal(size=100)[customer], "street": street, "basket": rng.normal(size=2000)})
 
     pairs = [(visits(), visits()) for _ in range(20)]
     assert np.mean([compare(*pair).drifted.any() for pair in pairs]) > 0.5
     assert np.mean([compare(*pair, [customer]).drifted.any() for pair in pairs]) <= 0.05
-    assert named(compare(visits(), visits() + np.array([0, 0.3]), [customer])) == {"basket"}
+    assert named(compare(visits(), visits().assign(basket=lambda x: x.basket + 0.3), [customer])) == {"basket"}
 
 
 def test_a_shift_is_the_share_of_the_rows_that_moved():
