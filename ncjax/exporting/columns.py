@@ -97,7 +97,7 @@ def _id_codes(feature: Feature, numbers: Tensor) -> Any:
     """The codes of a column of numbers that the fit took for categories."""
     ids = np.array(feature.categories, float)
     order = np.argsort(ids)
-    codes = as_tensor(np.append(order, UNSEEN), float)[position_among(numbers, ids[order], otherwise=-1)]
+    codes = as_tensor(np.append(order, [UNSEEN]), float)[position_among(numbers, ids[order], otherwise=-1)]
     return np.where(np.isnan(numbers), np.nan, codes)
 
 

@@ -67,12 +67,12 @@ def _leaves_reached(trees: Trees, x: Any) -> Any:
     x = np.hstack([x, np.where(np.isnan(x), np.inf, x)])
     n_trees = len(trees.roots)
     # Split 0 belongs to no tree, and its children are 0. A row that has reached its leaf waits there for the others.
-    columns = as_tensor(np.append(0, column), np.min_scalar_type(column.max()))
-    thresholds = as_tensor(np.append(0, np.minimum(trees.threshold, np.finfo(np.float32).max)), np.float32)
+    columns = as_tensor(np.append([0], column), np.min_scalar_type(column.max()))
+    thresholds = as_tensor(np.append([0], np.minimum(trees.threshold, np.finfo(np.float32).max)), np.float32)
     children = as_tensor(np.append([0, 0], trees.children), np.int32)
 
-    def descend(node: Tensor) -> Any:
-        split = np.maximum(node, 0)
+    def descend(node: Any) -> Any:
+        split: Any = np.maximum(node, 0)
         column = np.take_along_axis(columns, split, 0).astype(np.int32)
         value = np.take_along_axis(x, column.reshape(-1, n_trees), 1).reshape(-1)
         is_right = value > np.take_along_axis(thresholds, split, 0)

@@ -92,7 +92,7 @@ def _isin(x: Tensor, values: Any) -> Tensor:
 def _interp(x: Any, grid: np.ndarray, heights: np.ndarray) -> Tensor:
     x = np.clip(x, grid[0], grid[-1])
     piece = _searchsorted(grid[1:], x, "right")
-    slopes = np.append(np.diff(heights) / np.diff(grid), 0)
+    slopes = np.append(np.diff(heights) / np.diff(grid), [0])
     return as_tensor(slopes)[piece] * (x - as_tensor(grid)[piece]) + as_tensor(heights)[piece]
 
 

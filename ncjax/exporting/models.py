@@ -95,7 +95,7 @@ def _rows_at_thresholds(model: Model, rng: np.random.Generator) -> np.ndarray:
     is_finite = np.isfinite(splits["threshold"])
     columns = splits["column"][is_finite]
     thresholds = splits["threshold"][is_finite]
-    x = np.stack([rng.choice(np.append(thresholds[columns == i], 0), N_ROWS) for i in range(model.input_shape[0])], 1)
+    x = np.stack([rng.choice(np.append(thresholds[columns == i], [0]), N_ROWS) for i in range(model.input_shape[0])], 1)
     x = x.astype(np.float32)
     x = np.where(rng.random(x.shape) < 0.5, x, np.nextafter(x, np.float32(np.inf)))
     return np.where(rng.random(x.shape) < 0.05, np.nan, x)

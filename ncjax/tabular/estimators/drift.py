@@ -204,8 +204,8 @@ def find_changes(training: Distributions, features: tuple[Feature, ...], values:
     changes = []
     for i, quantity in enumerate(used):
         counts = np.bincount(_new_bins(training, i, quantity, values), minlength=N_BINS + 1)
-        old = _expected_shares(training, i, unseen_share=counts[OF_UNSEEN] / len(values))
-        if_present = np.append(old[:OF_BLANKS], 0) / max(1e-12, old[:OF_BLANKS].sum())
+        old = _expected_shares(training, i, unseen_share=int(counts[OF_UNSEEN]) / len(values))
+        if_present = np.append(old[:OF_BLANKS], [0]) / max(1e-12, old[:OF_BLANKS].sum())
         new = (counts[:N_BINS] + counts[N_BINS] * if_present) / len(values)  # a later time counts as any in training
         surplus = new - old
         # The largest change in the share of the rows that have any set of categories, or any range of numbers.
@@ -225,7 +225,7 @@ def find_changes(training: Distributions, features: tuple[Feature, ...], values:
 def _moves_back(bins: np.ndarray, surplus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The fewest rows whose move would undo a change, and the bin that each goes to. They keep their order."""
     counts = np.bincount(bins, minlength=N_BINS + 1)
-    n_leaving = np.append(np.round(surplus.clip(0) * len(bins)), 0)
+    n_leaving = np.append(np.round(surplus.clip(0) * len(bins)), [0])
     order = np.argsort(bins, kind="stable")
     place_in_bin = np.arange(len(bins)) - (counts.cumsum() - counts)[bins[order]]
     rows = order[place_in_bin < n_leaving[bins[order]]]
