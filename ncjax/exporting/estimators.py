@@ -9,10 +9,10 @@ import pandas as pd
 from ncjax.exporting.check import N_ROWS, TOLERANCE, Expected, Trial
 from ncjax.exporting.columns import column_input, table_values, takes_text
 from ncjax.exporting.graph import Graph
-from ncjax.exporting.networks import member_outputs
+from ncjax.exporting.networks import members_in_graph
 from ncjax.exporting.tensor import Tensor, as_tensor
 from ncjax.runtime.messages import warn
-from ncjax.tabular.columns.dates import DAY, as_clocks, as_unix_seconds
+from ncjax.tabular.columns.dates import AS_WRITTEN, DAY, OWN_OFFSETS, as_clocks, as_unix_seconds
 from ncjax.tabular.columns.encoder import Encoder
 from ncjax.tabular.columns.schema import Feature, first_slots, slots
 from ncjax.tabular.columns.values import as_floats
@@ -41,7 +41,7 @@ def _mean_output(values: Tensor, folds: Sequence[FoldModel]) -> Tensor:
     outputs = []
     shares = []
     for setting in range(len(folds[0].models)):
-        outputs += [f.mean(0) for f in member_outputs([fold.models[setting] for fold in folds], inputs)]
+        outputs += [f.mean(0) for f in members_in_graph([fold.models[setting] for fold in folds], inputs)]
         shares += [fold.shares[setting] / len(folds) for fold in folds]
     offset = np.mean([fold.offset for fold in folds], axis=0)
     return (np.stack(outputs) * np.array(shares)[:, None, None]).sum(0) + offset
@@ -81,10 +81,11 @@ def _input_names(features: Sequence[Feature], outputs: Sequence[str]) -> list[st
     return names
 
 
-def _describe(feature: Feature) -> dict[str, str]:
+def _describe(feature: Feature) -> dict[str, str | None]:
     """What the writer of a scorer needs to know of a column."""
     kind = "number" if feature.from_numbers else feature.kind
-    return {"kind": kind, "zone": feature.zone} if kind == "date" else {"kind": kind}
+    zone = None if feature.zone in (AS_WRITTEN, OWN_OFFSETS) else feature.zone
+    return {"kind": kind, "zone": zone} if kind == "date" else {"kind": kind}
 
 
 def estimator_graph(estimator: NCEstimator, coverage: float | None) -> Graph:
@@ -104,6 +105,7 @@ def estimator_graph(estimator: NCEstimator, coverage: float | None) -> Graph:
     return Graph(dict(zip(names, inputs, strict=True)), outputs, notes)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a column may hold the largest float
 def _made_up_column(feature: Feature, typical: np.ndarray | None, rng: np.random.Generator) -> pd.Series:
     """Values like a column's in training, with some that are blank, and some that training never had."""
     is_new = rng.random(N_ROWS) < UNUSUAL
@@ -113,13 +115,14 @@ def _made_up_column(feature: Feature, typical: np.ndarray | None, rng: np.random
         values = rng.choice(np.array(feature.categories, float), N_ROWS) + 0.5 * is_new
     else:
         assert typical is not None
-        values = rng.choice(typical, N_ROWS) + is_new * rng.normal(size=N_ROWS) * np.ptp(typical / 2)
+        values = np.nan_to_num(rng.choice(typical, N_ROWS) + is_new * rng.normal(size=N_ROWS) * np.ptp(typical / 2))
     if feature.kind == "date":
         values = as_clocks(np.clip(values, -(2**53) / DAY / 1e6, 2**53 / DAY / 1e6))
     is_blank = (rng.random(N_ROWS) < UNUSUAL) & ("" not in feature.categories)
     return pd.Series(values).mask(is_blank)
 
 
+@np.errstate(over="ignore")
 def _typical_numbers(estimator: NCEstimator) -> dict[int, np.ndarray]:
     """Some values for each slot of numbers, from the encoder, as the models of the first releases keep no others."""
     encoder = estimator.folds_[0].encoder

@@ -81,8 +81,8 @@ def _searchsorted(ordered: np.ndarray, x: Tensor, side: str = "left") -> Tensor:
 
 def position_among(x: Tensor, ordered: np.ndarray, otherwise: int) -> Any:
     """The position of each of `x` among the `ordered` values, or `otherwise` if it is none of them."""
-    position = _searchsorted(ordered[:-1], x)
-    return np.where(as_tensor(ordered)[position] == x, position, otherwise)
+    position = _searchsorted(ordered, x)
+    return np.where(as_tensor(np.append(ordered, [np.nan]))[position] == x, position, otherwise)
 
 
 def _isin(x: Tensor, values: Any) -> Tensor:

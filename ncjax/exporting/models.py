@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from ncjax.engines.predict import predict
+from ncjax.engines.predict import member_outputs, predict
 from ncjax.exporting.check import N_ROWS, TOLERANCE, Expected, Trial
 from ncjax.exporting.graph import Graph, refusing
-from ncjax.exporting.networks import member_outputs
+from ncjax.exporting.networks import members_in_graph
 from ncjax.exporting.tensor import Tensor, graph_input
 from ncjax.networks.forest import Forest
 from ncjax.networks.protocol import code_columns, count_members
@@ -16,6 +16,8 @@ from ncjax.theory.combiners import MEAN, MEDIAN, TIE
 from ncjax.theory.losses import CROSS_ENTROPY, GAUSSIAN, loss_name, resolve_combiner
 from ncjax.training.ensemble import network_of
 from ncjax.training.model import Model
+
+ROUNDING = 2e-6  # of the largest output: what float32 may lose on the way
 
 
 def _weights(model: Model, x: Tensor, n_axes: int) -> Any:
@@ -83,7 +85,7 @@ def model_graph(model: Model) -> Graph:
     else:
         x = refusing(given, ~(np.abs(given) <= np.finfo(np.float32).max), "x must hold finite numbers")
     dtype = np.result_type(np.float32, *(weights.dtype for weights in jax.tree.leaves(model.params)))
-    (f,) = member_outputs([model], [x.astype(dtype)])
+    (f,) = members_in_graph([model], [x.astype(dtype)])
     f = f.astype(np.float64).reshape(count_members(model), -1, *model.output_shape)
     notes = {} if model.columns is None else {"columns": model.columns}
     return Graph({"x": given}, {"prediction": _prediction(model, f, _weights(model, x, f.ndim))}, notes)
@@ -109,5 +111,6 @@ def model_trial(model: Model, rng: np.random.Generator) -> Trial:
         x = rng.normal(size=(N_ROWS, *model.input_shape)).astype(np.float32)
         x[:, list(code_columns(network_of(model)))] = rng.integers(-1, 4, (N_ROWS, 1))
     expected = np.asarray(predict(model, x), float)
-    margin = TOLERANCE * np.abs(expected).max()
+    largest = max(np.abs(expected).max(), np.abs(member_outputs(model, x)).max())
+    margin = TOLERANCE * expected.std() + ROUNDING * largest
     return Trial({"x": x.astype(float)}, {"prediction": Expected(expected, margin)})

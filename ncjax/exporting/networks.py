@@ -28,7 +28,7 @@ ACTIVATIONS: dict[str, Callable[[Any], Tensor]] = {
     "sigmoid": special.expit,
     "tanh": np.tanh,
     "relu": lambda z: np.maximum(z, 0),
-    "silu": lambda z: z * special.expit(z),
+    "silu": lambda z: z / (1 + np.exp(-z)),  # ONNX Runtime fuses z × sigmoid(z) into a node that may lack doubles
     "gelu": lambda z: Tensor(op.gelu(z.astype(np.float32).var, approximate="tanh")).astype(z.dtype),
 }
 ACTIVATION_FOR_RANGE = {bounds: ACTIVATIONS[name] for name, bounds in OUTPUTS.items()}
@@ -157,7 +157,7 @@ def _network_outputs(model: Model, x: Tensor) -> Tensor:
     return _bounded(network, _run(unbounded(network), variables, x) + of_prior * prior.scale[:, None, None])
 
 
-def member_outputs(models: Sequence[Model], inputs: Sequence[Tensor]) -> list[Tensor]:
+def members_in_graph(models: Sequence[Model], inputs: Sequence[Tensor]) -> list[Tensor]:
     """Each model's `(members, rows, outputs)` for its own inputs. The models are of one kind, as a setting's are."""
     if type(models[0].network) is Forest:
         return forest_outputs(models, inputs)

@@ -142,6 +142,19 @@ def test_the_file_holds_no_training_row(model, session, folder):
             assert np.mean([value.tobytes() in content for value in np.asarray(values, dtype)[:100]]) < 0.1
 
 
+def test_spaces_of_any_kind_and_number_are_forgiven(model, session):
+    shops = ["two\twords", "two \xa0 words\r\n", "\na", "North_x000D_", "twowords", "two words more", "\t", "\u3000A"]
+    rows = TABLE[:8].assign(shop=shops, grade=["1.00", " 2\r"] * 4)
+    assert_same_numbers(model, session, rows, AMOUNT.std())
+    assert_same_numbers(model, session, rows[1:2], AMOUNT.std())
+
+
+def test_a_column_that_holds_the_largest_float(tmp_path):
+    x = pd.DataFrame({"a": Z[:200, 0], "b": np.where(Z[:200, 1] > 1.5, -np.finfo(float).max, Z[:200, 2])})
+    model = regressor(steps=20).fit(x, Z[:200, 0])
+    assert_same_numbers(model, exported(model, tmp_path, coverage=0.8), x, spread=1)
+
+
 def test_the_file_refuses_an_infinity(session):
     with pytest.raises(Exception, match="numbers must be finite"):
         score(session, TABLE[:3].assign(size=[0, np.inf, 0]))

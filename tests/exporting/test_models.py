@@ -152,3 +152,7 @@ def test_a_file_that_disagrees_is_not_put_in_place(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="did not give the model's own 'prediction'"):
         ncjax.export(drawn(), path)
     assert path.read_text() == "the last one"
+    far_from_zero = ncjax.refit_forest(RandomForestRegressor(3, random_state=0).fit(X, Y + 2000), X, Y + 2000, 0.5)
+    monkeypatch.setattr("ncjax.exporting.forests.from_leaf_means", lambda forest, means: means + 0.02)
+    with pytest.raises(ValueError, match="did not give"):
+        ncjax.export(far_from_zero, path)
