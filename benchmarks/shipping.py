@@ -18,7 +18,8 @@ from benchmarks.harness import in_turns
 from benchmarks.public_tables import REPORTED, load_table
 from ncjax.tabular.columns.schema import describe_columns, first_slots
 from ncjax.tabular.columns.values import as_floats
-from ncjax.tabular.estimators.drift import Distributions, find_changes
+from ncjax.tabular.estimators.distributions import Distributions
+from ncjax.tabular.estimators.drift import find_changes
 
 FIRST_PREDICTIONS = {
     "file": "import onnxruntime; onnxruntime.InferenceSession('model.onnx').run(None, row)",
@@ -84,8 +85,9 @@ def false_alarms(source, n_rows, rng):
     values = as_floats(features, x, by_name=False)
     alarms = []
     for _ in range(N_BATCHES):
-        training = Distributions.of(features, values, rng.integers(len(x), size=len(x) // 2), time_slots=[])
-        changes = find_changes(training, features, values[rng.integers(len(x), size=n_rows)])
+        rows = values[rng.integers(len(x), size=len(x) // 2)]
+        training = Distributions.of(features, rows, np.ones(len(rows)), time_slots=[])
+        changes = find_changes([training], features, values[rng.integers(len(x), size=n_rows)])
         alarms.append(any(change.drifted for change in changes))
     return np.mean(alarms)
 

@@ -47,7 +47,7 @@ def _warn_of_drift(model: Any, table: Any) -> None:
     from ncjax.tabular.estimators.drift import find_changes, shifts
     from ncjax.tabular.evaluation import words
 
-    if model._distributions is not None:
+    if model._distributions:
         found = shifts(find_changes(model._distributions, model.features_, model._read(table)))
         if found.drifted.any():
             tell(f"warning: {words.drift(found)} `ncjax drift` says how much that moves the predictions")

@@ -142,6 +142,17 @@ def test_the_file_holds_no_training_row(model, session, folder):
             assert np.mean([value.tobytes() in content for value in np.asarray(values, dtype)[:100]]) < 0.1
 
 
+def test_a_rare_categorys_encoding_gives_no_target_away():
+    name = np.where(ROWS < 60, ROWS // 2, 30 + ROWS % 5)  # thirty people with two rows each, and five common names
+    model = regressor(steps=200, cv=2).fit(
+        pd.DataFrame({"name": pd.Categorical(name), "z": Z[:900, 0]}), Z[name, 1] + (Z[:900, 0] > 0)
+    )
+    encodings = np.array([part.shared_state for fold in model.folds_ for part in fold.models if part.network])
+    is_rare = np.array(model.features_[0].categories, int) < 30
+    assert not encodings[:, is_rare].any()
+    assert encodings[:, ~is_rare].all()
+
+
 def test_spaces_of_any_kind_and_number_are_forgiven(model, session):
     shops = ["two\twords", "two \xa0 words\r\n", "\na", "North_x000D_", "twowords", "two words more", "\t", "\u3000A"]
     rows = TABLE[:8].assign(shop=shops, grade=["1.00", " 2\r"] * 4)
@@ -153,6 +164,7 @@ def test_a_column_that_holds_the_largest_float(tmp_path):
     x = pd.DataFrame({"a": Z[:200, 0], "b": np.where(Z[:200, 1] > 1.5, -np.finfo(float).max, Z[:200, 2])})
     model = regressor(steps=20).fit(x, Z[:200, 0])
     assert_same_numbers(model, exported(model, tmp_path, coverage=0.8), x, spread=1)
+    ncjax.evaluate(model, x + 0.5, Z[:200, 0]).report(tmp_path / "report.html")
 
 
 def test_the_file_refuses_an_infinity(session):

@@ -148,7 +148,7 @@ def _from_4(content: Content) -> None:
     estimator = content.get("estimator")
     if estimator:
         estimator |= {"id_intervals": (), "new_rows": {"column": (), "kind": (), "loss": ()}, "seen_rows": None}
-        estimator |= {"trends": estimator.pop("drifts", ()), "distributions": None}
+        estimator |= {"trends": estimator.pop("drifts", ()), "distributions": ()}
         content |= {"class": estimator["class"], "data": estimator}
     elif "sweep" in content:
         content |= {"class": "Sweep", "data": content["sweep"]}

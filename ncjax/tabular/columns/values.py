@@ -48,6 +48,9 @@ def _is_column(value: Any) -> bool:
 def _records_as_frame(x: Any, needed: Sequence[str] | None) -> pd.DataFrame:
     """A dict of columns, a dict that is one row, or a list of such rows."""
     if isinstance(x, Mapping) and all(map(_is_column, x.values())):
+        series = [column for column in x.values() if isinstance(column, pd.Series)]
+        if not all(column.index.equals(series[0].index) for column in series):  # pandas would add rows of blanks
+            raise ValueError("the series in X have different indexes, so their rows cannot be paired")
         return pd.DataFrame(dict(x))
     rows = [x] if isinstance(x, Mapping) else x
     for number, row in enumerate(rows):

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import time
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, cast
 
@@ -29,7 +30,8 @@ from ncjax.tabular.columns.surprises import warn_of_surprises
 from ncjax.tabular.columns.values import are_records, as_floats, as_table
 from ncjax.tabular.estimators.blend import Blend, Measures, frame_to_data
 from ncjax.tabular.estimators.cross_validation import Trained, fold_models
-from ncjax.tabular.estimators.drift import NO_SUMMARIES, Distributions, measure_drift
+from ncjax.tabular.estimators.distributions import Distributions, weightings
+from ncjax.tabular.estimators.drift import NO_SUMMARIES, find_changes, with_effects
 from ncjax.tabular.estimators.explain import explain
 from ncjax.tabular.estimators.fold_model import FoldModel, fold_outputs, folds_from_data, folds_to_data, mean_output
 from ncjax.tabular.estimators.folds import check_folds, is_time_ordered
@@ -82,9 +84,8 @@ class NCEstimator(Saveable, BaseEstimator):
     folds_: list[FoldModel]
     n_features_in_: int
     background_: np.ndarray | None
-    # Both are None if an earlier release fitted it.
-    _seen_rows: SeenRows | None
-    _distributions: Distributions | None
+    _seen_rows: SeenRows | None  # None if an earlier release fitted it
+    _distributions: tuple[Distributions, ...]  # under each of the rows' `weightings`; likewise none
 
     def __init__(
         self,
@@ -305,12 +306,11 @@ class NCEstimator(Saveable, BaseEstimator):
         self.background_ = typical_rows(plan.features, plan.values, plan.real_weight, BACKGROUND_ROWS, rng)
         hashes = hash_rows(plan.features, plan.values, truth)
         self._seen_rows = SeenRows.of(hashes[plan.problem.weight > 0], has_copies=plan.copies is not None)
-        self._distributions = Distributions.of(
-            plan.features,
-            plan.values,
-            rows=np.flatnonzero(plan.real_weight),
-            time_slots=[slot for feature, slot in first_slots(plan.features) if feature.name in plan.times],
-            groupings=[np.ravel(groups) for groups in (plan.problem.groups, plan.copies) if groups is not None],
+        time_slots = [slot for feature, slot in first_slots(plan.features) if feature.name in plan.times]
+        groupings = [np.ravel(groups) for groups in (plan.problem.groups, plan.copies) if groups is not None]
+        self._distributions = tuple(
+            Distributions.of(plan.features, plan.values, weight, time_slots, groupings)
+            for weight in weightings(plan.real_weight, plan.copies)
         )
         self._n_folds = len(plan.splits)
 
@@ -397,20 +397,22 @@ class NCEstimator(Saveable, BaseEstimator):
         background = self.background_ if background is None else self._values(background)
         return explain(self, X, values, target, background, random_state)
 
-    def _drift(self, values: np.ndarray, training: Distributions) -> pd.DataFrame:
+    def _drift(self, values: np.ndarray, groups: np.ndarray | None, training: Sequence[Distributions]) -> pd.DataFrame:
         units = self._effect_units
-        return measure_drift(training, self.features_, values, lambda rows: self._predictions(rows) / units)
+        changes = find_changes(training, self.features_, values, groups)
+        return with_effects(changes, values, lambda rows: self._predictions(rows) / units)
 
-    def drift(self, X: Any, *, reference: Any = None) -> pd.DataFrame:
+    def drift(self, X: Any, *, groups: Any = None, reference: Any = None) -> pd.DataFrame:
         r"""Say which columns of new rows are no longer distributed as in training. It needs no labels.
 
         $$\text{shift} = \max_S\, \lvert P_\text{new}(S) - P_\text{training}(S) \rvert$$
 
         Here $S$ is any range of a number (Kuiper 1960), or any set of categories. A blank counts as a value. A date
-        that is simply later is no shift, for as long again as the training dates span.
+        that is simply later is no shift, for as long again as the training dates span, up to five years.
 
         Args:
             X: `(rows, columns)`, or a list of dicts. Their keys, like a frame's columns, are found by name.
+            groups: `(rows,)`, if rows are not independent, as a customer's visits are not.
             reference: rows to compare with, laid out like `X`. None takes the fit's summaries of the training rows,
                 which a model from before release 0.3 lacks.
 
@@ -432,10 +434,14 @@ class NCEstimator(Saveable, BaseEstimator):
         training = self._distributions
         if reference is not None:
             rows = self._read(reference)
-            training = Distributions.of(self.features_, rows, np.arange(len(rows)), self._time_slots())
-        if training is None:
+            training = [Distributions.of(self.features_, rows, np.ones(len(rows)), self._time_slots())]
+        if not training:
             raise ValueError(NO_SUMMARIES)
-        return self._drift(values, training)
+        if groups is not None:
+            if np.size(groups) != len(values):
+                raise ValueError(f"X has {len(values):,} rows, and groups has the shape {np.shape(groups)}")
+            groups = pd.factorize(np.ravel(groups), use_na_sentinel=False)[0]
+        return self._drift(values, groups, training)
 
     def member_outputs(self, X: Any) -> np.ndarray:
         """Run every fold's members. A fold's member i is the blend of member i from each setting.
@@ -484,7 +490,7 @@ class NCEstimator(Saveable, BaseEstimator):
             "path": frame_to_data(self.path_),
             "new_rows": self.new_rows_.to_dict("list"),
             "seen_rows": self._seen_rows and self._seen_rows.to_data(),
-            "distributions": self._distributions and vars(self._distributions),
+            "distributions": list(map(vars, self._distributions)),
         }
 
     @classmethod
@@ -509,7 +515,7 @@ class NCEstimator(Saveable, BaseEstimator):
         self.path_ = pd.DataFrame(path)
         self.new_rows_ = as_frame(**data["new_rows"])
         self._seen_rows = data["seen_rows"] and SeenRows.from_data(data["seen_rows"])
-        self._distributions = data["distributions"] and Distributions.from_data(data["distributions"], self.features_)
+        self._distributions = tuple(Distributions.from_data(part, self.features_) for part in data["distributions"])
 
     def _for_pickle(self) -> Pickled:
         # A pickle keeps the arguments as they are, such as a splitter, and whatever the user has added.

@@ -1,32 +1,18 @@
-"""Whether each column of new rows is distributed as it was in training, and what a change does to the predictions.
-
-A fit sorts each column's values into bins, and keeps only the share of the rows in each. New rows are sorted into the
-same bins.
-"""
+"""Whether each column of new rows is distributed as it was in training, and what a change does to the predictions."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from ncjax.storage.arrays import require_shapes
-from ncjax.storage.saved import Data
-from ncjax.tabular.columns.schema import Feature, Quantity, quantities, slots
-from ncjax.tabular.columns.values import UNSEEN
-
-# A number has up to so many bins of about equal shares, with one more below them and one above. Categories are dealt
-# into so many in turn. The counts and the positions are part of the saved format.
-N_RANGES = 32
-OF_UNSEEN = N_RANGES + 1  # the bin of a category that training did not have
-OF_BLANKS = N_RANGES + 2
-N_BINS = N_RANGES + 3
-SAMPLE_ROWS = 50_000  # of the training table
+from ncjax.tabular.columns.schema import Feature, Quantity, quantities
+from ncjax.tabular.estimators.distributions import OF_UNSEEN, Distributions, count_rows_a_draw, find_bins
 
 FALSE_ALARMS = 0.02  # the most chance that a batch like the training rows has any column named
 LEAST_SHIFT = 0.03  # that is named, however many rows show it
+MOST_DAYS_LATER = 5 * 365.25  # than the last training date, that a date may be and be no shift
 EFFECT_ROWS = 1000
 MOST_EFFECTS = 200  # columns, as the time grows with the square of their number
 
@@ -36,136 +22,56 @@ NO_SUMMARIES = (
 )
 
 
-@np.errstate(over="ignore")  # a column may hold the largest float
-def _edges(column: np.ndarray) -> np.ndarray:
-    """Where a number's bins end, padded with infinity. Each edge is between two values, so rounding moves no row."""
-    edges = np.full(N_RANGES + 1, np.inf)
-    distinct, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-    if len(distinct) == 1:
-        edges[:2] = distinct + np.array([-1e-6, 1e-6]) * max(1, abs(distinct[0]))
-    elif len(distinct):
-        halfway = distinct[:-1] / 2 + distinct[1:] / 2
-        shares_below = counts.cumsum()[:-1] / counts.sum()
-        nearest = np.interp(np.arange(1, N_RANGES) / N_RANGES, shares_below, np.arange(len(halfway))).round()
-        inner = halfway if len(halfway) < N_RANGES else halfway[np.unique(nearest.astype(int))]
-        lowest = distinct[0] - (halfway[0] - distinct[0])
-        highest = distinct[-1] + (distinct[-1] - halfway[-1])
-        edges[: len(inner) + 2] = [lowest, *inner, highest]
-    return edges
-
-
-def _bins(feature: Feature, edges: np.ndarray, column: np.ndarray) -> np.ndarray:
-    """Each value's bin."""
-    if feature.categories:
-        bins = np.where(column == UNSEEN, OF_UNSEEN, column % N_RANGES)
-    else:
-        bins = np.searchsorted(edges, column)
-    return np.where(np.isnan(column), OF_BLANKS, bins).astype(int)
-
-
-def _are_alone(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Which training rows have a category that no other group has. Had one of them been new, it would be unseen."""
-    if (codes == UNSEEN).any():  # so these are not the training rows
-        return np.zeros(len(codes), bool)
-    return pd.Series(groups).groupby(codes).transform("nunique").to_numpy() == 1
-
-
-def _rows_a_draw(bins: np.ndarray, groups: np.ndarray) -> float:
-    """How many rows tell as much as one independent row would, if those of a group are alike (Kish's design effect)."""
-    centred = bins - bins.mean()
-    if not centred.any():
-        return 1.0
-    return max(1.0, np.square(np.bincount(groups, centred)).sum() / np.square(centred).sum())
-
-
-@dataclass(frozen=True, kw_only=True)
-class Distributions:
-    """How each of a table's `quantities` was distributed. No row can be put together from this."""
-
-    n_rows: int
-    edges: np.ndarray  # (quantities, N_RANGES + 1)
-    shares: np.ndarray  # (quantities, N_BINS)
-    alone: np.ndarray  # (quantities, N_BINS): the part of those whose category was in one row, or one group
-    rows_a_draw: np.ndarray  # (quantities,)
-    is_time: np.ndarray  # (quantities,): whether new rows are expected to be later
-    examples: np.ndarray  # (N_BINS, slots): each quantity's middle value in each bin
-
-    @classmethod
-    def of(
-        cls,
-        features: tuple[Feature, ...],
-        values: np.ndarray,
-        rows: np.ndarray,
-        time_slots: Sequence[int],
-        groupings: Sequence[np.ndarray] = (),
-    ) -> "Distributions":
-        """The distributions among some `rows` of a table. Each grouping numbers all its rows, with like ones alike."""
-        used = quantities(features)
-        sample = np.random.default_rng(0).permutation(len(rows))[:SAMPLE_ROWS]
-        groupings = [pd.factorize(groups[rows], use_na_sentinel=False)[0] for groups in groupings]
-        coarsest = min(groupings, key=np.max, default=np.arange(len(rows)))
-        edges = np.full((len(used), N_RANGES + 1), np.inf)
-        shares = np.zeros((len(used), N_BINS))
-        alone = np.zeros_like(shares)
-        rows_a_draw = np.ones(len(used))
-        examples = np.full((N_BINS, values.shape[1]), np.nan)
-        for i, (feature, own_slots, _) in enumerate(used):
-            sampled = values[rows[sample], own_slots]
-            if not feature.categories:
-                edges[i] = _edges(sampled[:, 0])
-            bins = _bins(feature, edges[i], sampled[:, 0])
-            counts = np.bincount(bins, minlength=N_BINS)
-            shares[i] = counts / len(sample)
-            if feature.categories:
-                is_alone = _are_alone(values[rows, own_slots.start], coarsest)[sample]
-                alone[i] = np.bincount(bins[is_alone], minlength=N_BINS) / len(sample)
-                examples[OF_UNSEEN, own_slots] = UNSEEN
-            rows_a_draw[i] = max((_rows_a_draw(bins, groups[sample]) for groups in groupings), default=1)
-            middles = (counts.cumsum() - (counts + 1) // 2)[counts > 0]
-            examples[counts > 0, own_slots] = sampled[np.lexsort([sampled[:, 0], bins])[middles]]
-        is_time = np.array([feature.kind == "date" or own.start in time_slots for feature, own, _ in used], bool)
-        return cls(
-            n_rows=len(sample),
-            edges=edges,
-            shares=shares,
-            alone=alone,
-            rows_a_draw=rows_a_draw,
-            is_time=is_time,
-            examples=examples,
-        )
-
-    @classmethod
-    def from_data(cls, data: Data, features: tuple[Feature, ...]) -> "Distributions":
-        """The distributions whose fields are this data."""
-        n_used = len(quantities(features))
-        require_shapes(
-            edges=(data["edges"], (n_used, N_RANGES + 1)),
-            shares=(data["shares"], (n_used, N_BINS)),
-            alone=(data["alone"], (n_used, N_BINS)),
-            rows_a_draw=(data["rows_a_draw"], (n_used,)),
-            is_time=(data["is_time"], (n_used,)),
-            examples=(data["examples"], (N_BINS, len(slots(features)))),
-        )
-        return cls(**data)
-
-
 class Change(NamedTuple):
     """How one quantity's new values differ from those of training."""
 
     quantity: Quantity
-    surplus: np.ndarray  # (N_BINS,): the share of the new rows in each bin, less that of the training rows
+    bin_of: Callable[[np.ndarray], np.ndarray]  # from a table's values to each row's bin
+    examples: np.ndarray  # (bins, its slots)
+    surplus: np.ndarray  # (bins,): the share of the new rows in each, less that of the training rows
     shift: float
     drifted: bool
 
 
-def _new_bins(training: Distributions, i: int, quantity: Quantity, values: np.ndarray) -> np.ndarray:
-    """Each new row's bin, or `N_BINS` if its time is simply later, by no more than the training times span."""
-    column = values[:, quantity.slots.start]
-    bins = _bins(quantity.feature, training.edges[i], column)
-    edges = training.edges[i][np.isfinite(training.edges[i])]
-    if training.is_time[i] and len(edges):
-        bins[(edges[-1] < column) & (column <= edges[-1] + np.ptp(edges))] = N_BINS
-    return bins
+def _finite_edges(training: Distributions, i: int) -> np.ndarray:
+    return training.edges[i][np.isfinite(training.edges[i])]
+
+
+class Recent(NamedTuple):
+    """The times at which new rows may pile up, and be no shift."""
+
+    bins: slice  # the last of which takes in the times up to the `latest`
+    latest: float
+
+
+def _recent_times(training: Distributions, used: list[Quantity], i: int) -> Recent | None:
+    """Which of a quantity's values are recent, if it is a time.
+
+    The last bin is recent. So is more of a date that keeps close to another: the orders that follow the last training
+    order are delivered among the last training deliveries.
+    """
+    edges = _finite_edges(training, i)
+    if not training.is_time[i] or len(edges) < 3:
+        return None
+    feature = used[i].feature
+    span = np.ptp(edges)
+    gaps = (j for j, gap in enumerate(used) if len(gap.columns) == 2 and feature.name in gap.columns)
+    usual_gaps = [_finite_edges(training, j)[1:-1] for j in gaps]
+    leeways = [np.ptp(usual) for usual in usual_gaps if len(usual) and np.ptp(usual) < span / 2]
+    first_bin = 1 + np.searchsorted(edges, edges[-2] - max(leeways, default=0), "right")
+    reach = min(span, MOST_DAYS_LATER) if feature.kind == "date" else span
+    return Recent(bins=slice(int(first_bin), len(edges) + 1), latest=edges[-1] + reach)
+
+
+def _as_if_no_time_had_passed(new: np.ndarray, old: np.ndarray, recent: slice) -> np.ndarray:
+    """A time's new shares, with what the `recent` bins have beyond their old shares spread over the earlier ones."""
+    earlier = slice(OF_UNSEEN, recent.start)
+    new = new.copy()
+    extra = max(0.0, new[recent].sum() - old[recent].sum())
+    new[recent] = old[recent] * (new[recent].sum() - extra) / old[recent].sum()
+    spread_over = earlier if old[earlier].any() else recent
+    new[spread_over] += extra * old[spread_over] / old[spread_over].sum()
+    return new
 
 
 def _expected_shares(training: Distributions, i: int, unseen_share: float) -> np.ndarray:
@@ -198,34 +104,68 @@ def _chance_of_one_bin(old: np.ndarray, new: np.ndarray, n_old: float, n_new: fl
     return 2 * np.count_nonzero(pooled) * np.exp(-(n_old * divergence(old) + n_new * divergence(new)).max())
 
 
-def find_changes(training: Distributions, features: tuple[Feature, ...], values: np.ndarray) -> list[Change]:
-    """How each quantity's `values` differ from those of training."""
+def _count_draws(bins: np.ndarray, groups: np.ndarray | None, in_training: float) -> float:
+    """How many independent rows the new ones are worth. A few groups cannot show how alike their own rows are."""
+    if groups is None:
+        return len(bins)
+    rows_a_group = int(np.square(np.bincount(groups)).sum()) / len(bins)
+    return len(bins) / max(count_rows_a_draw(bins, groups), min(in_training, rows_a_group))
+
+
+def _change(
+    training: Distributions, used: list[Quantity], i: int, values: np.ndarray, groups: np.ndarray | None
+) -> Change:
+    quantity = used[i]
+    recent = _recent_times(training, used, i)
+
+    def bin_of(rows: np.ndarray) -> np.ndarray:
+        column = rows[:, quantity.slots.start]
+        bins = find_bins(quantity.feature, training.edges[i], column)
+        return np.where(column <= recent.latest, np.minimum(bins, recent.bins.stop - 1), bins) if recent else bins
+
+    bins = bin_of(values)
+    new = np.bincount(bins, minlength=training.shares.shape[1]).astype(float) / len(bins)
+    old = _expected_shares(training, i, unseen_share=new[OF_UNSEEN])
+    if recent:
+        new = _as_if_no_time_had_passed(new, old, recent.bins)
+    surplus = new - old
+    # The largest change in the share of the rows that have any set of categories, or any range of numbers.
+    shift = float(np.abs(surplus).sum() / 2 if quantity.feature.categories else np.ptp(surplus.cumsum()))
+
+    n_old = max(1, training.n_rows / training.rows_a_draw[i])
+    n_new = max(1, _count_draws(bins, groups, training.rows_a_draw[i]))
+    pooled = ((n_old * old + n_new * new) / (n_old + n_new)).clip(0, 1)
+    chance = min(
+        _chance_of_shift(quantity.feature, shift, pooled, 1 / (1 / n_old + 1 / n_new)),
+        _chance_of_one_bin(old, new, n_old, n_new),
+    )
+    is_sure = chance < FALSE_ALARMS / (2 * len(used))  # each quantity has two chances to be named
+    return Change(
+        quantity=quantity,
+        bin_of=bin_of,
+        examples=training.examples[:, quantity.slots],
+        surplus=surplus,
+        shift=shift,
+        drifted=bool(is_sure and shift >= LEAST_SHIFT),
+    )
+
+
+def find_changes(
+    training: Sequence[Distributions],
+    features: tuple[Feature, ...],
+    values: np.ndarray,
+    groups: np.ndarray | None = None,
+) -> list[Change]:
+    """How each quantity's `values` differ from those of training, under whichever weighting of that is nearest."""
     used = quantities(features)
-    changes = []
-    for i, quantity in enumerate(used):
-        counts = np.bincount(_new_bins(training, i, quantity, values), minlength=N_BINS + 1)
-        old = _expected_shares(training, i, unseen_share=int(counts[OF_UNSEEN]) / len(values))
-        if_present = np.append(old[:OF_BLANKS], [0]) / max(1e-12, old[:OF_BLANKS].sum())
-        new = (counts[:N_BINS] + counts[N_BINS] * if_present) / len(values)  # a later time counts as any in training
-        surplus = new - old
-        # The largest change in the share of the rows that have any set of categories, or any range of numbers.
-        shift = float(np.abs(surplus).sum() / 2 if quantity.feature.categories else np.ptp(surplus.cumsum()))
-        n_old = max(1, training.n_rows / training.rows_a_draw[i])
-        n_new = max(1, len(values) / training.rows_a_draw[i])
-        pooled = ((n_old * old + n_new * new) / (n_old + n_new)).clip(0, 1)
-        chance = min(
-            _chance_of_shift(quantity.feature, shift, pooled, 1 / (1 / n_old + 1 / n_new)),
-            _chance_of_one_bin(old, new, n_old, n_new),
-        )
-        drifted = shift >= LEAST_SHIFT and chance < FALSE_ALARMS / (2 * len(used))  # each has two chances to be named
-        changes.append(Change(quantity=quantity, surplus=surplus, shift=shift, drifted=bool(drifted)))
-    return changes
+    by_weighting = [[_change(weighted, used, i, values, groups) for i in range(len(used))] for weighted in training]
+    return min(by_weighting, key=lambda changes: sum(change.shift for change in changes))
 
 
 def _moves_back(bins: np.ndarray, surplus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The fewest rows whose move would undo a change, and the bin that each goes to. They keep their order."""
-    counts = np.bincount(bins, minlength=N_BINS + 1)
-    n_leaving = np.append(np.round(surplus.clip(0) * len(bins)), [0])
+    counts = np.bincount(bins)
+    n_leaving = np.round(surplus * len(bins))
     order = np.argsort(bins, kind="stable")
     place_in_bin = np.arange(len(bins)) - (counts.cumsum() - counts)[bins[order]]
     rows = order[place_in_bin < n_leaving[bins[order]]]
@@ -241,14 +181,10 @@ def shifts(changes: Sequence[Change]) -> pd.DataFrame:
     return table.groupby("column").max().loc[names]
 
 
-def measure_drift(
-    training: Distributions,
-    features: tuple[Feature, ...],
-    values: np.ndarray,
-    predict: Callable[[np.ndarray], np.ndarray],
+def with_effects(
+    changes: Sequence[Change], values: np.ndarray, predict: Callable[[np.ndarray], np.ndarray]
 ) -> pd.DataFrame:
     """`NCEstimator.drift`. The sizes of the changes in `predict`'s `(rows, outputs)` add up to a row's effect."""
-    changes = find_changes(training, features, values)
     table = shifts(changes)
     sample = values[np.random.default_rng(0).permutation(len(values))[:EFFECT_ROWS]]
     predicted = predict(sample)
@@ -256,10 +192,10 @@ def measure_drift(
     def effect(name: str) -> float:
         restored = sample.copy()
         is_moved = np.zeros(len(sample), bool)
-        for i, (quantity, surplus, _, _) in enumerate(changes):
-            if name in quantity.columns:
-                rows, bins = _moves_back(_new_bins(training, i, quantity, sample), surplus)
-                restored[rows, quantity.slots] = training.examples[bins, quantity.slots]
+        for change in changes:
+            if name in change.quantity.columns:
+                rows, bins = _moves_back(change.bin_of(sample), change.surplus)
+                restored[rows, change.quantity.slots] = change.examples[bins]
                 is_moved[rows] = True
         if not is_moved.any():
             return 0.0

@@ -93,6 +93,8 @@ class Effect(NamedTuple):
 def _curve(means: pd.Series, low: float, high: float, is_share: bool) -> str:
     ax = Figure(figsize=(3.6, 2.2), layout="constrained").subplots()
     ax.spines[["top", "right"]].set_visible(False)
+    if means.index.dtype.kind == "f":  # a value such as the largest float stands for none, and no axis can reach it
+        means = means[np.abs(means.index) < 1e300]
     ax.plot(means.index.to_numpy(), means.to_numpy(), "o-", color=BLUE, markersize=3)
     ax.update_datalim([(ax.dataLim.x0, low), (ax.dataLim.x0, high)])
     _in_plain_numbers(ax.xaxis)

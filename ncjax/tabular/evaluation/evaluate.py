@@ -152,11 +152,11 @@ def evaluate(
     x = prepare(X)
     rows = Labelled.of(model, x, y, sample_weight, groups)
     policy = make_policy(model, threshold, positive, costs)
-    rows = rows.at(np.flatnonzero(rows.weights))
+    given = rows.at(np.flatnonzero(rows.weights))
     bounds = None
     if coverage is not None and (classes_of(model) or not (isinstance(coverage, Real) and 0 < float(coverage) < 1)):
         raise ValueError(f"coverage is for a regressor, and must be between 0 and 1; got {coverage!r}")
-    rows, description, is_trained_on = _without_training_rows(model, rows)
+    rows, description, is_trained_on = _without_training_rows(model, given)
     if not classes_of(model):
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # they were given a moment ago
             bounds = _bounds(lambda level: model.predict_interval(x, level)[rows.y.index], coverage)
@@ -173,6 +173,7 @@ def evaluate(
         _rows=rows,
         _unseen=(model, rows),
         _warned=noted_warnings(),
+        _given=given,
     )
 
 
@@ -209,5 +210,4 @@ def out_of_fold(model: Any, rows: Labelled, in_time_order: bool) -> Evaluation:
         _scores=scores,
         _rows=rows.at(scored),
         _unseen=(last_fold, rows.at(last_rows)),
-        _is_out_of_fold=True,
     )

@@ -15,7 +15,11 @@ from ncjax.theory.combiners import MEDIAN
 from ncjax.theory.losses import ABSOLUTE, CROSS_ENTROPY, POISSON, SQUARED, Loss
 
 EVIDENCE = 2  # standard errors by which a model must beat the baseline
-FAR_SHORT = 0.05  # of the rows: by how much intervals must miss their coverage to fail, as well as by `EVIDENCE`
+# Intervals fail if they fall short of their coverage by this share of the rows, or miss so many times as often as they
+# should; and by `EVIDENCE` too, unless the shortfall is plain.
+FAR_SHORT = 0.05
+TOO_MANY_MISSES = 3
+PLAINLY_SHORT = 0.15
 RECALLS = np.array([0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9])  # that the table of thresholds aims at
 
 
@@ -72,9 +76,9 @@ def constant_predictions(baseline: dict[str, Any], headline: Headline, coverage:
     return Predictions(np.full(n_rows, centre), bounds=np.tile(bounds, (n_rows, 1)))
 
 
-def _share_covered(y: np.ndarray, bounds: np.ndarray, weights: np.ndarray) -> float:
+def _are_covered(y: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     low, high = bounds.T
-    return float(np.average((low <= y) & (y <= high), weights=weights))
+    return (low <= y) & (y <= high)
 
 
 def _of_values(y: np.ndarray, predicted: Predictions, weights: np.ndarray) -> dict[str, Any]:
@@ -88,7 +92,7 @@ def _of_values(y: np.ndarray, predicted: Predictions, weights: np.ndarray) -> di
         found["percentage_error"] = metrics.mean_absolute_percentage_error(y, f, sample_weight=weights)
     if predicted.bounds is not None:
         low, high = predicted.bounds.T
-        found["interval_coverage"] = _share_covered(y, predicted.bounds, weights)
+        found["interval_coverage"] = np.average(_are_covered(y, predicted.bounds), weights=weights)
         found["interval_width"] = np.average(high - low, weights=weights)
     return found
 
@@ -160,10 +164,14 @@ class Scores:
         """The share of the rows that the intervals hold, if that is far short of their aim. Otherwise None."""
         if self.model.bounds is None or self.coverage is None:
             return None
-        covered = _share_covered(self.truth, self.model.bounds, self.weights)
+        is_covered = _are_covered(self.truth, self.model.bounds)
         shares = self.weights / self.weights.sum()
-        standard_error = np.sqrt(self.coverage * (1 - self.coverage)) * np.linalg.norm(shares)
-        return covered if self.coverage - covered > max(FAR_SHORT, EVIDENCE * standard_error) else None
+        covered = float(is_covered @ shares)
+        if_independent = np.sqrt(self.coverage * (1 - self.coverage)) * np.linalg.norm(shares)
+        over_groups = np.linalg.norm(np.bincount(self.groups, shares * (is_covered - covered)))
+        by_chance = min(EVIDENCE * max(if_independent, over_groups), PLAINLY_SHORT)
+        tolerated = min(FAR_SHORT, (TOO_MANY_MISSES - 1) * (1 - self.coverage))
+        return covered if self.coverage - covered > max(tolerated, by_chance) else None
 
     def error(self, predicted: Predictions) -> float:
         """The headline measure of the `model`'s or the `baseline`'s predictions."""

@@ -31,7 +31,7 @@ class Evaluation:
     _rows: Labelled  # that were scored
     _unseen: tuple[Any, Labelled]  # a model and rows that are new to it, to try the columns on
     _warned: tuple[str, ...] = ()  # while it was made
-    _is_out_of_fold: bool = False  # whether the rows are the training table, which cannot have drifted
+    _given: Labelled | None = None  # with any training rows still among them; None after a fit, as nothing is new
 
     @property
     def loss_name(self) -> str:
@@ -89,17 +89,17 @@ class Evaluation:
     def drift(self) -> pd.DataFrame | None:
         """The estimator's `drift` on these rows. None if it is from before release 0.3, and so has no summaries."""
         model, _ = self._unseen
-        if self._is_out_of_fold or model._distributions is None:
+        if self._given is None or not model._distributions:
             return None
-        return model._drift(self._rows.values, model._distributions)
+        return model._drift(self._given.values, self._given.groups, model._distributions)
 
     @property
     def warnings(self) -> list[str]:
-        """Every warning that was given on the way, and one for each giveaway and for any drift."""
+        """Every warning that ncjax gave on the way, and one for each giveaway and for any drift."""
         found = list(self._warned)
         for target in self.giveaways:
             found += words.giveaways(self.giveaways, target)
-        if self.drift is None and not self._is_out_of_fold:
+        if self.drift is None and self._given is not None:
             found.append(NO_SUMMARIES)
         if self.drift is not None and self.drift.drifted.any():
             found.append(words.drift(self.drift))

@@ -45,8 +45,11 @@ def baseline(scores: Scores) -> str:
     constant = scores.baseline.values[0]
     if scores.classes:
         choice = scores.baseline_choice()
-        why = "" if scores.policy.costs is None else ", which costs least"
-        what = f"{scores.classes[choice]!r}{why}, with probability {constant[choice]:.1%}"
+        what = f"{scores.classes[choice]!r}, with probability {constant[choice]:.1%}"
+        if scores.policy.costs is not None:
+            what = (
+                f"{scores.classes[choice]!r}, which costs least. It gives that a probability of {constant[choice]:.1%}"
+            )
     else:
         what = f"the {'median' if scores.headline.loss.centroid == MEDIAN else 'mean'}, {number(constant)}"
     return f"The baseline ignores the columns, and always predicts {what}."

@@ -205,7 +205,7 @@ def find_made_up(features: tuple[Feature, ...], values: np.ndarray, targets: np.
     tolerance = lines.find_tolerance(scaled)
     if tolerance is None or not _could_be_oversampled(lines, scaled, tolerance):
         return None
-    if targets.ndim > 1 and _is_linear(numbers[:, : len(slots)], targets):
+    if targets.ndim > 1 and _is_linear(points[:, : len(slots)], targets):
         return None
     # The parents were near in scaled units or in the table's own. Each round also looks past the rows found so far.
     in_own_units = (points * (spreads / spreads.max())).astype(np.float32)

@@ -58,6 +58,7 @@ MISSPELT = {"sise" if name == "size" else name: value for name, value in ROW.ite
         (ROW | {"size": [1.0, 2.0]}, "'size' must be one value in each row"),
         (ROW | {"size": "big"}, "'size'.*'big'"),
         ([ROW, [1, 2]], "row 1 is a list"),
+        (TABLE[:2].to_dict("series") | {"size": TABLE["size"][2:4]}, "different indexes"),
         ({}, "at least one row"),
     ],
 )

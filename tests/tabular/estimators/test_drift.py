@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 import ncjax
 from ncjax.tabular.columns.schema import describe_columns
 from ncjax.tabular.columns.values import as_floats
-from ncjax.tabular.estimators.drift import Distributions, find_changes, shifts
+from ncjax.tabular.estimators.distributions import Distributions
+from ncjax.tabular.estimators.drift import find_changes, shifts
 from tests import stored_table as stored
 from tests.helpers import FIXTURES
 from tests.tabular.helpers import covered, regressor
@@ -46,11 +47,11 @@ def named(found):
     return set(found.index[found.drifted])
 
 
-def compare(old, new, groupings=()):
+def compare(old, new, groups=None, new_groups=None):
     features = describe_columns(old)
     values = as_floats(features, old, by_name=True)
-    training = Distributions.of(features, values, np.arange(len(old)), [], groupings)
-    return shifts(find_changes(training, features, as_floats(features, new, by_name=True)))
+    training = Distributions.of(features, values, np.ones(len(old)), [], [] if groups is None else [groups])
+    return shifts(find_changes([training], features, as_floats(features, new, by_name=True), new_groups))
 
 
 def test_rows_like_the_training_rows_have_small_shifts_and_effects(model):
@@ -58,7 +59,7 @@ def test_rows_like_the_training_rows_have_small_shifts_and_effects(model):
     assert list(found) == ["shift", "effect", "drifted"]
     assert list(found.index) == list(NEW)
     assert not named(found)
-    assert found["shift"].max() < 0.12
+    assert found["shift"].drop("street").max() < 0.07  # hundreds of categories differ more by chance
     assert found.effect.max() < 0.05
 
 
@@ -101,8 +102,29 @@ def test_the_rows_of_a_group_are_not_taken_for_independent():
 
     pairs = [(visits(), visits()) for _ in range(20)]
     assert np.mean([compare(*pair).drifted.any() for pair in pairs]) > 0.5
-    assert np.mean([compare(*pair, [customer]).drifted.any() for pair in pairs]) <= 0.05
-    assert named(compare(visits(), visits().assign(basket=lambda x: x.basket + 0.3), [customer])) == {"basket"}
+    assert np.mean([compare(*pair, customer, customer).drifted.any() for pair in pairs]) <= 0.05
+    assert named(compare(visits(), visits().assign(basket=lambda x: x.basket + 0.3), customer, customer)) == {"basket"}
+    first_visits = visits()[::40]
+    assert named(compare(visits(), first_visits.assign(age=first_visits.age + 2), customer)) == {"age"}
+
+
+def test_new_rows_may_follow_the_weights_or_not_and_have_the_copies_or_not():
+    x, y = draw(1500, 0)
+    x = x[["income", "idle", "town"]]
+    weight = np.where(x.town == "c", 8, 1)
+    as_weighted = NEW.sample(frac=1, replace=True, weights=np.where(NEW.town == "c", 8, 1), random_state=0)[:300]
+    weighted = regressor(steps=20, cv=2).fit(x, y, sample_weight=weight)
+    oversampled = regressor(steps=20, cv=2).fit(x.loc[x.index.repeat(weight)], y.repeat(weight))
+    for model in weighted, oversampled:
+        assert not named(model.drift(NEW))
+        assert not named(model.drift(as_weighted))
+        assert named(model.drift(NEW.assign(town="d"))) == {"town"}
+
+
+@pytest.mark.parametrize("n_categories", [64, 1000])
+def test_the_loss_of_many_categories_is_named(n_categories):
+    old = pd.DataFrame({"code": pd.Categorical([f"{i % n_categories:04}" for i in range(5000)])})
+    assert named(compare(old, old[old.code.cat.codes >= n_categories * 3 // 4])) == {"code"}
 
 
 def test_a_shift_is_the_share_of_the_rows_that_moved():
@@ -132,6 +154,10 @@ def test_time_may_pass_but_not_for_ever_and_a_gap_may_not_change(model):
     later, _ = draw(500, 2, start="2023-11-01")
     assert not named(model.drift(later))
     assert named(model.drift(later.assign(came=later.came + pd.Timedelta(days=5)))) == {"ordered", "came"}
+    next_day = later.assign(ordered=pd.Timestamp("2023-12-02"))
+    assert not named(model.drift(next_day.assign(came=next_day.ordered + (later.came - later.ordered))))
+    born = pd.DataFrame({"born": pd.date_range("1940", "2000", periods=500)})
+    assert named(compare(born, born.assign(born=pd.Timestamp("2026")))) == {"born"}
     for start in "2019", "2027":
         assert named(model.drift(draw(500, 2, start)[0])) == {"ordered", "came"}
 
@@ -160,12 +186,21 @@ def test_a_model_that_beats_the_baseline_fails_if_its_intervals_do(model):
     assert "beats" not in noisier.verdict
 
 
+def test_leaving_out_the_training_rows_makes_no_drift(recwarn):
+    x = NEW[["income"]].where(NEW.index.to_series() % 5 > 0, 0.0, axis=0)
+    model = regressor(steps=20, cv=2).fit(x[:600], x.income[:600])
+    result = ncjax.evaluate(model, x, x.income)
+    assert "without 680 that it was trained on" in result.description
+    assert not named(result.drift)
+
+
 def test_the_summaries_are_saved_and_do_not_grow_with_the_rows(model, tmp_path):
     ncjax.save(model, tmp_path / "model")
     changed = NEW.assign(income=2 * NEW.income)
     for copy in ncjax.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
         pd.testing.assert_frame_equal(copy.drift(changed), model.drift(changed))
-    assert max(max(np.shape(part), default=0) for part in vars(model._distributions).values()) == 35
+    (kept,) = model._distributions
+    assert max(max(np.shape(part), default=0) for part in vars(kept).values()) <= 258
 
 
 def test_an_earlier_releases_model_says_how_to_get_summaries(recwarn):

@@ -37,6 +37,27 @@ def of_classes(labels, p, shares, weights=None, **rule):
     return Scores("y", np.array(labels), weights, model, baseline, headline, classes, np.arange(len(p)), policy)
 
 
+@pytest.mark.parametrize(
+    ("aim", "n_rows", "n_missed", "rows_a_group", "fails"),
+    [
+        (0.9, 1000, 140, 1, False),
+        (0.9, 1000, 160, 1, True),
+        (0.9, 1000, 200, 100, False),  # two groups of ten
+        (0.9, 1000, 300, 100, True),
+        (0.9, 30, 6, 1, False),
+        (0.9, 10, 3, 1, True),
+        (0.99, 1000, 25, 1, False),
+        (0.99, 1000, 44, 1, True),
+    ],
+)
+def test_intervals_fail_when_they_are_far_short(aim, n_rows, n_missed, rows_a_group, fails):
+    rows = np.arange(n_rows)
+    truth = 1.0 * (rows < n_missed)
+    model = Predictions(np.zeros(n_rows), bounds=np.tile([-0.5, 0.5], (n_rows, 1)))
+    scores = Scores("y", truth, np.ones(n_rows), model, model, None, [], rows // rows_a_group, Policy(), coverage=aim)
+    assert scores.short_coverage() == (pytest.approx(1 - n_missed / n_rows) if fails else None)
+
+
 def pairs(scores):
     return {name: (model, baseline) for name, model, baseline in scores.measures().itertuples()}
 

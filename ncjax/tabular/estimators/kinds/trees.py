@@ -25,6 +25,7 @@ MOST_COLUMNS = 2  # that a split tries, times the square root of their number: a
 THREADED_CELLS = 20_000  # on fewer, Python's part of growing a tree is the larger
 # For the target encoding of categories.
 PRIOR_ROWS = 10  # at the mean target, added to each category
+LEAST_ROWS = 3  # in a category, below which its encoding is 0: a shipped model must not give a named row's target away
 FEW_ROWS = 30  # in a category, below which a row's own target would show in its encoding
 N_PARTS = 5  # of the rows, each of which is then encoded by the others
 
@@ -69,6 +70,7 @@ def _target_encoding(
     cells = codes * N_PARTS + np.arange(len(codes)) % N_PARTS
     sums = np.bincount(cells, weight * target, n_categories * N_PARTS).reshape(n_categories, N_PARTS)
     sizes = np.bincount(cells, weight, n_categories * N_PARTS).reshape(n_categories, N_PARTS)
+    sums[np.bincount(codes, minlength=n_categories) < LEAST_ROWS] = 0
     by_category = sums.sum(1) / (sizes.sum(1) + PRIOR_ROWS)
     if np.mean(np.bincount(codes)[codes] < FEW_ROWS) <= 0.1:
         return by_category, by_category[codes]
