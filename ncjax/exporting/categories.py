@@ -27,9 +27,9 @@ LIKE_A_SPACE = ("\t", "\n", "\r", *OTHER_SPACES, "\u3000", "_x000D_")  # the las
 ANY_OF_THOSE = "|".join(LIKE_A_SPACE)  # as a pattern
 
 
-def _with_spaces_for(texts: spox.Var, delimiter: str | None) -> spox.Var:
+def _with_spaces_for(texts: spox.Var, delimiter: str | None, most_splits: int) -> spox.Var:
     """The texts with one space for each delimiter, or with None for each run of spaces. Some gain more at the end."""
-    pieces, _ = op.string_split(texts, delimiter=delimiter)
+    pieces, _ = op.string_split(texts, delimiter=delimiter, maxsplit=most_splits)
 
     def add_piece(position: spox.Var, goes_on: spox.Var, joined: spox.Var) -> Iterable[spox.Var]:
         piece = op.gather(pieces, op.squeeze(position), axis=1)
@@ -40,13 +40,16 @@ def _with_spaces_for(texts: spox.Var, delimiter: str | None) -> spox.Var:
     return op.reshape(joined, constant([-1]))
 
 
-def _evenly_spaced(texts: spox.Var) -> Tensor:
-    """A list of texts with one space between their words, and none around them. One of them must have a word."""
+def _evenly_spaced(texts: spox.Var, most_words: int) -> Tensor:
+    """A list of texts with one space between their words, and none around them. One of them must have a word.
+
+    A split pads every text to the longest. So one with far more than `most_words`, which is no category, stays uneven.
+    """
 
     def evened() -> Iterable[spox.Var]:
         spaced = texts
         for delimiter in (*LIKE_A_SPACE, None):
-            spaced = _with_spaces_for(spaced, delimiter)
+            spaced = _with_spaces_for(spaced, delimiter, most_splits=16 + 2 * most_words)
         return [spaced]
 
     is_uneven = Tensor(op.regex_full_match(texts, pattern=f"(?s).*(  |{ANY_OF_THOSE}).*"))
@@ -66,6 +69,7 @@ def _spellings(feature: Feature) -> Iterator[str]:
     for label in feature.categories:
         yield from (label.lower(), label.upper(), label.title(), label.capitalize())
         yield unicodedata.normalize("NFD", label)
+    for label in feature.codes:
         whole = label.removesuffix(".0")
         if whole.lstrip("-").isdigit():
             yield from (whole, f"{whole}.0", f"{whole}.00")
@@ -108,7 +112,7 @@ def text_codes(features: Sequence[Feature], columns: Sequence[Tensor]) -> Any:
     texts = op.concat([column.var for column in columns], axis=1)
     # One word is added for a moment: a split of nothing but blanks would have no first piece.
     flat = op.concat([op.reshape(texts, constant([-1])), constant(["word"])], axis=0)
-    trimmed = _evenly_spaced(flat)
+    trimmed = _evenly_spaced(flat, max(len(label.split()) for feature in features for label in feature.categories))
     lowered = Tensor(op.string_normalizer(trimmed.var, case_change_action="LOWER", locale="C"))  # which is everywhere
     prefixes = constant([f"{i}:" for i in range(len(features))])
 

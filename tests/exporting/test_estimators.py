@@ -155,7 +155,8 @@ def test_a_rare_categorys_encoding_gives_no_target_away():
 
 def test_spaces_of_any_kind_and_number_are_forgiven(model, session):
     shops = ["two\twords", "two \xa0 words\r\n", "\na", "North_x000D_", "twowords", "two words more", "\t", "\u3000A"]
-    rows = TABLE[:8].assign(shop=shops, grade=["1.00", " 2\r"] * 4)
+    rows = TABLE[:8].assign(shop=shops, grade=["1.00", " 2\r"] * 4, member=["1.0", "0.0"] * 4)
+    rows.loc[4, "shop"] = "north\n" * 999
     assert_same_numbers(model, session, rows, AMOUNT.std())
     assert_same_numbers(model, session, rows[1:2], AMOUNT.std())
 

@@ -85,7 +85,7 @@ class NCEstimator(Saveable, BaseEstimator):
     n_features_in_: int
     background_: np.ndarray | None
     _seen_rows: SeenRows | None  # None if an earlier release fitted it
-    _distributions: tuple[Distributions, ...]  # under each of the rows' `weightings`; likewise none
+    _distributions: tuple[Distributions, ...]  # one for each of the `weightings`, or none from an earlier release
 
     def __init__(
         self,
@@ -434,7 +434,9 @@ class NCEstimator(Saveable, BaseEstimator):
         training = self._distributions
         if reference is not None:
             rows = self._read(reference)
-            training = [Distributions.of(self.features_, rows, np.ones(len(rows)), self._time_slots())]
+            of_reference = Distributions.of(self.features_, rows, np.ones(len(rows)), self._time_slots())
+            # Only the fit's summaries know which of a classifier's numbers are times.
+            training = [dataclasses.replace(of_reference, is_time=training[0].is_time) if training else of_reference]
         if not training:
             raise ValueError(NO_SUMMARIES)
         if groups is not None:

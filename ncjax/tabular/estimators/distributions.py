@@ -146,11 +146,12 @@ class Distributions:
 def weightings(weight: np.ndarray, copies: np.ndarray | None) -> list[np.ndarray]:
     """The ways to count the training rows that new rows might follow.
 
-    A weight may count rows, or only say which matter. A copy may be as new rows have them, or come from oversampling.
+    Whole-number weights may count rows, or only say which matter, as any other weights do. A copy may be as new rows
+    have them, or come from oversampling.
     """
     is_counted = weight > 0
     found = [is_counted.astype(float)]
-    if np.ptp(weight[is_counted]):
+    if np.ptp(weight[is_counted]) and not (weight % 1).any():
         found.append(weight)
     if copies is not None:
         _, original, n_copies = np.unique(copies, return_inverse=True, return_counts=True)

@@ -104,12 +104,12 @@ def _chance_of_one_bin(old: np.ndarray, new: np.ndarray, n_old: float, n_new: fl
     return 2 * np.count_nonzero(pooled) * np.exp(-(n_old * divergence(old) + n_new * divergence(new)).max())
 
 
-def _count_draws(bins: np.ndarray, groups: np.ndarray | None, in_training: float) -> float:
-    """How many independent rows the new ones are worth. A few groups cannot show how alike their own rows are."""
+def _new_rows_a_draw(bins: np.ndarray, groups: np.ndarray | None, in_training: float) -> float:
+    """How many new rows tell as much as one independent row. A few groups cannot show how alike their rows are."""
     if groups is None:
-        return len(bins)
+        return 1.0
     rows_a_group = int(np.square(np.bincount(groups)).sum()) / len(bins)
-    return len(bins) / max(count_rows_a_draw(bins, groups), min(in_training, rows_a_group))
+    return max(count_rows_a_draw(bins, groups), min(in_training, rows_a_group))
 
 
 def _change(
@@ -132,8 +132,10 @@ def _change(
     # The largest change in the share of the rows that have any set of categories, or any range of numbers.
     shift = float(np.abs(surplus).sum() / 2 if quantity.feature.categories else np.ptp(surplus.cumsum()))
 
-    n_old = max(1, training.n_rows / training.rows_a_draw[i])
-    n_new = max(1, _count_draws(bins, groups, training.rows_a_draw[i]))
+    # If new rows come in groups then so did the old, whether or not anyone said so.
+    rows_a_draw = _new_rows_a_draw(bins, groups, training.rows_a_draw[i])
+    n_old = max(1, training.n_rows / max(training.rows_a_draw[i], rows_a_draw))
+    n_new = max(1, len(bins) / rows_a_draw)
     pooled = ((n_old * old + n_new * new) / (n_old + n_new)).clip(0, 1)
     chance = min(
         _chance_of_shift(quantity.feature, shift, pooled, 1 / (1 / n_old + 1 / n_new)),
@@ -145,7 +147,7 @@ def _change(
         bin_of=bin_of,
         examples=training.examples[:, quantity.slots],
         surplus=surplus,
-        shift=shift,
+        shift=min(1.0, shift),
         drifted=bool(is_sure and shift >= LEAST_SHIFT),
     )
 

@@ -15,8 +15,8 @@ from ncjax.theory.combiners import MEDIAN
 from ncjax.theory.losses import ABSOLUTE, CROSS_ENTROPY, POISSON, SQUARED, Loss
 
 EVIDENCE = 2  # standard errors by which a model must beat the baseline
-# Intervals fail if they fall short of their coverage by this share of the rows, or miss so many times as often as they
-# should; and by `EVIDENCE` too, unless the shortfall is plain.
+# Intervals fail if they fall short of their coverage by this share of the rows, or have `TOO_MANY_MISSES` times the
+# misses that they should. Chance excuses `EVIDENCE` standard errors, but groups excuse no more than `PLAINLY_SHORT`.
 FAR_SHORT = 0.05
 TOO_MANY_MISSES = 3
 PLAINLY_SHORT = 0.15
@@ -169,7 +169,7 @@ class Scores:
         covered = float(is_covered @ shares)
         if_independent = np.sqrt(self.coverage * (1 - self.coverage)) * np.linalg.norm(shares)
         over_groups = np.linalg.norm(np.bincount(self.groups, shares * (is_covered - covered)))
-        by_chance = min(EVIDENCE * max(if_independent, over_groups), PLAINLY_SHORT)
+        by_chance = max(EVIDENCE * if_independent, min(EVIDENCE * over_groups, PLAINLY_SHORT))
         tolerated = min(FAR_SHORT, (TOO_MANY_MISSES - 1) * (1 - self.coverage))
         return covered if self.coverage - covered > max(tolerated, by_chance) else None
 

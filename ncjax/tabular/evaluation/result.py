@@ -87,7 +87,7 @@ class Evaluation:
 
     @functools.cached_property
     def drift(self) -> pd.DataFrame | None:
-        """The estimator's `drift` on these rows. None if it is from before release 0.3, and so has no summaries."""
+        """The estimator's `drift` on these rows. None after a fit, and for a model from before release 0.3."""
         model, _ = self._unseen
         if self._given is None or not model._distributions:
             return None

@@ -104,6 +104,7 @@ def test_the_rows_of_a_group_are_not_taken_for_independent():
     assert np.mean([compare(*pair).drifted.any() for pair in pairs]) > 0.5
     assert np.mean([compare(*pair, customer, customer).drifted.any() for pair in pairs]) <= 0.05
     assert named(compare(visits(), visits().assign(basket=lambda x: x.basket + 0.3), customer, customer)) == {"basket"}
+    assert np.mean([compare(*pair, new_groups=customer).drifted["age"] for pair in pairs]) <= 0.05
     first_visits = visits()[::40]
     assert named(compare(visits(), first_visits.assign(age=first_visits.age + 2), customer)) == {"age"}
 
@@ -119,6 +120,8 @@ def test_new_rows_may_follow_the_weights_or_not_and_have_the_copies_or_not():
         assert not named(model.drift(NEW))
         assert not named(model.drift(as_weighted))
         assert named(model.drift(NEW.assign(town="d"))) == {"town"}
+    by_income = regressor(steps=20, cv=2).fit(x, y, sample_weight=x.income**2)  # as if each were 38% higher
+    assert named(by_income.drift(NEW.assign(income=1.38 * NEW.income))) == {"income"}
 
 
 @pytest.mark.parametrize("n_categories", [64, 1000])

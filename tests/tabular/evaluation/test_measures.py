@@ -46,6 +46,7 @@ def of_classes(labels, p, shares, weights=None, **rule):
         (0.9, 1000, 300, 100, True),
         (0.9, 30, 6, 1, False),
         (0.9, 10, 3, 1, True),
+        (0.9, 6, 2, 1, False),
         (0.99, 1000, 25, 1, False),
         (0.99, 1000, 44, 1, True),
     ],
