@@ -8,6 +8,7 @@ import onnx
 import spox
 
 from ncjax import __version__
+from ncjax.exporting import functions  # noqa: F401 (it fills the table by which tensors take NumPy's calls)
 from ncjax.exporting.tensor import Tensor, as_tensor
 
 TYPE_NAMES = {"float64": "double", "str": "string"}  # ONNX's, where they are not NumPy's

@@ -5,7 +5,6 @@ import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from ncjax.exporting import functions  # noqa: F401 (it fills the tensors' table)
 from ncjax.exporting.graph import Graph
 from ncjax.exporting.tensor import graph_input
 from ncjax.tabular.columns.dates import PARTS, date_values
