@@ -1,7 +1,7 @@
 """Forests in the graph. Their trees are plain arrays, and one loop takes every row down all of them at once.
 
-ONNX has an operator for trees, but ONNX Runtime builds it node by node, at each start of a session. For an estimator's
-million nodes that takes seconds, and several times the memory.
+ONNX has an operator for trees, but it is built from its nodes at each start of a session, and an estimator may have
+millions. Arrays need only be copied.
 """
 
 from collections.abc import Iterable, Sequence
