@@ -5,9 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnxruntime
 
-N_ROWS = 256  # that are made up for it
-TOLERANCE = 1e-4  # of a probability, or of the target's spread
-
 
 class Expected(NamedTuple):
     """What the model gives for one output, and how far the file may be from that."""

@@ -52,8 +52,9 @@ def write_graph(model: Any, path: PathLike, coverage: float | None) -> dict[str,
 
     # These import the extra's libraries.
     from ncjax.exporting.check import check_file
-    from ncjax.exporting.estimators import estimator_graph, estimator_trial
-    from ncjax.exporting.models import model_graph, model_trial
+    from ncjax.exporting.estimators import estimator_graph
+    from ncjax.exporting.models import model_graph
+    from ncjax.exporting.trials import estimator_trial, model_trial
 
     rng = np.random.default_rng(0)
     if isinstance(model, NCEstimator):

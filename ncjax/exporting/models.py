@@ -5,19 +5,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from ncjax.engines.predict import member_outputs, predict
-from ncjax.exporting.check import N_ROWS, TOLERANCE, Expected, Trial
 from ncjax.exporting.graph import Graph, refusing
 from ncjax.exporting.networks import members_in_graph
 from ncjax.exporting.tensor import Tensor, graph_input
 from ncjax.networks.forest import Forest
-from ncjax.networks.protocol import code_columns, count_members
+from ncjax.networks.protocol import count_members
 from ncjax.theory.combiners import MEAN, MEDIAN, TIE
 from ncjax.theory.losses import CROSS_ENTROPY, GAUSSIAN, loss_name, resolve_combiner
-from ncjax.training.ensemble import network_of
 from ncjax.training.model import Model
-
-ROUNDING = 2e-6  # of the largest output: what float32 may lose on the way
 
 
 def _weights(model: Model, x: Tensor, n_axes: int) -> Any:
@@ -89,28 +84,3 @@ def model_graph(model: Model) -> Graph:
     f = f.astype(np.float64).reshape(count_members(model), -1, *model.output_shape)
     notes = {} if model.columns is None else {"columns": model.columns}
     return Graph({"x": given}, {"prediction": _prediction(model, f, _weights(model, x, f.ndim))}, notes)
-
-
-def _rows_at_thresholds(model: Model, rng: np.random.Generator) -> np.ndarray:
-    """Rows whose values are a forest's own thresholds, or the next float above one, or missing."""
-    splits = jax.device_get(model.member_state)
-    is_finite = np.isfinite(splits["threshold"])
-    columns = splits["column"][is_finite]
-    thresholds = splits["threshold"][is_finite]
-    x = np.stack([rng.choice(np.append(thresholds[columns == i], [0]), N_ROWS) for i in range(model.input_shape[0])], 1)
-    x = x.astype(np.float32)
-    x = np.where(rng.random(x.shape) < 0.5, x, np.nextafter(x, np.float32(np.inf)))
-    return np.where(rng.random(x.shape) < 0.05, np.nan, x)
-
-
-def model_trial(model: Model, rng: np.random.Generator) -> Trial:
-    """Made-up rows, and what `predict` gives for them."""
-    if type(model.network) is Forest:
-        x = _rows_at_thresholds(model, rng)
-    else:
-        x = rng.normal(size=(N_ROWS, *model.input_shape)).astype(np.float32)
-        x[:, list(code_columns(network_of(model)))] = rng.integers(-1, 4, (N_ROWS, 1))
-    expected = np.asarray(predict(model, x), float)
-    largest = max(np.abs(expected).max(), np.abs(member_outputs(model, x)).max())
-    margin = TOLERANCE * expected.std() + ROUNDING * largest
-    return Trial({"x": x.astype(float)}, {"prediction": Expected(expected, margin)})

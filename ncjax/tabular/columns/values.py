@@ -1,21 +1,21 @@
 """A table's values as floats, read as its columns were described in training."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import narwhals
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy import sparse
 from sklearn.utils import check_array
 
 from ncjax.tabular.columns.dates import as_unix_seconds, date_values, local_clocks
 from ncjax.tabular.columns.gaps import fill_gaps
+from ncjax.tabular.columns.records import are_records, records_as_frame
 from ncjax.tabular.columns.schema import Feature, as_seconds, first_slots, holds, slots
 from ncjax.tabular.reader.cells import MISSING
-from ncjax.tabular.reader.names import as_label, find_columns, loose
+from ncjax.tabular.reader.names import as_label, find_columns
 from ncjax.tabular.reader.text import read_text
 
 UNSEEN = -1  # the code of a category that training did not have
@@ -34,52 +34,13 @@ def _as_pandas(x: Any) -> Any:
     return pd.DataFrame(x) if isinstance(x, np.ndarray) and x.dtype.names else x
 
 
-def are_records(x: Any) -> bool:
-    """Whether `x` is a dict, or a list of dicts."""
-    if isinstance(x, list | tuple):
-        return len(x) > 0 and isinstance(x[0], Mapping)
-    return isinstance(x, Mapping) and not sparse.issparse(x)  # one of SciPy's formats is a dict
-
-
-def _is_column(value: Any) -> bool:
-    return pd.api.types.is_list_like(value) and not isinstance(value, Mapping)
-
-
-def _records_as_frame(x: Any, needed: Sequence[str] | None) -> pd.DataFrame:
-    """A dict of columns, a dict that is one row, or a list of such rows."""
-    if isinstance(x, Mapping) and all(map(_is_column, x.values())):
-        series = [column for column in x.values() if isinstance(column, pd.Series)]
-        if not all(column.index.equals(series[0].index) for column in series):  # pandas would add rows of blanks
-            raise ValueError("the series in X have different indexes, so their rows cannot be paired")
-        return pd.DataFrame(dict(x))
-    rows = [x] if isinstance(x, Mapping) else x
-    for number, row in enumerate(rows):
-        if not isinstance(row, Mapping):
-            raise ValueError(f"row 0 is a dict, and row {number} is a {type(row).__name__}")
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    wanted = set(map(loose, names if needed is None else needed))
-    columns = {}
-    for name in names:
-        cells = [row.get(name) for row in rows]
-        if loose(name) in wanted:
-            for number, row in enumerate(rows):
-                if name not in row:  # pandas would take a misspelt key for a missing value
-                    raise ValueError(f"row {number} (counting from 0) has no {name!r}: for a missing value, give None")
-                if not pd.api.types.is_scalar(row[name]):
-                    raise ValueError(f"{name!r} must be one value in each row; row {number} has {row[name]!r:.60}")
-        # Beside a None pandas would make whole numbers floats, and so round a long code.
-        has_blank = any(cell is None for cell in cells)
-        columns[name] = np.fromiter(cells, object) if has_blank else cells
-    return pd.DataFrame(columns)
-
-
 def as_table(x: Any, estimator: Any = None, needed: Sequence[str] | None = None) -> pd.DataFrame:
     """`x` as a DataFrame. A dict or any library's frame keeps its names, and an array's columns are numbered.
 
     Every dict in a list must have the `needed` names, which by default are all that any of them has.
     """
     if are_records(x):
-        x = _records_as_frame(x, needed)
+        x = records_as_frame(x, needed)
     x = x if isinstance(x, pd.DataFrame) else _as_pandas(x)
     if isinstance(x, pd.DataFrame):
         if not x.size:

@@ -9,28 +9,26 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from ncjax.networks.catalogue import count_user_networks, describe, rebuild
-from ncjax.networks.protocol import Member
-from ncjax.networks.tabular import TabularMLP
 from ncjax.runtime.blas import one_blas_thread
 from ncjax.runtime.machine import limited_threads
 from ncjax.runtime.messages import warn
 from ncjax.runtime.progress import progress_bar
-from ncjax.runtime.sizes import check_count
 from ncjax.storage.arrays import require_shapes
 from ncjax.storage.atomic import PathLike
 from ncjax.storage.saved import Data, Pickled, Saveable, UserCode
 from ncjax.studies.diagnosis.result import Diagnosis
-from ncjax.tabular.columns.schema import first_slots, slots
+from ncjax.tabular.columns.records import are_records
+from ncjax.tabular.columns.schema import slots
 from ncjax.tabular.columns.surprises import warn_of_surprises
-from ncjax.tabular.columns.values import are_records, as_floats, as_table
+from ncjax.tabular.columns.values import as_floats, as_table
+from ncjax.tabular.estimators.arguments import Arguments
 from ncjax.tabular.estimators.blend import Blend, Measures, frame_to_data
 from ncjax.tabular.estimators.cross_validation import Trained, fold_models
-from ncjax.tabular.estimators.distributions import Distributions, weightings
+from ncjax.tabular.estimators.distributions import Distributions, training_distributions
 from ncjax.tabular.estimators.drift import NO_SUMMARIES, find_changes, with_effects
 from ncjax.tabular.estimators.explain import explain
 from ncjax.tabular.estimators.fold_model import FoldModel, fold_outputs, folds_from_data, folds_to_data, mean_output
@@ -52,18 +50,13 @@ from ncjax.tabular.estimators.targets import Objective, Targets
 from ncjax.training.checks import check_weights
 
 
-def _check_positive(name: str, value: Any) -> None:
-    if not (isinstance(value, Real) and 0 < value < np.inf):
-        raise ValueError(f"{name} must be a positive number; got {value!r}")
-
-
 def _leading_networks(trained: list[Trained], blend: Blend) -> Networks:
     """The setting of networks that has the largest share."""
     by_share = (trained[i].setting for i in np.argsort(-blend.coefficients, kind="stable"))
     return next((setting for setting in by_share if isinstance(setting, Networks)), CAUTIOUS)
 
 
-class NCEstimator(Saveable, BaseEstimator):
+class NCEstimator(Saveable, Arguments):
     """Subclasses turn `y` into `Targets`, and outputs back into predictions."""
 
     # What a fit learns: first what is saved as it is, and then the rest. A subclass adds its own.
@@ -85,36 +78,7 @@ class NCEstimator(Saveable, BaseEstimator):
     n_features_in_: int
     background_: np.ndarray | None
     _seen_rows: SeenRows | None  # None if an earlier release fitted it
-    _distributions: tuple[Distributions, ...]  # one for each of the `weightings`, or none from an earlier release
-
-    def __init__(
-        self,
-        *,
-        n_members: int = 16,
-        strength: float | str = "auto",
-        member: Member | None = None,
-        learning_rate: float = 0.03,
-        steps: int | None = None,
-        cv: Any = 5,
-        keep: tuple[str, ...] = (),
-        random_state: Any = None,
-        progress: bool = False,
-        refit: bool | None = None,
-        time_limit: float | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_members = n_members
-        self.strength = strength
-        self.member = member
-        self.learning_rate = learning_rate
-        self.steps = steps
-        self.cv = cv
-        self.keep = keep
-        self.random_state = random_state
-        self.progress = progress
-        self.refit = refit
-        self.time_limit = time_limit
-        self.n_jobs = n_jobs
+    _distributions: tuple[Distributions, ...]  # one for each way to count the rows, or none from an earlier release
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -123,48 +87,6 @@ class NCEstimator(Saveable, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "folds_")
-
-    def _member_settings(self) -> tuple[Any, list[str]]:
-        """The member, or the default one, and the names of its settings."""
-        member = TabularMLP() if self.member is None else self.member
-        return member, [field.name for field in dataclasses.fields(member)] if dataclasses.is_dataclass(member) else []
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Give the arguments, as in scikit-learn.
-
-        Args:
-            deep: whether to add the settings of the member, also the default one, such as `member__hidden`.
-
-        Returns:
-            The values by name.
-        """
-        member, names = self._member_settings()
-        return super().get_params(deep) | {f"member__{name}": getattr(member, name) for name in names if deep}
-
-    def set_params(self, **params: Any) -> Self:
-        """Set arguments, as in scikit-learn. `member__hidden` and its like reach the member, also the default one.
-
-        Args:
-            **params: new values by name.
-
-        Returns:
-            This estimator.
-        """
-        changes = {
-            name.removeprefix("member__"): params.pop(name) for name in list(params) if name.startswith("member__")
-        }
-        super().set_params(**params)
-        member, names = self._member_settings()
-        unknown = changes.keys() - names
-        if unknown:
-            raise ValueError(f"the member has no setting {min(unknown)!r}; it has {names}")
-        if "member" in params and params["member"] is None:  # as from `get_params`, whose defaults choose nothing
-            changes = {name: value for name, value in changes.items() if value != getattr(member, name)}
-        if any(value is not getattr(member, name) for name, value in changes.items()) or (
-            changes and self.member is None
-        ):
-            self.member = dataclasses.replace(member, **changes)
-        return self
 
     # What a subclass says.
 
@@ -215,24 +137,6 @@ class NCEstimator(Saveable, BaseEstimator):
         raise NotImplementedError
 
     # Fitting.
-
-    def _check_arguments(self, checkpoint: PathLike | None) -> None:
-        is_lambda = isinstance(self.strength, Real) and 0 <= float(self.strength) <= 1
-        if not (is_lambda or str(self.strength) == "auto"):
-            raise ValueError(f"strength must be 'auto' or a λ from 0 to 1; got {self.strength!r}")
-        _check_positive("learning_rate", self.learning_rate)
-        if self.time_limit is not None:
-            _check_positive("time_limit", self.time_limit)
-        if self.steps is not None:
-            check_count("steps", self.steps)
-        if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
-            raise ValueError(f"n_jobs must be a number of threads, or None or -1 for every core; got {self.n_jobs!r}")
-        if self.refit not in (None, True, False):
-            raise ValueError(f"refit must be True, False or None; got {self.refit!r}")
-        if checkpoint is not None and (not isinstance(self.random_state, Integral) or self.time_limit):
-            raise ValueError(
-                "a checkpoint resumes the same call, so it needs an integer random_state, and no time_limit"
-            )
 
     def _check_problem(self, table: pd.DataFrame, y: Any, sample_weight: Any, groups: Any) -> Problem:
         validate_data(self, table, y, skip_check_array=True)
@@ -306,12 +210,7 @@ class NCEstimator(Saveable, BaseEstimator):
         self.background_ = typical_rows(plan.features, plan.values, plan.real_weight, BACKGROUND_ROWS, rng)
         hashes = hash_rows(plan.features, plan.values, truth)
         self._seen_rows = SeenRows.of(hashes[plan.problem.weight > 0], has_copies=plan.copies is not None)
-        time_slots = [slot for feature, slot in first_slots(plan.features) if feature.name in plan.times]
-        groupings = [np.ravel(groups) for groups in (plan.problem.groups, plan.copies) if groups is not None]
-        self._distributions = tuple(
-            Distributions.of(plan.features, plan.values, weight, time_slots, groupings)
-            for weight in weightings(plan.real_weight, plan.copies)
-        )
+        self._distributions = training_distributions(plan)
         self._n_folds = len(plan.splits)
 
     def _keep_measures(self, measures: Measures) -> None:

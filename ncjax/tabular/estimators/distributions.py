@@ -8,8 +8,9 @@ import pandas as pd
 
 from ncjax.storage.arrays import require_shapes
 from ncjax.storage.saved import Data
-from ncjax.tabular.columns.schema import Feature, quantities, slots
+from ncjax.tabular.columns.schema import Feature, first_slots, quantities, slots
 from ncjax.tabular.columns.values import UNSEEN
+from ncjax.tabular.estimators.plan import Plan
 
 # The bins' counts and positions are part of the saved format.
 OF_BLANKS = 0
@@ -143,7 +144,7 @@ class Distributions:
         return cls(**data)
 
 
-def weightings(weight: np.ndarray, copies: np.ndarray | None) -> list[np.ndarray]:
+def _weightings(weight: np.ndarray, copies: np.ndarray | None) -> list[np.ndarray]:
     """The ways to count the training rows that new rows might follow.
 
     Whole-number weights may count rows, or only say which matter, as any other weights do. A copy may be as new rows
@@ -157,3 +158,13 @@ def weightings(weight: np.ndarray, copies: np.ndarray | None) -> list[np.ndarray
         _, original, n_copies = np.unique(copies, return_inverse=True, return_counts=True)
         found.append(is_counted / n_copies[original])
     return found
+
+
+def training_distributions(plan: Plan) -> tuple[Distributions, ...]:
+    """The distributions of a fit's table, under each way to count its rows."""
+    time_slots = [slot for feature, slot in first_slots(plan.features) if feature.name in plan.times]
+    groupings = [np.ravel(groups) for groups in (plan.problem.groups, plan.copies) if groups is not None]
+    return tuple(
+        Distributions.of(plan.features, plan.values, weight, time_slots, groupings)
+        for weight in _weightings(plan.real_weight, plan.copies)
+    )
