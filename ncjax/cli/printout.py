@@ -14,11 +14,10 @@ from ncjax.tabular.evaluation.text import as_text
 
 def present(evaluation: Evaluation, source: Path, report: Path | None, document: Any, fitted: Any = None) -> None:
     """Write any report, and print the evaluation: as JSON after a `document`'s own entries, or else as text."""
-    # The reader's warnings and the fit's count too. A terminal has shown them all already.
-    for_keeping = replace(evaluation, _warned=noted_warnings())
-    for_terminal = replace(evaluation, _warned=())
+    told = noted_warnings()  # the reader's and the fit's too, all of which a terminal has shown already
+    evaluation = replace(evaluation, _warned=told)
     if report:
         from ncjax.tabular.evaluation.report import as_page
 
-        write_atomically(report, as_page(for_keeping, source.name, fitted).encode())
-    show(as_json(document | for_keeping.to_dict()) if document else as_text(for_terminal, fitted))
+        write_atomically(report, as_page(evaluation, source.name, fitted).encode())
+    show(as_json(document | evaluation.to_dict()) if document else as_text(evaluation, fitted, told))

@@ -28,7 +28,7 @@ def fill_gaps(features: tuple[Feature, ...], values: np.ndarray) -> np.ndarray:
     if any(feature.gaps for feature in features):
         slot_of = {feature.name: slot for feature, slot in first_slots(features)}
         for gap in quantities(features):
-            if len(gap.columns) == 2:
+            if gap.is_gap:
                 later, earlier = (values[:, slot_of[name]] for name in gap.columns)
                 values[:, gap.slots.start] = gap_between(earlier, later)
     return values

@@ -97,7 +97,12 @@ class Quantity(NamedTuple):
 
     feature: Feature  # a gap has one of its own, as a number
     slots: slice  # of `as_floats`. A date's parts go with it
-    columns: tuple[str, ...]  # that it comes from
+    columns: tuple[str, ...]  # that it comes from. A gap's later date is first
+
+    @property
+    def is_gap(self) -> bool:
+        """Whether it lies between two dates."""
+        return len(self.columns) == 2
 
 
 def quantities(features: tuple[Feature, ...]) -> list[Quantity]:

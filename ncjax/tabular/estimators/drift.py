@@ -55,7 +55,7 @@ def _recent_times(training: Distributions, used: list[Quantity], i: int) -> Rece
         return None
     feature = used[i].feature
     span = np.ptp(edges)
-    gaps = (j for j, gap in enumerate(used) if len(gap.columns) == 2 and feature.name in gap.columns)
+    gaps = (j for j, gap in enumerate(used) if gap.is_gap and feature.name in gap.columns)
     usual_gaps = [_finite_edges(training, j)[1:-1] for j in gaps]
     leeways = [np.ptp(usual) for usual in usual_gaps if len(usual) and np.ptp(usual) < span / 2]
     first_bin = 1 + np.searchsorted(edges, edges[-2] - max(leeways, default=0), "right")
@@ -177,7 +177,7 @@ def _moves_back(bins: np.ndarray, surplus: np.ndarray) -> tuple[np.ndarray, np.n
 
 def shifts(changes: Sequence[Change]) -> pd.DataFrame:
     """A row for each column, with its `shift` and whether it has `drifted`. A gap counts for both its dates."""
-    names = [change.quantity.feature.name for change in changes if len(change.quantity.columns) == 1]
+    names = [change.quantity.feature.name for change in changes if not change.quantity.is_gap]
     rows = [(name, change.shift, change.drifted) for change in changes for name in change.quantity.columns]
     table = pd.DataFrame(rows, columns=["column", "shift", "drifted"]).astype({"shift": float, "drifted": bool})
     return table.groupby("column").max().loc[names]

@@ -15,7 +15,7 @@ from ncjax.runtime.messages import warn
 from ncjax.storage.file import digest
 from ncjax.storage.saved import Data
 from ncjax.tabular.columns.encoder import Encoder, count_one_hot_ramps
-from ncjax.tabular.columns.gaps import with_gaps
+from ncjax.tabular.columns.gaps import fill_gaps, with_gaps
 from ncjax.tabular.columns.schema import (
     Feature,
     count_categories,
@@ -169,13 +169,14 @@ class _Columns(NamedTuple):
         old_slots = {feature.name: slot for feature, slot in first_slots(self.features)}
         values = np.empty((len(table), len(slots(features))), order="F")
         for feature, slot in first_slots(features):
-            width = len(feature.slots)
+            alone = replace(feature, gaps=())
+            width = len(alone.slots)
             if feature.name in changed:
-                values[:, slot : slot + width] = _training_values(table.iloc[:, [features.index(feature)]], (feature,))
+                values[:, slot : slot + width] = _training_values(table.iloc[:, [features.index(feature)]], (alone,))
             else:
                 old_slot = old_slots[feature.name]
                 values[:, slot : slot + width] = self.values[:, old_slot : old_slot + width]
-        return _Columns(features, values)
+        return _Columns(features, fill_gaps(features, values))
 
 
 def _read_columns(problem: Problem) -> _Columns:
@@ -239,7 +240,7 @@ def _with_ids_as_categories(problem: Problem, columns: _Columns, ids: list[Id]) 
 
 def _with_gaps(problem: Problem, columns: _Columns, real: np.ndarray) -> _Columns:
     features = with_gaps(columns.features, _at(columns.values, real))
-    return columns if features == columns.features else _Columns(features, _training_values(problem.table, features))
+    return columns.revised(problem.table, {feature.name: feature for feature in features if feature.gaps})
 
 
 def fit_encoder(problem: Problem, features: tuple[Feature, ...], values: np.ndarray) -> Encoder:

@@ -38,14 +38,15 @@ def drift_lines(found: pd.DataFrame, is_classifier: bool) -> list[str]:
     return [*_aligned(words.drift_table(found), "<>>>"), words.drift_terms(is_classifier)]
 
 
-def _warnings(evaluation: Findings) -> Iterator[str]:
-    yield from (printable(f"Warning: {warning}") for warning in evaluation.warnings)
+def _warnings(evaluation: Findings, told: Sequence[str]) -> Iterator[str]:
+    warnings = [warning for warning in evaluation.warnings if warning not in told]
+    yield from (printable(f"Warning: {warning}") for warning in warnings)
     drift = evaluation.drift
     if drift is not None and drift.drifted.any():
         yield from drift_lines(drift[drift.drifted], is_classifier=bool(evaluation._scores[0].classes))
     elif drift is not None:
         yield words.drift(drift)
-    if evaluation.warnings or drift is not None:
+    if warnings or drift is not None:
         yield ""
 
 
@@ -57,10 +58,11 @@ def _decomposition(evaluation: Findings) -> str:
     return f"{line.format(**terms)}, in {evaluation.loss_name}"
 
 
-def as_text(evaluation: Findings, fitted: dict[str, Any] | None = None) -> str:
-    """The whole printout. After a fit the verdict comes last, where a reader of a terminal looks first."""
+def as_text(evaluation: Findings, fitted: dict[str, Any] | None = None, told: Sequence[str] = ()) -> str:
+    """The printout, less the warnings that were `told`. After a fit the verdict comes last, where a reader looks."""
+    findings = [*_scores(evaluation), *_warnings(evaluation, told)]
     if fitted is None:
-        return "\n".join([*_scores(evaluation), *_warnings(evaluation), _decomposition(evaluation), ""])
+        return "\n".join([*findings, _decomposition(evaluation), ""])
     path = words.path_table(fitted["path"])
     reason = ", which has the largest share" if len(fitted["path"]) > 1 else ""
     lines = [
@@ -73,4 +75,4 @@ def as_text(evaluation: Findings, fitted: dict[str, Any] | None = None) -> str:
         f"Chosen strength: λ = {fitted['strength']:g}{reason}",
     ]
     new_rows = words.new_rows(fitted["new_rows"], evaluation.loss_name, evaluation.decomposition["loss"])
-    return "\n".join([*lines, _decomposition(evaluation), *new_rows, "", *_scores(evaluation), *_warnings(evaluation)])
+    return "\n".join([*lines, _decomposition(evaluation), *new_rows, "", *findings])
