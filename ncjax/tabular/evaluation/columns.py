@@ -103,7 +103,7 @@ def effect(model: Any, rows: Labelled, quantity: Quantity) -> pd.DataFrame:
 
 
 def giveaways(features: tuple[Feature, ...], values: np.ndarray, scores: Scores) -> list[str]:
-    """The columns and gaps from which, alone, a tree predicts the scored rows nearly perfectly."""
+    """The columns from which, alone, a tree predicts the scored rows nearly perfectly. A gap is its later date's."""
     rows = _sample(scores.weights)
     truth = scores.truth[rows]
     is_good = scores.error(scores.model) <= scores.error(scores.baseline) / 2
@@ -113,10 +113,10 @@ def giveaways(features: tuple[Feature, ...], values: np.ndarray, scores: Scores)
     y = (truth[:, None] == np.unique(truth)) * 1.0 if scores.classes else rankdata(truth)
     tree = DecisionTreeRegressor(min_samples_leaf=2, random_state=0)
     found = []
-    for feature, slots, _ in quantities(features):
+    for _, slots, columns in quantities(features):
         codes = pd.factorize(values[rows, slots.start], sort=True)[0]  # a missing value gets -1
         predicted = cross_val_predict(tree, codes[:, None], y, cv=KFold(3))
         explained = 1 - ((predicted - y) ** 2).sum() / ((y - y.mean(0)) ** 2).sum()
         if explained >= NEARLY_PERFECT["classes" if scores.classes else "values"]:
-            found.append(feature.name)
-    return found
+            found.append(columns[0])
+    return list(dict.fromkeys(found))
