@@ -132,9 +132,10 @@ def _change(
     # The largest change in the share of the rows that have any set of categories, or any range of numbers.
     shift = float(np.abs(surplus).sum() / 2 if quantity.feature.categories else np.ptp(surplus.cumsum()))
 
-    # If new rows come in groups then so did the old, whether or not anyone said so.
     rows_a_draw = _new_rows_a_draw(bins, groups, training.rows_a_draw[i])
-    n_old = max(1, training.n_rows / max(training.rows_a_draw[i], rows_a_draw))
+    # If new rows come in groups then so did the old. Where the fit did not measure theirs, they are taken to be alike.
+    old_rows_a_draw = training.rows_a_draw[i] if training.rows_a_draw[i] > 1 else rows_a_draw
+    n_old = max(1, training.n_rows / old_rows_a_draw)
     n_new = max(1, len(bins) / rows_a_draw)
     pooled = ((n_old * old + n_new * new) / (n_old + n_new)).clip(0, 1)
     chance = min(

@@ -102,8 +102,8 @@ def effect(model: Any, rows: Labelled, quantity: Quantity) -> pd.DataFrame:
     return pd.DataFrame(means, index, range(model._predictions(some[:1]).shape[1]), float)
 
 
-def giveaways(features: tuple[Feature, ...], values: np.ndarray, scores: Scores) -> list[str]:
-    """The columns from which, alone, a tree predicts the scored rows nearly perfectly. A gap is its later date's."""
+def giveaways(features: tuple[Feature, ...], values: np.ndarray, scores: Scores) -> list[tuple[str, ...]]:
+    """Each column, and each gap's two dates, from which alone a tree predicts the scored rows nearly perfectly."""
     rows = _sample(scores.weights)
     truth = scores.truth[rows]
     is_good = scores.error(scores.model) <= scores.error(scores.baseline) / 2
@@ -118,5 +118,5 @@ def giveaways(features: tuple[Feature, ...], values: np.ndarray, scores: Scores)
         predicted = cross_val_predict(tree, codes[:, None], y, cv=KFold(3))
         explained = 1 - ((predicted - y) ** 2).sum() / ((y - y.mean(0)) ** 2).sum()
         if explained >= NEARLY_PERFECT["classes" if scores.classes else "values"]:
-            found.append(columns[0])
-    return list(dict.fromkeys(found))
+            found.append(columns)
+    return found

@@ -30,10 +30,6 @@ class Findings(Protocol):
         """What a regressor's intervals aim at."""
 
     @property
-    def giveaways(self) -> dict[str, list[str]]:
-        """The columns that may have leaked each target."""
-
-    @property
     def drift(self) -> pd.DataFrame | None:
         """How each column has changed since training."""
 

@@ -1,6 +1,7 @@
 """An evaluation: all that the report shows, as data."""
 
 import functools
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -80,10 +81,14 @@ class Evaluation:
         return None if positive is None else self._scores[0].thresholds(positive)
 
     @functools.cached_property
-    def giveaways(self) -> dict[str, list[str]]:
-        """For each target, the columns that alone predict it almost perfectly, and so may have leaked it."""
+    def _giveaways(self) -> dict[str, list[tuple[str, ...]]]:
         features = self._unseen[0].features_
         return {scores.target: columns.giveaways(features, self._rows.values, scores) for scores in self._scores}
+
+    @functools.cached_property
+    def giveaways(self) -> dict[str, list[str]]:
+        """For each target, the columns that predict it almost perfectly, alone or by their gap, and so may leak it."""
+        return {target: list(dict.fromkeys(itertools.chain(*found))) for target, found in self._giveaways.items()}
 
     @functools.cached_property
     def drift(self) -> pd.DataFrame | None:
@@ -97,8 +102,8 @@ class Evaluation:
     def warnings(self) -> list[str]:
         """Every warning that ncjax gave on the way, and one for each giveaway and for any drift."""
         found = list(self._warned)
-        for target in self.giveaways:
-            found += words.giveaways(self.giveaways, target)
+        for target, giveaways in self._giveaways.items():
+            found += [words.giveaway(names, target) for names in giveaways]
         if self.drift is None and self._given is not None:
             found.append(NO_SUMMARIES)
         if self.drift is not None and self.drift.drifted.any():

@@ -164,13 +164,14 @@ def positive(scores: Scores) -> str:
     return f"The positive class is {label!r}. A threshold (--threshold) flags the rows with at least that probability."
 
 
-def giveaways(found: dict[str, list[str]], target: str) -> list[str]:
-    """A warning for each column that alone predicts this target."""
-    return [
-        f"The column {name!r} alone predicts {target!r} almost perfectly. If it would not be known at the time "
-        f"of a prediction, these scores are too good: fit again without it (--drop {name!r})."
-        for name in found[target]
-    ]
+def giveaway(names: tuple[str, ...], target: str) -> str:
+    """The warning for a column that alone predicts this target, or for two dates whose gap does."""
+    quoted = list(map(repr, names))
+    what = f"The column {quoted[0]}" if len(names) == 1 else f"The gap between {' and '.join(quoted)}"
+    return (
+        f"{what} alone predicts {target!r} almost perfectly. If it would not be known at the time "
+        f"of a prediction, these scores are too good: fit again without it (--drop {' or '.join(quoted)})."
+    )
 
 
 def drift(found: pd.DataFrame) -> str:

@@ -88,13 +88,14 @@ def test_the_gap_between_two_dates_is_learnt_and_holds_in_later_years():
     assert_allclose(effect.iloc[:, 0], effect.index, atol=0.7)
 
 
-def test_a_gap_that_gives_the_answer_away_names_a_column_that_can_be_dropped():
+def test_a_gap_that_gives_the_answer_away_names_both_its_dates():
     x, wait = orders(slice(600))
     result = ncjax.evaluate(
         regressor(steps=100, cv=2).fit(x[:400], wait[:400] + 0.1 * NOISE[:400]), x[400:], wait[400:]
     )
-    assert result.giveaways == {"target": ["came"]}
-    assert "(--drop 'came')" in result.warnings[0]
+    assert result.giveaways == {"target": ["came", "ordered"]}
+    assert result.warnings[0].startswith("The gap between 'came' and 'ordered' alone predicts")
+    assert "(--drop 'came' or 'ordered')" in result.warnings[0]
 
 
 def gaps_of(table):

@@ -105,6 +105,8 @@ def test_the_rows_of_a_group_are_not_taken_for_independent():
     assert np.mean([compare(*pair, customer, customer).drifted.any() for pair in pairs]) <= 0.05
     assert named(compare(visits(), visits().assign(basket=lambda x: x.basket + 0.3), customer, customer)) == {"basket"}
     assert np.mean([compare(*pair, new_groups=customer).drifted["age"] for pair in pairs]) <= 0.05
+    logged = visits().loc[np.arange(2000).repeat(20)]  # far more rows of each customer than training had
+    assert "age" in named(compare(visits(), logged.assign(age=logged.age + 2), customer, customer.repeat(20)))
     first_visits = visits()[::40]
     assert named(compare(visits(), first_visits.assign(age=first_visits.age + 2), customer)) == {"age"}
 

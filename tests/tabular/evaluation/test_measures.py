@@ -128,7 +128,7 @@ def black_box(table, predict, y):
 
 def giveaways(table, scores):
     model, rows = black_box(table, None, scores.truth)
-    return columns.giveaways(model.features_, rows.values, scores)
+    return [name for (name,) in columns.giveaways(model.features_, rows.values, scores)]
 
 
 def test_an_effect_is_the_mean_prediction_at_each_value_of_a_column():
