@@ -127,9 +127,8 @@ def _train(
     obstacle = NATIVE.obstacle(work) or obstacle_in_program
     if not obstacle:
         model = _with_kernel(recipe, data, strength, is_forced=engine == "native")
-        return (
-            model if is_traced(model) else jax.block_until_ready(model)
-        )  # or a GPU would keep Ctrl-C until it is read
+        # Without waiting here, a GPU would hold back a Ctrl-C until the model is read.
+        return model if is_traced(model) else jax.block_until_ready(model)
     if engine == "native":
         raise ValueError(f"engine='native' {obstacle}; use engine='auto'")
     if not obstacle_in_program and lone_obstacle(work):

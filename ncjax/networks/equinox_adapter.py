@@ -28,6 +28,12 @@ def _call_arguments(module: Any) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(inspect.unwrap(type(inspect.unwrap(module)).__call__)).parameters
 
 
+def _takes_state(module: Any, state: Buffers) -> bool:
+    """Whether the module is called with its `State`. One whose stateful layers are switched off still asks for it."""
+    argument = _call_arguments(module).get("state")
+    return bool(state["layers"]) or (argument is not None and argument.default is argument.empty)
+
+
 def _with_first_statistics(module: Any, state: Any) -> Any:
     """The state, with a mean of 0 and a variance of 1 in each batch norm that has seen no batch.
 
@@ -89,7 +95,7 @@ class EquinoxMember:
     def as_module(self, params: Params, state: Buffers, key: Array) -> Any:
         """The user's module with these arrays, for `member_module`."""
         module, layers_state = self._restored(params, state, train=False)
-        return (module, layers_state) if state["layers"] else module
+        return (module, layers_state) if _takes_state(module, state) else module
 
     def init(self, key: Array, x: Inputs, n_outputs: int) -> tuple[Params, Buffers]:
         """The arrays of floats in a newly built module. Its other arrays and its `State` are the state."""
@@ -103,11 +109,11 @@ class EquinoxMember:
         fixed = {path: array for path, array in arrays.items() if path not in params and not is_typed_key(array)}
         layers = by_path(_with_first_statistics(module, layers_state))
         state = {BUILD_KEY: root_key(key), "fixed": fixed, "layers": layers}
-        self._check_noise(module, params, state, x)
+        self._check_modes(module, params, state, x)
         return params, state
 
-    def _check_noise(self, module: Any, params: Params, state: Buffers, x: Inputs) -> None:
-        """Check that a call is random in training alone, as it is not if some flag of the module's goes unset."""
+    def _check_modes(self, module: Any, params: Params, state: Buffers, x: Inputs) -> None:
+        """Check that dropout and batch norm act in training alone, as they may not if some flag goes unset."""
         import equinox as eqx
 
         def is_random(train: bool) -> bool:
@@ -116,21 +122,34 @@ class EquinoxMember:
 
             return depends_on_argument(outputs, state[BUILD_KEY])
 
+        def layers_after(x: Inputs) -> Buffers:
+            return self.apply(params, state, x, key=typed_key(state[BUILD_KEY]), train=True)[1]["layers"]
+
         kind = type(module).__name__
         remedy = "name its training flag, as from_equinox(build, train_flag=...)"
         if self.train_flag is not None and self.train_flag.removeprefix("not ") not in _call_arguments(module):
             raise ValueError(f"train_flag={self.train_flag!r} is no argument of {kind}")
-        if is_random(train=False):
-            raise ValueError(
-                f"{kind} is random in prediction, where noise would pass for disagreement: {remedy}; or give it an "
-                "`inference` field that eqx.nn.inference_mode can reach, as it cannot within eqx.filter_jit"
-            )
-        dropouts = [layer for layer in _layers(module, eqx.nn.Dropout) if layer.p]
-        with_modes = dropouts + _layers(module, eqx.nn.BatchNorm)
+        remedies = (
+            f"{remedy}; or give it an `inference` field that eqx.nn.inference_mode can reach, as it cannot within "
+            "eqx.filter_jit"
+        )
+        try:
+            is_noisy = is_random(train=False)
+        except NameError as error:
+            if "unbound axis name" not in str(error):
+                raise
+            raise ValueError(f"{kind}'s prediction for a row depends on the rest of its batch: {remedies}") from error
+        if is_noisy:
+            raise ValueError(f"{kind} is random in prediction, where noise would pass for disagreement: {remedies}")
+        dropouts = [layer for layer in _layers(module, eqx.nn.Dropout) if eqx.is_array(layer.p) or layer.p]
+        norms = _layers(module, eqx.nn.BatchNorm)
+        with_modes = dropouts + norms
         if with_modes and all(layer.inference for layer in with_modes):
             warn(f"{kind} trains in inference mode, as it was built. If it should not, build inference_mode(it, False)")
         elif not all(layer.inference for layer in dropouts) and not is_random(train=True):
             warn(f"{kind}'s dropout is off in training. If it should not be, {remedy}")
+        elif not all(layer.inference for layer in norms) and not depends_on_argument(layers_after, x):
+            warn(f"{kind}'s batch statistics stand still in training. If they should not, {remedy}")
 
     def apply(self, params: Params, state: Buffers, x: Inputs, *, key: Array, train: bool) -> tuple[Array, Buffers]:
         """Call the module on each row, in training or inference mode. Its state moves only in training."""
@@ -146,14 +165,14 @@ class EquinoxMember:
             options: dict[str, Any] = dict(flags)
             if "key" in arguments:
                 options["key"] = row_key
-            if state["layers"]:
+            if _takes_state(module, state):
                 return module(row, layers_state, **options)
             return module(row, **options), layers_state
 
-        # Batch norm takes its means over the axis that it names.
+        # Batch norm takes its means over the axis that it names. In prediction none is named, so that it cannot.
         axis_name = next((layer.axis_name for layer in _layers(module, eqx.nn.BatchNorm)), "batch")
         row_keys = jax.random.split(key, len(jax.tree.leaves(x)[0]))
-        outputs, after = jax.vmap(on_row, out_axes=(0, None), axis_name=axis_name)(x, row_keys)
+        outputs, after = jax.vmap(on_row, out_axes=(0, None), axis_name=axis_name if train else None)(x, row_keys)
         if not isinstance(outputs, Array):
             raise TypeError(f"{type(module).__name__} must return one array for a row; got {type(outputs).__name__}")
         if outputs.ndim == 1:
@@ -174,7 +193,8 @@ def from_equinox(build: Callable[..., Any], *, train_flag: str | None = None) ->
         build: a function from a JAX key to a module, or to the pair that `eqx.nn.make_with_state` gives. What it draws
             is new for each member, and what it takes from outside keeps its weights, as in `lambda key: trained`.
         train_flag: the argument of its call that is true in training, or "not " and one that is false. The usual
-            ones, such as `inference`, `train` and `deterministic`, are set without being named.
+            ones, such as `inference`, `train` and `deterministic`, are set without being named. Of a module's fields,
+            only `inference` is set.
 
     Returns:
         A `Member`, for `Recipe(member=...)` or `Shared`.

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from ncjax.networks.independent import Independent
+from ncjax.networks.masked import Masked
 from ncjax.networks.mixed import Mixed
 from ncjax.networks.mlp import ACTIVATIONS, MLP, OUTPUTS
 from ncjax.networks.protocol import Inputs, Network, Variables, apply_network, init_network, output_range
@@ -51,8 +52,10 @@ def draw_prior(network: Network, key: Key, x: Inputs, n_members: int, n_outputs:
 
 def unbounded(part: Any) -> Any:
     """A network or a member, without any sigmoid or tanh at its outputs."""
-    if type(part) is MLP:
+    if isinstance(part, MLP):
         return replace(part, output="linear")
+    if type(part) is Masked:
+        return Masked(unbounded(part.member))
     if type(part) is Independent:
         return Independent(unbounded(part.member))
     if type(part) is Mixed:

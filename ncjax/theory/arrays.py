@@ -72,7 +72,7 @@ def libraries(*arrays: Any) -> tuple[Any, Any]:
 
 def depends_on_argument(function: Callable[[Any], Any], like: Any) -> bool:
     """Whether the result may change with the argument. It traces the function, and computes nothing."""
-    two = jax.ShapeDtypeStruct((2, *like.shape), like.dtype)
+    two = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((2, *leaf.shape), leaf.dtype), like)
     try:
         jax.eval_shape(jax.vmap(function, out_axes=None), two)
     except ValueError as error:

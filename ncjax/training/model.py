@@ -1,5 +1,6 @@
 """A trained ensemble, and its saved form."""
 
+import contextlib
 import dataclasses
 import functools
 from typing import Any, Self
@@ -224,10 +225,11 @@ def _variable_shapes(network: Any, input_shape: Any, n_members: int, n_outputs: 
 
     if isinstance(input_shape, TreeShape):
         return jax.eval_shape(new_variables, input_shape.zeros(n_rows=1))
-    try:
-        return jax.eval_shape(new_variables, jax.ShapeDtypeStruct((1, *input_shape), np.float32))
-    except ValueError:  # a network that embeds integers
-        return jax.eval_shape(new_variables, jax.ShapeDtypeStruct((1, *input_shape), np.int32))
+    # The rows' type is not stored. Some layers take only their weights' floats, and an embedding only integers.
+    for dtype in np.float32, jax.dtypes.canonicalize_dtype(float):
+        with contextlib.suppress(ValueError, TypeError):
+            return jax.eval_shape(new_variables, jax.ShapeDtypeStruct((1, *input_shape), dtype))
+    return jax.eval_shape(new_variables, jax.ShapeDtypeStruct((1, *input_shape), np.int32))
 
 
 def _variables_from_data(model: Model, data: Data) -> Variables:

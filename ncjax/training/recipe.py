@@ -48,11 +48,12 @@ class Recipe:
     a changed copy.
 
     Attributes:
-        member: an `MLP`, the result of `from_flax` or your own `Member`, of which the ensemble has copies; or a
-            list of different ones.
+        member: an `MLP`, the result of `from_flax` or `from_equinox`, or your own `Member`, of which the ensemble has
+            copies; or a list of different ones.
         n_members: the ensemble's size, M. A list of members, or of optimisers, sets it.
         rule: "liu" (strength λ), "full", "target" or "midpoint" (strength γ), or a `Rule`.
-        loss: "squared", "absolute", "cross_entropy", "logistic", "exponential", "poisson", "gaussian" or a `Loss`.
+        loss: "squared", "absolute", "cross_entropy", "brier", "logistic", "exponential", "poisson", "gaussian" or a
+            `Loss`.
         optimizer: an optax optimiser that needs only gradients and parameters, of which each member has a copy; or
             a list with one for each member. The native engine needs one `sgd` or `adamw`. The default is Adam at a
             rate of 0.01.

@@ -106,6 +106,51 @@ def test_a_flag_that_we_do_not_know_is_asked_for_and_then_set():
     assert_array_equal(*(ncjax.predict(start(default, train_flag="noisy"), X) for default in (True, False)))
 
 
+class Normed(eqx.Module):
+    norm: eqx.nn.BatchNorm | None
+    default: bool = eqx.field(static=True, default=True)
+
+    def __call__(self, x, state, moves=None):
+        if self.norm is not None:
+            x, state = self.norm(x, state, inference=not (self.default if moves is None else moves))
+        return x.sum(), state
+
+
+def test_batch_statistics_must_move_in_training_alone():
+    def start(default, **options):
+        member = ncjax.from_equinox(lambda key: Normed(eqx.nn.BatchNorm(3, "rows", mode="batch"), default), **options)
+        return ncjax.init(KEY, replace(RECIPE, member=member), X, Y)
+
+    with pytest.raises(ValueError, match=r"depends on the rest of its batch.*train_flag"):
+        start(True)
+    with pytest.warns(UserWarning, match="stand still in training"):
+        start(False)
+    assert_allclose(ncjax.predict(start(True, train_flag="moves"), X[:1]), X[0].sum(), rtol=1e-4)
+
+
+def test_a_module_that_asks_for_its_state_gets_even_an_empty_one():
+    class Plain(Normed):
+        slopes: jax.Array = eqx.field(default_factory=lambda: jnp.ones(3))
+
+    state = ncjax.init(KEY, replace(RECIPE, member=ncjax.from_equinox(lambda key: Plain(None))), X, Y)
+    assert_allclose(ncjax.predict(state, X), X.sum(1), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("layers", "x"),
+    [
+        (lambda key: [eqx.nn.Lambda(jnp.squeeze), eqx.nn.Embedding(5, 1, key=key)], np.arange(37)[:, None] % 5),
+        (lambda key: [eqx.nn.Conv1d(1, 1, 3, key=key), eqx.nn.Lambda(jnp.ravel)], X[:, None].astype(float)),
+    ],
+    ids=["integers", "float64"],
+)
+def test_a_layer_that_takes_one_type_of_rows_is_loaded(layers, x, float64, tmp_path):
+    member = ncjax.from_equinox(lambda key: eqx.nn.Sequential(layers(key)))
+    model = ncjax.fit(KEY, replace(RECIPE, member=member, epochs=1), x, Y, 0.5)
+    ncjax.save(model, tmp_path / "model")
+    assert_array_equal(ncjax.predict(ncjax.load(tmp_path / "model", member=member), x), ncjax.predict(model, x))
+
+
 def test_a_part_that_was_built_in_inference_mode_stays_so():
     with pytest.warns(UserWarning, match="trains in inference mode"):
         model = fit(lambda key: eqx.nn.inference_mode(Net(key)))

@@ -15,6 +15,7 @@ from ncjax import family
 from ncjax.engines.native import engine as native
 from ncjax.engines.native import library
 from ncjax.engines.native.call import Call
+from ncjax.networks.masked import Masked
 from ncjax.runtime.progress import Pace
 from tests.helpers import KEY, SIGMOID_MLP, TANH_MLP, assert_trees_close, regression
 
@@ -106,7 +107,18 @@ def test_any_member_is_its_own_part_plus_a_prior_that_is_kept_through_selecting_
     assert_allclose(ncjax.member_outputs(ncjax.load(tmp_path / "model", **code), FAR), f[np.array([2, 0])], atol=1e-4)
 
 
-@pytest.mark.parametrize("member", [SIGMOID_MLP, [SIGMOID_MLP, ncjax.MLP((), output="tanh"), ncjax.MLP(())]])
+class OwnMLP(ncjax.MLP):
+    pass
+
+
+def test_a_masked_member_keeps_its_one_sigmoid_beside_a_member_with_a_prior():
+    recipe = replace(RECIPE, member=SIGMOID_MLP)
+    masked = ncjax.init(KEY, replace(recipe, member=Masked(SIGMOID_MLP), prior=None), X, Y > 0)
+    joined = ncjax.join_members([masked, ncjax.init(KEY, recipe, X, Y > 0)])
+    assert_allclose(ncjax.member_outputs(joined, X)[:3], ncjax.member_outputs(masked, X), atol=1e-6)
+
+
+@pytest.mark.parametrize("member", [SIGMOID_MLP, [SIGMOID_MLP, OwnMLP((), output="tanh"), ncjax.MLP(())]])
 def test_a_prior_comes_before_an_output_activation_so_that_it_can_be_cancelled(member):
     state = ncjax.init(KEY, replace(RECIPE, member=member), X, Y > 0)
     f, own, prior = (ncjax.member_outputs(m, X) for m in (state, replace(state, prior=None), prior_alone(state)))
