@@ -6,7 +6,7 @@ from ncjax.cli.arguments import check_shares
 from ncjax.cli.formats import as_json
 from ncjax.cli.output import check_ending, check_outputs
 from ncjax.cli.terminal import show, tell
-from ncjax.runtime.messages import noted_warnings, printable
+from ncjax.runtime.messages import noted_warnings, printable, warn
 from ncjax.storage.atomic import is_stream
 
 
@@ -26,16 +26,20 @@ def export(model: Path, file: Path, /, *, interval: float | None = None, json: b
     check_shares(interval=interval)
     import ncjax
     from ncjax.exporting.export import write_graph
+    from ncjax.storage.saved import load_with_notes
 
-    loaded = ncjax.load(model)
+    loaded, notes = load_with_notes(model)
+    missing = list(notes.get("missing", ()))
     if isinstance(loaded, ncjax.Sweep):
         raise ValueError(f"{model} holds a sweep: in Python, export one of its models")
     if interval is not None and not isinstance(loaded, ncjax.NCRegressor):
         raise ValueError(f"--interval is for a regressor, and {model} holds none")
     try:
-        signature = write_graph(loaded, file, coverage=interval)
+        signature = write_graph(loaded, file, coverage=interval, notes={"missing": missing} if missing else {})
     except ModuleNotFoundError as error:  # the extra is not installed
         raise ValueError(str(error)) from error
+    if missing:
+        warn(f'the file does not know the fit\'s --missing values, {missing}: send it NaN or "" for those')
     if json:
         show(as_json(signature | {"warnings": noted_warnings()}))
     else:

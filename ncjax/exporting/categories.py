@@ -113,7 +113,8 @@ def text_codes(features: Sequence[Feature], columns: Sequence[Tensor]) -> Any:
     # One word is added for a moment: a split of nothing but blanks would have no first piece.
     flat = op.concat([op.reshape(texts, constant([-1])), constant(["word"])], axis=0)
     trimmed = _evenly_spaced(flat, max(len(label.split()) for feature in features for label in feature.categories))
-    lowered = Tensor(op.string_normalizer(trimmed.var, case_change_action="LOWER", locale="C"))  # which is everywhere
+    # "C" is the one locale that every machine has.
+    lowered = Tensor(op.string_normalizer(trimmed.var, case_change_action="LOWER", locale="C"))
     prefixes = constant([f"{i}:" for i in range(len(features))])
 
     def as_keys(words: Tensor) -> Tensor:

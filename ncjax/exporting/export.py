@@ -34,8 +34,8 @@ def _check_size(model: Any) -> None:
         raise ValueError(f"this model has {n_bytes / 2**30:.1f} GiB of weights, and an ONNX file holds under 2")
 
 
-def write_graph(model: Any, path: PathLike, coverage: float | None) -> dict[str, dict[str, str]]:
-    """Do an `export`, and return the types of the file's inputs and outputs."""
+def write_graph(model: Any, path: PathLike, coverage: float | None, notes: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """Do an `export`, with these further `notes` in the metadata, and return the types of the inputs and outputs."""
     missing = [name for name in LIBRARIES if importlib.util.find_spec(name) is None]
     if missing:
         raise ModuleNotFoundError(f"export needs {missing[0]}: pip install 'ncjax[export]'", name=missing[0])
@@ -64,7 +64,7 @@ def write_graph(model: Any, path: PathLike, coverage: float | None) -> dict[str,
         model = usable_model(model)
         graph = model_graph(model)
         trial = model_trial(model, rng)
-    content = graph.as_bytes()
+    content = graph._replace(notes=graph.notes | notes).as_bytes()
     check_file(content, trial)
     write_atomically(path, content)
     return graph.signature()
@@ -96,4 +96,4 @@ def export(model: Any, path: PathLike, *, coverage: float | None = None) -> None
         >>> session.run(["prediction"], {"x": x[:3].astype(float)})[0].shape
         (3,)
     """
-    write_graph(model, path, coverage)
+    write_graph(model, path, coverage, notes={})

@@ -96,6 +96,7 @@ def _rows_at_thresholds(model: Model, rng: np.random.Generator) -> np.ndarray:
     x = np.stack([rng.choice(np.append(thresholds[columns == i], [0]), N_ROWS) for i in range(model.input_shape[0])], 1)
     x = x.astype(np.float32)
     x = np.where(rng.random(x.shape) < 0.5, x, np.nextafter(x, np.float32(np.inf)))
+    x = np.where(np.abs(x) < np.finfo(np.float32).tiny, 0, x)  # JAX takes the next float above 0 for 0
     return np.where(rng.random(x.shape) < 0.05, np.nan, x)
 
 

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -246,6 +247,14 @@ def test_the_commands_show_drift_and_every_warning(price):
         assert {row["column"] for row in document["drift"] if row["drifted"]} == {"size"}
     assert re.search(r"size +100.0% .* yes", run("drift price moved.parquet")[0])
     assert "'size' has drifted" in run("predict price moved.parquet")[1]
+
+
+@pytest.mark.filterwarnings("default::UserWarning")
+def test_export_names_the_fits_missing_values():
+    run(f"fit old.parquet --target price --drop churned customer_id day --missing=-999 --out marked {QUICK}")
+    assert "--missing values, ['-999']" in run("export marked marked.onnx")[1]
+    metadata = onnxruntime.InferenceSession("marked.onnx").get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["missing"]) == ["-999"]
 
 
 def test_export_says_what_the_file_takes(price, monkeypatch):

@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 import ncjax
 from ncjax.networks.forest import Forest
+from ncjax.tabular.estimators.kinds.deep_trees import DeepTrees
 from tests import stored_table as stored
 from tests.helpers import FIXTURES
 from tests.tabular.helpers import NOISE, Z, regressor
@@ -142,6 +143,13 @@ def test_the_file_holds_no_training_row(model, session, folder):
             assert np.mean([value.tobytes() in content for value in np.asarray(values, dtype)[:100]]) < 0.1
 
 
+def test_no_leaf_of_a_deep_tree_holds_one_rows_target(monkeypatch):
+    monkeypatch.setattr("ncjax.tabular.estimators.kinds.SETTINGS", (DeepTrees(strength=0.0, n_trees=4, columns=1.0),))
+    x, y = Z[:300, :2], Z[:300, 0] + Z[:300, 2]
+    by_tree = regressor(steps=1000).fit(x, y).member_outputs(x)
+    assert np.isclose(by_tree, y, rtol=0, atol=1e-5).mean() < 0.01
+
+
 def test_a_rare_categorys_encoding_gives_no_target_away():
     name = np.where(ROWS < 60, ROWS // 2, 30 + ROWS % 5)  # thirty people with two rows each, and five common names
     model = regressor(steps=200, cv=2).fit(
@@ -204,6 +212,8 @@ def test_estimators_of_earlier_releases(name, tmp_path):
     for feature in model.features_:
         if feature.kind == "date":
             columns[feature.name] = stored.TABLE.when.dt.tz_localize(None)
+        elif feature.from_numbers:
+            columns[feature.name] = np.resize([*map(float, feature.categories), -1], 240)
         elif feature.categories:
             columns[feature.name] = np.resize([*feature.categories, "new"], 240)
         else:

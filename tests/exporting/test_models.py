@@ -116,7 +116,14 @@ def test_forests_at_their_thresholds(run, forest, y):
     assert_same(run, model, np.vstack([x, at, np.nextafter(rounded, 9), np.nextafter(rounded, -9)]))
 
 
-@pytest.mark.parametrize("name", ["model-1", "model-2", "shared-2", "model-4", "forest-4"])
+def test_a_threshold_of_0_passes_the_check_without_the_kernel(run, monkeypatch):
+    monkeypatch.setattr("ncjax.engines.predict.prediction_call", lambda model: None)
+    x = np.sign(X)
+    forest = RandomForestRegressor(2, random_state=0).fit(x, x[:, 0])
+    assert_same(run, ncjax.refit_forest(forest, x, x[:, 0], 0.0), x)
+
+
+@pytest.mark.parametrize("name", ["model-1", "model-2", "shared-2", "model-4", "forest-4", "joined-5"])
 def test_models_of_earlier_releases(run, name):
     model = ncjax.load(FIXTURES / f"{name}.ncjax")
     assert_same(run, model, np.abs(RNG.normal(size=(20, *model.input_shape))).round())

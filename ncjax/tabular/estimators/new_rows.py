@@ -34,11 +34,8 @@ MOST_COLUMNS = 4  # of each kind
 BRIEF = 0.3  # the small ensemble's share of the longest setting's steps
 FAR_APART = 1.25  # a loss that is so many times `cv_loss_` gets a warning
 STANDARD_ERRORS = 3  # by which it must also be larger, so that it is not chance
-
 LEAST_RELIANCE = 1.25  # the factor by which the loss rises when a column's categories are all new
-
-
-PROBED_ROWS = 500
+PROBED_ROWS = 500  # on which that factor is measured
 
 REMEDIES = {
     LATER_DATES: "To tune the model for forecasts, pass cv=TimeSeriesSplit() or --time",

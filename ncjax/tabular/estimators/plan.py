@@ -179,13 +179,17 @@ class _Columns(NamedTuple):
         return _Columns(features, fill_gaps(features, values))
 
 
+def _kept(problem: Problem) -> set[str]:
+    """The names of the columns that `keep` says to use as they are."""
+    return {str(problem.table.columns[i]) for i in find_columns(listed(problem.estimator.keep), problem.table)}
+
+
 def _read_columns(problem: Problem) -> _Columns:
     """Each column, as its own values say that it should be read."""
-    keep = problem.estimator.keep
-    features = describe_columns(problem.table, keep)
+    features = describe_columns(problem.table, problem.estimator.keep)
     report_left_out(features)
     values = _training_values(problem.table, features)
-    kept = {features[i].name for i in find_columns(listed(keep), problem.table)}
+    kept = _kept(problem)
     dates = {
         feature.name: with_strays_blank(feature, values[:, slot])
         for feature, slot in first_slots(features)
@@ -228,8 +232,9 @@ def _with_made_up(problem: Problem, splits: Splits, made_up: MadeUp) -> Splits:
     return without_leaks(splits, made_up, len(labels))
 
 
-def _with_ids_as_categories(problem: Problem, columns: _Columns, ids: list[Id]) -> _Columns:
-    arbitrary = {found.name for found in ids if found.is_arbitrary}
+def _with_ids_as_categories(problem: Problem, columns: _Columns, ids: list[Id], times: tuple[str, ...]) -> _Columns:
+    """A time stays a number, however its periods differ: as a category, a later one would be no later."""
+    arbitrary = {found.name for found in ids if found.is_arbitrary} - {*times, *_kept(problem)}
     changed = {
         feature.name: as_categories(feature, columns.values[:, slot])
         for feature, slot in first_slots(columns.features)
@@ -280,7 +285,7 @@ def make_plan(problem: Problem) -> Plan:
     # Dates and ids are the two ways in which a new row may be unlike all of these.
     times = time_columns(columns.features, columns.values, in_time_order)
     ids = find_ids(columns.features, _at(columns.values, originals), y[originals])
-    columns = _with_ids_as_categories(problem, columns, ids)
+    columns = _with_ids_as_categories(problem, columns, ids, times)
     columns = _with_gaps(problem, columns, real)
 
     size = TableSize(

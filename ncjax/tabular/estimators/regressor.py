@@ -239,6 +239,11 @@ class NCRegressor(RegressorMixin, NCEstimator):
         self.id_intervals_ = tuple(id_intervals)
         return corrected
 
+    def _values(self, x: Any) -> np.ndarray:
+        values = super()._values(x)
+        trends.warn_of_remote_dates(self.trends_, self.features_, values)
+        return values
+
     def _time_slots(self) -> list[int]:
         return [found.slot for found in self.trends_]
 

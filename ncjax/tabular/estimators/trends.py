@@ -11,6 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
+from ncjax.runtime.messages import warn
+from ncjax.tabular.columns.dates import as_clocks
+from ncjax.tabular.columns.schema import Feature, first_slots
+from ncjax.tabular.columns.stray_dates import REMOTE, WITH_FEW_DATES
 from ncjax.tabular.estimators.new_rows import Check, RowOutputs, TrainingTable, Trial
 from ncjax.tabular.estimators.targets import Targets
 
@@ -35,6 +39,20 @@ class Trend:
         """How far each row lies after the last time, or if negative before the first."""
         times = values[:, self.slot]
         return np.nan_to_num(times - np.clip(times, self.first, self.last)) / self.window
+
+
+def warn_of_remote_dates(trends: Sequence[Trend], features: tuple[Feature, ...], values: np.ndarray) -> None:
+    """Warn of a date such as 9999-12-31, for which the bounds would be wide beyond use."""
+    dates = {slot: feature.name for feature, slot in first_slots(features) if feature.kind == "date"}
+    for trend in trends:
+        reach = max(REMOTE * (trend.last - trend.first), WITH_FEW_DATES)
+        is_remote = np.abs(trend.distance(values)) * trend.window > reach
+        if trend.slot in dates and is_remote.any():
+            row = int(np.argmax(is_remote))
+            warn(
+                f"column {dates[trend.slot]!r} has {as_clocks(values[row, trend.slot]).astype('M8[D]')} at row {row} "
+                "(counting from 0), far from the training dates. If it stands for no date, leave it blank"
+            )
 
 
 def _growth(distance: np.ndarray) -> np.ndarray:

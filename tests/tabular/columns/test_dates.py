@@ -128,13 +128,14 @@ DAILY = pd.DataFrame({"date": pd.date_range("2020", periods=1200), "z": Z[:1200,
     ("x", "y", "loss", "most_error"),
     [
         (DAILY, T / 50 + NOISE[:1200], "squared", 2),  # levelling off would give 6
-        (DAILY, T / 50 + NOISE[:1200], "absolute", 3.5),  # seeds give 1.6 to 3.2
+        (DAILY, T / 50 + NOISE[:1200], "absolute", 3.5),
         (DAILY, np.random.default_rng(0).poisson(np.exp(T / 350)), "poisson", 40),  # and here 70
     ],
 )
 @pytest.mark.filterwarnings("ignore:on later dates")
 def test_a_trend_continues_and_the_bounds_tell_the_truth(x, y, loss, most_error, tmp_path):
-    model = regressor(loss=loss).fit(x[:1000], y[:1000])
+    full_size = {"n_members": 16, "steps": None, "cv": 5} if loss == "absolute" else {}  # which learns more slowly
+    model = regressor(loss=loss, **full_size).fit(x[:1000], y[:1000])
     assert error(model, x[1000:], y[1000:]) < most_error
     assert covered(model, x[1000:], y[1000:]).mean() > 0.8
     outputs = model.member_outputs(x[1000:]).mean(0)
@@ -234,6 +235,23 @@ def test_a_name_does_not_make_a_number_a_time_and_folds_in_time_order_do():
             found.append(regressor(steps=50).fit(named[:1000], y[:1000]).predict_interval(named[1000:]))
     assert_array_equal(found[1:], [found[0]] * 2)
     assert error(regressor(cv=TimeSeriesSplit(3)).fit(x[:1000], y[:1000]), x[1000:], y[1000:]) < 2
+
+
+def test_a_week_with_an_effect_of_its_own_stays_a_time():
+    week = np.arange(1248) // 12
+    x = pd.DataFrame({"week": week, "z": Z[:1248, 0]})
+    model = regressor(steps=100, cv=TimeSeriesSplit(3)).fit(x, 2 * Z[week, 9] + x.z + 0.3 * NOISE[:1248])
+    assert model.features_[0].kind == "number"
+    assert (model.trends_[0].first, model.trends_[0].last) == (0, 103)
+
+
+def test_a_remote_date_in_new_rows_is_named():
+    x = pd.DataFrame({"when": CLOCK, "z": Z[:200, 0]})
+    model = regressor(steps=50).fit(x, x.z + NOISE[:200])
+    new = x[:2].assign(when=np.array(["2026-01-01", "9999-12-31"], "M8[s]"))
+    model.predict_interval(new[:1])
+    with pytest.warns(UserWarning, match="'when' has 9999-12-31 at row 1"):
+        model.predict_interval(new)
 
 
 @pytest.fixture

@@ -31,6 +31,18 @@ def ids_of(table, y=Y):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*new ids in column")
+def test_a_kept_column_of_whole_numbers_stays_numbers():
+    model = regressor(steps=20, keep=("who",)).fit(X.assign(who=CUSTOMER)[TRAIN], Y[TRAIN])
+    assert model.features_[2].kind == "number"
+
+
+def test_ids_that_floats_would_merge_stay_apart():
+    table = X.assign(who=15 * 10**17 + CUSTOMER)
+    assert len(describe_columns(table[TRAIN])[2].categories) == 150
+    assert [found.name for found in ids_of(table)] == ["who"]
+
+
 @pytest.mark.parametrize("column", [1000 + CUSTOMER, [f"C{i}" for i in CUSTOMER]], ids=["numbers", "text"])
 def test_known_and_new_customers_each_get_their_own_loss_and_bounds(column, tmp_path):
     x = X.assign(who=column)

@@ -94,7 +94,6 @@ class JointTrees(Trees):
         size = {
             "max_leaf_nodes": int(self.n_leaves * max(1, n_rows / SMALL_TABLE) ** 0.5),
             "max_features": max(rows.columns_a_split(self.columns), min(2, n_columns)),
-            "min_samples_leaf": 3,
         }
         ridge = self.ridge * (LINK_RIDGE if rows.objective.has_link else 1)
         first = _first_output(rows)

@@ -23,9 +23,9 @@ MOST_ROWS = 40_000  # that a forest is grown on, so that a large table's time go
 MOST_OUTPUTS = 16  # a tree's time and size grow with them
 MOST_COLUMNS = 2  # that a split tries, times the square root of their number: a tree's time grows with them
 THREADED_CELLS = 20_000  # on fewer, Python's part of growing a tree is the larger
+LEAST_ROWS = 3  # behind any mean that a model keeps, of a leaf or a category: a shipped one must give no target away
 # For the target encoding of categories.
 PRIOR_ROWS = 10  # at the mean target, added to each category
-LEAST_ROWS = 3  # in a category, below which its encoding is 0: a shipped model must not give a named row's target away
 FEW_ROWS = 30  # in a category, below which a row's own target would show in its encoding
 N_PARTS = 5  # of the rows, each of which is then encoded by the others
 
@@ -54,7 +54,8 @@ class ForestRows(NamedTuple):
             rows = slice(None) if n_rows >= len(target) else np.sort(rng.choice(len(target), n_rows, replace=False))
             weight = self.weight[rows] if is_weighted else None
             with sklearn.config_context(skip_parameter_validation=True):
-                tree = tree_class(random_state=np.random.RandomState(rng.bit_generator), **settings)
+                random_state = np.random.RandomState(rng.bit_generator)
+                tree = tree_class(min_samples_leaf=LEAST_ROWS, random_state=random_state, **settings)
                 return tree.fit(self.x[rows], target[rows], weight, check_input=False).tree_
 
         return list(self.map_trees(grow_one, self.rng.spawn(n_trees)))
