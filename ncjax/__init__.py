@@ -4,7 +4,7 @@ import lazy_loader
 
 from ncjax.storage.upgrades import names as _pickled_names
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _pickled_names.leave_former_modules()
 

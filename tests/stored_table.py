@@ -34,3 +34,9 @@ TABLE = pd.DataFrame(
 AMOUNT = FLOATS["amount"]
 LABEL = np.where(AMOUNT > 2, "high", "low")
 ARGUMENTS = {"n_members": 2, "steps": 40, "cv": 2, "random_state": 0}
+
+# Of format 5's estimators: two dates, a customer with a part of its own, and a trend.
+ORDERS = TABLE[["size", "depth", "shop", "when"]].assign(
+    came=TABLE.when + pd.to_timedelta(ROWS * 5 % 7, "D"), customer=1000 + ROWS % 40
+)
+SPENT = AMOUNT / 4 + (ROWS % 40) ** 3 % 11 + ROWS * 5 % 7 / 4 + ROWS / 32

@@ -120,7 +120,7 @@ def test_a_full_disk_spoils_nothing(tmp_path, monkeypatch):
     assert_trees_close(fit(checkpoint=tmp_path), fit(), atol=0)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_every_format_still_resumes(version, tmp_path):
     """The fixtures were stopped part of the way through these same calls."""
     for name in ("fit", "sweep"):
