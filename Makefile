@@ -5,7 +5,7 @@ C_FILES := $(wildcard ncjax/engines/native/*.[ch])
 BUILT_FROM := pyproject.toml hatch_build.py $(C_FILES)
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-all lint docs notebooks benchmark wheels
+.PHONY: demo test test-all lint docs notebooks benchmark figures wheels
 
 demo: $(VENV)/.base
 	$(BIN)/ncjax reproduce table1 --out results
@@ -36,6 +36,11 @@ notebooks: $(VENV)/.test $(VENV)/.docs
 benchmark: $(VENV)/.base
 	$(BIN)/python -m benchmarks
 
+# All that the manual's figures come from, into results/. It then replaces the manual's charts.
+figures: $(VENV)/.benchmarks
+	$(BIN)/python -m benchmarks all
+	for chart in docs/images/*.png; do cp results/$$(basename $$chart) $$chart || exit; done
+
 # Zig cross-compiles the kernel, so any one machine builds them all.
 wheels: $(VENV)/.test
 	for platform in $$($(BIN)/python -c 'import hatch_build; print(*hatch_build.PLATFORMS)'); do \
@@ -49,6 +54,6 @@ $(VENV)/.base: $(BUILT_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.docs: $(VENV)/.%: $(BUILT_FROM) | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.benchmarks: $(VENV)/.%: $(BUILT_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[$*]'
 	@touch $@ $(VENV)/.base

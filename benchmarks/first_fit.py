@@ -1,7 +1,11 @@
-"""The CPU time of a first fit in a new process, ours beside CatBoost's, and of predicting one row."""
+"""The CPU time of a first fit in a new process, ours beside CatBoost's, and of predicting one row.
+
+Both have one core. That is the harder test, as CatBoost's threads cost it more CPU time than ours do.
+"""
 
 import importlib
 import multiprocessing
+import os
 import time
 import timeit
 import warnings
@@ -29,6 +33,7 @@ def timed(package, name):
 
 def main():
     importlib.import_module("catboost")
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # the new processes inherit it
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         times = {
             (package, name): pool.apply(timed, (package, name))

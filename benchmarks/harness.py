@@ -19,6 +19,8 @@ from pathlib import Path
 
 import psutil
 
+RESULTS = Path("results")
+
 
 @dataclass(frozen=True)
 class Timing:

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from benchmarks import busy, compilers, fits, kernels, sweeps, theory, under_jit, vectors
+from benchmarks import fits, sweeps, theory
 from benchmarks.fits import MEDIUM, WIDE
-from benchmarks.harness import race, report
+from benchmarks.harness import RESULTS, race, report
 from benchmarks.sweeps import LARGE, SMALL, THIRD
 
 SHORT = replace(SMALL, epochs=10)  # for the slowest peers
@@ -76,9 +75,4 @@ def main():
         )
         report(title, results[title], "covariance" if title.startswith("covariance") else "loss")
     report("The closed-form path: 100 members × 10 features, 10,000 rows", race(PATH))
-    under_jit.main()
-    kernels.main()
-    chart(results, Path("results/speed.png"))
-    vectors.main()
-    busy.main()
-    compilers.main()
+    chart(results, RESULTS / "speed.png")

@@ -1,0 +1,25 @@
+"""Every experiment of `ncjax reproduce` in full, with its CPU time."""
+
+import resource
+import subprocess
+import sys
+
+from benchmarks.harness import RESULTS
+from ncjax.studies.papers import EXPERIMENTS
+
+ON_BOTH_SCALINGS = ("table1",)
+
+
+def reproduce(name, *flags):
+    print(f"\n== {name}", *flags, flush=True)
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run([sys.executable, "-m", "ncjax", "reproduce", name, "--out", RESULTS, *flags], check=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(f"{name}: {after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime:.0f} CPU s", flush=True)
+
+
+def main():
+    for name in EXPERIMENTS:
+        if name in ON_BOTH_SCALINGS:
+            reproduce(name, "--scaling", "unit")
+        reproduce(name)
