@@ -3,6 +3,7 @@
 Where there are rows a member learns to cancel its prior. Elsewhere it cannot, and the members differ by their priors.
 """
 
+import copy
 from dataclasses import replace
 from typing import Any
 
@@ -53,7 +54,9 @@ def draw_prior(network: Network, key: Key, x: Inputs, n_members: int, n_outputs:
 def unbounded(part: Any) -> Any:
     """A network or a member, without any sigmoid or tanh at its outputs."""
     if isinstance(part, MLP):
-        return replace(part, output="linear")
+        linear = copy.copy(part)  # and not `replace`, as a subclass may have a constructor of its own
+        object.__setattr__(linear, "output", "linear")
+        return linear
     if type(part) is Masked:
         return Masked(unbounded(part.member))
     if type(part) is Independent:

@@ -159,7 +159,9 @@ def _merge_as_floats(integers: pd.Series) -> bool:
 def _describe_number(name: str, values: pd.Series, keep: bool) -> Feature:
     if not keep and _is_id(name, values.to_numpy() if values.dtype.kind in "iu" else values.to_numpy(float)):
         return Feature(name, "id")
-    if values.dtype.kind in "iu" and _merge_as_floats(values):  # such long numbers are codes
+    if (
+        not keep and pd.api.types.infer_dtype(values) == "integer" and _merge_as_floats(values)
+    ):  # such long numbers are codes
         return _describe_labels(name, values, keep)
     if len(values) < LEAST_FOR_PERCENTILES:
         return Feature(name, "number")

@@ -110,9 +110,18 @@ def category_code(feature: Feature, value: Any) -> float:
     return next((feature.codes[spelling] for spelling in spellings if spelling in feature.codes), UNSEEN)
 
 
+def _refuse_rounded_codes(feature: Feature, column: pd.Series) -> None:
+    """Beside a blank, long whole numbers often arrive as floats, and each would pass for the nearest category."""
+    is_long = np.abs(column.to_numpy(float, na_value=np.nan)) >= 2**53
+    if is_long.any() and any(label.isdigit() and float(label) != int(label) for label in feature.categories):
+        _refuse(feature.name, column, is_long, "integers or text, as a float loses the last digits of its codes")
+
+
 def _codes(feature: Feature, column: pd.Series) -> np.ndarray:
     if feature.from_numbers:
         column = pd.Series(_numbers(feature, column), dtype=float)
+    elif column.dtype.kind == "f":
+        _refuse_rounded_codes(feature, column)
     if len(column) == 1:  # pandas takes longer to start than this takes to finish
         value = column.array[0]
         return np.array([np.nan if pd.isna(value) else category_code(feature, value)])

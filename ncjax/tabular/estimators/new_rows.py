@@ -39,7 +39,7 @@ PROBED_ROWS = 500  # on which that factor is measured
 
 REMEDIES = {
     LATER_DATES: "To tune the model for forecasts, pass cv=TimeSeriesSplit() or --time",
-    NEW_IDS: "To tune the model for new ones, pass that column as groups= or --group",
+    NEW_IDS: "If new ones will come, tune the model for them: pass that column as groups= or --group",
 }
 
 

@@ -39,7 +39,12 @@ def test_a_kept_column_of_whole_numbers_stays_numbers():
 
 def test_ids_that_floats_would_merge_stay_apart():
     table = X.assign(who=15 * 10**17 + CUSTOMER)
-    assert len(describe_columns(table[TRAIN])[2].categories) == 150
+    for dtype in "int64", "Int64", object:
+        features = describe_columns(table[TRAIN].astype({"who": dtype}))
+        assert_array_equal(as_floats(features, table[KNOWN], by_name=True)[:, 2], CUSTOMER[KNOWN])
+    with pytest.raises(ValueError, match="'who' needs integers or text"):
+        as_floats(features, table.astype(float), by_name=True)
+    assert describe_columns(table, keep=("who",))[2].kind == "number"
     assert [found.name for found in ids_of(table)] == ["who"]
 
 
