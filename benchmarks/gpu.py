@@ -106,7 +106,8 @@ def table_lines(cases=CASES):
 
 def run_tests():
     """Whether they pass, and pytest's last line."""
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "not slow", f"-n={cores()}", "--dist=worksteal", *TESTS]
+    chosen = "not slow or slow_after"
+    command = [sys.executable, "-m", "pytest", "-q", "-m", chosen, f"-n={cores()}", "--dist=worksteal", *TESTS]
     command += ["-p", "no:benchmark"]  # where that plugin is installed, it warns of workers, and warnings are errors
     # The workers share the GPU's memory, and the tests' own products must be as exact as ncjax's.
     settings = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_DEFAULT_MATMUL_PRECISION": "highest"}

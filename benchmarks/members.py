@@ -6,6 +6,7 @@ Each figure is a ratio of CPU times within this process, so it means something o
 import functools
 import statistics
 import time
+import warnings
 from dataclasses import replace
 
 import jax
@@ -85,6 +86,7 @@ def fit_with_categories(n_categories, member, n_rows=32_000):
 
 
 def report_categories():
+    warnings.filterwarnings("ignore", "on new ids")
     print("\n| NCRegressor on 32,000 rows | 8,000 categories over 100 |\n|---|--:|")
     for name, member in {"by default": None, "with member=TabularMLP()": ncjax.TabularMLP()}.items():
         few, many = (fit_with_categories(count, member) for count in (100, 8000))

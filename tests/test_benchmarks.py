@@ -22,7 +22,7 @@ def test_every_suite_can_be_run_by_name():
     }
     runnable = {name for name, module in modules.items() if hasattr(module, "main")}
     command = modules["__main__"]
-    assert runnable == {*command.SUITES, *command.PARTS_OF_SPEED, *command.ON_OTHER_MACHINES}
+    assert runnable == {*command.TIMED, *command.UNTIMED, *command.ON_OTHER_MACHINES}
 
 
 @pytest.mark.parametrize("engine", ["native", "vmap"])
@@ -42,6 +42,7 @@ def test_the_testbeds_kl_is_the_worked_one_for_a_lone_guess():
     assert testbed.mean_kl(np.zeros((1, len(data.test_x))), *scored) == pytest.approx(expected, abs=0.3)
 
 
+@pytest.mark.slow
 def test_the_testbed_scores_the_settings_that_tuning_found_best(monkeypatch):
     monkeypatch.setattr(testbed, "STEPS", 20)
     monkeypatch.setattr(testbed, "MEMBERS", 4)
