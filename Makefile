@@ -5,6 +5,10 @@ C_FILES := $(wildcard ncjax/engines/native/*.[ch])
 BUILT_FROM := pyproject.toml hatch_build.py $(C_FILES)
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
+# pip would compile every module of every dependency. Python compiles those that are used, and keeps them.
+INSTALL := $(BIN)/python -m pip install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-all lint docs notebooks benchmark figures wheels
 
 demo: $(VENV)/.base
@@ -51,9 +55,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.base: $(BUILT_FROM) | $(BIN)/python
-	$(BIN)/python -m pip install -q -e .
+	$(INSTALL) -e .
 	@touch $@
 
 $(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.benchmarks: $(VENV)/.%: $(BUILT_FROM) | $(BIN)/python
-	$(BIN)/python -m pip install -q -e '.[$*]'
+	$(INSTALL) -e '.[$*]'
 	@touch $@ $(VENV)/.base

@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 import signal
 from pathlib import Path
@@ -42,6 +43,14 @@ def pytest_configure(config):
         from ncjax.engines.native import library
 
         library.FOLDER = folder
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    for cases in (list(group) for _, group in itertools.groupby(items, lambda item: item.nodeid.partition("[")[0])):
+        if marker := cases[0].get_closest_marker("slow_after"):
+            for case in cases[marker.args[0] :]:
+                case.add_marker("slow")
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -13,6 +13,7 @@ KEY = jax.random.key(0)
 SIGMOID_MLP = ncjax.MLP((3,), "sigmoid", "sigmoid", 0.5)
 TANH_MLP = ncjax.MLP((4,), "tanh")
 SGD, ADAM = optax.sgd(0.1), optax.adam(0.02)
+KERNEL_ADAM = ncjax.adamw(0.02, weight_decay=0)  # `ADAM` with nothing to compile, where the engine is not the subject
 
 
 def regression(n_rows=40, n_features=3, seed=0):

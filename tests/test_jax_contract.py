@@ -76,6 +76,7 @@ PURE = {
 each_function = pytest.mark.parametrize("function", PURE.values(), ids=PURE)
 
 
+@pytest.mark.slow_after(3)
 @each_function
 def test_under_shard_map(function):
     def on_a_device(x, y):
@@ -86,6 +87,7 @@ def test_under_shard_map(function):
     assert_trees_close(jax.tree.map(lambda leaf: leaf[0], jax.device_get(found)), function(X, Y))
 
 
+@pytest.mark.slow_after(3)
 @each_function
 def test_with_strict_promotion(function):
     with jax.numpy_dtype_promotion("strict"):
@@ -128,6 +130,7 @@ SEQUENCES = {
 }
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("loss", SEQUENCES)
 def test_a_row_with_a_sequence_axis_trains_as_its_positions_would(loss, tmp_path):
     """A row's gradient is the sum of its positions', so four rows of one position need four times the rate."""

@@ -112,6 +112,7 @@ def test_decompose_takes_a_table_of_predictions(run, tmp_path):
     assert_allclose(pd.read_csv("terms.csv").value, [1, -1 / 3, 0, 2 / 3])
 
 
+@pytest.mark.slow
 def test_check_and_the_list_of_experiments(run):
     assert "midpoint" in run("check").out
     every_loss = [f"--loss {name}" for name in LOSSES if name != "zero_one"]
@@ -171,6 +172,7 @@ def test_a_mistake_gives_one_line(arguments, message, run):
     assert message in err
 
 
+@pytest.mark.slow
 def test_help_loads_no_jax_and_the_maths_nothing_heavy():
     script = """
 import contextlib, sys

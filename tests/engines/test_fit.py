@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import ncjax
 from tests.helpers import (
     ADAM,
+    KERNEL_ADAM,
     KEY,
     SGD,
     SIGMOID_MLP,
@@ -105,16 +106,18 @@ def test_nothing_moves_once_a_schedule_reaches_zero():
 
 def test_a_users_rule_trains_by_autodiff():
     own = ncjax.Rule(lambda f, d, gamma: 0.5 * (f - d[None]) ** 2 - gamma * (f - f.mean(0, keepdims=True)) ** 2)
-    assert_trees_close(*(ncjax.fit(KEY, replace(RECIPE, rule=rule), X, Y, 0.4).params for rule in (own, "full")), 1e-4)
+    recipes = [replace(RECIPE, rule=rule, optimizer=KERNEL_ADAM) for rule in (own, "full")]
+    assert_trees_close(*(ncjax.fit(KEY, recipe, X, Y, 0.4).params for recipe in recipes), 1e-4)
 
 
 def test_other_losses_learn():
     x, y = regression(200)
     labels, counts = np.digitize(y, [-0.5, 0.5]), np.random.default_rng(0).poisson(np.exp(y + 1))
-    probabilities = ncjax.predict(ncjax.fit(KEY, replace(RECIPE, loss="cross_entropy"), x, labels, 0.5), x)
+    on_kernel = replace(RECIPE, optimizer=KERNEL_ADAM)
+    probabilities = ncjax.predict(ncjax.fit(KEY, replace(on_kernel, loss="cross_entropy"), x, labels, 0.5), x)
     assert_allclose(probabilities.sum(1), 1, rtol=1e-5)
     assert np.mean(probabilities.argmax(1) == labels) > 0.85
-    rates = ncjax.predict(ncjax.fit(KEY, replace(RECIPE, loss="poisson"), x, counts, 0.5), x)
+    rates = ncjax.predict(ncjax.fit(KEY, replace(on_kernel, loss="poisson"), x, counts, 0.5), x)
     assert np.abs(np.log(rates) - y - 1).mean() < 0.25
     huber = ncjax.fit(KEY, replace(RECIPE, loss=ncjax.Loss(optax.huber_loss)), x, y + 100 * (np.arange(200) < 3), 0.5)
     assert np.abs(ncjax.predict(huber, x) - y).mean() < 0.2

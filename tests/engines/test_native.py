@@ -109,6 +109,7 @@ def test_a_kernel_was_built():
     assert "baseline" in library.kernels(), "the tests need a C compiler"
 
 
+@pytest.mark.slow_after(6)
 @pytest.mark.parametrize("seed", range(N_CASES))
 def test_it_agrees_with_vmap(seed):
     arguments, options = random_case(seed)
@@ -167,6 +168,7 @@ def test_the_same_key_gives_the_same_weights_to_the_bit():
     assert_trees_close(still.params, ncjax.init(KEY, RECIPE, X, Y).params, atol=0)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "changes",
     [
@@ -248,6 +250,7 @@ def test_slabs_and_warm_starts(monkeypatch):
     assert_trees_close(found, expected, 1e-4)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "changes", [{}, {"loss": "poisson", "patience": 9}, {"member": ncjax.MLP((4,), "relu", "sigmoid")}]
 )

@@ -49,6 +49,7 @@ def test_blocks_of_rows_are_one_step_after_another_in_a_plain_loop(n_rows):
         assert_trees_close(fit(recipe, engine, x, y).params, expected, 2e-5)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "changes",
     [
@@ -73,6 +74,7 @@ def test_rows_whose_overlap_is_beyond_a_float_leave_saturated_units_alone():
     assert_agrees_with_jax(replace(BY_ROW, shuffle=False), x)
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("changes", "y"),
     [

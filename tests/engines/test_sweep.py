@@ -25,6 +25,7 @@ from tests.helpers import ADAM, KEY, SGD, SIGMOID_MLP, TANH_MLP, backward, binar
 
 X, Y = regression(50)
 RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=2, optimizer=SGD, epochs=5, batch_size=4)
+RISING = optax.linear_schedule(0, 1, 99)
 EVERY_OTHER_STEP = optax.MultiSteps(optax.lamb(0.01), 2)
 OWN_RULE = ncjax.Rule(lambda f, d, s: 0.5 * (f - d[None]) ** 2 - s * abs(f - f.mean(0, keepdims=True)) / 10)
 
@@ -33,10 +34,11 @@ def sweep(recipe=RECIPE, x=X, y=Y, strengths=(0.0, 0.5), **options):
     return ncjax.sweep(KEY, recipe, x, y, strengths, **{"folds": 3, "trials": 2} | options)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("changes", "x", "y"),
     [
-        ({"member": SIGMOID_MLP, "rule": "target", "batch_size": 1}, *binary(50)),
+        ({"member": SIGMOID_MLP, "rule": "target", "batch_size": 1, "strength_schedule": RISING}, *binary(50)),
         ({"member": ncjax.MLP((5, 4, 3), "relu"), "optimizer": ADAM, "loss": "cross_entropy"}, X, np.arange(50) % 3),
         ({"member": ncjax.MLP(()), "loss": "poisson", "batch_size": None}, regression(50, 35)[0], np.arange(50) % 4),
         (
@@ -93,6 +95,7 @@ def test_liu_at_the_converted_step_is_the_target_rule():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_repacking_changes_no_result_and_keeps_the_best_weights(monkeypatch):
     recipe, options = (replace(RECIPE, epochs=300, patience=4), {"validation": 0.3, "trials": 60, "keep_models": True})
@@ -255,6 +258,7 @@ def test_several_recipes_and_too_many_folds_are_named():
             sweep(x=np.zeros((300_003, 1)), y=np.arange(300_003.0), folds=folds)
 
 
+@pytest.mark.slow
 def test_a_grid_is_paired_and_survives_a_file(tmp_path):
     grid = {"n_members": [1, 2], "member": {"small": TANH_MLP, "linear": ncjax.MLP(())}}
     options = {"keep_models": True, "engine": "vmap", "metrics": {"size": lambda f, y: abs(f).mean(0)}}

@@ -63,6 +63,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("case", CASES)
 def test_nested_vmaps_give_the_loops_models_from_a_block_for_each_key(case, blocks):
     recipe, options = CASES[case]
@@ -74,6 +75,7 @@ def test_nested_vmaps_give_the_loops_models_from_a_block_for_each_key(case, bloc
         assert len(set(np.isnan(found.history.member_error[0]).sum(1))) > 1
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("changes", "options"),
     [
@@ -182,6 +184,7 @@ def final_error(strength):
     return ncjax.train(KEY, replace(RECIPE, batch_size=None), X, Y, strength).history.ensemble_error[-1]
 
 
+@pytest.mark.slow
 def test_derivatives_go_through_the_loop_and_match_the_kernels_differences(blocks):
     below, at, above = np.asarray(jax.vmap(final_error)(np.float32([0.3, 0.5, 0.7])), float)
     assert_allclose(jax.grad(lambda s: jax.vmap(final_error)(s).sum())(np.float32([0.5])), (above - below) / 0.4, 0.02)
@@ -237,6 +240,7 @@ def test_runs_that_are_long_only_together_are_told_once_what_to_change(monkeypat
     assert len(warned) == 1
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("ours", "theirs"), [(ncjax.sgd, optax.sgd), (ncjax.adamw, optax.adamw)])
 def test_a_traced_rate_trains_as_it_does_in_optax(ours, theirs):
     def run(optimizer, rate):
@@ -248,6 +252,7 @@ def test_a_traced_rate_trains_as_it_does_in_optax(ours, theirs):
     assert_trees_close(jax.tree.map(lambda leaf: leaf[1], found), run(ours, rates[1]), atol=1e-4)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("engine", ["auto", "single"])
 def test_runs_may_be_spread_over_a_meshs_explicit_axis(engine):
     mesh = jax.make_mesh((1,), ("runs",), axis_types=(jax.sharding.AxisType.Explicit,))

@@ -181,6 +181,7 @@ def test_the_file_refuses_an_infinity(session):
         score(session, TABLE[:3].assign(size=[0, np.inf, 0]))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("y", "settings"),
     [
@@ -195,6 +196,7 @@ def test_other_regressors(y, settings, tmp_path):
     assert_same_numbers(model, exported(model, tmp_path, coverage=0.8), NEW, y.std(0).min())
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("labels", [["high", "low", "né"], [True, False], [7, -1], [1.0, 2.0]])
 def test_classifiers(labels, tmp_path):
     y = np.array(labels)[(SIGNAL.argsort().argsort() * len(labels)) // 900]
@@ -205,6 +207,7 @@ def test_classifiers(labels, tmp_path):
     assert type(label.tolist()[0]) is type(labels[0])
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize("name", sorted(path.stem for path in FIXTURES.glob("[rcd]*.ncjax")))
 def test_estimators_of_earlier_releases(name, tmp_path):
     model = ncjax.load(FIXTURES / f"{name}.ncjax")

@@ -55,6 +55,7 @@ def test_every_built_in_network_has_a_graph():
     assert set(BUILT_IN.values()) <= {*networks.EXPORTED, Forest}
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize(
     "settings",
     [
@@ -80,6 +81,7 @@ def test_masked_members(run, member):
     )
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("loss", sorted(LOSSES.keys() - {"zero_one"}))
 def test_losses_and_combiners(run, loss):
     y = np.arange(60) % (3 if LOSSES[loss].labels else 2)

@@ -56,6 +56,7 @@ def test_at_strength_0_a_member_trains_as_in_equinoxs_own_loop():
     assert f.std(0).min() > 0
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("build", [Net, eqx.nn.make_with_state(Net)], ids=["a module", "with its state"])
 def test_a_stateful_module_trains_saves_and_comes_back(build, tmp_path):
     model = fit(build, epochs=30)
@@ -158,6 +159,7 @@ def test_a_part_that_was_built_in_inference_mode_stays_so():
     assert_array_equal(state.get(module.norm.batch_state_index), [[0] * 3, [1] * 3])
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("wrap", [eqx.filter_jit, eqx.filter_checkpoint, eqx.Partial])
 def test_a_wrapped_module_that_takes_no_key_is_given_none(wrap):
     class Line(eqx.Module):
@@ -203,6 +205,7 @@ def test_what_is_no_builder_of_a_module_is_refused_with_the_remedy():
         fit(lambda key: eqx.nn.Identity())
 
 
+@pytest.mark.slow
 def test_nothing_else_needs_equinox():
     code = "import sys; sys.modules['equinox'] = None; import ncjax; ncjax.from_equinox, ncjax.member_module"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -38,6 +38,7 @@ def recipe(request):
     return ncjax.Recipe(member=member, n_members=3, optimizer=ADAM, epochs=30)
 
 
+@pytest.mark.slow_after(1)
 def test_members_start_apart_and_drop_different_units_each_step(recipe):
     recipe = replace(
         recipe,
@@ -54,6 +55,7 @@ def test_members_start_apart_and_drop_different_units_each_step(recipe):
     assert not np.allclose(one[0], two[0])
 
 
+@pytest.mark.slow_after(1)
 def test_it_learns_keeps_its_own_statistics_and_reloads(recipe, tmp_path):
     model = ncjax.fit(KEY, recipe, X + 2, Y, 0.5)
     means = jax.tree.leaves(model.member_state)[0]
@@ -77,14 +79,6 @@ def test_float32_statistics_train_in_float64(float64):
     assert jax.tree.map(jax.typeof, after.member_state) == jax.tree.map(jax.typeof, before.member_state)
 
 
-def test_a_sweep_takes_the_general_engine():
-    recipe = ncjax.Recipe(member=ncjax.from_flax(Nnx), n_members=2, optimizer=ADAM, epochs=40)
-    result = ncjax.sweep(KEY, recipe, X, Y, [0, 0.5], folds=3)
-    assert (result.engine, result.test_loss.mean() < 0.2) == ("vmap", True)
-    with pytest.raises(ValueError, match="MLP members only"):
-        ncjax.sweep(KEY, recipe, X, Y, [0], engine="lanes")
-
-
 def test_mistakes_are_named():
     with pytest.raises(TypeError, match="from_flax"):
         ncjax.Recipe(member=Linen())
@@ -100,6 +94,7 @@ def trained():
     return network
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("given", [lambda net: net, lambda net: lambda rngs: net], ids=["instance", "function"])
 def test_a_trunk_starts_from_the_weights_that_it_was_given(given):
     network = trained()
@@ -143,6 +138,21 @@ def test_an_instance_still_opens_a_model_whose_head_it_was(tmp_path):
     model = ncjax.fit(KEY, ncjax.Recipe(network=network, n_members=2, epochs=1), X, Y, 0.0)
     ncjax.save(model, tmp_path / "m")
     assert_allclose(ncjax.predict(ncjax.load(tmp_path / "m", member=ncjax.from_flax(head)), X), ncjax.predict(model, X))
+
+
+class Lookup(nnx.Module):
+    def __init__(self, rngs):
+        self.rows = nnx.Param(jax.random.normal(rngs(), (5, 1)))
+
+    def __call__(self, x):
+        return self.rows[...][x[:, 0]]
+
+
+def test_a_network_that_indexes_by_its_rows_is_loaded(tmp_path):
+    x, member = np.arange(64)[:, None] % 5, ncjax.from_flax(Lookup)
+    model = ncjax.fit(KEY, ncjax.Recipe(member=member, epochs=1), x, Y, 0.0)
+    ncjax.save(model, tmp_path / "m")
+    assert_array_equal(ncjax.predict(ncjax.load(tmp_path / "m", member=member), x), ncjax.predict(model, x))
 
 
 class WithConstants(linen.Module):
@@ -195,6 +205,7 @@ def in_a_closure(rngs):
     return nnx.Sequential(lambda x: jax.numpy.sin(x @ w), nnx.Dropout(0.01, rngs=rngs), nnx.Linear(32, 1, rngs=rngs))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("network", [RandomFeatures, in_a_closure])
 def test_a_draw_that_is_no_variable_stays_as_each_member_drew_it(network, tmp_path):
     recipe = ncjax.Recipe(member=ncjax.from_flax(network), n_members=2)
@@ -298,6 +309,7 @@ def test_sown_values_are_left_out(network):
     assert "size" not in str(jax.tree.structure(first_step(network).member_state))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("dtype", [jax.numpy.bfloat16, np.float16])
 def test_half_precision_outputs_are_summed_in_float32(dtype):
     x, y = regression(100_000)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from flax import linen
+from flax import linen, nnx
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ncjax
@@ -36,7 +36,7 @@ class AllThree(linen.Module):
         return linen.DenseGeneral((3, 1))(linen.tanh(linen.Dense(5)(x)))
 
 
-LINEAR = ncjax.from_flax(linen.Dense(1))
+LINEAR = ncjax.from_flax(lambda rngs: nnx.Sequential(nnx.Dropout(0.01, rngs=rngs), nnx.Linear(3, 1, rngs=rngs)))
 NETWORKS = {  # what the recipe has, and what `load` needs
     "shared": ({"network": ncjax.Shared(ncjax.from_flax(Trunk()), TANH_MLP)}, {"member": ncjax.from_flax(Trunk())}),
     "batch ensemble": ({"network": ncjax.BatchEnsemble((5, 4), "tanh")}, {}),
@@ -52,6 +52,7 @@ def recipe_for(name, **changes):
     )
 
 
+@pytest.mark.slow_after(2)
 @every_network
 def test_a_step_descends_the_joint_loss(name):
     recipe = recipe_for(name)
@@ -68,6 +69,7 @@ def test_a_step_descends_the_joint_loss(name):
     assert_trees_close(moved.shared_params, jax.tree.map(lambda p, g: p - 0.1 * g, state.shared_params, shared), 1e-6)
 
 
+@pytest.mark.slow_after(1)
 @every_network
 def test_it_trains_resumes_saves_decomposes_and_is_pruned(name, tmp_path):
     fit = functools.partial(ncjax.fit, KEY, recipe_for(name, keep_best=True), X, Y, 0.5, validation=(X, Y))
@@ -84,6 +86,7 @@ def test_it_trains_resumes_saves_decomposes_and_is_pruned(name, tmp_path):
     )
 
 
+@pytest.mark.slow_after(1)
 @every_network
 def test_it_sweeps(name, tmp_path):
     result = ncjax.sweep(KEY, recipe_for(name, patience=5), X, Y, [0, 0.5], folds=2, validation=0.2, keep_models=True)
@@ -92,6 +95,7 @@ def test_it_sweeps(name, tmp_path):
     assert result.test_loss[1, 1, 0] == pytest.approx(
         float(np.mean((ncjax.predict(model, X[rows]) - Y[rows]) ** 2)), rel=1e-4
     )
+    assert result.engine == "vmap"
     assert np.ptp(result.ambiguity.mean((1, 2))) > 0
     assert result.test_loss.min() < Y.var() / 2
 
@@ -121,6 +125,7 @@ def test_a_batch_ensembles_member_is_a_network_with_rank_one_factors():
     )
 
 
+@pytest.mark.slow
 def test_padding_rows_stay_out_of_batch_statistics():
     network = ncjax.Shared(ncjax.from_flax(Trunk(0.0)), TANH_MLP)
     recipe, rows = recipe_for("shared", network=network, epochs=1, shuffle=False), np.arange(35)
@@ -145,6 +150,7 @@ class TwoInputs(linen.Module):
         return linen.Dense(1)(image.reshape(len(image), -1) / 255) + linen.Embed(3, 1)(shop)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pack", [lambda image, shop: {"image": image, "shop": shop}, lambda *parts: parts])
 def test_features_may_be_a_pytree(pack, tmp_path, monkeypatch):
     images, shops = np.random.default_rng(0).integers(256, size=(40, 2, 2), dtype=np.uint8), np.arange(40) % 3

@@ -224,6 +224,7 @@ print(sorted({"sklearn", "pandas", "pyarrow", "matplotlib"} & sys.modules.keys()
 """
 
 
+@pytest.mark.slow
 def test_a_models_life_needs_no_library_of_tables_or_plots(tmp_path):
     done = subprocess.run([sys.executable, "-c", A_MODELS_LIFE], cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.returncode) == ("[]\n", 0), done.stderr

@@ -135,6 +135,7 @@ def test_every_former_name_is_found():
         assert pickle.loads(f"c{module}\n{attribute}\n.".encode())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["ncjax.sweeps.results\nSweep", "ncjax.training.stated\nsgd", "ncjax.family.gefs\ngefs", "ncjax.plot.look\nstyle"],

@@ -89,7 +89,7 @@ CLAIMS = {
 }
 
 
-SLOW = ("combiners", "deep", "runaway", "resampling", "unlabelled")
+SLOW = ("combiners", "deep", "phoneme", "runaway", "resampling", "unlabelled")
 
 
 @pytest.mark.parametrize(

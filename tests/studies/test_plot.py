@@ -96,6 +96,7 @@ PLOTS = {
 }
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("name", PLOTS)
 def test_a_column_wide_plot_has_the_users_colours_and_a_legend_clear_of_its_curves(name):
     figure, ax = plt.subplots(figsize=(3.3, 2.5), layout="constrained")

@@ -5,6 +5,7 @@ import ncjax
 RNG = np.random.default_rng(0)
 Z, NOISE = RNG.normal(size=(4000, 10)), RNG.normal(size=4000)
 T = 2 * Z[:, 0] + np.sin(2 * Z[:, 1]) + Z[:, 2] * Z[:, 3]
+ONE_SETTING = {"member": ncjax.TabularMLP((2,)), "strength": 0.5, "cv": 2}  # where reading the table is the subject
 
 
 def regressor(**changes):

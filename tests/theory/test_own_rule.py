@@ -122,6 +122,7 @@ def test_fit_and_sweep_warn_only_past_the_rules_own_bound():
         ncjax.sweep(KEY, recipe, x, y, [0, 0.8], folds=2)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "repulsion",
     [lambda z: jax.numpy.tanh(z**2 / 2), lambda z: jax.numpy.minimum(z**2, 100) / 2, lambda z: 1 - jax.numpy.cos(z)],

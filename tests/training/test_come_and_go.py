@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import ncjax
 from ncjax.networks.protocol import Separate, for_each_member
-from tests.helpers import ADAM, KEY, SGD, TANH_MLP, assert_trees_close, regression
+from tests.helpers import ADAM, KERNEL_ADAM, KEY, SGD, TANH_MLP, assert_trees_close, regression
 
 X, Y = regression()
 RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=3, epochs=3, batch_size=16)
@@ -52,6 +52,7 @@ def assert_works_as_a_model(model, path, **code):
     assert_allclose(outputs(ncjax.load(path / "model", **code)), f, atol=1e-6)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "changes",
     [
@@ -69,6 +70,7 @@ def test_at_strength_0_each_member_trains_as_it_would_with_its_optimiser_for_all
     assert_works_as_a_model(model, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_list_of_equal_optimisers_is_the_one_in_every_way_to_train():
     mesh = jax.sharding.Mesh(jax.devices()[:1], "members")
     calls = [
@@ -77,9 +79,12 @@ def test_a_list_of_equal_optimisers_is_the_one_in_every_way_to_train():
         lambda recipe: jax.grad(lambda strength: ncjax.predict(ncjax.train(KEY, recipe, X, Y, strength), X).sum())(0.7),
     ]
     for call in calls:
-        assert_trees_close(call(replace(RECIPE, optimizer=[ADAM] * 3)), call(replace(RECIPE, optimizer=ADAM)), 1e-4)
+        assert_trees_close(
+            call(replace(RECIPE, optimizer=[ADAM] * 3)), call(replace(RECIPE, optimizer=KERNEL_ADAM)), 1e-4
+        )
 
 
+@pytest.mark.slow
 def test_a_derivative_passes_a_gradient_of_0_under_sgd_and_stays_finite_under_adam():
     def slopes(optimizer):
         zeros = ncjax.from_flax(linen.Dense(1, kernel_init=linen.initializers.zeros))
@@ -97,6 +102,7 @@ def test_a_meshs_idle_members_are_left_alone_by_a_list():
     assert moved.tolist() == [1, 2, 3, 0]
 
 
+@pytest.mark.slow
 def test_optimisers_resume_and_follow_the_members_that_are_selected(tmp_path):
     recipe = replace(RECIPE, optimizer=OPTIMIZERS)
     ncjax.fit(KEY, replace(recipe, epochs=1), X, Y, 0.0, checkpoint=tmp_path)
@@ -143,6 +149,7 @@ def test_joining_undoes_selecting(recipe):
     assert_allclose(outputs(joined), outputs(state), atol=1e-6)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("other", [{"prior": 3.0}, {"member": ncjax.MLP((2, 2))}, {"member": NNX, "prior": 1.0}])
 def test_members_of_any_kind_and_prior_join(other, tmp_path):
     parts = [ncjax.fit(KEY, RECIPE, X, Y, 0.5), fresh(1, n_members=2, **other)]
@@ -199,6 +206,7 @@ def test_models_that_cannot_be_one_are_refused_with_the_cause():
         ncjax.join_members(model)
 
 
+@pytest.mark.slow
 def test_a_member_leaves_as_its_module_in_evaluation_mode():
     recipe = replace(RECIPE, member=[NNX, ncjax.from_flax(linen.Dense(1)), NNX])
     model = ncjax.fit(KEY, recipe, X, Y, 0.5)

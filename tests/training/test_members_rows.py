@@ -79,6 +79,7 @@ def test_a_sweep_scores_the_whole_ensemble_and_every_engine_draws_alike():
     assert_allclose(native.test_loss.ravel(), np.average(errors, 1, WEIGHTS[30:].mean(1)), rtol=1e-5)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("engine", ["native", "single"])
 def test_a_row_keeps_its_draw_in_any_slab(engine, monkeypatch, tmp_path):
     def fit(recipe, x, y, **options):

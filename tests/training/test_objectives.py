@@ -23,6 +23,7 @@ CASES = {  # the loss, the combiner, the targets, and how far predictions are fr
 }
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("case", CASES)
 def test_one_combiner_serves_the_history_the_sweep_the_file_and_the_diagnosis(case, tmp_path):
     loss, combiner, y, distance = CASES[case]

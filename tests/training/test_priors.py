@@ -94,6 +94,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 def test_any_member_is_its_own_part_plus_a_prior_that_is_kept_through_selecting_and_saving(kind, tmp_path):
     recipe = replace(RECIPE, **kind)
@@ -108,7 +109,8 @@ def test_any_member_is_its_own_part_plus_a_prior_that_is_kept_through_selecting_
 
 
 class OwnMLP(ncjax.MLP):
-    pass
+    def __init__(self):
+        super().__init__((), output="tanh")
 
 
 def test_a_masked_member_keeps_its_one_sigmoid_beside_a_member_with_a_prior():
@@ -118,7 +120,7 @@ def test_a_masked_member_keeps_its_one_sigmoid_beside_a_member_with_a_prior():
     assert_allclose(ncjax.member_outputs(joined, X)[:3], ncjax.member_outputs(masked, X), atol=1e-6)
 
 
-@pytest.mark.parametrize("member", [SIGMOID_MLP, [SIGMOID_MLP, OwnMLP((), output="tanh"), ncjax.MLP(())]])
+@pytest.mark.parametrize("member", [SIGMOID_MLP, [SIGMOID_MLP, OwnMLP(), ncjax.MLP(())]])
 def test_a_prior_comes_before_an_output_activation_so_that_it_can_be_cancelled(member):
     state = ncjax.init(KEY, replace(RECIPE, member=member), X, Y > 0)
     f, own, prior = (ncjax.member_outputs(m, X) for m in (state, replace(state, prior=None), prior_alone(state)))
@@ -138,6 +140,7 @@ ON_THE_KERNEL = {
 }
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("changes", "y"), ON_THE_KERNEL.values(), ids=ON_THE_KERNEL)
 def test_the_kernel_agrees_with_jax(changes, y):
     def fit(engine):
@@ -149,6 +152,7 @@ def test_the_kernel_agrees_with_jax(changes, y):
     assert_allclose(ncjax.member_outputs(expected, X), jax.jit(ncjax.member_outputs)(expected, X), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_every_engine_sweeps_a_grid_of_priors_alike():
     recipe = replace(RECIPE, member=replace(TANH_MLP, output="tanh"), resample=0.8, patience=1)
     options = {"folds": 2, "trials": 9, "validation": 0.3, "grid": {"prior": [0, 2.0]}}

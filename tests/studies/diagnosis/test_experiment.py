@@ -10,10 +10,10 @@ from sklearn.preprocessing import StandardScaler
 
 import ncjax
 from ncjax.studies.diagnosis import trials
-from tests.helpers import ADAM, KEY, TANH_MLP, regression
+from tests.helpers import KERNEL_ADAM, KEY, TANH_MLP, regression
 
 (X, Y), TEST = regression(60), regression(50, seed=1)
-RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=3, optimizer=ADAM, epochs=10)
+RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=3, optimizer=KERNEL_ADAM, epochs=10)
 
 
 def experiment(recipe=RECIPE, x=X, y=Y, strengths=(0, 0.9), **options):
@@ -59,6 +59,7 @@ def test_fresh_data_and_the_truth_recover_the_variance_of_least_squares():
     assert abs(row.remainder) < 0.01
 
 
+@pytest.mark.slow
 def test_a_grid_of_sizes_under_another_loss():
     recipe, test = replace(RECIPE, loss="logistic", combiner="median", patience=3), (TEST[0], TEST[1] > 0)
     options = {"test": test, "resample": "subsample", "validation": 0.2, "preprocess": StandardScaler()}
@@ -69,6 +70,7 @@ def test_a_grid_of_sizes_under_another_loss():
     assert "covariance" not in table
 
 
+@pytest.mark.slow
 def test_outputs_are_reduced_as_they_come(monkeypatch):
     monkeypatch.setattr(trials, "CHUNK_VALUES", 2**17)
     recipe, test = replace(RECIPE, n_members=40, epochs=1), regression(20_000)

@@ -124,6 +124,7 @@ T = np.arange(1200)
 DAILY = pd.DataFrame({"date": pd.date_range("2020", periods=1200), "z": Z[:1200, 0]})
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("x", "y", "loss", "most_error"),
     [
@@ -144,6 +145,7 @@ def test_a_trend_continues_and_the_bounds_tell_the_truth(x, y, loss, most_error,
     assert_array_equal(ncjax.load(tmp_path / "m").predict_interval(x[1000:]), model.predict_interval(x[1000:]))
 
 
+@pytest.mark.slow
 def test_bounds_widen_with_distance_after_a_random_walk():
     walks, shares = Z[:1200, 1:7].cumsum(0).T / 2 + NOISE[:1200], []
     for y in walks:
@@ -164,6 +166,7 @@ def test_without_drift_the_future_is_like_the_past():
     assert model.new_rows_.loss[0] == pytest.approx(1, rel=0.2)
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.filterwarnings("ignore:on later dates")
 @pytest.mark.parametrize(
     ("stray", "rows"),

@@ -81,6 +81,7 @@ def test_a_changed_column_is_named_alone(model, name, change, n_rows):
     assert named(model.drift(NEW.assign(**{name: change})[:n_rows])) == {name}
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(("n_old", "n_new"), [(30, 50), (2000, 50), (300, 5000), (5000, 5000)])
 def test_at_most_one_batch_in_twenty_is_a_false_alarm(n_old, n_new):
     alarms = [compare(draw(n_old, seed)[0], draw(n_new, 100 + seed)[0]).drifted.any() for seed in range(40)]

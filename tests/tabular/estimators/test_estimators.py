@@ -27,6 +27,7 @@ X, Y = regression(100)
 UNEQUAL = {"check_sample_weight_equivalence_on_dense_data": "repeating a row changes the folds and the batches"}
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("kind", [ncjax.NCRegressor, ncjax.NCClassifier])
 def test_scikit_learns_checks(kind):
     with warnings.catch_warnings():
@@ -163,6 +164,7 @@ def test_n_jobs_limits_the_threads_and_changes_no_result(monkeypatch):
     assert_array_equal(found[0], found[2])
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_resumed_and_refuses_other_work(tmp_path, monkeypatch):
     model, x, y = ncjax.NCRegressor(**SMALL, refit=True), X[:99], Y[:99]  # too few rows for the widths' ensemble
     expected = model.fit(x, y, checkpoint=tmp_path).predict_interval(X)

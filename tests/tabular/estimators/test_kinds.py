@@ -41,6 +41,7 @@ def test_trees_alone_learn_steps_and_many_categories(only_trees):
     assert model.path_.kind.tolist() == [only_trees.kind]
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_trees_alone_give_probabilities(only_trees, n_classes, monkeypatch):
     logits = np.column_stack([0 * SIGNAL, 2 * SIGNAL - 1, Z[:, 1]])[:, :n_classes]

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import ncjax
 from ncjax.tabular.estimators.kinds import FINE
-from tests.tabular.helpers import NOISE, T, Z, covered, error, regressor
+from tests.tabular.helpers import NOISE, ONE_SETTING, T, Z, covered, error, regressor
 
 
 def test_copies_of_a_row_share_a_fold():
@@ -69,7 +69,7 @@ def test_each_of_many_categories_is_learnt(shops):
 def test_any_frames_columns_are_found_by_name(shops, convert):
     model, table, y = shops
     assert_array_equal(model.predict(convert(table[["size", "price", "shop"]])), model.predict(table))
-    assert list(regressor(steps=1).fit(convert(table), y).feature_names_in_) == ["shop", "price", "size"]
+    assert list(regressor(steps=1, **ONE_SETTING).fit(convert(table), y).feature_names_in_) == ["shop", "price", "size"]
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,9 @@ def test_a_wild_target_is_pointed_out():
 @pytest.mark.parametrize(("loss", "y"), [("squared", T), ("absolute", T), ("poisson", np.arange(4000) % 5)])
 def test_so_is_one_far_value_in_any_share_of_the_rows(share, loss, y):
     with pytest.warns(UserWarning, match=f"y is 99999 at row 0 .* and {round(200 * share) - 1} more"):
-        regressor(steps=1, loss=loss).fit(Z[:200], np.where(np.arange(200) < round(200 * share), 99999, y[:200]))
+        regressor(steps=1, loss=loss, **ONE_SETTING).fit(
+            Z[:200], np.where(np.arange(200) < round(200 * share), 99999, y[:200])
+        )
 
 
 @pytest.mark.parametrize("loss", ["squared", "squared_log"])
@@ -212,7 +214,7 @@ NUMBERS = pd.Series(np.round(1500 + 400 * Z[:300, 0], 2)).where(np.arange(300) !
 )
 def test_a_frames_text_is_read_as_a_files_is(typed, text):
     typed, text = typed.to_frame("x"), text.to_frame("x")
-    expected, model = (regressor(steps=20).fit(table, T[:300]) for table in (typed, text))
+    expected, model = (regressor(steps=20, **ONE_SETTING).fit(table, T[:300]) for table in (typed, text))
     assert_array_equal(model.predict(text), expected.predict(typed))
     assert_array_equal(model.predict(text[1:2]), expected.predict(typed[1:2]))  # 08/01/2023, which alone is unclear
 
