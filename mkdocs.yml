@@ -15,38 +15,27 @@ validation:
 
 nav:  # the hooks add the notebooks and the API reference
   - Home: README.md
-  - installing.md
+  - Start:
+      - installing.md
+      - tour.md
+      - research.md
+      - tables.md
+  - Ensembles:
+      - training.md
+      - extending.md
+      - studies.md
+      - maths.md
+      - engines.md
   - Tables:
-      - guide.md
       - estimators.md
-      - deciding.md
       - shipping.md
       - commands.md
       - files.md
-      - diagnose.md
-  - Research:
-      - training.md
-      - strength.md
-      - maths.md
-      - experiments.md
-      - differing.md
-      - uncertainty.md
-      - forests.md
-      - deep.md
-      - trained-trunk.md
-      - extending.md
-      - own-rule.md
-      - family.md
+  - Results:
       - papers.md
-      - runaway.md
-  - At scale:
-      - engines.md
-      - large-work.md
+      - findings.md
       - performance.md
-  - glossary.md
-  - Developing:
-      - architecture.md
-      - contributing.md
+  - developing.md
   - Changelog: CHANGELOG.md
 
 theme:

@@ -1,6 +1,10 @@
 """One sweep for a laptop, a GPU, several GPUs or a cluster: `python cluster_sweep.py CHECKPOINT_FOLDER`.
 
-Under Slurm, start it with `srun` and set COORDINATOR to the first node's `host:port`.
+For several processes, set COORDINATOR to the first one's `host:port`, and SLURM_NTASKS and SLURM_PROCID. Under Slurm:
+
+    #SBATCH --nodes=4 --ntasks-per-node=1 --requeue
+    export COORDINATOR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1):29500
+    srun python cluster_sweep.py "$HOME/work"
 """
 
 import os

@@ -1,4 +1,10 @@
-"""The docs' examples and the notebooks run as written, and print what they say."""
+"""The docs' examples and the notebooks run as written, and print what they say.
+
+Each `print` on a page says what it prints: `print(lambda_upper(3))  # prints 1.5`. Punctuation is ignored, a decimal
+may be off by one in its last digit, "about" allows a tenth more, `...` stands for anything, and a remark may follow a
+semicolon. A notebook's number may be off by 0.002 plus 2%, or by five times that in a cell with the tag
+`amplifies-rounding`.
+"""
 
 import io
 import re
@@ -77,9 +83,8 @@ def test_python_examples(page, tmp_path, monkeypatch):
         assert says(tokens(text), tokens(printed[number].getvalue())), f"{lines[number]}\n{printed[number].getvalue()}"
 
 
-def test_the_architectures_kind_of_member_learns_a_line(monkeypatch):
-    names = {}
-    exec(blocks(ROOT / "docs/architecture.md", "python")[0], names)
+def test_the_example_of_a_kind_of_member_learns_a_line(monkeypatch):
+    names = runpy.run_path(str(ROOT / "examples/linear_kind.py"))
     monkeypatch.setattr("ncjax.tabular.estimators.kinds.SETTINGS", (names["Linear"](strength=0.0, batch_size=64),))
     x = np.random.default_rng(0).normal(size=(240, 2))
     model = ncjax.NCRegressor(random_state=0).fit(x, 3 * x[:, 0])
@@ -87,10 +92,10 @@ def test_the_architectures_kind_of_member_learns_a_line(monkeypatch):
     assert model.cv_loss_ < 0.1  # of a variance of 9
 
 
-def test_the_guides_commands(tmp_path, monkeypatch):
+def test_the_commands_of_the_path_for_tables(tmp_path, monkeypatch):
     (tmp_path / "ncjax").symlink_to(ROOT / "ncjax")
     monkeypatch.chdir(tmp_path)
-    for line in "".join(blocks(ROOT / "docs/guide.md", "sh")).splitlines():
+    for line in "".join(blocks(ROOT / "docs/tables.md", "sh")).splitlines():
         program, *arguments = shlex.split(line)
         assert (cli.run(arguments) if program == "ncjax" else subprocess.call(line, shell=True)) == 0, line
     known, new = pd.read_csv("known.csv"), pd.read_csv("new.csv")
@@ -102,9 +107,8 @@ def test_the_scorer_needs_only_onnx_runtime_and_numpy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = ROOT / "docs/shipping.md"
     training, scorer, _ = blocks(page, "python")
-    exec(training.partition("table = ")[0], {})
-    for line in blocks(page, "sh")[0].splitlines():
-        assert cli.run([*shlex.split(line)[1:], *(["--steps", "100"] if "fit" in line else [])]) == 0, line
+    names = {}
+    exec(training.replace("random_state=0", "random_state=0, steps=100"), names)
     bare = tmp_path / "bare"
     venv.create(bare)
     (packages,) = bare.glob("lib/*/site-packages")
@@ -119,7 +123,7 @@ def test_the_scorer_needs_only_onnx_runtime_and_numpy(tmp_path, monkeypatch):
     assert all("No module named" in run(f"import {name}").stderr for name in ("ncjax", "jax", "onnx", "pandas"))
     scored = run(scorer)
     assert not scored.stderr
-    model = ncjax.load("cost.ncjax")
+    model = names["model"]
     order = {"ordered": "2025-03-03", "delivered": "2025-03-13", "weight": 1.0, "shop": "north"}
     expected = [*model.predict(order), *model.predict_interval(order)[0]]
     assert list(map(float, scored.stdout.split())) == pytest.approx(expected, abs=1e-4)

@@ -14,7 +14,7 @@ LINK = re.compile(r"\[([^\]]*)\]\((?!\w+:|#)([^)#]+)(#[^)]*)?\)")  # to another 
 
 
 def on_config(config):
-    config.nav.insert(-3, {"Notebooks": list(NOTEBOOKS)})
+    config.nav.insert(-2, {"Notebooks": list(NOTEBOOKS)})
 
 
 def on_files(files, config):

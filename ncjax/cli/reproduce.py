@@ -40,7 +40,7 @@ def reproduce(
     if name is None:
         rows = [{"name": name, "cost": cost, "shows": shows} for name, (shows, cost) in EXPERIMENTS.items()]
         lines = ["{name:<17}{cost:>7}  {shows}".format(**row) for row in rows]
-        note = "Times are a full run's CPU time; deep's is elapsed time on two cores.\n"
+        note = "Times are a full run's CPU time.\n"
         show(as_json(rows) if json else "\n".join([*lines, "", note]))
         return
     if name not in EXPERIMENTS:

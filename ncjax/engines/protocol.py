@@ -45,7 +45,12 @@ class Scored:
 
 @dataclass(frozen=True)
 class Engine(abc.ABC):
-    """A way to train blocks of runs. Their arrays have the runs on the first axis, and a fit is a block of one."""
+    """A way to train blocks of runs. Their arrays have the runs on the first axis, and a fit is a block of one.
+
+    It may start, train and finish its runs itself, as the native engine does, or be a `Compiled` engine with a `Layout`
+    of its own, as the lanes engine is. `fit` and `sweep` take an instance as `engine=`, and its line in `ENGINES` says
+    which work suits it. This is not a public name, so it may change between releases.
+    """
 
     name: ClassVar[str]
     pads_blocks: ClassVar[bool] = True  # to its full width, as another would need another compilation

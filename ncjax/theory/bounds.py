@@ -150,6 +150,11 @@ def stable_upper(rule: str | Rule, n_members: int, *, joint: bool = True) -> flo
     Under Liu's rule the eigenvalues are 1 for moving together and 1 − λ for moving apart, so every built-in rule's
     bound is λ = 1. See [Reeve & Brown 2018](https://arxiv.org/abs/1803.00314).
 
+    A `Rule` need not be linear in the strength, nor treat its members alike, and strengths up to a million are tried. A
+    value under `stop_gradient` still moves between steps, so for such a rule H comes from finite differences. If a rule
+    has one bound near the target and another far from it, `fit` and `sweep` warn by the first, but only if the members
+    go on parting at any distance. A rule for class labels, or with more than 256 members, gets no warning.
+
     Args:
         rule: "liu", "full", "target" or "midpoint", or a `Rule` for real targets.
         n_members: the ensemble's size, M. For a `Rule`, at most 256.

@@ -167,6 +167,8 @@ def linear_path(features: Any, y: Any, strengths: Any, *, ridge: float = 0.0, le
     rows, whichever is much the smaller. At λ = 1 with dependent features only the fit on these rows is unique, and
     the weights are the path's limit.
 
+    In the space of the rows, a ridge costs an eigendecomposition for each λ.
+
     Args:
         features: `(M, rows, H)`, each member's own fixed features. Add a column of ones for a bias.
         y: targets `(rows,)` or `(rows, outputs)`.

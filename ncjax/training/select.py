@@ -27,6 +27,8 @@ def _refuse_if_like_a_mask(index: np.ndarray, n_members: int) -> None:
 def select_members(model: T, indices: Any) -> T:
     """Keep some of the members. Shared weights stay as they are, and nothing is retrained.
 
+    A `State` keeps each member's optimiser state. If its recipe has a list of optimisers, select from that list too.
+
     Args:
         model: a `Model` or a `State`.
         indices: the positions of the members to keep, in their new order, or a boolean mask of shape `(M,)`.

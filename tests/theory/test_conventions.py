@@ -1,4 +1,13 @@
-"""Each line of docs/strength.md's table gives the gradient of its source's own formula."""
+"""Each line of the manual's table of strengths gives the gradient of its source's own formula.
+
+The 2003 and 2005 formulas are the papers'. The others follow their authors' code:
+
+- Shi et al., Crowd Counting with Deep Negative Correlation Learning: `ncl_loss_layer.cpp` in Deep-NCL.
+- Webb et al., arXiv 1902.04422: `run_configuration.py` in modular-loss-experiments.
+- Buschjäger et al., arXiv 2011.02952: `GNCLClassifier.py` in Pysembles.
+- Jeffares et al., arXiv 2301.11323: `sweep.py` and `losses.py` in joint-ensembles.
+- Gorishniy et al., arXiv 2410.24210: `example.ipynb` in tabm.
+"""
 
 import re
 from pathlib import Path
@@ -11,8 +20,8 @@ from scipy.special import log_softmax, softmax
 import ncjax
 
 pytestmark = pytest.mark.usefixtures("float64")
-PAGE = (Path(__file__).parents[2] / "docs/strength.md").read_text()
-LINES = dict(re.findall(r"^\| (.+?) \|.+\| `(liu_gradient.+)` \|$", PAGE, re.MULTILINE))
+PAGE = re.sub(r"\[(.+?)\]\(.+?\)", r"\1", (Path(__file__).parents[2] / "docs/maths.md").read_text())  # without links
+LINES = dict(re.findall(r"^\| (.+?) \| `(liu_gradient.+)` \|$", PAGE, re.MULTILINE))
 VALUES, TARGET = np.array([0.2, 0.5, 0.9, 0.8]), 1.3
 LOGITS, LABEL = np.random.default_rng(0).normal(size=(4, 3)), 2
 M = 4
@@ -54,10 +63,10 @@ def jeffares(logits, i, c):
 SOURCES = {
     "Liu's λ": penalised(lambda f: VALUES.mean()),
     "Brown & Wyatt's γ (2003)": penalised(np.mean),
-    "Brown, Wyatt & Sun's γ (2005), equation 13": lambda f, i, c: np.mean((f - TARGET) ** 2) - c * f.var(),
-    "Brown, Wyatt & Sun's γ (2005), equation 14": lambda f, i, c: (f[i] - TARGET) ** 2 / 2 - c * (f[i] - f.mean()) ** 2,
-    "Brown, Wyatt & Sun's γ (2005), equation 15": penalised(lambda f: TARGET),
-    "Brown, Wyatt & Sun's γ (2005), equation 16": penalised(lambda f: 0.5),
+    "2005, equation 13": lambda f, i, c: np.mean((f - TARGET) ** 2) - c * f.var(),
+    "2005, equation 14": lambda f, i, c: (f[i] - TARGET) ** 2 / 2 - c * (f[i] - f.mean()) ** 2,
+    "2005, equation 15": penalised(lambda f: TARGET),
+    "2005, equation 16": penalised(lambda f: 0.5),
     "Shi's λ (2018)": shi,
     "Webb's λ (2020)": interpolated,
     'Buschjäger\'s λ (2020), "upper"': interpolated,

@@ -142,6 +142,22 @@ def diagnose(
     One ensemble's error is its members' mean error less their ambiguity (Krogh and Vedelsby 1995). Over refits it is
     bias + variance − diversity (Wood et al. 2023).
 
+    A model is a classifier if it has `classes_`, and one with no `predict_proba` gives its label a probability of 1.
+    The total is the loss that the model really has: if it combines its members otherwise than the loss's centroid does,
+    the difference is the remainder. A regressor also takes the loss "absolute" or "poisson", and a classifier
+    "cross_entropy" or "zero_one".
+
+    With `train`, other libraries' models are refitted one trial at a time:
+
+    - A model that holds rows out inside its `fit`, as a search, a stack or early stopping does, gets a random half of
+      the rows, as a bootstrap would put copies on both sides of its split. So do the other models of its list.
+    - If a model fails on a sample, the trial draws another, with a row for each class or category that it missed. Every
+      third attempt is a half, for a model that refuses repeated rows.
+    - A `FrozenEstimator` is trained again, unless it is inside another model. That gets a warning, as its variance then
+      counts as bias.
+    - The predictions take 8 bytes for each trial, member, row and class. Above 256 MB they wait in a temporary file,
+      which `TMPDIR` moves.
+
     Args:
         ensemble: any of these.
 

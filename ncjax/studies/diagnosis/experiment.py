@@ -148,6 +148,8 @@ def bias_variance_sweep(
     `bias_variance_covariance`. All strengths and settings get the same training sets and initial weights. The
     trained weights are kept, and their outputs are reduced a few test rows at a time.
 
+    With `truth`, the remainder also holds the small term that comes from how the test rows' noise happened to fall.
+
     Args:
         key: a JAX key, which fixes the training sets, the initial weights and the row order.
         recipe: what to train and how. Its loss and combiner are those that are decomposed.

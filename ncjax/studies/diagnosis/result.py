@@ -125,6 +125,10 @@ class Diagnosis:
 
         The columns are its `weight`; its own `loss`; the `cost_of_dropping` it, which is the rise in the ensemble's
         loss when the others take its weight; and the mean `correlation` of its errors with the others'.
+
+        An error is the prediction less the truth, or for members that give only labels 1 where they are wrong. Over
+        refits the trials are pooled. The cost is NaN for over 32 members with a combiner other than the mean, as each
+        would have to be combined afresh.
         """
         return None if self._tally is None else self._tally.members().set_axis(self._member_index().rename("member"))
 

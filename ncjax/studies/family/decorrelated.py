@@ -29,6 +29,8 @@ def decorrelated(
 
     $$e_j = (d - f_j)^2 + \text{strength} \cdot (d - f_{j-1})(d - f_j)$$
 
+    Each member is trained as a regression on a shifted target, which has the same gradient.
+
     Args:
         key: a JAX key, which fixes the initial weights and the row order.
         recipe: what to train and how. The loss must be squared.

@@ -109,6 +109,9 @@ def gefs(
     This is Opitz's genetic ensemble feature selection; see
     [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27), section 5.
 
+    A child has a uniform crossover of its parents' features, and one mutation on average. When the ensemble's error
+    stops falling, the emphasis moves toward member error or ambiguity, if just one of those has slipped.
+
     Args:
         key: a JAX key, which fixes the initial weights, the row order and the search.
         recipe: what to train and how.
@@ -154,6 +157,9 @@ def addemup(
 
     A child takes each unit, with its weights, from one parent or the other, and may add or drop some. The method
     is Opitz and Shavlik's; see [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27), section 5.
+
+    Children inherit weights, so later generations have also trained longer. When the ensemble's error stops falling,
+    the emphasis moves toward member error or ambiguity, if just one of those has slipped.
 
     Args:
         key: a JAX key, which fixes the initial weights, the row order and the search.

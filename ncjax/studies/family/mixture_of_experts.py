@@ -68,6 +68,9 @@ def mixture_of_experts(key: Array, recipe: Recipe, x: Any, y: Any, *, progress: 
 
     Here g is the softmax of a linear map, and ℓᵢ is expert i's loss, which is halved if it is squared.
 
+    The model mixes the experts' probabilities, so decompose it with `combiner="probabilities"` and its
+    `combination_weights`.
+
     Args:
         key: a JAX key, which fixes the initial weights and the row order.
         recipe: what to train and how. Each member is an expert.

@@ -38,6 +38,8 @@ def unlabelled_error(
     Ambiguity needs no labels, so it is measured on the unlabelled rows. The method is Krogh and Vedelsby's, and rests
     on equation 5 of [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27).
 
+    All members share one set of held-out rows.
+
     Args:
         key: a JAX key, which fixes the held-out rows, the initial weights and the row order.
         recipe: what to train and how. The loss must be a Bregman divergence.
@@ -107,6 +109,8 @@ def optimal_weights(
 
     Eᵢ is member i's held-out error, and Aᵢ its ambiguity on the unlabelled rows, as in `unlabelled_error`. The method
     is Krogh and Vedelsby's; see [Brown & Wyatt 2003](https://doi.org/10.1007/3-540-44938-8_27), section 5.
+
+    The weights are found by projected gradient descent on the simplex.
 
     Args:
         key: a JAX key, which fixes the held-out rows, the initial weights and the row order.

@@ -1,6 +1,16 @@
 """Dates that stand apart from a column's others: a 9999-12-31 that means never, or a slip in the year.
 
 Left in, one would pass for the last training date, and hide that every forecast lies past the real last one.
+
+The rules look at the outermost two of the different dates, or 5% of them if that is more. The span is that of the other
+dates. A date is a stray if it lies:
+
+- over five spans away, and over a year, in any number of rows;
+- over a span past an abrupt start or end, and over a year, in up to a quarter of the rows; or
+- well past an abrupt start or end, and not in a run of five or more that are as close as the others, in few rows.
+
+Among fewer than ten different dates only the first rule holds, and it needs 30 years. A stray is missing in new rows
+too, except that a late one in few rows, and within five spans, may yet come.
 """
 
 from dataclasses import replace

@@ -76,7 +76,10 @@ class Evaluation:
 
     @property
     def thresholds(self) -> pd.DataFrame | None:
-        """Some `threshold`s for the positive class, with their `precision`, `recall` and share of rows `flagged`."""
+        """Some `threshold`s for the positive class, with their `precision`, `recall` and share of rows `flagged`.
+
+        They are a half, any threshold of yours, and those at which the recall reaches seven levels from 10% to 90%.
+        """
         positive = self._scores[0].policy.positive
         return None if positive is None else self._scores[0].thresholds(positive)
 
@@ -87,7 +90,12 @@ class Evaluation:
 
     @functools.cached_property
     def giveaways(self) -> dict[str, list[str]]:
-        """For each target, the columns that predict it almost perfectly, alone or by their gap, and so may leak it."""
+        """For each target, the columns that predict it almost perfectly, alone or by their gap, and so may leak it.
+
+        They are looked for when the model halves the baseline's error, on 30 rows or more and up to 50 classes. A tree
+        on each column alone is cross-validated on up to 2,000 rows, and must explain 90% of the variance of the
+        classes, or 97% of that of the target's ranks.
+        """
         return {target: list(dict.fromkeys(itertools.chain(*found))) for target, found in self._giveaways.items()}
 
     @functools.cached_property
@@ -121,6 +129,9 @@ class Evaluation:
 
         A frame has a row for each value, and a column for each target or for each class's probability. A date's gaps
         have frames of their own.
+
+        Those are six columns or gaps between dates, on 150 rows, at up to 25 quantiles or the eight commonest
+        categories.
         """
         names = [] if self.importances is None else self.importances.index[: columns.MOST_EFFECTS]
         outputs = self._scores[0].classes or [scores.target for scores in self._scores]

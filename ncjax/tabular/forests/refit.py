@@ -89,6 +89,10 @@ def refit_forest(
     which is the closed form of [Reeve & Brown 2018](https://arxiv.org/abs/1803.00314). At λ = 0 each leaf holds the
     mean of its rows. Small trees gain much from a strength near 1. Deep ones lose where the target is noisy.
 
+    At λ = 1 the leaves are one linear model, which without a ridge may be barely determined, and that is an error. The
+    matrix takes about 32 bytes for each row and tree. A forest with categorical splits, monotonic constraints, or the
+    criterion "poisson" or "absolute_error" is refused. `predict` gives no class less than about 10⁻⁶.
+
     Args:
         forest: scikit-learn's fitted random forest or extra trees, for regression or classes.
         x: `(rows, features)`, as the forest takes them, dense or sparse. NaN is a missing value.

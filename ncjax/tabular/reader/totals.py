@@ -1,4 +1,21 @@
-"""Rows that are no data: totals, subtotals, and notes below the table."""
+"""Rows that are no data: totals, subtotals, and notes below the table.
+
+A total has one or more numbers that are the sums of the rows above, to within 0.1%; a first row may be that of those
+below. It must also have a label such as `Total` in the first three columns, have a blank label, or be at the foot.
+Without a label, the sums must be past coincidence, in one of two ways:
+
+- They are exact in four digits or more, or larger than every other value in a table of eight rows or more. A third of
+  the row's numbers must be sums, unless it is right below another total.
+- Groups end in a blank label, and in nine tenths of them one column adds up, to sums that differ from group to group. A
+  third of the row's numbers must be sums, or the others must lie within the group's range, as averages do.
+
+The total of a single row must repeat all of it, or a column that the other totals sum. A total of 0 counts only beside
+others. A labelled row that does not add up is refused if such a row ends the table and each of its groups, or if other
+totals do add up. Otherwise it is data, as are 20 or more such rows of which most do not add up.
+
+Notes hold no numbers. The first must have a label unlike those above, and follow a blank row or a total, or start with
+`Note`, `Source` or `*`.
+"""
 
 import numpy as np
 import pandas as pd

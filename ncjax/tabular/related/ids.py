@@ -2,6 +2,8 @@
 
 An id has many values, which recur. Rows with the same value share a part of the target that the other columns do not
 explain, and that rows with the next value do not share, as they would if the column were a quantity.
+
+A column of 20 or more categories is also an id if the loss rises by a quarter without it, which `new_rows.py` tries.
 """
 
 from dataclasses import replace
