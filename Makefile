@@ -5,8 +5,7 @@ C_FILES := $(wildcard ncjax/engines/native/*.[ch])
 BUILT_FROM := pyproject.toml hatch_build.py $(C_FILES)
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-# pip would compile every module of every dependency. Python compiles those that are used, and keeps them.
-INSTALL := $(BIN)/python -m pip install -q --no-compile
+# Many tests start a new Python, which would compile every import again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all lint docs notebooks benchmark figures wheels
@@ -55,9 +54,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.base: $(BUILT_FROM) | $(BIN)/python
-	$(INSTALL) -e .
+	$(BIN)/python -m pip install -q -e .
 	@touch $@
 
+# uv fetches the dependencies while the kernel builds, in under half of pip's time.
 $(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.benchmarks: $(VENV)/.%: $(BUILT_FROM) | $(BIN)/python
-	$(INSTALL) -e '.[$*]'
+	$(BIN)/python -m pip install -q uv
+	$(BIN)/uv pip install -q --python $(VENV) --reinstall-package ncjax -e '.[$*]'
 	@touch $@ $(VENV)/.base
