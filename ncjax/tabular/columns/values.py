@@ -98,10 +98,18 @@ def _dates(feature: Feature, column: pd.Series) -> np.ndarray:
     return read_seconds(feature, as_unix_seconds(local_clocks(feature.name, column, feature.zone)))
 
 
+def _refuse_rounded_code(feature: Feature, value: float) -> None:
+    """Beside a blank, long whole numbers often arrive as floats, and each would pass for the nearest category."""
+    if any(label.removeprefix("-").isdecimal() and float(label) != int(label) for label in feature.categories):
+        raise ValueError(f"column {feature.name!r} needs integers or text, as the float {value} has lost digits")
+
+
 def category_code(feature: Feature, value: Any) -> float:
     """A value's position among the feature's categories, however it is spelt; or `UNSEEN`, or NaN if it means none."""
     if isinstance(value, str) and value in feature.codes:
         return feature.codes[value]
+    if isinstance(value, float | np.floating) and abs(float(value)) >= 2**53 and not feature.from_numbers:
+        _refuse_rounded_code(feature, float(value))
     label = as_label(value)
     if label in MISSING and feature.spelling and label not in feature.categories:
         return np.nan  # as it was when the training text was read
@@ -110,18 +118,9 @@ def category_code(feature: Feature, value: Any) -> float:
     return next((feature.codes[spelling] for spelling in spellings if spelling in feature.codes), UNSEEN)
 
 
-def _refuse_rounded_codes(feature: Feature, column: pd.Series) -> None:
-    """Beside a blank, long whole numbers often arrive as floats, and each would pass for the nearest category."""
-    is_long = np.abs(column.to_numpy(float, na_value=np.nan)) >= 2**53
-    if is_long.any() and any(label.isdigit() and float(label) != int(label) for label in feature.categories):
-        _refuse(feature.name, column, is_long, "integers or text, as a float loses the last digits of its codes")
-
-
 def _codes(feature: Feature, column: pd.Series) -> np.ndarray:
     if feature.from_numbers:
         column = pd.Series(_numbers(feature, column), dtype=float)
-    elif column.dtype.kind == "f":
-        _refuse_rounded_codes(feature, column)
     if len(column) == 1:  # pandas takes longer to start than this takes to finish
         value = column.array[0]
         return np.array([np.nan if pd.isna(value) else category_code(feature, value)])

@@ -42,8 +42,9 @@ def test_ids_that_floats_would_merge_stay_apart():
     for dtype in "int64", "Int64", object:
         features = describe_columns(table[TRAIN].astype({"who": dtype}))
         assert_array_equal(as_floats(features, table[KNOWN], by_name=True)[:, 2], CUSTOMER[KNOWN])
-    with pytest.raises(ValueError, match="'who' needs integers or text"):
-        as_floats(features, table.astype(float), by_name=True)
+    for codes, dtype in (table, float), (table, object), (-table, "category"):
+        with pytest.raises(ValueError, match="'who' needs integers or text"):
+            as_floats(describe_columns(codes[TRAIN]), codes.astype(float).astype({"who": dtype}), by_name=True)
     assert describe_columns(table, keep=("who",))[2].kind == "number"
     assert [found.name for found in ids_of(table)] == ["who"]
 
