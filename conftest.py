@@ -47,7 +47,8 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` chooses
 def pytest_collection_modifyitems(items):
-    for cases in (list(group) for _, group in itertools.groupby(items, lambda item: item.nodeid.partition("[")[0])):
+    for _, group in itertools.groupby(items, lambda item: item.nodeid.partition("[")[0]):
+        cases = list(group)
         if marker := cases[0].get_closest_marker("slow_after"):
             for case in cases[marker.args[0] :]:
                 case.add_marker("slow")

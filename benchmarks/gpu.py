@@ -5,16 +5,15 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 import ncjax
-from benchmarks.harness import cores, hardware
+from benchmarks.harness import RESULTS, cores, hardware
 
-TABLE = Path("results/gpu.md")
+TABLE = RESULTS / "gpu.md"
 TESTS = [  # the others work on the host alone
     *(f"tests/{room}" for room in ("theory", "networks", "training", "engines", "storage", "studies")),
     "tests/runtime/test_precision.py",

@@ -226,7 +226,8 @@ def _variable_shapes(network: Any, input_shape: Any, n_members: int, n_outputs: 
     if isinstance(input_shape, TreeShape):
         return jax.eval_shape(new_variables, input_shape.zeros(n_rows=1))
     # The rows' type is not stored. Some layers take only their weights' floats, and an embedding only integers.
-    for dtype in np.float32, jax.dtypes.canonicalize_dtype(float):
+    floats = (np.float32, np.float64) if jax.config.read("jax_enable_x64") else (np.float32,)
+    for dtype in floats:
         with contextlib.suppress(ValueError, TypeError):
             return jax.eval_shape(new_variables, jax.ShapeDtypeStruct((1, *input_shape), dtype))
     return jax.eval_shape(new_variables, jax.ShapeDtypeStruct((1, *input_shape), np.int32))

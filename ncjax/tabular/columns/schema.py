@@ -150,18 +150,18 @@ def _is_id(name: str, values: np.ndarray) -> bool:
     return len(np.unique(values)) >= 0.9 * len(values) and (not unnamed or counts_rows or values.min() >= 50_000)
 
 
-def _merge_as_floats(integers: pd.Series) -> bool:
-    """Whether some of these whole numbers differ only in digits that a float does not have."""
-    floats = integers.to_numpy(float)
-    return bool(np.abs(floats).max() >= 2**53) and len(np.unique(floats)) < integers.nunique()
+def _are_long_codes(values: pd.Series) -> bool:
+    """Whether they are integers, of which some differ only in digits that a float does not have."""
+    if pd.api.types.infer_dtype(values) != "integer":
+        return False
+    floats = values.to_numpy(float)
+    return bool(np.abs(floats).max() >= 2**53) and len(np.unique(floats)) < values.nunique()
 
 
 def _describe_number(name: str, values: pd.Series, keep: bool) -> Feature:
     if not keep and _is_id(name, values.to_numpy() if values.dtype.kind in "iu" else values.to_numpy(float)):
         return Feature(name, "id")
-    if (
-        not keep and pd.api.types.infer_dtype(values) == "integer" and _merge_as_floats(values)
-    ):  # such long numbers are codes
+    if not keep and _are_long_codes(values):
         return _describe_labels(name, values, keep)
     if len(values) < LEAST_FOR_PERCENTILES:
         return Feature(name, "number")

@@ -23,7 +23,7 @@ MOST_ROWS = 40_000  # that a forest is grown on, so that a large table's time go
 MOST_OUTPUTS = 16  # a tree's time and size grow with them
 MOST_COLUMNS = 2  # that a split tries, times the square root of their number: a tree's time grows with them
 THREADED_CELLS = 20_000  # on fewer, Python's part of growing a tree is the larger
-LEAST_ROWS = 3  # behind any mean that a model keeps, of a leaf or a category: a shipped one must give no target away
+ROWS_A_MEAN = 3  # of a leaf or a category, at least: a shipped model must give no single target away
 # For the target encoding of categories.
 PRIOR_ROWS = 10  # at the mean target, added to each category
 FEW_ROWS = 30  # in a category, below which a row's own target would show in its encoding
@@ -55,7 +55,7 @@ class ForestRows(NamedTuple):
             weight = self.weight[rows] if is_weighted else None
             with sklearn.config_context(skip_parameter_validation=True):
                 random_state = np.random.RandomState(rng.bit_generator)
-                tree = tree_class(min_samples_leaf=LEAST_ROWS, random_state=random_state, **settings)
+                tree = tree_class(min_samples_leaf=ROWS_A_MEAN, random_state=random_state, **settings)
                 return tree.fit(self.x[rows], target[rows], weight, check_input=False).tree_
 
         return list(self.map_trees(grow_one, self.rng.spawn(n_trees)))
@@ -71,7 +71,7 @@ def _target_encoding(
     cells = codes * N_PARTS + np.arange(len(codes)) % N_PARTS
     sums = np.bincount(cells, weight * target, n_categories * N_PARTS).reshape(n_categories, N_PARTS)
     sizes = np.bincount(cells, weight, n_categories * N_PARTS).reshape(n_categories, N_PARTS)
-    sums[np.bincount(codes, minlength=n_categories) < LEAST_ROWS] = 0
+    sums[np.bincount(codes, minlength=n_categories) < ROWS_A_MEAN] = 0
     by_category = sums.sum(1) / (sizes.sum(1) + PRIOR_ROWS)
     if np.mean(np.bincount(codes)[codes] < FEW_ROWS) <= 0.1:
         return by_category, by_category[codes]
