@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 C_FILES := $(wildcard ncjax/engines/native/*.[ch])
+C_CHECKS := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wno-unused-function -Werror -fsyntax-only
 BUILT_FROM := pyproject.toml hatch_build.py $(C_FILES)
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
@@ -27,7 +28,7 @@ lint: $(VENV)/.lint
 	$(BIN)/clang-format --dry-run -Werror $(C_FILES)
 	@# Each file must compile alone.
 	for file in $(C_FILES); do \
-	    $(CC) -std=gnu11 -Wall -Wextra -Wno-unused-function -Werror -fsyntax-only -include $$file -x c /dev/null || exit; \
+	    $(CC) $(C_CHECKS) -include $$file -x c /dev/null || exit; \
 	done
 
 docs: $(VENV)/.docs

@@ -21,7 +21,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 PACKAGE = "ncjax/engines/native"
 SOURCE = Path(__file__).parent / PACKAGE / "kernel.c"
 # Multiply-adds may fuse and sqrt sets no errno. Nothing else about the arithmetic is relaxed.
-FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-pthread", "-shared"]
+FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-pthread", "-shared"]
 X86_VARIANTS = {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512dq", "-mfma", "-mprefer-vector-width=512"]}
 OLDEST_MACOS = 11
 # Those that jaxlib has wheels for: each one's tag, and Zig's name for it.

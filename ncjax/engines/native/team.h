@@ -100,6 +100,17 @@ static void *join_team(void *argument) {
     return NULL;
 }
 
+/* Bars a thread from the caller's core. On an idle machine Linux may start it there, and move it too late. */
+static void keep_off_this_core(pthread_t thread) {
+#ifdef __linux__
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) == 0) {
+        CPU_CLR(sched_getcpu(), &cores);
+        pthread_setaffinity_np(thread, sizeof cores, &cores); // which refuses an empty set
+    }
+#endif
+}
+
 /* Does the work on this many threads, counting the caller's. If one cannot be made, the others do its share. */
 static void work_as_team(int64_t threads, Share *share, void *work) {
     int64_t formed = now();
@@ -107,6 +118,7 @@ static void work_as_team(int64_t threads, Share *share, void *work) {
     pthread_t others[threads];
     int64_t made = 0;
     while (made + 1 < threads && pthread_create(others + made, NULL, join_team, &team) == 0) {
+        keep_off_this_core(others[made]);
         made++;
     }
     team.size = made + 1;
