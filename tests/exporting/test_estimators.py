@@ -143,17 +143,33 @@ def test_the_file_holds_no_training_row(model, session, folder):
             assert np.mean([value.tobytes() in content for value in np.asarray(values, dtype)[:100]]) < 0.1
 
 
-def test_no_leaf_of_a_deep_tree_holds_one_rows_target(monkeypatch):
+@pytest.fixture
+def only_deep_trees(monkeypatch):
     monkeypatch.setattr("ncjax.tabular.estimators.kinds.SETTINGS", (DeepTrees(strength=0.0, n_trees=4, columns=1.0),))
-    x, y = Z[:300, :2], Z[:300, 0] + Z[:300, 2]
+
+
+@pytest.mark.parametrize(
+    ("rows", "jitter"),
+    [(ROWS[:300], 0), (ROWS % 300, 0), (ROWS % 300, 1e-3), (np.r_[[0] * 25, ROWS[:300]], 0)],
+    ids=["no copies", "all copied", "near copies", "one copied"],
+)
+def test_no_leaf_of_a_deep_tree_holds_one_rows_target(rows, jitter, only_deep_trees):
+    x, y = Z[rows, :4] + jitter * Z[: len(rows), 5:9], Z[rows, 0] + Z[rows, 4]
     by_tree = regressor(steps=1000).fit(x, y).member_outputs(x)
-    assert np.isclose(by_tree, y, rtol=0, atol=1e-5).mean() < 0.01
+    assert np.isclose(by_tree, y, rtol=0, atol=1e-5).mean() < 0.005
 
 
-def test_a_rare_categorys_encoding_gives_no_target_away():
-    name = np.where(ROWS < 60, ROWS // 2, 30 + ROWS % 5)  # thirty people with two rows each, and five common names
+def test_the_equal_rows_of_coarse_columns_still_fill_a_leaf(only_deep_trees):
+    x = 1.0 * (Z[:900, :3] > 0)
+    y = x.sum(1) % 2
+    assert_allclose(regressor(steps=1000).fit(x, y).predict(x), y, atol=0.01)
+
+
+@pytest.mark.parametrize("rows", [ROWS, np.r_[ROWS, ROWS[:60]]], ids=["no copies", "copies"])
+def test_a_rare_categorys_encoding_gives_no_target_away(rows, only_deep_trees):
+    name = np.where(rows < 60, rows // 2, 30 + rows % 5)  # thirty people with two rows each, and five common names
     model = regressor(steps=200, cv=2).fit(
-        pd.DataFrame({"name": pd.Categorical(name), "z": Z[:900, 0]}), Z[name, 1] + (Z[:900, 0] > 0)
+        pd.DataFrame({"name": pd.Categorical(name), "z": Z[rows, 0]}), Z[name, 1] + (Z[rows, 0] > 0)
     )
     encodings = np.array([part.shared_state for fold in model.folds_ for part in fold.models if part.network])
     is_rare = np.array(model.features_[0].categories, int) < 30

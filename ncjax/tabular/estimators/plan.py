@@ -99,6 +99,7 @@ class Plan:
             n_members=estimator.n_members,
             learning_rate=estimator.learning_rate,
             seed=self.problem.seed,
+            copies=self.copies,
         )
         return CrossValidation(table, self.splits)
 

@@ -28,6 +28,7 @@ class EncodedTable:
     n_members: int
     learning_rate: float
     seed: int
+    copies: np.ndarray | None = None  # a number for each row, which its copies share
 
 
 class TableSize(NamedTuple):

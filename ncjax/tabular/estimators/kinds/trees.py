@@ -14,6 +14,7 @@ from ncjax.networks.forest import Forest
 from ncjax.runtime.machine import count_cores
 from ncjax.runtime.progress import Report
 from ncjax.runtime.sizes import round_up
+from ncjax.tabular.estimators.kinds.distinct_rows import distinct_rows
 from ncjax.tabular.estimators.kinds.networks import default_steps
 from ncjax.tabular.estimators.kinds.setting import EncodedTable, Setting, TableSize
 from ncjax.tabular.estimators.targets import Objective, Targets
@@ -139,11 +140,12 @@ class Trees(Setting):
         try:
             for number, positions in enumerate(row_sets):
                 rng = np.random.default_rng([table.seed, number, self.n_trees])
-                chosen = rng.permutation(positions)[:MOST_ROWS]
+                counted = positions[table.weight[positions] > 0]
+                chosen, weight = distinct_rows(table, rng.permutation(counted)[:MOST_ROWS])
                 rows = ForestRows(
                     x=table.x[chosen],
                     y=_targets_as_columns(table.targets.at(chosen)),
-                    weight=table.weight[chosen] / table.weight[chosen].mean(),
+                    weight=weight / weight.mean(),
                     objective=table.targets.objective,
                     n_members=table.n_members,
                     rng=rng,
