@@ -42,6 +42,13 @@ class Supervised:
         return self.truth.squeeze(axis=1)
 
 
+def _typed(target: pd.Series) -> pd.Series:
+    """The target in one of NumPy's types, if it is numbers. The reader gives very long ones as Python's integers."""
+    if target.dtype != object or pd.api.types.infer_dtype(target) != "integer":
+        return target
+    return target.astype(np.int64 if target.abs().max() < 2**63 else float)
+
+
 def _choose_task(y: pd.DataFrame, task: str) -> tuple[str, str]:
     """Regression or classification, and why."""
     for name, column in y.items():
@@ -80,8 +87,8 @@ def as_supervised(
     x = table.drop(columns=[*names, *named(drop), *extra_names.values()])
     if not x.shape[1]:
         raise ValueError("the table has no column to predict from; if its separator was missed, pass --separator")
-    task, reason = _choose_task(table[names], task)
-    y = table[names]
+    y = table[names].apply(_typed)
+    task, reason = _choose_task(y, task)
     if task == "classification" and y.dtypes.iloc[0].kind == "f":
         y = y.map(as_label) if (y % 1).any(axis=None) else y.astype(np.int64)
     return Supervised(

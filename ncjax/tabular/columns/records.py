@@ -21,13 +21,19 @@ def _is_column(value: Any) -> bool:
     return pd.api.types.is_list_like(value) and not isinstance(value, Mapping)
 
 
+def _with_blanks_kept(cells: Any) -> Any:
+    """Beside a None pandas would make a list's whole numbers floats, and so round a long code."""
+    has_blank = isinstance(cells, list | tuple) and any(cell is None for cell in cells)
+    return np.fromiter(cells, object) if has_blank else cells
+
+
 def records_as_frame(x: Any, needed: Sequence[str] | None) -> pd.DataFrame:
     """A dict of columns, a dict that is one row, or a list of such rows."""
     if isinstance(x, Mapping) and all(map(_is_column, x.values())):
         series = [column for column in x.values() if isinstance(column, pd.Series)]
         if not all(column.index.equals(series[0].index) for column in series):  # pandas would add rows of blanks
             raise ValueError("the series in X have different indexes, so their rows cannot be paired")
-        return pd.DataFrame(dict(x))
+        return pd.DataFrame({name: _with_blanks_kept(cells) for name, cells in x.items()})
     rows = [x] if isinstance(x, Mapping) else x
     for number, row in enumerate(rows):
         if not isinstance(row, Mapping):
@@ -43,7 +49,5 @@ def records_as_frame(x: Any, needed: Sequence[str] | None) -> pd.DataFrame:
                     raise ValueError(f"row {number} (counting from 0) has no {name!r}: for a missing value, give None")
                 if not pd.api.types.is_scalar(row[name]):
                     raise ValueError(f"{name!r} must be one value in each row; row {number} has {row[name]!r:.60}")
-        # Beside a None pandas would make whole numbers floats, and so round a long code.
-        has_blank = any(cell is None for cell in cells)
-        columns[name] = np.fromiter(cells, object) if has_blank else cells
+        columns[name] = _with_blanks_kept(cells)
     return pd.DataFrame(columns)

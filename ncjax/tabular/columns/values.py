@@ -15,6 +15,7 @@ from ncjax.tabular.columns.gaps import fill_gaps
 from ncjax.tabular.columns.records import are_records, records_as_frame
 from ncjax.tabular.columns.schema import Feature, as_seconds, first_slots, holds, slots
 from ncjax.tabular.reader.cells import MISSING
+from ncjax.tabular.reader.long_integers import with_all_digits
 from ncjax.tabular.reader.names import as_label, find_columns
 from ncjax.tabular.reader.text import read_text
 
@@ -28,9 +29,11 @@ def _as_pandas(x: Any) -> Any:
         frame = frame.collect()
     if isinstance(frame, narwhals.DataFrame):
         too_wide = [name for name, dtype in frame.schema.items() if dtype in (narwhals.Int128, narwhals.UInt128)]
-        return frame.with_columns(narwhals.col(name).cast(narwhals.Float64) for name in too_wide).to_pandas()
+        frame = frame.with_columns(narwhals.col(name).cast(narwhals.String) for name in too_wide)
+        integers = frame.select(name for name, dtype in frame.schema.items() if dtype.is_integer())
+        return with_all_digits(frame.to_pandas(), integers.to_arrow())
     if isinstance(x, pa.RecordBatch | pa.RecordBatchReader):
-        return pa.table(x).to_pandas()
+        return _as_pandas(pa.table(x))
     return pd.DataFrame(x) if isinstance(x, np.ndarray) and x.dtype.names else x
 
 

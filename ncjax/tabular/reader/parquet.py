@@ -10,6 +10,7 @@ import pyarrow.parquet
 
 from ncjax.tabular.reader.grid import check_size, check_text
 from ncjax.tabular.reader.layout import column_names
+from ncjax.tabular.reader.long_integers import with_all_digits
 from ncjax.tabular.reader.options import Options
 
 
@@ -59,4 +60,5 @@ def read_parquet(file: BinaryIO, options: Options) -> pd.DataFrame:
         table = table.reset_index(drop=True)
     else:
         table = table.reset_index(allow_duplicates=True)
+    table = with_all_digits(table, stored)
     return table.set_axis(column_names([str(name) for name in table.columns], table.shape[1]), axis=1)
