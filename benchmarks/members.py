@@ -1,6 +1,6 @@
-"""What it costs for members to differ, and for a column to have many categories.
+"""What it costs for members to differ, and for a column to have many categories; and how wide a prior is.
 
-Each figure is a ratio of CPU times within this process, so it means something on a busy machine too.
+Each cost is a ratio of CPU times within this process, so it means something on a busy machine too.
 """
 
 import functools
@@ -94,6 +94,13 @@ def report_categories():
         print(f"| {name} | {ratio:.2f} |", flush=True)
 
 
+def report_prior_width():
+    recipe = ncjax.Recipe(member=ncjax.MLP((32, 32)), n_members=256)
+    spread = ncjax.member_outputs(ncjax.init(KEY, recipe, X, Y), X).std()
+    print(f"A new MLP's outputs, and so those of a prior of 1, have a standard deviation of {spread:.2f}")
+
+
 def main():
+    report_prior_width()
     report_options()
     report_categories()

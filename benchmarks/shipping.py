@@ -92,6 +92,19 @@ def false_alarms(source, n_rows, rng):
     return np.mean(alarms)
 
 
+def share_named(shift, n_rows, rng):
+    """The share of batches whose first column is named, when so much of it has moved to above its median."""
+    x = pd.DataFrame(rng.normal(size=(2000, 10))).add_prefix("x")
+    features = describe_columns(x)
+    training = Distributions.of(features, x.to_numpy(), np.ones(len(x)), time_slots=[])
+    named = []
+    for _ in range(N_BATCHES):
+        rows = rng.normal(size=(n_rows, 10))
+        rows[:, 0] = np.abs(rows[:, 0]) * np.where(rng.random(n_rows) < 0.5 + shift, 1, -1)
+        named.append(find_changes([training], features, rows)[0].drifted)
+    return np.mean(named)
+
+
 def orders_auc(rng):
     """Made-up orders over three years, of which those that came slowly are more often sent back."""
     ordered = pd.Timestamp("2022") + pd.to_timedelta(rng.integers(0, 1095, 8000), "D")
@@ -122,3 +135,7 @@ def main():
     for n_rows in 50, 50_000:
         shares = [false_alarms(source, n_rows, rng) for source in REPORTED.values()]
         print(f"false alarms in batches of {n_rows:,}: {np.mean(shares):.1%}, and at most {max(shares):.0%} on a table")
+    for shift in 0.1, 0.2, 0.3, 0.4:
+        print(
+            f"a shift of {shift} in one of 10 columns is named in {share_named(shift, 50, rng):.0%} of 50-row batches"
+        )
