@@ -150,7 +150,7 @@ def only_deep_trees(monkeypatch):
 
 @pytest.mark.parametrize(
     ("rows", "jitter"),
-    [(ROWS[:300], 0), (ROWS % 300, 0), (ROWS % 300, 1e-3), (np.r_[[0] * 25, ROWS[:300]], 0)],
+    [(ROWS[:300], 0), (ROWS % 300, 0), (ROWS % 300, 1e-3), (np.r_[[0] * 60, ROWS[:300]], 0)],
     ids=["no copies", "all copied", "near copies", "one copied"],
 )
 def test_no_leaf_of_a_deep_tree_holds_one_rows_target(rows, jitter, only_deep_trees):
@@ -159,10 +159,18 @@ def test_no_leaf_of_a_deep_tree_holds_one_rows_target(rows, jitter, only_deep_tr
     assert np.isclose(by_tree, y, rtol=0, atol=1e-5).mean() < 0.005
 
 
-def test_the_equal_rows_of_coarse_columns_still_fill_a_leaf(only_deep_trees):
+def test_nor_where_the_columns_are_too_coarse_to_tell_copies_from_chance(only_deep_trees):
+    rows = ROWS % 300
+    x, y = np.round(3 * Z[rows, :2]), np.round(40 * (Z[rows, 0] + Z[rows, 4]))
+    by_tree = regressor(steps=1000).fit(x, y).member_outputs(x)
+    assert np.isclose(by_tree, y, rtol=0, atol=1e-4).mean() < 0.01
+
+
+def test_the_equal_rows_of_a_class_still_fill_a_leaf(only_deep_trees):
     x = 1.0 * (Z[:900, :3] > 0)
     y = x.sum(1) % 2
-    assert_allclose(regressor(steps=1000).fit(x, y).predict(x), y, atol=0.01)
+    model = ncjax.NCClassifier(n_members=4, random_state=0).fit(x, y)
+    assert_allclose(model.predict_proba(x)[:, 1], y, atol=0.02)
 
 
 @pytest.mark.parametrize("rows", [ROWS, np.r_[ROWS, ROWS[:60]]], ids=["no copies", "copies"])

@@ -5,25 +5,22 @@ import numpy as np
 from ncjax.tabular.estimators.kinds.setting import EncodedTable
 from ncjax.tabular.related.neighbours import joined
 
-# Of a table's rows. Where more repeat, its columns may be coarse, and a leaf needs its equal rows. `find_copies` tells
-# those from copies, but from a sample, in which fewer may not show.
-FEW_REPEATS = 0.1
 
-
-def _numbered(table: EncodedTable, rows: np.ndarray) -> np.ndarray:
+def _equal_rows(table: EncodedTable, rows: np.ndarray) -> np.ndarray:
     """A number for each row, which those with the same inputs and targets share."""
-    targets = table.targets.at(rows).scaled().reshape(len(rows), -1)
-    cells = np.hstack([table.x[rows], targets], dtype=np.float32)
+    cells = np.hstack([table.x[rows], table.targets.at(rows).scaled()], dtype=np.float32)
     as_bytes = np.ascontiguousarray(cells).view(f"V{cells[0].nbytes}")
     return np.unique(as_bytes.ravel(), return_inverse=True)[1]
 
 
 def distinct_rows(table: EncodedTable, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first of each set of copies among these `rows`, in their order, and the whole set's weight."""
-    numbers = _numbered(table, rows)
-    n_distinct = numbers.max() + 1
-    if n_distinct < (1 - FEW_REPEATS) * len(rows):
-        numbers = np.arange(len(rows))
+    """The first of each set of copies among these `rows`, in their order, and the whole set's weight.
+
+    Equal rows count as copies, unless their target is a class. Any leaf whose rows agree shows their class, and coarse
+    columns would be left with too few rows for a leaf.
+    """
+    has_classes = table.targets.values.ndim == 1
+    numbers = np.arange(len(rows)) if has_classes else _equal_rows(table, rows)
     if table.copies is not None:
         numbers = joined(numbers, table.copies[rows])
     _, firsts, numbers = np.unique(numbers, return_index=True, return_inverse=True)

@@ -71,7 +71,7 @@ def _first_output(rows: ForestRows) -> np.ndarray:
     """The output before there are trees. Values are centred already."""
     if not rows.objective.has_link:
         return np.zeros(rows.y.shape[1])
-    mean = (rows.weight @ rows.y + 0.5) / (len(rows.y) + 1)
+    mean = (rows.weight @ rows.y + 0.5) / (rows.weight.sum() + 1)
     return special.logit(mean) if rows.objective.loss.labels and len(mean) == 1 else np.log(mean)
 
 

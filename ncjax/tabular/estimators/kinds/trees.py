@@ -36,7 +36,7 @@ class ForestRows(NamedTuple):
 
     x: np.ndarray  # with each category's target encoding in place of its code
     y: np.ndarray  # (rows, outputs): scaled, or a 1 for the row's class. Of two classes, only the second has a column.
-    weight: np.ndarray  # at a mean of 1
+    weight: np.ndarray  # 1 for an average row of the table; a row has its copies' too
     objective: Objective
     n_members: int
     rng: np.random.Generator
@@ -145,7 +145,7 @@ class Trees(Setting):
                 rows = ForestRows(
                     x=table.x[chosen],
                     y=_targets_as_columns(table.targets.at(chosen)),
-                    weight=weight / weight.mean(),
+                    weight=weight / table.weight[counted].mean(),
                     objective=table.targets.objective,
                     n_members=table.n_members,
                     rng=rng,
