@@ -59,6 +59,36 @@ def _is_second_header(row: list[str], below: list[list[str]]) -> bool:
     return chance < TOO_UNLIKELY and not any(map(is_value, row))
 
 
+def _are_years(cells: list[str]) -> bool:
+    values = list(filter(is_value, cells))
+    return len(values) > 1 and all(cell.isdecimal() and 1800 < int(cell) < 2200 for cell in values)
+
+
+def _refuse_second_header(number: int, header: list[str], body: Numbered) -> None:
+    """Refuse a first row of data that looks like more of the header, which is row `number`."""
+    (second, row), *rest = body
+    below = [cells for _, cells in rest]
+    if _is_second_header(row, below):
+        raise ValueError(
+            f"row {second} has {max(row, key=len)[:40]!r} and no cell that recurs, like a second header: "
+            f"pass {skipping([second])}, or --header-row {number} if it is data"
+        )
+    # A title, or a name over each group of columns, leaves gaps.
+    has_gaps = not all(header + row[:1])
+    if has_gaps and _are_years(row) and not any(map(_are_years, below)):
+        raise ValueError(
+            f"row {second} alone has only years, like a header: pass --header-row {second}, or --header-row {number} "
+            "if it is data"
+        )
+
+
+def _refuse_repeated_row_names(number: int, names: list[str]) -> None:
+    if len(set(names)) < len(names):
+        raise ValueError(
+            f"row {number} names all columns but one: name that too, or pass --header-row {number} if it is the last"
+        )
+
+
 def _find_header(rows: Numbered, width: int) -> tuple[int, bool]:
     """The position in `rows` where the table starts, and whether that row is a header."""
     body = [cells for _, cells in rows[min(len(rows) // 2, MAX_TITLE_ROWS) :] if len(cells) == width] or [[""] * width]
@@ -126,6 +156,7 @@ def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
     while start and not has_header:
         number, above = rows[start - 1]
         if len(above) == width - 1 > 1 and all(map(is_word, above)):  # R gives its row names no heading
+            _refuse_repeated_row_names(number, [cells[0] for _, cells in rows[start:] if len(cells) == width])
             rows[start - 1] = (number, ["", *above])
             has_header = True
         elif len(above) == width and any(above[1:]) and all(map(is_word, filter(None, above))):
@@ -141,11 +172,8 @@ def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
             warn(f"found no header, so row {number} is data; --header-row {number} overrides")
         return Layout(header=None, first_row=number, width=width)
     body = [(number, cells) for number, cells in rows[start + 1 :] if len(cells) == width]
-    if header_row is None and body and _is_second_header(body[0][1], [cells for _, cells in body[1:]]):
-        raise ValueError(
-            f"row {body[0][0]} has {max(body[0][1], key=len)[:40]!r} and no cell that recurs, like a second header: "
-            f"pass {skipping([body[0][0]])}, or --header-row {number} if it is data"
-        )
+    if header_row is None and len(body) > 1:
+        _refuse_second_header(number, cells, body)
     width = max(width, max(i for i, cell in enumerate(cells) if cell) + 1)
     return Layout(header=(cells + [""] * width)[:width], first_row=number + 1, width=width)
 

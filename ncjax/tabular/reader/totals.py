@@ -13,6 +13,8 @@ The total of a single row must repeat all of it, or a column that the other tota
 others. A labelled row that does not add up is refused if such a row ends the table and each of its groups, or if other
 totals do add up. Otherwise it is data, as are 20 or more such rows of which most do not add up.
 
+Rows such as `Min` and `Max` go with a total, if they follow it and end the table.
+
 Notes hold no numbers. The first must have a label unlike those above, and follow a blank row or a total, or start with
 `Note`, `Source` or `*`.
 """
@@ -30,21 +32,24 @@ from ncjax.tabular.reader.sums import close_their_groups, find_sums
 _SUM = "sum|average|mean|(zwischen|gesamt)?summe|gesamt|somme|suma|totale|totaal|合計|合计"
 TOTAL = rf"(?i)^(grand |sub-?)?totals?\b|\b(sub)?totals?:?$|^({_SUM}):?$"
 NOTE = r"(?i)^(\*|(notes?|sources?)\b)"
+STATISTIC = r"(?i)^(min(imum)?|max(imum)?|median|count|std?\.? ?dev\w*)\.?:?$"
 MAX_NOTES = 30
+FOOT = 5  # rows, among which a total may stand above other statistics
 
 
 def _summands(found: Numbers) -> np.ndarray:
     """A column's numbers, with 0 for any other cell."""
     values = found.values("," if "," in found.evidence(point_by_default=True) else ".", strict=False)
+    values = values.astype(float) if values.dtype == object else values
     return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)
 
 
 def _totals(columns: list[np.ndarray], labelled: np.ndarray, blank: np.ndarray, end: int) -> np.ndarray:
-    """Which rows are sums, of those with a total's label or a blank one, the two before `end`, and the first."""
+    """Which rows are sums, of those with a total's label or a blank one, the few before `end`, and the first."""
     closing = close_their_groups(columns, labelled, are_called=True)
     closing |= close_their_groups(columns, blank, are_called=False)
     suspects = labelled | blank
-    suspects[max(0, end - 2) : end] = True
+    suspects[max(0, end - FOOT) : end] = True
     found = find_sums(columns, labelled, closing, suspects)
 
     # A total may head the table, and is then the last row of the table upside down.
@@ -52,6 +57,15 @@ def _totals(columns: list[np.ndarray], labelled: np.ndarray, blank: np.ndarray, 
     is_last = np.arange(len(found)) == len(found) - 1
     found[0] = find_sums(upward, labelled[::-1], np.zeros_like(found), is_last)[-1]
     return found
+
+
+def _statistics(labels: list[Column], end: int, totals: np.ndarray) -> np.ndarray:
+    """Which rows are statistics below the last total. Elsewhere, Max is a name."""
+    positions = np.arange(len(totals))
+    last_total = np.flatnonzero(totals).max(initial=0)
+    below = (positions > last_total) & (positions < end)
+    are_named = last_total > 0 and any(matches(column.text.filter(below), STATISTIC).all() for column in labels)
+    return below & are_named
 
 
 def _shapes(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -96,6 +110,7 @@ def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarra
         blank |= ~column.filled
     if numbers:
         extra = _totals(list(map(_summands, numbers)), labelled, blank, end)
+        extra |= _statistics(labels, end, extra)
     if labels and end < len(rows):
         notes = _notes(labels, end, extra)
         if len(notes) <= MAX_NOTES:

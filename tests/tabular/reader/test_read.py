@@ -266,6 +266,27 @@ def test_a_surveys_questions_are_no_row_of_answers(read):
         read("id,Would you return\n,Response\n" + "".join(f"{i},{'Yes' if i % 3 else 'No'}\n" for i in range(200)))
 
 
+@pytest.mark.parametrize(
+    "top", [",Sales,Costs\nshop,2024,2024", "Report 7,Draft,\nshop,2000,2010", "shop,Sales,Costs\n,2023,2024"]
+)
+def test_a_header_of_years_below_another_is_no_row_of_data(top, read):
+    content = top + "".join(f"\ns{i},{i},7" for i in range(40))
+    with pytest.raises(ValueError, match="row 2 alone has only years"):
+        read(content)
+    assert (len(read(content, header_row=2)), len(read(content, header_row=1))) == (40, 41)
+
+
+def test_years_in_many_rows_are_data(read):
+    assert len(read(",born,wed" + "".join(f"\np{i},{1950 + i},{1980 + i}" for i in range(40)))) == 40
+
+
+def test_a_header_that_lacks_a_name_moves_along_only_for_distinct_row_names(read):
+    content = "age,income" + "".join(f"\n{20 + i % 5},{1000 + i},{i % 2}" for i in range(40))
+    with pytest.raises(ValueError, match="row 1 names all columns but one"):
+        read(content)
+    assert read(content, header_row=1).income[:2].tolist() == [1000, 1001]
+
+
 def test_rare_categories_in_the_first_row_are_data(read):
     rng = np.random.default_rng(0)
     for n_rows in range(5, 200, 5):

@@ -260,3 +260,17 @@ def test_groups_may_sum_one_column_and_average_the_others(sizes, label, read):
 )
 def test_a_total_may_equal_the_row_above_it_or_be_zero(body, read):
     assert read("region,sold,other\n" + body).region.tolist() == list("ABCD")
+
+
+@pytest.mark.parametrize(
+    ("foot", "n_kept"),
+    [
+        ("All shops,4780 / Min,100 / Max,139", 40),
+        ("Total,4780 / Median,119.5 / Std. Dev.,11.7 / Count,40", 40),
+        ("Total,4780 / Max,12 / Ann,15", 42),
+        ("Max,139", 41),
+    ],
+)
+def test_statistics_go_with_the_total_above_them(foot, n_kept, read):
+    lines = ["shop,units", *(f"s{i},{100 + i}" for i in range(40)), *foot.split(" / ")]
+    assert len(read("\n".join(lines))) == n_kept
