@@ -42,11 +42,15 @@ class Supervised:
         return self.truth.squeeze(axis=1)
 
 
-def _typed(target: pd.Series) -> pd.Series:
-    """The target in one of NumPy's types, if it is numbers. The reader gives very long ones as Python's integers."""
-    if target.dtype != object or pd.api.types.infer_dtype(target) != "integer":
-        return target
-    return target.astype(np.int64 if target.abs().max() < 2**63 else float)
+def _as_classes(y: pd.DataFrame) -> pd.DataFrame:
+    """Numbers as labels: integers where NumPy's can hold them, and otherwise text."""
+    fits = not (y % 1).any(axis=None) and (y.abs() < 2**63).all(axis=None)
+    return y.astype(np.int64) if fits else y.map(as_label)
+
+
+def _are_numbers(column: pd.Series) -> bool:
+    """Whether they are. The reader gives very long ones as Python's integers."""
+    return column.dtype.kind in "iuf" or (column.dtype == object and pd.api.types.infer_dtype(column) == "integer")
 
 
 def _choose_task(y: pd.DataFrame, task: str) -> tuple[str, str]:
@@ -54,7 +58,7 @@ def _choose_task(y: pd.DataFrame, task: str) -> tuple[str, str]:
     for name, column in y.items():
         if column.dtype.kind in "Mm":
             raise ValueError(f"the target {name!r} holds dates: predict a number of days instead")
-    numeric = all(column.dtype.kind in "iuf" for _, column in y.items())
+    numeric = all(_are_numbers(column) for _, column in y.items())
     if y.shape[1] > 1 and (not numeric or task == "classification"):
         raise ValueError("several targets must all be numbers, for regression")
     if task == "regression" and not numeric:
@@ -87,10 +91,12 @@ def as_supervised(
     x = table.drop(columns=[*names, *named(drop), *extra_names.values()])
     if not x.shape[1]:
         raise ValueError("the table has no column to predict from; if its separator was missed, pass --separator")
-    y = table[names].apply(_typed)
+    y = table[names]
     task, reason = _choose_task(y, task)
-    if task == "classification" and y.dtypes.iloc[0].kind == "f":
-        y = y.map(as_label) if (y % 1).any(axis=None) else y.astype(np.int64)
+    if task == "regression":
+        y = y.astype({name: float for name in names if y[name].dtype == object})
+    elif _are_numbers(y.iloc[:, 0]) and y.dtypes.iloc[0].kind not in "iu":
+        y = _as_classes(y)
     return Supervised(
         x=x, truth=y, task=task, reason=reason, extras={role: table[name] for role, name in extra_names.items()}
     )
@@ -105,7 +111,7 @@ def _sorted_times(column: pd.Series) -> pd.Series:
         times = pd.to_datetime(times, utc=True) if pd.api.types.infer_dtype(times) == "datetime" else times
     if times.isna().any():
         raise ValueError(f"--time: column {name!r} has no value in data row {times.isna().argmax() + 1}")
-    if times.dtype.kind not in "iufMm":
+    if not _are_numbers(times) and times.dtype.kind not in "Mm":
         raise ValueError(f"--time needs dates or numbers, and column {name!r} holds text such as {times.iloc[0]!r}")
     if times.nunique() == 1:
         raise ValueError(f"--time: column {name!r} is the same in every row")

@@ -108,6 +108,8 @@ static void keep_off_this_core(pthread_t thread) {
         CPU_CLR(sched_getcpu(), &cores);
         pthread_setaffinity_np(thread, sizeof cores, &cores); // which refuses an empty set
     }
+#else
+    (void)thread;
 #endif
 }
 

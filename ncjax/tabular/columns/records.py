@@ -22,8 +22,8 @@ def _is_column(value: Any) -> bool:
 
 
 def _with_blanks_kept(cells: Any) -> Any:
-    """Beside a None pandas would make a list's whole numbers floats, and so round a long code."""
-    has_blank = isinstance(cells, list | tuple) and any(cell is None for cell in cells)
+    """Beside a blank pandas would make a list's whole numbers floats, and so round a long code."""
+    has_blank = isinstance(cells, list | tuple) and any(pd.isna(cell) is True for cell in cells)
     return np.fromiter(cells, object) if has_blank else cells
 
 

@@ -152,17 +152,18 @@ def _is_id(name: str, values: np.ndarray) -> bool:
 
 def _are_long_codes(values: pd.Series) -> bool:
     """Whether they are integers, of which some differ only in digits that a float does not have."""
-    if pd.api.types.infer_dtype(values) != "integer":
+    if pd.api.types.infer_dtype(values) not in ("integer", "decimal"):
         return False
     floats = values.to_numpy(float)
-    return bool(np.abs(floats).max() >= 2**53) and len(np.unique(floats)) < values.nunique()
+    are_merged = 2**53 <= np.abs(floats).max() < np.inf and len(np.unique(floats)) < values.nunique()
+    return bool(are_merged) and all(value == int(value) for value in values.unique())
 
 
 def _describe_number(name: str, values: pd.Series, keep: bool) -> Feature:
     if not keep and _is_id(name, values.to_numpy() if values.dtype.kind in "iu" else values.to_numpy(float)):
         return Feature(name, "id")
     if not keep and _are_long_codes(values):
-        return _describe_labels(name, values, keep)
+        return _describe_labels(name, values.map(int), keep)
     if len(values) < LEAST_FOR_PERCENTILES:
         return Feature(name, "number")
     with np.errstate(invalid="ignore"):  # an infinity is refused when the values are read

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ncjax.tabular.reader import cells
 from ncjax.tabular.reader.column import Column, as_mask, has_bytes, matches, pc
+from ncjax.tabular.reader.long_integers import unrounded
 from ncjax.tabular.reader.options import Spelling
 
 POWERS = {"k": 3, "K": 3, "m": 6, "M": 6, "mn": 6, "b": 9, "B": 9, "bn": 9, "T": 12, "tn": 12}  # of ten, as in 1.5K
@@ -160,7 +161,7 @@ class Numbers:
     def values(self, mark: str, *, strict: bool = True) -> np.ndarray:
         """The numbers, with this decimal mark. Unless `strict`, a cell that does not fit is NaN."""
         if self.plain is not None and (mark == "." or self.plain.dtype.kind == "i"):
-            return self.plain
+            return unrounded(self.plain, self.column.text)
         valid = self.fits & self.valid(mark)
         if strict:
             self.column.refuse(self.column.filled & ~valid, f"but the decimal mark is {mark!r}")
@@ -171,6 +172,7 @@ class Numbers:
         if self.scaled:
             powers = pa.array([f"e{power}" for power in POWERS.values()])
             exponent = pc.coalesce(powers.take(pc.index_in(self._part("unit"), pa.array(list(POWERS)))), exponent)
-        plain = _cast(pc.if_else(valid, pc.binary_join_element_wise(minus, digits, exponent, ""), None))
+        text = pc.if_else(valid, pc.binary_join_element_wise(minus, digits, exponent, ""), None)
+        plain = _cast(text)
         assert plain is not None
-        return plain
+        return unrounded(plain, text)

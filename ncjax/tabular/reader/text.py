@@ -12,7 +12,6 @@ from ncjax.tabular.reader.cells import CLOCK
 from ncjax.tabular.reader.column import Column, has_bytes, matches, pc
 from ncjax.tabular.reader.dates import as_dates, holds_dates, order_evidence
 from ncjax.tabular.reader.durations import as_durations, holds_spans, minutes_first
-from ncjax.tabular.reader.long_integers import unrounded
 from ncjax.tabular.reader.numbers import Numbers
 from ncjax.tabular.reader.options import Conventions, Spelling
 
@@ -60,7 +59,7 @@ def _values(found: Numbers, spelling: Spelling) -> Any:
         case "numbers":
             unit = f" in {spelling['unit']}" if spelling.get("unit") else ""
             found.column.refuse(found.column.filled & ~found.fits, f"which is no number{unit}")
-            return unrounded(found.values(spelling["decimal"] or "."), found.column.text)
+            return found.values(spelling["decimal"] or ".")
         case "dates":
             dates, spelling["last_year"] = as_dates(found.column, spelling["date_order"], spelling.get("last_year"))
             return dates

@@ -11,15 +11,20 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ncjax
-from ncjax.cli.supervised import as_supervised
+from ncjax.cli.supervised import as_supervised, read_supervised
 from ncjax.tabular.columns.schema import describe_columns
 from ncjax.tabular.columns.values import as_floats, as_table
+from ncjax.tabular.reader.options import Options
 
 CODES = [0, 1, 2, None] * 5
 
 
 def ids(first=15 * 10**17, kind=int):
     return [None if code is None else kind(first + code) for code in CODES]
+
+
+def with_places(number):
+    return Decimal(f"{number}.000000000")
 
 
 def from_csv(cells, folder):
@@ -36,8 +41,14 @@ def from_parquet(cells, folder):
 SOURCES = {
     "csv": lambda folder: from_csv(ids(), folder),
     "csv of 22 digits": lambda folder: from_csv(ids(10**21), folder),
+    "csv with thousands": lambda folder: from_csv(ids(kind='"{:,}"'.format), folder),
+    "csv with a point": lambda folder: from_csv(ids(kind="{}.0".format), folder),
     "parquet": lambda folder: from_parquet(ids(), folder),
     "parquet of decimals": lambda folder: from_parquet(ids(10**21, Decimal), folder),
+    "parquet with places": lambda folder: from_parquet(ids(kind=with_places), folder),
+    "decimals": lambda _: pa.table({"who": ids(kind=with_places)}),
+    "numbered columns": lambda _: pa.table(pd.DataFrame({0: pd.Series(ids(), dtype=object)})),
+    "records with NaN": lambda _: [{"who": cell or np.nan} for cell in ids()],
     "text": lambda _: pd.DataFrame({"who": ids(kind=str)}),
     "dict": lambda _: {"who": ids()},
     "arrow": lambda _: pa.table({"who": ids()}),
@@ -64,3 +75,18 @@ def test_other_large_numbers_are_floats(cells, tmp_path):
 def test_a_target_of_long_whole_numbers_is_regressed(tmp_path):
     table = from_csv([10**21 * size + 1 for size in range(1, 31)], tmp_path).assign(a=range(30))
     assert as_supervised(table, ("who",), "auto", ()).task == "regression"
+
+
+@pytest.mark.parametrize("first", [15 * 10**17, 10**19])
+def test_long_classes_stay_apart(first, tmp_path):
+    table = from_csv(ids(first), tmp_path).assign(a=range(20))
+    with pytest.warns(UserWarning, match="5 rows"):
+        given = as_supervised(table, ("who",), "auto", ())
+    assert given.task == "classification"
+    assert list(map(int, given.truth.who)) == list(filter(None, ids(first)))
+
+
+def test_long_times_put_rows_in_order(tmp_path):
+    from_csv([10**19 + late for late in (2, 0, 1)], tmp_path)
+    given, _ = read_supervised(tmp_path / "table.csv", Options(), ("a",), "regression", (), time="who")
+    assert given.truth.a.tolist() == [1, 2, 0]
