@@ -166,11 +166,10 @@ def test_nor_where_the_columns_are_too_coarse_to_tell_copies_from_chance(only_de
     assert np.isclose(by_tree, y, rtol=0, atol=1e-4).mean() < 0.01
 
 
-def test_the_equal_rows_of_a_class_still_fill_a_leaf(only_deep_trees):
+def test_equal_rows_with_a_target_of_few_values_still_fill_a_leaf(only_deep_trees):
     x = 1.0 * (Z[:900, :3] > 0)
     y = x.sum(1) % 2
-    model = ncjax.NCClassifier(n_members=4, random_state=0).fit(x, y)
-    assert_allclose(model.predict_proba(x)[:, 1], y, atol=0.02)
+    assert_allclose(regressor(steps=1000).fit(x, y).predict(x), y, atol=0.01)
 
 
 @pytest.mark.parametrize("rows", [ROWS, np.r_[ROWS, ROWS[:60]]], ids=["no copies", "copies"])

@@ -59,9 +59,17 @@ def _is_second_header(row: list[str], below: list[list[str]]) -> bool:
     return chance < TOO_UNLIKELY and not any(map(is_value, row))
 
 
-def _are_years(cells: list[str]) -> bool:
-    values = list(filter(is_value, cells))
-    return len(values) > 1 and all(cell.isdecimal() and 1800 < int(cell) < 2200 for cell in values)
+def _is_year(cell: str) -> bool:
+    return len(cell) == 4 and cell.isdecimal() and 1800 < int(cell) < 2200
+
+
+def _is_header_of_years(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a row's numbers are all years, in columns that have too few of those for it to be chance."""
+    chance = 1.0
+    for cell, column in zip(row, zip(*below, strict=True), strict=True):
+        if _is_year(cell):
+            chance *= (1 + sum(map(_is_year, column))) / (1 + len(below))
+    return chance < TOO_UNLIKELY and all(map(_is_year, filter(is_value, row)))
 
 
 def _refuse_second_header(number: int, header: list[str], body: Numbered) -> None:
@@ -73,11 +81,10 @@ def _refuse_second_header(number: int, header: list[str], body: Numbered) -> Non
             f"row {second} has {max(row, key=len)[:40]!r} and no cell that recurs, like a second header: "
             f"pass {skipping([second])}, or --header-row {number} if it is data"
         )
-    # A title, or a name over each group of columns, leaves gaps.
-    has_gaps = not all(header + row[:1])
-    if has_gaps and _are_years(row) and not any(map(_are_years, below)):
+    names_each_column = all(header) and len(set(header)) == len(header) and row[0]
+    if not names_each_column and _is_header_of_years(row, below):
         raise ValueError(
-            f"row {second} alone has only years, like a header: pass --header-row {second}, or --header-row {number} "
+            f"row {second} has only years, like a header: pass --header-row {second}, or --header-row {number} "
             "if it is data"
         )
 

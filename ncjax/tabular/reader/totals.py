@@ -32,9 +32,8 @@ from ncjax.tabular.reader.sums import close_their_groups, find_sums
 _SUM = "sum|average|mean|(zwischen|gesamt)?summe|gesamt|somme|suma|totale|totaal|合計|合计"
 TOTAL = rf"(?i)^(grand |sub-?)?totals?\b|\b(sub)?totals?:?$|^({_SUM}):?$"
 NOTE = r"(?i)^(\*|(notes?|sources?)\b)"
-STATISTIC = r"(?i)^(min(imum)?|max(imum)?|median|count|std?\.? ?dev\w*)\.?:?$"
+STATISTIC = r"(?i)^(min(imum)?|max(imum)?|mean|average|median|count|sd|std|st\w*\.? ?dev\w*)\.?:?$"
 MAX_NOTES = 30
-FOOT = 5  # rows, among which a total may stand above other statistics
 
 
 def _summands(found: Numbers) -> np.ndarray:
@@ -45,11 +44,11 @@ def _summands(found: Numbers) -> np.ndarray:
 
 
 def _totals(columns: list[np.ndarray], labelled: np.ndarray, blank: np.ndarray, end: int) -> np.ndarray:
-    """Which rows are sums, of those with a total's label or a blank one, the few before `end`, and the first."""
+    """Which rows are sums, of those with a total's label or a blank one, the two before `end`, and the first."""
     closing = close_their_groups(columns, labelled, are_called=True)
     closing |= close_their_groups(columns, blank, are_called=False)
     suspects = labelled | blank
-    suspects[max(0, end - FOOT) : end] = True
+    suspects[max(0, end - 2) : end] = True
     found = find_sums(columns, labelled, closing, suspects)
 
     # A total may head the table, and is then the last row of the table upside down.
@@ -59,13 +58,12 @@ def _totals(columns: list[np.ndarray], labelled: np.ndarray, blank: np.ndarray, 
     return found
 
 
-def _statistics(labels: list[Column], end: int, totals: np.ndarray) -> np.ndarray:
-    """Which rows are statistics below the last total. Elsewhere, Max is a name."""
-    positions = np.arange(len(totals))
-    last_total = np.flatnonzero(totals).max(initial=0)
-    below = (positions > last_total) & (positions < end)
-    are_named = last_total > 0 and any(matches(column.text.filter(below), STATISTIC).all() for column in labels)
-    return below & are_named
+def _before_statistics(labels: list[Column], end: int) -> int:
+    """Where the rows before `end` stop, without those such as Min and Max at their foot."""
+    is_named = np.zeros(end, bool)
+    for column in labels:
+        is_named[-MAX_NOTES:] |= matches(column.text[max(0, end - MAX_NOTES) : end], STATISTIC)
+    return int(np.flatnonzero(~is_named).max(initial=0)) + 1
 
 
 def _shapes(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -109,8 +107,9 @@ def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarra
         labelled |= matches(column.text, TOTAL)
         blank |= ~column.filled
     if numbers:
-        extra = _totals(list(map(_summands, numbers)), labelled, blank, end)
-        extra |= _statistics(labels, end, extra)
+        foot = _before_statistics(labels, end)
+        extra = _totals(list(map(_summands, numbers)), labelled, blank, foot)
+        extra[foot:end] |= extra[foot - 1]  # with no total above it, Max is a name
     if labels and end < len(rows):
         notes = _notes(labels, end, extra)
         if len(notes) <= MAX_NOTES:

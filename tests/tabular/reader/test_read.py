@@ -267,16 +267,23 @@ def test_a_surveys_questions_are_no_row_of_answers(read):
 
 
 @pytest.mark.parametrize(
-    "top", [",Sales,Costs\nshop,2024,2024", "Report 7,Draft,\nshop,2000,2010", "shop,Sales,Costs\n,2023,2024"]
+    "top",
+    [
+        ",Sales,Costs\nshop,2024,2024",
+        "Report 7,Draft,\nshop,2000,2010",
+        "shop,Sales,Costs\n,2023,2024",
+        "a,Sales,Sales\nshop,2023,2024",
+    ],
 )
 def test_a_header_of_years_below_another_is_no_row_of_data(top, read):
     content = top + "".join(f"\ns{i},{i},7" for i in range(40))
-    with pytest.raises(ValueError, match="row 2 alone has only years"):
+    with pytest.raises(ValueError, match="row 2 has only years"):
         read(content)
     assert (len(read(content, header_row=2)), len(read(content, header_row=1))) == (40, 41)
 
 
-def test_years_in_many_rows_are_data(read):
+def test_years_that_may_be_chance_are_data(read):
+    assert len(read(",rent,deposit\na,1850,2100\nb,950,1200\nc,1400,1600\nd,2500,3000")) == 4
     assert len(read(",born,wed" + "".join(f"\np{i},{1950 + i},{1980 + i}" for i in range(40)))) == 40
 
 

@@ -60,7 +60,7 @@ def test_a_total_below_a_column_of_numbers_or_dates(read):
     ("between", "below", "rows"),
     [
         ("", "Total,500,1000\nPrices exclude tax,,\n", [26]),
-        ("", "Total,547,1067.3\nAverage,22.8,44.5\n", [26, 27]),
+        ("", "Total,547,1067.3\nTotal with tax,600,1200\n", [26, 27]),
         ("east subtotal,200,500\n", "west subtotal,266,524.6\n", [14, 27]),
     ],
 )
@@ -267,6 +267,7 @@ def test_a_total_may_equal_the_row_above_it_or_be_zero(body, read):
     [
         ("All shops,4780 / Min,100 / Max,139", 40),
         ("Total,4780 / Median,119.5 / Std. Dev.,11.7 / Count,40", 40),
+        ("Total,4780 / Min,100 / Mean,119.5 / SD,11.7", 40),
         ("Total,4780 / Max,12 / Ann,15", 42),
         ("Max,139", 41),
     ],
@@ -274,3 +275,8 @@ def test_a_total_may_equal_the_row_above_it_or_be_zero(body, read):
 def test_statistics_go_with_the_total_above_them(foot, n_kept, read):
     lines = ["shop,units", *(f"s{i},{100 + i}" for i in range(40)), *foot.split(" / ")]
     assert len(read("\n".join(lines))) == n_kept
+
+
+def test_rare_events_at_the_foot_are_no_totals(read):
+    lines = [f"{20 + i * 7 % 50},{900 + i * 131 % 4000},{int(i >= 995)}" for i in range(1000)]
+    assert read("\n".join(["age,income,fraud", *lines])).fraud.sum() == 5

@@ -5,10 +5,11 @@ import numpy as np
 from ncjax.tabular.estimators.kinds.setting import EncodedTable
 from ncjax.tabular.related.neighbours import joined
 
+FEW_VALUES = 16  # a target with no more is as good as a class
 
-def _equal_rows(table: EncodedTable, rows: np.ndarray) -> np.ndarray:
-    """A number for each row, which those with the same inputs and targets share."""
-    cells = np.hstack([table.x[rows], table.targets.at(rows).scaled()], dtype=np.float32)
+
+def _equal_rows(cells: np.ndarray) -> np.ndarray:
+    """A number for each row, which those that are equal to it share."""
     as_bytes = np.ascontiguousarray(cells).view(f"V{cells[0].nbytes}")
     return np.unique(as_bytes.ravel(), return_inverse=True)[1]
 
@@ -16,11 +17,13 @@ def _equal_rows(table: EncodedTable, rows: np.ndarray) -> np.ndarray:
 def distinct_rows(table: EncodedTable, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first of each set of copies among these `rows`, in their order, and the whole set's weight.
 
-    Equal rows count as copies, unless their target is a class. Any leaf whose rows agree shows their class, and coarse
-    columns would be left with too few rows for a leaf.
+    Equal rows count as copies, unless the target has few values. Then leaves whose rows agree are common anyway, and
+    coarse columns would be left with too few rows for a leaf.
     """
-    has_classes = table.targets.values.ndim == 1
-    numbers = np.arange(len(rows)) if has_classes else _equal_rows(table, rows)
+    targets = table.targets.at(rows).scaled().reshape(len(rows), -1)
+    numbers = np.arange(len(rows))
+    if _equal_rows(targets).max() >= FEW_VALUES:
+        numbers = _equal_rows(np.hstack([table.x[rows], targets], dtype=np.float32))
     if table.copies is not None:
         numbers = joined(numbers, table.copies[rows])
     _, firsts, numbers = np.unique(numbers, return_index=True, return_inverse=True)
