@@ -27,6 +27,8 @@ if jax.config.read("jax_disable_most_optimizations") and jax.__version_info__ < 
 gc.set_threshold(200_000, 50, 1000)
 # A shell's background jobs ignore Ctrl-C, and so would the processes that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Each worker has one core, which the idle threads of another's BLAS would spin on.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["MPLBACKEND"] = "Agg"
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("quick", derandomize=True, max_examples=20, deadline=None, database=None)

@@ -112,7 +112,6 @@ def test_decompose_takes_a_table_of_predictions(run, tmp_path):
     assert_allclose(pd.read_csv("terms.csv").value, [1, -1 / 3, 0, 2 / 3])
 
 
-@pytest.mark.slow
 def test_check_and_the_list_of_experiments(run):
     assert "midpoint" in run("check").out
     every_loss = [f"--loss {name}" for name in LOSSES if name != "zero_one"]

@@ -122,7 +122,6 @@ def test_jax_grad_goes_through_train(float64):
         assert float((gradient * direction).sum()) == pytest.approx(float(above - below) / 2e-6, rel=1e-4)
 
 
-@pytest.mark.slow
 def test_with_patience_only_forward_derivatives_exist():
     def best(strength):
         model = ncjax.train(KEY, replace(RECIPE, patience=2), X, Y, strength, validation=HELD_OUT)

@@ -30,6 +30,7 @@ X, Y = regression()
 RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=3, optimizer=ADAM, epochs=30, batch_size=16)
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("rule", ["liu", "full", "target", "midpoint"])
 def test_per_pattern_sgd_matches_a_numpy_loop(rule, float64):
     x, y = binary(12)

@@ -109,7 +109,7 @@ def test_a_kernel_was_built():
     assert "baseline" in library.kernels(), "the tests need a C compiler"
 
 
-@pytest.mark.slow_after(6)
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize("seed", range(N_CASES))
 def test_it_agrees_with_vmap(seed):
     arguments, options = random_case(seed)
@@ -123,6 +123,7 @@ def test_it_agrees_with_vmap(seed):
         assert (largest_gaps(found, expected) < 1e-4).sum() >= found.models.size - kinked
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("hidden", "dropout", "changes"),
     [
@@ -148,6 +149,7 @@ def test_a_tabular_member_agrees_with_vmap(hidden, dropout, changes):
     assert predictor(model)(np.float32([[np.nan, np.inf, -1e38, 1e38, 0, 3e9]])).shape[:2] == (19, 1)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("optimizer", OPTIMIZERS[1:])
 def test_categories_that_a_batch_lacks_catch_up_exactly(optimizer, monkeypatch):
     def fit(engine):

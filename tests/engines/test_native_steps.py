@@ -63,6 +63,7 @@ def test_blocks_agree_with_jax_where_members_have_rows_and_weights_of_their_own(
     assert_agrees_with_jax(replace(BY_ROW, **changes), sample_weight=weights)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("activation", ["relu", "silu", "linear"])  # the other tests have the rest
 def test_blocks_agree_with_jax_for_each_activation(activation):
     assert_agrees_with_jax(replace(BY_ROW, member=ncjax.MLP((7,), activation)))

@@ -95,7 +95,6 @@ def test_liu_at_the_converted_step_is_the_target_rule():
     )
 
 
-@pytest.mark.slow
 @pytest.mark.optimised
 def test_repacking_changes_no_result_and_keeps_the_best_weights(monkeypatch):
     recipe, options = (replace(RECIPE, epochs=300, patience=4), {"validation": 0.3, "trials": 60, "keep_models": True})
@@ -258,7 +257,6 @@ def test_several_recipes_and_too_many_folds_are_named():
             sweep(x=np.zeros((300_003, 1)), y=np.arange(300_003.0), folds=folds)
 
 
-@pytest.mark.slow
 def test_a_grid_is_paired_and_survives_a_file(tmp_path):
     grid = {"n_members": [1, 2], "member": {"small": TANH_MLP, "linear": ncjax.MLP(())}}
     options = {"keep_models": True, "engine": "vmap", "metrics": {"size": lambda f, y: abs(f).mean(0)}}

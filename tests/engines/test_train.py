@@ -184,7 +184,6 @@ def final_error(strength):
     return ncjax.train(KEY, replace(RECIPE, batch_size=None), X, Y, strength).history.ensemble_error[-1]
 
 
-@pytest.mark.slow
 def test_derivatives_go_through_the_loop_and_match_the_kernels_differences(blocks):
     below, at, above = np.asarray(jax.vmap(final_error)(np.float32([0.3, 0.5, 0.7])), float)
     assert_allclose(jax.grad(lambda s: jax.vmap(final_error)(s).sum())(np.float32([0.5])), (above - below) / 0.4, 0.02)

@@ -237,6 +237,7 @@ class FlagAsAttribute(nnx.Module):
         return self.out(self.norm(x, use_running_average=not self.training))
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     "network", [FlagAsField(), FlagAsField(False), linen.Sequential([FlagAsField()]), FlagAsAttribute]
 )
@@ -264,6 +265,7 @@ class OddDropout(linen.Module):
         return linen.Dense(1)(linen.Dropout(0.5, deterministic=not while_training)(x))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("name", ["is_train", "train_mode", "not inference", "not is_eval"])
 def test_a_flag_of_any_usual_name_is_set(name):
     class Flagged(FlagAsAttribute):

@@ -71,7 +71,6 @@ def test_a_gradient_by_the_features_still_passes_through_it():
     assert_allclose(slope(row, frozen), slope(row, replace(frozen, network=replace(frozen.network, frozen=False))))
 
 
-@pytest.mark.slow
 def test_it_is_saved_and_thawed_and_never_mistaken_for_a_trunk_that_trains(tmp_path):
     frozen = ncjax.Recipe(network=ncjax.Shared(ncjax.MLP((4,)), ncjax.MLP(()), frozen=True), n_members=2, epochs=2)
     thawed = replace(frozen, network=replace(frozen.network, frozen=False))

@@ -125,7 +125,6 @@ def test_a_batch_ensembles_member_is_a_network_with_rank_one_factors():
     )
 
 
-@pytest.mark.slow
 def test_padding_rows_stay_out_of_batch_statistics():
     network = ncjax.Shared(ncjax.from_flax(Trunk(0.0)), TANH_MLP)
     recipe, rows = recipe_for("shared", network=network, epochs=1, shuffle=False), np.arange(35)
@@ -150,7 +149,7 @@ class TwoInputs(linen.Module):
         return linen.Dense(1)(image.reshape(len(image), -1) / 255) + linen.Embed(3, 1)(shop)
 
 
-@pytest.mark.slow
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("pack", [lambda image, shop: {"image": image, "shop": shop}, lambda *parts: parts])
 def test_features_may_be_a_pytree(pack, tmp_path, monkeypatch):
     images, shops = np.random.default_rng(0).integers(256, size=(40, 2, 2), dtype=np.uint8), np.arange(40) % 3

@@ -29,7 +29,6 @@ def test_the_callers_settings_reach_a_sweeps_threads():
     assert seen == {("highest", "warn")}
 
 
-@pytest.mark.slow
 def test_healthy_work_passes_jaxs_checks_for_nan_and_infinity(tmp_path):
     recipe, counts = replace(RECIPE, loss="poisson", patience=9), np.arange(40) % 3
     with jax.debug_nans(True), jax.debug_infs(True):

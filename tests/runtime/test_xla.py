@@ -80,7 +80,6 @@ def test_the_lanes_loop_is_one_kernel_with_one_count_of_steps(lanes_call):
     assert set(re.findall(r"= (\w+\[[\d,]*\])\S* power\(", program)) == {"f32[]"}
 
 
-@pytest.mark.slow
 def test_a_one_kernel_loop_may_ignore_what_it_captures():
     x, y = regression()
     recipe = replace(RECIPE, optimizer=optax.sgd(0.01), batch_size=1, augment=lambda unused_key, x: 2 * x)

@@ -70,7 +70,7 @@ def outputs(layers):
     return np.array([forward(layers, row)[1] for row in TINY_X])
 
 
-@pytest.mark.slow_after(4)
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_gives_a_model_that_learns_decomposes_and_reloads(name, tmp_path, compilations):
     y = np.eye(3)[CLASSES] if name == "input_decimation" else Y
@@ -150,7 +150,6 @@ def test_active_learning_asks_for_the_most_ambiguous_rows():
     assert queried[0] == ranked[0] != queried[1]
 
 
-@pytest.mark.slow
 def test_gefs_drops_planted_noise_and_members_ignore_what_they_dropped():
     (x, y), recipe = regression(200, 12), replace(RECIPE, n_members=12, epochs=40)
     models = [family.gefs(jax.random.key(seed), recipe, x, y, generations=15) for seed in range(4)]

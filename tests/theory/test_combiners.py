@@ -32,7 +32,7 @@ every_case = pytest.mark.parametrize("case", CASES)
 every_combiner = pytest.mark.parametrize("combiner", ["centroid", "probabilities", "median"])
 
 
-@pytest.mark.slow_after(8)
+@pytest.mark.slow_after(4)
 @every_case
 @every_combiner
 def test_gradients_agree_three_ways_and_the_terms_add_up(case, combiner):

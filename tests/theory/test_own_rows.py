@@ -30,6 +30,7 @@ def test_a_worked_value():
     assert_allclose(own, ((2 * 0.8**2 + 0.9**2) / 3 + (0.7 / 3) ** 2) / 2, rtol=1e-6)
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize(
     ("loss", "combiner"),
     [(name, "centroid") for name, loss in LOSSES.items() if loss is not ZERO_ONE]

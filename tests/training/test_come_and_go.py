@@ -70,7 +70,6 @@ def test_at_strength_0_each_member_trains_as_it_would_with_its_optimiser_for_all
     assert_works_as_a_model(model, tmp_path)
 
 
-@pytest.mark.slow
 def test_a_list_of_equal_optimisers_is_the_one_in_every_way_to_train():
     mesh = jax.sharding.Mesh(jax.devices()[:1], "members")
     calls = [
@@ -84,7 +83,6 @@ def test_a_list_of_equal_optimisers_is_the_one_in_every_way_to_train():
         )
 
 
-@pytest.mark.slow
 def test_a_derivative_passes_a_gradient_of_0_under_sgd_and_stays_finite_under_adam():
     def slopes(optimizer):
         zeros = ncjax.from_flax(linen.Dense(1, kernel_init=linen.initializers.zeros))
@@ -102,7 +100,6 @@ def test_a_meshs_idle_members_are_left_alone_by_a_list():
     assert moved.tolist() == [1, 2, 3, 0]
 
 
-@pytest.mark.slow
 def test_optimisers_resume_and_follow_the_members_that_are_selected(tmp_path):
     recipe = replace(RECIPE, optimizer=OPTIMIZERS)
     ncjax.fit(KEY, replace(recipe, epochs=1), X, Y, 0.0, checkpoint=tmp_path)
@@ -206,7 +203,6 @@ def test_models_that_cannot_be_one_are_refused_with_the_cause():
         ncjax.join_members(model)
 
 
-@pytest.mark.slow
 def test_a_member_leaves_as_its_module_in_evaluation_mode():
     recipe = replace(RECIPE, member=[NNX, ncjax.from_flax(linen.Dense(1)), NNX])
     model = ncjax.fit(KEY, recipe, X, Y, 0.5)

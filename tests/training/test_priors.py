@@ -152,7 +152,6 @@ def test_the_kernel_agrees_with_jax(changes, y):
     assert_allclose(ncjax.member_outputs(expected, X), jax.jit(ncjax.member_outputs)(expected, X), atol=1e-5)
 
 
-@pytest.mark.slow
 def test_every_engine_sweeps_a_grid_of_priors_alike():
     recipe = replace(RECIPE, member=replace(TANH_MLP, output="tanh"), resample=0.8, patience=1)
     options = {"folds": 2, "trials": 9, "validation": 0.3, "grid": {"prior": [0, 2.0]}}

@@ -59,7 +59,6 @@ def test_fresh_data_and_the_truth_recover_the_variance_of_least_squares():
     assert abs(row.remainder) < 0.01
 
 
-@pytest.mark.slow
 def test_a_grid_of_sizes_under_another_loss():
     recipe, test = replace(RECIPE, loss="logistic", combiner="median", patience=3), (TEST[0], TEST[1] > 0)
     options = {"test": test, "resample": "subsample", "validation": 0.2, "preprocess": StandardScaler()}
@@ -70,7 +69,6 @@ def test_a_grid_of_sizes_under_another_loss():
     assert "covariance" not in table
 
 
-@pytest.mark.slow
 def test_outputs_are_reduced_as_they_come(monkeypatch):
     monkeypatch.setattr(trials, "CHUNK_VALUES", 2**17)
     recipe, test = replace(RECIPE, n_members=40, epochs=1), regression(20_000)

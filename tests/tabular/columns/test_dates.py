@@ -145,7 +145,6 @@ def test_a_trend_continues_and_the_bounds_tell_the_truth(x, y, loss, most_error,
     assert_array_equal(ncjax.load(tmp_path / "m").predict_interval(x[1000:]), model.predict_interval(x[1000:]))
 
 
-@pytest.mark.slow
 def test_bounds_widen_with_distance_after_a_random_walk():
     walks, shares = Z[:1200, 1:7].cumsum(0).T / 2 + NOISE[:1200], []
     for y in walks:
@@ -213,6 +212,7 @@ def test_dates_that_tail_off_are_seldom_strays(draw):
     assert np.mean([found.any() for found in strays]) < 0.06
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.filterwarnings("ignore:on later dates", "ignore:on new ids", "error:.*far from its other dates")
 @pytest.mark.parametrize("direction", [1, -1], ids=["before", "after"])
 @pytest.mark.parametrize(

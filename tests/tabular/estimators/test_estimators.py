@@ -164,7 +164,6 @@ def test_n_jobs_limits_the_threads_and_changes_no_result(monkeypatch):
     assert_array_equal(found[0], found[2])
 
 
-@pytest.mark.slow
 def test_a_checkpoint_is_resumed_and_refuses_other_work(tmp_path, monkeypatch):
     model, x, y = ncjax.NCRegressor(**SMALL, refit=True), X[:99], Y[:99]  # too few rows for the widths' ensemble
     expected = model.fit(x, y, checkpoint=tmp_path).predict_interval(X)

@@ -239,6 +239,7 @@ def test_columns_that_vary_are_never_left_out_in_silence():
     assert len(warned) == 1
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("loss", ["squared", "absolute", "poisson", "squared_log"])
 def test_intervals_follow_the_weights(loss):
     x, y = Z[:, :3], np.exp(0.4 * Z[:, 0] + 0.4 * NOISE)
@@ -248,6 +249,7 @@ def test_intervals_follow_the_weights(loss):
     assert covered(model, x[2500:], y[2500:]).mean() == pytest.approx(0.9, abs=0.04)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.filterwarnings("ignore:y is .* far from the other values")
 @pytest.mark.parametrize("loss", ["squared", "absolute", "poisson", "squared_log"])
 def test_intervals_hold_an_amount_that_is_mostly_zero_at_every_risk(loss):
@@ -262,6 +264,7 @@ def test_intervals_hold_an_amount_that_is_mostly_zero_at_every_risk(loss):
     assert np.median(high[risk[2000:] < 0.02, 0]) == least
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("seed", range(3))
 def test_calibration_keeps_each_classs_share(seed):
     logits = np.column_stack([0 * NOISE, 1.5 * Z[:, 0] - 5.3, Z[:, 1] - 2.5])

@@ -44,7 +44,6 @@ def interrupt(*_):
     raise KeyboardInterrupt
 
 
-@pytest.mark.slow
 def test_a_fit_that_is_interrupted_in_every_stage_does_none_twice(unbroken, tmp_path, monkeypatch):
     for name in WORK:
         with monkeypatch.context() as patch:
@@ -65,7 +64,6 @@ def test_a_fit_that_is_interrupted_in_every_stage_does_none_twice(unbroken, tmp_
     assert_same(fit(tmp_path), unbroken)
 
 
-@pytest.mark.slow
 def test_later_stages_are_done_again_if_the_settings_were_trained_otherwise(tmp_path):
     fit(tmp_path, refit=False, member=ncjax.TabularMLP((2,)))
     for folder in tmp_path.glob("setting-*"):

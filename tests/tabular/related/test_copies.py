@@ -96,7 +96,7 @@ def test_a_common_row_of_zeros_is_spread_over_the_folds():
     assert found is None or len(np.unique(found)) == 3700
 
 
-@pytest.mark.slow
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("groups", [None, np.arange(2100) // 2])
 def test_near_copies_give_the_model_of_the_original_rows_and_its_true_loss(groups):
     table = pd.DataFrame(np.vstack([Z[SOURCE], Z[700:]])).assign(loaded=LOADED).rename(columns=str)

@@ -33,6 +33,7 @@ def made_up(x, y):
     return find_made_up(describe_columns(pd.DataFrame(x)), x, y)
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     "stored",
     [
