@@ -43,12 +43,12 @@ def _summands(found: Numbers) -> np.ndarray:
     return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)
 
 
-def _totals(columns: list[np.ndarray], labelled: np.ndarray, blank: np.ndarray, end: int) -> np.ndarray:
-    """Which rows are sums, of those with a total's label or a blank one, the two before `end`, and the first."""
+def _totals(columns: list[np.ndarray], labelled: np.ndarray, blank: np.ndarray, foot: int, end: int) -> np.ndarray:
+    """Which rows are sums, of those with a total's label or a blank one, from two before `foot` on, and the first."""
     closing = close_their_groups(columns, labelled, are_called=True)
     closing |= close_their_groups(columns, blank, are_called=False)
     suspects = labelled | blank
-    suspects[max(0, end - 2) : end] = True
+    suspects[max(0, foot - 2) : end] = True
     found = find_sums(columns, labelled, closing, suspects)
 
     # A total may head the table, and is then the last row of the table upside down.
@@ -58,12 +58,13 @@ def _totals(columns: list[np.ndarray], labelled: np.ndarray, blank: np.ndarray, 
     return found
 
 
-def _before_statistics(labels: list[Column], end: int) -> int:
-    """Where the rows before `end` stop, without those such as Min and Max at their foot."""
-    is_named = np.zeros(end, bool)
-    for column in labels:
-        is_named[-MAX_NOTES:] |= matches(column.text[max(0, end - MAX_NOTES) : end], STATISTIC)
-    return int(np.flatnonzero(~is_named).max(initial=0)) + 1
+def _before_statistics(label: Column, end: int) -> int:
+    """Where the rows before `end` stop, without those such as Min and Max at their foot. Their labels come once."""
+    while end > 1 and matches(label.text[end - 1 : end], STATISTIC).all():
+        if as_mask(pc.equal(label.text, label.text[end - 1])).sum() > 1:
+            break
+        end -= 1
+    return end
 
 
 def _shapes(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -107,8 +108,8 @@ def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarra
         labelled |= matches(column.text, TOTAL)
         blank |= ~column.filled
     if numbers:
-        foot = _before_statistics(labels, end)
-        extra = _totals(list(map(_summands, numbers)), labelled, blank, foot)
+        foot = _before_statistics(labels[0], end) if labels else end
+        extra = _totals(list(map(_summands, numbers)), labelled, blank, foot, end)
         extra[foot:end] |= extra[foot - 1]  # with no total above it, Max is a name
     if labels and end < len(rows):
         notes = _notes(labels, end, extra)

@@ -270,6 +270,8 @@ def test_a_total_may_equal_the_row_above_it_or_be_zero(body, read):
         ("Total,4780 / Min,100 / Mean,119.5 / SD,11.7", 40),
         ("Total,4780 / Max,12 / Ann,15", 42),
         ("Max,139", 41),
+        ("Count,4780", 40),
+        ("Total,4780 / SD,14 / SD,9", 42),
     ],
 )
 def test_statistics_go_with_the_total_above_them(foot, n_kept, read):

@@ -5,7 +5,7 @@ import numpy as np
 from ncjax.tabular.estimators.kinds.setting import EncodedTable
 from ncjax.tabular.related.neighbours import joined
 
-FEW_VALUES = 16  # a target with no more is as good as a class
+FEW_VALUES = 16  # a target with up to this many different values is treated as classes are
 
 
 def _equal_rows(cells: np.ndarray) -> np.ndarray:
@@ -22,7 +22,8 @@ def distinct_rows(table: EncodedTable, rows: np.ndarray) -> tuple[np.ndarray, np
     """
     targets = table.targets.at(rows).scaled().reshape(len(rows), -1)
     numbers = np.arange(len(rows))
-    if _equal_rows(targets).max() >= FEW_VALUES:
+    n_values = _equal_rows(targets).max() + 1
+    if n_values > FEW_VALUES:
         numbers = _equal_rows(np.hstack([table.x[rows], targets], dtype=np.float32))
     if table.copies is not None:
         numbers = joined(numbers, table.copies[rows])
