@@ -27,7 +27,8 @@ import ncjax
 from ncjax import cli
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PATHS = [ROOT / name for name in ("README.md", "docs/tour.md", "docs/research.md", "docs/tables.md")]
+PAGES = [*PATHS, *sorted(set(ROOT.glob("docs/*.md")).difference(PATHS))]
 NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 STATED = re.compile(r"# prints ([^;\n]+)")
 
@@ -66,6 +67,7 @@ def test_a_stated_value_must_be_the_printed_one():
     assert not [stated for stated, printed in wrong.items() if says(tokens(stated), tokens(printed))]
 
 
+@pytest.mark.slow_after(len(PATHS))
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples(page, tmp_path, monkeypatch):
     (tmp_path / "ncjax").symlink_to(ROOT / "ncjax")

@@ -112,11 +112,17 @@ def test_decompose_takes_a_table_of_predictions(run, tmp_path):
     assert_allclose(pd.read_csv("terms.csv").value, [1, -1 / 3, 0, 2 / 3])
 
 
+@pytest.mark.slow_after(2)
+@pytest.mark.parametrize(
+    "loss",
+    [*(name for name in LOSSES if name != "zero_one"), "logistic --combiner median", "cross_entropy --soft-labels"],
+)
+def test_check_takes_every_loss(loss, run):
+    assert json.loads(run("check", "--loss", *loss.split(), "--json").out)["liu"]["autodiff_gap"] < 1e-11
+
+
 def test_check_and_the_list_of_experiments(run):
     assert "midpoint" in run("check").out
-    every_loss = [f"--loss {name}" for name in LOSSES if name != "zero_one"]
-    for options in (*every_loss, "--loss logistic --combiner median", "--loss cross_entropy --soft-labels"):
-        assert json.loads(run("check", *options.split(), "--json").out)["liu"]["autodiff_gap"] < 1e-11
     assert all(name in run("reproduce").out for name in EXPERIMENTS)
 
 

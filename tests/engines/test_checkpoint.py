@@ -45,6 +45,7 @@ def test_ten_epochs_and_ten_more_are_twenty(tmp_path):
         fit(checkpoint=tmp_path)
 
 
+@pytest.mark.slow_after(7)
 @pytest.mark.parametrize(
     ("call", "changes", "name"),
     [

@@ -52,6 +52,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_a_row_without_weight_is_ignored_whatever_it_holds(call):
     expected = call(X, 1.0 * COUNTS)

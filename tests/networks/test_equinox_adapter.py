@@ -137,6 +137,7 @@ def test_a_module_that_asks_for_its_state_gets_even_an_empty_one():
     assert_allclose(ncjax.predict(state, X), X.sum(1), atol=1e-6)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("layers", "x"),
     [

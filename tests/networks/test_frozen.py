@@ -43,6 +43,7 @@ def recipe_for(trunk, frozen=True):
     return ncjax.Recipe(network=network, n_members=3, optimizer=DECAYING, epochs=3, batch_size=16)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("make", [linen_trunk, nnx_trunk])
 def test_it_keeps_its_bits_under_weight_decay_and_the_heads_see_its_features_without_dropout(make):
     trunk, arrays, features = make()

@@ -41,6 +41,7 @@ def precisions(function):
     return set(re.findall(r"dot_general .*precision = \[(\w+)", jax.jit(function).lower(X).as_text()))
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize("function", WITH_PRODUCTS.values(), ids=WITH_PRODUCTS)
 def test_our_products_ask_for_every_digit_unless_the_user_has_chosen(function):
     with jax.default_matmul_precision(None):

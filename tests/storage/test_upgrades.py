@@ -26,6 +26,7 @@ X, Y = stored.FIRST_TABLE, stored.FIRST_TARGET
 ARGUMENTS = {"n_members": 2, "member": ncjax.MLP((2,), "tanh"), "steps": 60, "cv": 2, "random_state": 0}
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("is_finished", [True, False])
 def test_it_resumes_to_the_first_releases_predictions(tmp_path, is_finished):
     expected = json.loads((FIXTURES / "checkpoint-1-estimator.json").read_text())
@@ -45,6 +46,7 @@ NEW = stored.TABLE[::60]
 FORMAT_3 = json.loads((FIXTURES / "format-3-estimators.json").read_text())
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("lost", [(), ("setting-3", "refit-3", "refit-2", "widths")])
 def test_a_format_3_fit_resumes_with_its_own_folds_and_dates(tmp_path, lost):
     folder = shutil.copytree(FIXTURES / "checkpoint-3-estimator", tmp_path / "work")

@@ -89,12 +89,8 @@ CLAIMS = {
 }
 
 
-SLOW = ("combiners", "deep", "phoneme", "runaway", "resampling", "unlabelled")
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in EXPERIMENTS]
-)
+@pytest.mark.slow_after(3)
+@pytest.mark.parametrize("name", EXPERIMENTS)
 def test_a_quick_run_writes_its_table_and_figure(name, tmp_path):
     assert cli.run(["reproduce", name, "--quick", "--out", str(tmp_path)]) == 0
     assert CLAIMS[name](pd.read_csv(tmp_path / f"{name}.csv"))

@@ -18,6 +18,7 @@ def close(a, b):
     assert_allclose(a, b, rtol=0, atol=1e-10)
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("name", CASES)
 def test_terms_match_the_decompose_library(name, float64):
     loss, known = name.removesuffix("_no_ties"), CASES[name]["terms"]

@@ -70,17 +70,18 @@ def test_at_strength_0_each_member_trains_as_it_would_with_its_optimiser_for_all
     assert_works_as_a_model(model, tmp_path)
 
 
-def test_a_list_of_equal_optimisers_is_the_one_in_every_way_to_train():
-    mesh = jax.sharding.Mesh(jax.devices()[:1], "members")
-    calls = [
-        lambda recipe: ncjax.fit(KEY, recipe, X, Y, 0.7, mesh=mesh),
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda recipe: ncjax.fit(KEY, recipe, X, Y, 0.7, mesh=jax.sharding.Mesh(jax.devices()[:1], "members")),
         lambda recipe: ncjax.sweep(KEY, recipe, X, Y, [0, 0.7], folds=2, trials=9, step_scale=[1, 0.5]).test_loss,
         lambda recipe: jax.grad(lambda strength: ncjax.predict(ncjax.train(KEY, recipe, X, Y, strength), X).sum())(0.7),
-    ]
-    for call in calls:
-        assert_trees_close(
-            call(replace(RECIPE, optimizer=[ADAM] * 3)), call(replace(RECIPE, optimizer=KERNEL_ADAM)), 1e-4
-        )
+    ],
+    ids=["a mesh", "a sweep", "a gradient"],
+)
+def test_a_list_of_equal_optimisers_is_the_one_in_every_way_to_train(call):
+    assert_trees_close(call(replace(RECIPE, optimizer=[ADAM] * 3)), call(replace(RECIPE, optimizer=KERNEL_ADAM)), 1e-4)
 
 
 def test_a_derivative_passes_a_gradient_of_0_under_sgd_and_stays_finite_under_adam():

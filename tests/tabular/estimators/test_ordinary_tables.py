@@ -102,6 +102,7 @@ def test_a_wild_target_is_pointed_out():
         regressor(steps=1).fit(Z[:200], np.where(np.arange(200) == 17, 99999, T[:200]))
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize("share", [0.07, 0.4, 0.8])
 @pytest.mark.parametrize(("loss", "y"), [("squared", T), ("absolute", T), ("poisson", np.arange(4000) % 5)])
 def test_so_is_one_far_value_in_any_share_of_the_rows(share, loss, y):
@@ -200,6 +201,7 @@ DATES = pd.Series(pd.Timestamp("2023") + pd.to_timedelta(np.arange(300) * 7 % 40
 NUMBERS = pd.Series(np.round(1500 + 400 * Z[:300, 0], 2)).where(np.arange(300) != 5)
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize(
     ("typed", "text"),
     [

@@ -49,6 +49,7 @@ def test_ids_that_floats_would_merge_stay_apart():
     assert [found.name for found in ids_of(table)] == ["who"]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("column", [1000 + CUSTOMER, [f"C{i}" for i in CUSTOMER]], ids=["numbers", "text"])
 def test_known_and_new_customers_each_get_their_own_loss_and_bounds(column, tmp_path):
     x = X.assign(who=column)
