@@ -23,8 +23,10 @@ def _is_column(value: Any) -> bool:
 
 def _with_blanks_kept(cells: Any) -> Any:
     """Beside a blank pandas would make a list's whole numbers floats, and so round a long code."""
-    has_blank = isinstance(cells, list | tuple) and any(pd.isna(cell) is True for cell in cells)
-    return np.fromiter(cells, object) if has_blank else cells
+    if not isinstance(cells, list | tuple):
+        return cells
+    as_objects = np.fromiter(cells, object)
+    return as_objects if pd.isna(as_objects).any() else cells
 
 
 def records_as_frame(x: Any, needed: Sequence[str] | None) -> pd.DataFrame:

@@ -18,6 +18,7 @@ SAMPLE_ROWS = 300
 MAX_TITLE_ROWS = SAMPLE_ROWS // 2
 CHUNK_CELLS = 500_000  # that are Python's strings at a time
 TOO_UNLIKELY = 1e-3  # a chance below which a row is no coincidence
+YEARS = range(1801, 2200)  # that a column may be named for
 
 Numbered = list[tuple[int, list[str]]]
 
@@ -40,7 +41,7 @@ def _counts_up(cells: list[str]) -> bool:
     numbers = [int(cell) for cell in cells if cell.isdecimal()]
     if len(numbers) < 3 or len(numbers) < sum(map(is_value, cells)):
         return False
-    return (numbers[0] == 0 or 1800 < numbers[0] < 2200) and all(b == a + 1 for a, b in itertools.pairwise(numbers))
+    return (numbers[0] == 0 or numbers[0] in YEARS) and all(b == a + 1 for a, b in itertools.pairwise(numbers))
 
 
 def _is_second_header(row: list[str], below: list[list[str]]) -> bool:
@@ -60,7 +61,7 @@ def _is_second_header(row: list[str], below: list[list[str]]) -> bool:
 
 
 def _is_year(cell: str) -> bool:
-    return len(cell) == 4 and cell.isdecimal() and 1800 < int(cell) < 2200
+    return len(cell) == 4 and cell.isdecimal() and int(cell) in YEARS
 
 
 def _is_header_of_years(row: list[str], below: list[list[str]]) -> bool:
