@@ -81,6 +81,7 @@ SPAN = rf"^-?(?:0|{_IN_WORDS}|{_IN_ISO_8601})$"  # if it has a digit
 
 _NUMBER = re.compile(NUMBER)
 _DATE = re.compile(DATE)
+_CLOCK_CELL = re.compile(CLOCK)
 _DIGITS = re.compile("|".join(map(digits_pattern, ".,")))
 _ACCOUNTING = {re.compile(pattern): usual for pattern, usual in ACCOUNTING.items()}
 
@@ -88,6 +89,11 @@ _ACCOUNTING = {re.compile(pattern): usual for pattern, usual in ACCOUNTING.items
 def is_date(cell: str) -> bool:
     """Whether a cell has the shape of a date."""
     return bool(_DATE.match(cell))
+
+
+def is_clock(cell: str) -> bool:
+    """Whether a cell has the shape of a time of day, or of a duration such as 3:45."""
+    return bool(_CLOCK_CELL.match(cell))
 
 
 def is_value(cell: str) -> bool:

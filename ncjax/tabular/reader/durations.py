@@ -1,5 +1,7 @@
 """Durations and times of day. pandas reads them, once it is clear what each field means."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -10,6 +12,7 @@ from ncjax.tabular.reader.column import Column, matches, pc
 
 COMPOUND = "^-?P[0-9T]|[0-9] ?[A-Za-z]+,? ?[0-9]"
 SURELY_A_SPAN = f"{COMPOUND}|[0-9] ?(h|min|sec|day|week)"  # 5m and 2D alone may be anything
+HALF_DAY = r"[AaPp]\.?[Mm]\.?$"
 PANDAS_UNITS = {"w": "W", "d": "D", "h": "h", "m": "min", "s": "s"}
 
 
@@ -71,18 +74,53 @@ def _spans(text: pa.ChunkedArray) -> pa.ChunkedArray:
     return text
 
 
-def as_durations(column: Column, minutes_first: bool) -> pd.Series:
-    """The durations. A time of day is the time since midnight."""
-    is_clock = matches(column.text, cells.CLOCK)
-    is_span = _are_spans(column.text)
+def _parsed(text: pa.ChunkedArray, minutes_first: bool) -> pd.Series:
+    """The durations, with NaT for a cell that is none."""
+    is_clock = matches(text, cells.CLOCK)
+    is_span = _are_spans(text)
     short = r"^(-?)([0-9]+:[0-9]+(?:\.[0-9]+)?)$" if minutes_first else r"^(-?)([0-9]+:[0-9]+)$"
     long = r"\10:\2" if minutes_first else r"\1\2:00"
-    text = pc.replace_substring_regex(_with_colons(column.text), short, long)
-    if matches(column.text, r"[AaPp]\.?[Mm]\.?$").any():
+    text = pc.replace_substring_regex(_with_colons(text), short, long)
+    if matches(text, HALF_DAY).any():
         durations = pd.Series(since_midnight(pc.if_else(is_clock, text, None)))
     else:
         text = pc.if_else(is_span, _spans(text), text) if is_span.any() else text
         durations = pd.to_timedelta(text.to_pandas(), errors="coerce")
-    is_read = durations.notna().to_numpy() & (is_clock | is_span)
-    column.refuse(column.filled & ~is_read, "which is no time")
-    return durations.dt.as_unit("us")
+    return durations.where(is_clock | is_span).dt.as_unit("us")
+
+
+def _read(text: pa.ChunkedArray, minutes_first: bool) -> np.ndarray:
+    """The same as an array. pandas is slow, so it reads each distinct cell once."""
+    distinct = text.unique()
+    return _parsed(pa.chunked_array([distinct]), minutes_first).to_numpy()[pc.index_in(text, distinct).to_numpy()]
+
+
+def as_durations(column: Column, minutes_first: bool) -> pd.Series:
+    """The durations. A time of day is the time since midnight."""
+    durations = _read(column.text, minutes_first)
+    column.refuse(column.filled & np.isnat(durations), "which is no time")
+    return pd.Series(durations)
+
+
+def are_durations(column: Column) -> np.ndarray:
+    """Which cells a total could sum as durations. 6:30 PM is a time of day, and 01.02.24 may be a date."""
+    found = matches(column.text, f"{cells.CLOCK}|{cells.SPAN}")
+    if found.any():
+        found &= matches(column.text, "[0-9]") & ~matches(column.text, rf"[0-9] ?{HALF_DAY}|^[0-9.]+\.[0-9]+$")
+    return found
+
+
+def as_counts(column: Column, where: np.ndarray) -> list[np.ndarray]:
+    """The durations `where` there are some, and 0 elsewhere, for each way to read them.
+
+    A total of 2:05:10 may stand below minutes and seconds, or below hours and minutes. Each reading counts the longest
+    unit that divides them all, as a sum of whole minutes is no more exact for being put in seconds.
+    """
+    text = pc.if_else(where, column.text, None)
+    is_mixed = matches(text, ":.*:").any() and matches(text, "^[^:]*:[^:]*$").any()
+    counts = []
+    for reading in (False, True) if is_mixed else (minutes_first(replace(column, text=text)),):
+        durations = _read(text, reading)
+        microseconds = np.where(np.isnat(durations), 0, durations.astype(np.int64))
+        counts.append(microseconds / max(1, np.gcd.reduce(microseconds)))
+    return counts

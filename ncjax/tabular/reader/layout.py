@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ncjax.runtime.messages import warn
-from ncjax.tabular.reader.cells import MISSING, is_value, is_word
+from ncjax.tabular.reader.cells import MISSING, is_clock, is_value, is_word
 from ncjax.tabular.reader.grid import MOST_LISTED, Grid, check_size, skipping
 from ncjax.tabular.reader.names import tidy
 from ncjax.tabular.reader.options import Options
@@ -65,12 +66,18 @@ def _is_year(cell: str) -> bool:
 
 
 def _is_header_of_years(row: list[str], below: list[list[str]]) -> bool:
-    """Whether a row's numbers are all years, in columns that have too few of those for it to be chance."""
-    chance = 1.0
-    for cell, column in zip(row, zip(*below, strict=True), strict=True):
-        if _is_year(cell):
-            chance *= (1 + sum(map(_is_year, column))) / (1 + len(below))
-    return chance < TOO_UNLIKELY and all(map(_is_year, filter(is_value, row)))
+    """Whether a row's numbers are all years, and it is too unlike the rows below for that to be chance."""
+    columns = list(zip(*below, strict=True))
+    years = {i: int(cell) for i, cell in enumerate(row) if _is_year(cell)}
+    if not years or len(years) < sum(map(is_value, row)):
+        return False
+    n_alike = [sum(map(_is_year, columns[i])) for i in years]
+    chance = math.prod((1 + n) / (1 + len(below)) for n in n_alike)
+    if len(years) > 1 and not any(n_alike):  # amounts that look like years are seldom so close as 2020 and 2021
+        chance *= (1 + max(years.values()) - min(years.values())) / len(YEARS)
+    if not row[0] and all(columns[0]):
+        chance /= 1 + len(below)
+    return chance < TOO_UNLIKELY
 
 
 def _refuse_second_header(number: int, header: list[str], body: Numbered) -> None:
@@ -90,11 +97,20 @@ def _refuse_second_header(number: int, header: list[str], body: Numbered) -> Non
         )
 
 
-def _refuse_repeated_row_names(number: int, names: list[str]) -> None:
-    if len(set(names)) < len(names):
+def _check_row_names(number: int, names: list[str]) -> None:
+    """Refuse a header that is a name short, unless the first column is like R's row names: text, or counting up."""
+    rises = all(map(str.isdecimal, names)) and all(int(a) < int(b) for a, b in itertools.pairwise(names))
+    is_text = len(set(names)) == len(names) and not all(map(is_value, names))
+    if not is_text and not rises:
         raise ValueError(
             f"row {number} names all columns but one: name that too, or pass --header-row {number} if it is the last"
         )
+    warn(f"row {number} names all columns but one, taken to be the first; --header-row {number} makes it the last")
+
+
+def _names_a_series(row: list[str], below: list[str]) -> bool:
+    """Whether a row is the header that pandas gives to one column and its index: a blank, and then a name."""
+    return len(row) == len(below) == 2 and not row[0] and bool(below[0])
 
 
 def _find_header(rows: Numbered, width: int) -> tuple[int, bool]:
@@ -146,7 +162,10 @@ def _find_header(rows: Numbered, width: int) -> tuple[int, bool]:
     # Above text, a header's names do not come again; above numbers, it is data unless it names a text column.
     below = [cells for _, cells in rows[start + 1 :] if len(cells) == len(first)]
     repeats = sum(any(cells[i] == cell for cells in below) for i, cell in enumerate(first) if cell)
-    return start, not any(map(is_value, first)) and not numeric and repeats <= _filled(first) / 2
+    is_timed = any(is_clock(cell) and any(map(is_clock, column)) for cell, column in zip(first, columns, strict=False))
+    is_below_a_header = start > 0 and _names_a_series(head[start - 1], first)
+    is_data = any(map(is_value, first)) or bool(numeric) or is_timed or is_below_a_header
+    return start, not is_data and repeats <= _filled(first) / 2
 
 
 def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
@@ -164,7 +183,7 @@ def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
     while start and not has_header:
         number, above = rows[start - 1]
         if len(above) == width - 1 > 1 and all(map(is_word, above)):  # R gives its row names no heading
-            _refuse_repeated_row_names(number, [cells[0] for _, cells in rows[start:] if len(cells) == width])
+            _check_row_names(number, [cells[0] for _, cells in rows[start:] if len(cells) == width])
             rows[start - 1] = (number, ["", *above])
             has_header = True
         elif len(above) == width and any(above[1:]) and all(map(is_word, filter(None, above))):

@@ -46,6 +46,8 @@ def read_parquet(file: BinaryIO, options: Options) -> pd.DataFrame:
                 size += batch.nbytes
                 check_text(size, file_size)
         stored = source.read()
+        if len(set(stored.column_names)) < stored.num_columns:  # as what follows finds a column by its name
+            stored = stored.rename_columns(column_names(stored.column_names, stored.num_columns))
         plain = pa.table(list(map(_plain, stored.columns)), stored.column_names)
         saved_by_pandas = stored.schema.pandas_metadata
         if saved_by_pandas:  # which would turn those columns back

@@ -13,26 +13,22 @@ The total of a single row must repeat all of it, or a column that the other tota
 others. A labelled row that does not add up is refused if such a row ends the table and each of its groups, or if other
 totals do add up. Otherwise it is data, as are 20 or more such rows of which most do not add up.
 
-Rows such as `Min` and `Max` go with a total, if they follow it and end the table.
-
-Notes hold no numbers. The first must have a label unlike those above, and follow a blank row or a total, or start with
-`Note`, `Source` or `*`.
+Durations are summed as numbers are. `foot.py` has the rules for what follows the last total.
 """
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from ncjax.runtime.messages import warn
-from ncjax.tabular.reader.column import Column, as_mask, matches, pc
+from ncjax.tabular.reader.column import Column, matches
+from ncjax.tabular.reader.durations import are_durations, as_counts
+from ncjax.tabular.reader.foot import below_the_grand_total, find_notes, find_statistics, refuse_statistics
 from ncjax.tabular.reader.grid import MOST_LISTED, skipping, some_rows
 from ncjax.tabular.reader.numbers import Numbers
 from ncjax.tabular.reader.sums import close_their_groups, find_sums
 
 _SUM = "sum|average|mean|(zwischen|gesamt)?summe|gesamt|somme|suma|totale|totaal|合計|合计"
 TOTAL = rf"(?i)^(grand |sub-?)?totals?\b|\b(sub)?totals?:?$|^({_SUM}):?$"
-NOTE = r"(?i)^(\*|(notes?|sources?)\b)"
-STATISTIC = r"(?i)^(min(imum)?|max(imum)?|mean|average|median|count|sd|std|st\w*\.? ?dev\w*)\.?:?$"
 MAX_NOTES = 30
 
 
@@ -41,6 +37,25 @@ def _summands(found: Numbers) -> np.ndarray:
     values = found.values("," if "," in found.evidence(point_by_default=True) else ".", strict=False)
     values = values.astype(float) if values.dtype == object else values
     return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)
+
+
+def _amounts(readings: list[Numbers]) -> tuple[list[np.ndarray], int]:
+    """The columns that a total could sum, and where the rows that have such amounts end."""
+    amounts = []
+    ends = []
+    for found in readings:
+        column = found.column
+        enough = max(column.filled.sum() / 2, len(column.rows) / 4)
+        fits = found.fits
+        if fits.sum() < column.filled.sum() and (timed := are_durations(column)).sum() > max(enough, fits.sum()):
+            fits = timed
+            amounts += as_counts(column, timed)
+        elif fits.sum() > enough:
+            amounts.append(_summands(found))
+        else:
+            continue
+        ends.append(int(np.flatnonzero(fits)[-1]) + 1)
+    return amounts, max(ends, default=len(readings[0].column.rows))
 
 
 def _totals(columns: list[np.ndarray], labelled: np.ndarray, blank: np.ndarray, foot: int, end: int) -> np.ndarray:
@@ -58,39 +73,6 @@ def _totals(columns: list[np.ndarray], labelled: np.ndarray, blank: np.ndarray, 
     return found
 
 
-def _before_statistics(label: Column, end: int) -> int:
-    """Where the rows before `end` stop, without those such as Min and Max at their foot. Their labels come once."""
-    while end > 1 and matches(label.text[end - 1 : end], STATISTIC).all():
-        if as_mask(pc.equal(label.text, label.text[end - 1])).sum() > 1:
-            break
-        end -= 1
-    return end
-
-
-def _shapes(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """What labels look like: c104 is 9, and Ann Lee is Aa Aa."""
-    for pattern, mark in ((r"\S*[0-9]\S*", "9"), (r"\p{Lu}+", "A"), (r"\p{Ll}+", "a")):
-        text = pc.replace_substring_regex(text, pattern, mark)
-    return text
-
-
-def _notes(labels: list[Column], end: int, totals: np.ndarray) -> np.ndarray:
-    """Which of the rows from `end`, which have no numbers, are notes.
-
-    Notes start with new words that are set apart or say so. A new id that looks like those above starts none.
-    """
-    steps = np.diff(labels[0].rows, prepend=labels[0].rows[0] - 1)
-    apart = (np.roll(totals, 1) | (steps > np.median(steps)))[end:]
-    starts = False
-    for column in labels:
-        above = column.text[:end].unique()
-        below = column.text[end:]
-        ids = above if len(above) > 0.9 * end else above.filter(pc.match_substring_regex(above, "[0-9]"))
-        familiar = pc.or_(pc.is_in(below, above), pc.is_in(_shapes(below), _shapes(ids[-1000:])))
-        starts = starts | (column.filled[end:] & ~as_mask(familiar) & (apart | matches(below, NOTE)))
-    return np.logical_or.accumulate(starts)
-
-
 def _ends_each_group(label: Column, rows: np.ndarray) -> bool:
     """Whether what follows each of these rows is a label that has not come before, as after a group's summary."""
     codes = pd.factorize(label.text.to_numpy())[0]  # which count up in order of first appearance
@@ -100,19 +82,20 @@ def _ends_each_group(label: Column, rows: np.ndarray) -> bool:
 def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarray:
     """Which rows are totals or notes. One that `labels` call a total, but does not add up, is the user's to judge."""
     rows = readings[0].column.rows
-    numbers = [found for found in readings if found.fits.sum() > max(found.column.filled.sum() / 2, len(rows) / 4)]
-    ends = [int(np.flatnonzero(found.fits)[-1]) + 1 for found in numbers]
-    end = max(ends, default=len(rows))  # after the last number
+    amounts, end = _amounts(readings)
     labelled, blank, extra = np.zeros((3, len(rows)), bool)
     for column in labels:
         labelled |= matches(column.text, TOTAL)
         blank |= ~column.filled
-    if numbers:
-        foot = _before_statistics(labels[0], end) if labels else end
-        extra = _totals(list(map(_summands, numbers)), labelled, blank, foot, end)
-        extra[foot:end] |= extra[foot - 1]  # with no total above it, Max is a name
+    if amounts:
+        statistics = find_statistics(labels[0], end) if labels else np.zeros_like(extra)
+        foot = int(np.argmax(statistics)) if statistics.any() else end
+        extra = _totals(amounts, labelled, blank, foot, end)
+        extra |= below_the_grand_total(rows, extra, statistics, end)
+        if labels:
+            refuse_statistics(labels[0], statistics & ~extra, end)
     if labels and end < len(rows):
-        notes = _notes(labels, end, extra)
+        notes = find_notes(labels, end, extra)
         if len(notes) <= MAX_NOTES:
             extra[end:] |= notes
         elif notes.any():

@@ -38,6 +38,12 @@ def from_parquet(cells, folder):
     return ncjax.read_table(folder / "table.parquet")
 
 
+def from_parquet_with_a_name_twice(folder):
+    pyarrow.parquet.write_table(pa.table([ids(), range(20)], ["who", "who"]), folder / "table.parquet")
+    with pytest.warns(UserWarning, match="two columns are called 'who'"):
+        return ncjax.read_table(folder / "table.parquet")[["who"]]
+
+
 SOURCES = {
     "csv": lambda folder: from_csv(ids(), folder),
     "csv of 22 digits": lambda folder: from_csv(ids(10**21), folder),
@@ -46,6 +52,7 @@ SOURCES = {
     "parquet": lambda folder: from_parquet(ids(), folder),
     "parquet of decimals": lambda folder: from_parquet(ids(10**21, Decimal), folder),
     "parquet with places": lambda folder: from_parquet(ids(kind=with_places), folder),
+    "parquet with a name twice": from_parquet_with_a_name_twice,
     "decimals": lambda _: pa.table({"who": ids(kind=with_places)}),
     "numbered columns": lambda _: pa.table(pd.DataFrame({0: pd.Series(ids(), dtype=object)})),
     "records with NaN": lambda _: [{"who": cell or np.nan} for cell in ids()],

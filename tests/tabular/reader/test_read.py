@@ -282,16 +282,44 @@ def test_a_header_of_years_below_another_is_no_row_of_data(top, read):
     assert (len(read(content, header_row=2)), len(read(content, header_row=1))) == (40, 41)
 
 
+@pytest.mark.parametrize(
+    "top", ["shop,Sales,\n,2020,2021", ",Sales,Costs\nshop,2024,2024", "a,Sales,Sales\nb,2019,2021"]
+)
+def test_close_years_are_a_header_above_few_rows_too(top, read):
+    with pytest.raises(ValueError, match="row 2 has only years"):
+        read(top + "\nA,10,20\nB,30,45\nC,17,2")
+
+
 def test_years_that_may_be_chance_are_data(read):
     assert len(read(",rent,deposit\na,1850,2100\nb,950,1200\nc,1400,1600\nd,2500,3000")) == 4
     assert len(read(",born,wed" + "".join(f"\np{i},{1950 + i},{1980 + i}" for i in range(40)))) == 40
 
 
-def test_a_header_that_lacks_a_name_moves_along_only_for_distinct_row_names(read):
-    content = "age,income" + "".join(f"\n{20 + i % 5},{1000 + i},{i % 2}" for i in range(40))
-    with pytest.raises(ValueError, match="row 1 names all columns but one"):
+@pytest.mark.parametrize("first", ["20 21 20 22", "31 25 47 60", "1.5 2.5 3.7 4.1", "a b a c"])
+def test_a_header_that_lacks_a_name_is_refused_unless_the_rows_have_names(first, read):
+    content = "age,income" + "".join(f"\n{cell},{1000 + i},{i % 2}" for i, cell in enumerate(first.split()))
+    with pytest.raises(ValueError, match="row 1 names all columns but one: name that too"):
         read(content)
     assert read(content, header_row=1).income[:2].tolist() == [1000, 1001]
+
+
+@pytest.mark.parametrize("first", ["1 2 3 4", "3 8 21 40", "Ann Bob Cy 4"])
+def test_row_names_need_no_heading(first, saved):
+    content = "income,owner" + "".join(f"\n{cell},{1000 + i},{i % 2}" for i, cell in enumerate(first.split()))
+    with pytest.warns(UserWarning, match="taken to be the first"):
+        assert ncjax.read_table(saved(content)).income[:2].tolist() == [1000, 1001]
+
+
+@pytest.mark.parametrize("cells", ["cat dog cat emu", "3:45 4:10 2:58 3:01", "1.5 2 3 4"])
+def test_a_series_keeps_its_name_and_its_first_row(cells, read):
+    table = read(pd.Series(cells.split(), list("wxyz"), name="value").to_csv())
+    assert table.columns.tolist() == ["column_1", "value"]
+    assert table.column_1.tolist() == list("wxyz")
+
+
+def test_a_first_row_of_times_is_data_unless_it_stands_above_numbers(read):
+    assert len(read("Intro,3:45\nRain,4:10\nHome,2:58\n")) == 3
+    assert read("day,9:00,10:00\nMon,4,7\nTue,5,2\n").columns.tolist() == ["day", "9:00", "10:00"]
 
 
 def test_rare_categories_in_the_first_row_are_data(read):

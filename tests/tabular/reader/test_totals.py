@@ -60,7 +60,9 @@ def test_a_total_below_a_column_of_numbers_or_dates(read):
     ("between", "below", "rows"),
     [
         ("", "Total,500,1000\nPrices exclude tax,,\n", [26]),
-        ("", "Total,547,1067.3\nTotal with tax,600,1200\n", [26, 27]),
+        ("", "Average,22.8,44.5\nTotal,547,1067.3\n", [26, 27]),
+        ("", "Mean,22.8,44.5\nSD,3.1,7.2\n", [26, 27]),
+        ("", "Min,2,4.5\nMax,40,90\nRange,38,85.5\n", [26, 27, 28]),
         ("east subtotal,200,500\n", "west subtotal,266,524.6\n", [14, 27]),
     ],
 )
@@ -268,15 +270,66 @@ def test_a_total_may_equal_the_row_above_it_or_be_zero(body, read):
         ("All shops,4780 / Min,100 / Max,139", 40),
         ("Total,4780 / Median,119.5 / Std. Dev.,11.7 / Count,40", 40),
         ("Total,4780 / Min,100 / Mean,119.5 / SD,11.7", 40),
-        ("Total,4780 / Max,12 / Ann,15", 42),
         ("Max,139", 41),
         ("Count,4780", 40),
-        ("Total,4780 / SD,14 / SD,9", 42),
     ],
 )
 def test_statistics_go_with_the_total_above_them(foot, n_kept, read):
     lines = ["shop,units", *(f"s{i},{100 + i}" for i in range(40)), *foot.split(" / ")]
     assert len(read("\n".join(lines))) == n_kept
+
+
+@pytest.mark.parametrize(
+    "foot",
+    [
+        "Total,4780 / Min,100 / Max,139 / Range,39",
+        "All shops,4780 / Min,100 / Max,139 / Range,39",
+        "Total,4780 / Total with tax,5258",
+        "Total,4780 / SD,14 / SD,9",
+        ",4780 / Spanne,39",
+    ],
+)
+def test_other_rows_below_the_total_are_the_users_to_judge(foot, read):
+    lines = ["shop,units", *(f"s{i},{100 + i}" for i in range(40)), *foot.split(" / ")]
+    below = range(43, len(lines) + 1)
+    with pytest.raises(ValueError, match=f"--skip-rows {' '.join(map(str, below))} if .* --skip-rows 42 if"):
+        read("\n".join(lines))
+    assert read("\n".join(lines), skip_rows=below).units.tolist() == list(range(100, 140))
+
+
+def test_a_last_group_needs_no_subtotal(read):
+    amounts, content = groups(5, 3, "Total")
+    assert read(content + "s9,12\n").sold.tolist() == [*amounts, 12]
+    with pytest.raises(ValueError, match="row 23 is below the table's total"):
+        read(content + f"Grand total,{sum(amounts)}\nRange,12\n")
+
+
+def test_a_table_of_statistics_is_data(read):
+    assert len(read(CLEAN.describe(percentiles=[]).to_csv())) == len(CLEAN.describe(percentiles=[]))
+
+
+@pytest.mark.parametrize("label", ["", "Total", "All"])
+@pytest.mark.parametrize(
+    ("cells", "total"),
+    [
+        ("8:30 / 7:45 / 9:10 / 6:05", "63:00"),
+        ("8:30 / 7:45 / 9:10 / 6:05", "63:00:00"),
+        ("18:30 / 17:45 / 19:10 / 16:05", "2:23:00"),
+        ("0:08:31 / 0:07:45 / 1:09:10 / 0:06:05", "3:03:02"),
+        ("45m / 1h 5m / 20m / 50m", "6h"),
+    ],
+)
+def test_a_total_of_durations(cells, total, label, read):
+    clean = "task,took\n" + "".join(f"t{i},{cell}\n" for i, cell in enumerate(cells.split(" / ") * 2))
+    assert_frame_equal(read(f"{clean}{label},{total}\n"), read(clean))
+
+
+def test_random_times_lose_no_row(read):
+    rng = np.random.default_rng(0)
+    for n_rows in range(4, 40):
+        times = [f"{minutes // 60}:{minutes % 60:02}" for minutes in np.sort(rng.integers(96, size=n_rows)) * 15]
+        table = pd.DataFrame({"k": rng.choice(["a", "b", ""], n_rows), "starts": times})
+        assert len(read(table.to_csv(index=False))) == n_rows
 
 
 def test_rare_events_at_the_foot_are_no_totals(read):
