@@ -81,7 +81,7 @@ SPAN = rf"^-?(?:0|{_IN_WORDS}|{_IN_ISO_8601})$"  # if it has a digit
 
 _NUMBER = re.compile(NUMBER)
 _DATE = re.compile(DATE)
-_CLOCK_CELL = re.compile(CLOCK)
+_DURATION = re.compile(f"{CLOCK}|(?=.*[0-9].)(?:{SPAN})")
 _DIGITS = re.compile("|".join(map(digits_pattern, ".,")))
 _ACCOUNTING = {re.compile(pattern): usual for pattern, usual in ACCOUNTING.items()}
 
@@ -91,9 +91,9 @@ def is_date(cell: str) -> bool:
     return bool(_DATE.match(cell))
 
 
-def is_clock(cell: str) -> bool:
-    """Whether a cell has the shape of a time of day, or of a duration such as 3:45."""
-    return bool(_CLOCK_CELL.match(cell))
+def is_duration(cell: str) -> bool:
+    """Whether a cell has the shape of a duration or a time of day, as 3:45 and 2h 50m have."""
+    return bool(_DURATION.match(cell))
 
 
 def is_value(cell: str) -> bool:

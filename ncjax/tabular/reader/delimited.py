@@ -138,7 +138,8 @@ def read_delimited(content: bytes, options: Options) -> Grid:
     content = content if options.header_row else _without_comments(content)
     check_size(0, max(content.count(mark.encode(), 0, content.index(b"\n")) for mark in SEPARATORS[:-1]))
     separator = separator or _find_separator(content)
-    layout = find_layout(_records(content, separator), options)
+    second_line_is_quoted = content.startswith(b'"', content.index(b"\n") + 1)
+    layout = find_layout(_records(content, separator), options, quotes_first_cells=second_line_is_quoted)
     check_size(content.count(b"\n"), layout.width)
     above = [cells for cells in itertools.islice(_records(content, separator), layout.first_row - 1) if cells]
     if separator == "," and not (given or layout.header) and layout.width == 2 and list(map(len, above)) == [1]:

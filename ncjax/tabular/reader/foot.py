@@ -1,6 +1,6 @@
 """What may stand below a table's last row of data: statistics such as Min and Max, and notes.
 
-Statistics go with a total that they follow. Where there is none, or another row is among them, the user must judge.
+Statistics go with a total that they follow. If another row is among them, or there is no total, the user must judge.
 
 Notes hold no numbers. The first must have a label unlike those above, and follow a blank row or a total, or start with
 `Note`, `Source` or `*`.
@@ -16,46 +16,47 @@ NOTE = r"(?i)^(\*|(notes?|sources?)\b)"
 STATISTIC = r"(?i)^(min(imum)?|max(imum)?|mean|average|median|count|sd|std|st\w*\.? ?dev\w*)\.?:?$"
 
 
-def _foot_start(end: int) -> int:
-    """The first row that could be in the foot of the rows before `end`. A foot is short, and shorter than its table."""
-    return max(end - MOST_LISTED, end // 2 + 1)
-
-
-def find_statistics(label: Column, end: int) -> np.ndarray:
-    """Which of the last rows before `end` are labelled as statistics. Each such label comes once, unlike a category."""
-    found = np.zeros(len(label.text), bool)
-    start = _foot_start(end)
-    for row in start + np.flatnonzero(matches(label.text[start:end], STATISTIC)):
-        found[row] = as_mask(pc.equal(label.text, label.text[row])).sum() == 1
+def find_statistics(labels: list[Column], n_rows: int, end: int) -> np.ndarray:
+    """Which of the last few rows before `end` have a statistic's name for their first label. A category's recurs."""
+    found = np.zeros(n_rows, bool)
+    for row in range(max(1, end - MOST_LISTED), end):
+        text = next((column.text for column in labels if column.text[row].is_valid), None)
+        if text is not None and matches(text[row : row + 1], STATISTIC).all():
+            found[row] = as_mask(pc.equal(text, text[row])).sum() == 1
     return found
 
 
 def below_the_grand_total(rows: np.ndarray, totals: np.ndarray, statistics: np.ndarray, end: int) -> np.ndarray:
-    """Which rows are `statistics` below a total of the whole table. Any other row there, such as Range, is refused."""
-    below = np.zeros_like(totals)
-    at = np.flatnonzero(totals[1:]) + 1  # one in the first row is above all the data
-    if not len(at) or at[-1] + 1 < _foot_start(end):
-        return below
-    below[at[-1] + 1 : end] = True
+    """Which rows are `statistics` below the last total. A few others, such as Range, below a grand one are refused."""
+    none = np.zeros_like(totals)
+    if not totals.any():
+        return none
+    last = int(np.flatnonzero(totals)[-1])
+    below = none.copy()
+    below[last + 1 : end] = True
     if statistics[below].all():
         return below
-    stacked = at[at[-1] - at == np.arange(len(at))[::-1]]  # the last total, and those right above it
-    if len(stacked) == 1 < len(at):  # a subtotal, and then a last group that has none
-        return np.zeros_like(totals)
+    first = last  # of the totals that stand together there
+    while first and totals[first - 1]:
+        first -= 1
+    is_subtotal = first == last and totals[:first].any()  # and the last group has none
+    if is_subtotal or below.sum() > min(MOST_LISTED, first - 1):
+        return none
     raise ValueError(
-        f"row {rows[below & ~statistics][0]} is below the table's total: pass {skipping(rows[below])} if such rows "
-        f"sum the table up, or {skipping(rows[stacked])} if they are data"
+        f"row {rows[below & ~statistics][0]} follows the last total: pass {skipping(rows[below])} if such rows sum "
+        f"the table up, or {skipping(rows[first : last + 1])} if they are data"
     )
 
 
-def refuse_statistics(label: Column, statistics: np.ndarray, end: int) -> None:
-    """Refuse a foot of several `statistics` that follow no total. One alone, such as Max, may well be a name."""
-    is_all_statistics = matches(label.text[: _foot_start(end)], STATISTIC).any()  # as pandas' `describe` gives
-    if statistics.sum() > 1 and not is_all_statistics:
-        foot = label.rows[np.argmax(statistics) : end]
+def refuse_statistics(labels: list[Column], statistics: np.ndarray, end: int) -> None:
+    """Refuse a short foot that is mostly `statistics`, where there is no total. One alone, as Max, may be a name."""
+    start = int(np.argmax(statistics))
+    n_rows = end - start
+    if statistics.sum() > max(1, n_rows / 2) and 3 * n_rows <= end:
+        label = next(column for column in labels if column.filled[start])
         raise ValueError(
-            f"row {foot[0]} starts with {label.first(statistics)!r}: pass {skipping(foot)} if such rows sum the "
-            f"table up, or pass --text {label.name!r} if they are data"
+            f"row {label.rows[start]} starts with {label.first(statistics)!r}: pass {skipping(label.rows[start:end])} "
+            f"if such rows sum the table up, or pass --text {label.name!r} if they are data"
         )
 
 

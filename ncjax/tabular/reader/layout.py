@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ncjax.runtime.messages import warn
-from ncjax.tabular.reader.cells import MISSING, is_clock, is_value, is_word
+from ncjax.tabular.reader.cells import MISSING, is_duration, is_value, is_word
 from ncjax.tabular.reader.grid import MOST_LISTED, Grid, check_size, skipping
 from ncjax.tabular.reader.names import tidy
 from ncjax.tabular.reader.options import Options
@@ -73,9 +73,10 @@ def _is_header_of_years(row: list[str], below: list[list[str]]) -> bool:
         return False
     n_alike = [sum(map(_is_year, columns[i])) for i in years]
     chance = math.prod((1 + n) / (1 + len(below)) for n in n_alike)
-    if len(years) > 1 and not any(n_alike):  # amounts that look like years are seldom so close as 2020 and 2021
+    are_round = all(year % 10 == 0 for year in years.values())
+    if len(years) > 1 and not any(n_alike) and not are_round:  # other amounts are seldom so close as 2020 and 2021
         chance *= (1 + max(years.values()) - min(years.values())) / len(YEARS)
-    if not row[0] and all(columns[0]):
+    if not row[0] and all(columns[0]):  # it is also the only row without a label
         chance /= 1 + len(below)
     return chance < TOO_UNLIKELY
 
@@ -97,20 +98,30 @@ def _refuse_second_header(number: int, header: list[str], body: Numbered) -> Non
         )
 
 
-def _check_row_names(number: int, names: list[str]) -> None:
-    """Refuse a header that is a name short, unless the first column is like R's row names: text, or counting up."""
+def _check_row_names(number: int, names: list[str], are_quoted: bool) -> None:
+    """Refuse a header that is a name short, unless the first column is like R's row names: distinct text, or rising."""
     rises = all(map(str.isdecimal, names)) and all(int(a) < int(b) for a, b in itertools.pairwise(names))
-    is_text = len(set(names)) == len(names) and not all(map(is_value, names))
-    if not is_text and not rises:
+    is_text = are_quoted or not all(map(is_value, names))
+    if len(set(names)) < len(names) or not (is_text or rises):
         raise ValueError(
-            f"row {number} names all columns but one: name that too, or pass --header-row {number} if it is the last"
+            f"row {number} names all columns but one: if that is the first, add a name for it, and if it is the last, "
+            f"pass --header-row {number}"
         )
     warn(f"row {number} names all columns but one, taken to be the first; --header-row {number} makes it the last")
 
 
-def _names_a_series(row: list[str], below: list[str]) -> bool:
-    """Whether a row is the header that pandas gives to one column and its index: a blank, and then a name."""
-    return len(row) == len(below) == 2 and not row[0] and bool(below[0])
+def _names_a_series(row: list[str], first: list[str], below: list[list[str]]) -> bool:
+    """Whether a row is the header that pandas gives to one column and its index, and the `first` below it is data."""
+    if len(row) != 2 or len(first) != 2 or row[0]:
+        return False
+    return is_duration(first[1]) or any(cells[1] == first[1] for cells in below)
+
+
+def _header_or_data(number: int, what: str) -> ValueError:
+    return ValueError(
+        f"row {number} has {what}, so it may be the header or data: pass --header-row {number}, or --header-row 0 "
+        "for no header"
+    )
 
 
 def _find_header(rows: Numbered, width: int) -> tuple[int, bool]:
@@ -155,20 +166,20 @@ def _find_header(rows: Numbered, width: int) -> tuple[int, bool]:
     if words(first):
         if sum(map(is_word, first)) > _filled(first) / 2 and len(words(first)) > 1:
             return start, True
-        raise ValueError(
-            f"row {rows[start][0]} has {words(first)[0]!r} among numbers, so it may be the header or data: "
-            f"pass --header-row {rows[start][0]}, or --header-row 0 for no header"
-        )
+        raise _header_or_data(rows[start][0], f"{words(first)[0]!r} among numbers")
     # Above text, a header's names do not come again; above numbers, it is data unless it names a text column.
     below = [cells for _, cells in rows[start + 1 :] if len(cells) == len(first)]
+    if start and _names_a_series(head[start - 1], first, below):
+        return start - 1, True
     repeats = sum(any(cells[i] == cell for cells in below) for i, cell in enumerate(first) if cell)
-    is_timed = any(is_clock(cell) and any(map(is_clock, column)) for cell, column in zip(first, columns, strict=False))
-    is_below_a_header = start > 0 and _names_a_series(head[start - 1], first)
-    is_data = any(map(is_value, first)) or bool(numeric) or is_timed or is_below_a_header
-    return start, not is_data and repeats <= _filled(first) / 2
+    is_header = not any(map(is_value, first)) and not numeric and repeats <= _filled(first) / 2
+    for cell, column in zip(first, zip(*below, strict=True), strict=False):
+        if is_header and is_duration(cell) and any(map(is_duration, column)):
+            raise _header_or_data(rows[start][0], f"{cell!r} above other times")
+    return start, is_header
 
 
-def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
+def find_layout(records: Iterable[list[str]], options: Options, *, quotes_first_cells: bool = False) -> Layout:
     """Where the table stands, from the first of a file's rows."""
     header_row = options.header_row
     numbered = ((number, [cell.strip() for cell in cells]) for number, cells in enumerate(records, 1))
@@ -183,7 +194,8 @@ def find_layout(records: Iterable[list[str]], options: Options) -> Layout:
     while start and not has_header:
         number, above = rows[start - 1]
         if len(above) == width - 1 > 1 and all(map(is_word, above)):  # R gives its row names no heading
-            _check_row_names(number, [cells[0] for _, cells in rows[start:] if len(cells) == width])
+            row_names = [cells[0] for _, cells in rows[start:] if len(cells) == width]
+            _check_row_names(number, row_names, quotes_first_cells)
             rows[start - 1] = (number, ["", *above])
             has_header = True
         elif len(above) == width and any(above[1:]) and all(map(is_word, filter(None, above))):

@@ -13,8 +13,11 @@ The total of a single row must repeat all of it, or a column that the other tota
 others. A labelled row that does not add up is refused if such a row ends the table and each of its groups, or if other
 totals do add up. Otherwise it is data, as are 20 or more such rows of which most do not add up.
 
-Durations are summed as numbers are. `foot.py` has the rules for what follows the last total.
+Durations are summed as numbers are, but apart from them: a total need not sum what may be times of day. `foot.py` has
+the rules for what follows the last total.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,27 +42,38 @@ def _summands(found: Numbers) -> np.ndarray:
     return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)
 
 
-def _amounts(readings: list[Numbers]) -> tuple[list[np.ndarray], int]:
-    """The columns that a total could sum, and where the rows that have such amounts end."""
-    amounts = []
-    ends = []
-    for found in readings:
-        column = found.column
-        enough = max(column.filled.sum() / 2, len(column.rows) / 4)
-        fits = found.fits
-        if fits.sum() < column.filled.sum() and (timed := are_durations(column)).sum() > max(enough, fits.sum()):
-            fits = timed
-            amounts += as_counts(column, timed)
-        elif fits.sum() > enough:
-            amounts.append(_summands(found))
-        else:
-            continue
-        ends.append(int(np.flatnonzero(fits)[-1]) + 1)
-    return amounts, max(ends, default=len(readings[0].column.rows))
+class Amounts(NamedTuple):
+    """Columns of one kind that a total could sum."""
+
+    columns: list[np.ndarray]
+    end: int  # after the last row that has any
 
 
-def _totals(columns: list[np.ndarray], labelled: np.ndarray, blank: np.ndarray, foot: int, end: int) -> np.ndarray:
-    """Which rows are sums, of those with a total's label or a blank one, from two before `foot` on, and the first."""
+def _fill(cells: np.ndarray, column: Column) -> bool:
+    """Whether these cells are most of a column that is not mostly blank."""
+    return cells.sum() > max(column.filled.sum() / 2, len(cells) / 4)
+
+
+def _amounts(columns: list[np.ndarray], cells: list[np.ndarray]) -> Amounts | None:
+    return Amounts(columns, max(int(np.flatnonzero(where)[-1]) + 1 for where in cells)) if columns else None
+
+
+def _numbers(readings: list[Numbers]) -> Amounts | None:
+    numbers = [found for found in readings if _fill(found.fits, found.column)]
+    return _amounts(list(map(_summands, numbers)), [found.fits for found in numbers])
+
+
+def _durations(readings: list[Numbers]) -> Amounts | None:
+    worded = [found.column for found in readings if not found.fits[found.column.filled].all()]
+    timed = [(column, cells) for column in worded if _fill(cells := are_durations(column), column)]
+    counts = [reading for column, cells in timed for reading in as_counts(column, cells)]
+    return _amounts(counts, [cells for _, cells in timed])
+
+
+def _totals(amounts: Amounts, labelled: np.ndarray, blank: np.ndarray, statistics: np.ndarray) -> np.ndarray:
+    """Which rows are sums, of those with a total's label or a blank one, the first, and the last few."""
+    columns, end = amounts
+    foot = int(np.argmax(statistics)) if statistics.any() else end
     closing = close_their_groups(columns, labelled, are_called=True)
     closing |= close_their_groups(columns, blank, are_called=False)
     suspects = labelled | blank
@@ -82,19 +96,21 @@ def _ends_each_group(label: Column, rows: np.ndarray) -> bool:
 def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarray:
     """Which rows are totals or notes. One that `labels` call a total, but does not add up, is the user's to judge."""
     rows = readings[0].column.rows
-    amounts, end = _amounts(readings)
     labelled, blank, extra = np.zeros((3, len(rows)), bool)
     for column in labels:
         labelled |= matches(column.text, TOTAL)
         blank |= ~column.filled
-    if amounts:
-        statistics = find_statistics(labels[0], end) if labels else np.zeros_like(extra)
-        foot = int(np.argmax(statistics)) if statistics.any() else end
-        extra = _totals(amounts, labelled, blank, foot, end)
-        extra |= below_the_grand_total(rows, extra, statistics, end)
-        if labels:
-            refuse_statistics(labels[0], statistics & ~extra, end)
-    if labels and end < len(rows):
+    numbers = _numbers(readings)
+    kinds = list(filter(None, (numbers, _durations(readings))))
+    end = kinds[0].end if kinds else len(rows)
+    statistics = find_statistics(labels, len(rows), end)
+    for amounts in kinds:
+        extra |= _totals(amounts, labelled, blank, statistics)
+    extra |= below_the_grand_total(rows, extra, statistics, end)
+    if kinds and not extra[end - 1]:
+        refuse_statistics(labels, statistics, end)
+    # Runners who did not finish have no time, and are no notes.
+    if labels and end < len(rows) and (numbers or extra[end - 1]):
         notes = find_notes(labels, end, extra)
         if len(notes) <= MAX_NOTES:
             extra[end:] |= notes

@@ -273,6 +273,7 @@ def test_a_surveys_questions_are_no_row_of_answers(read):
         "Report 7,Draft,\nshop,2000,2010",
         "shop,Sales,Costs\n,2023,2024",
         "a,Sales,Sales\nshop,2023,2024",
+        "shop,Sales,Costs\n,2020,",
     ],
 )
 def test_a_header_of_years_below_another_is_no_row_of_data(top, read):
@@ -291,6 +292,7 @@ def test_close_years_are_a_header_above_few_rows_too(top, read):
 
 
 def test_years_that_may_be_chance_are_data(read):
+    assert len(read(",budget,actual\nRent,2000,2000\nFood,600,640\nCar,300,280")) == 3
     assert len(read(",rent,deposit\na,1850,2100\nb,950,1200\nc,1400,1600\nd,2500,3000")) == 4
     assert len(read(",born,wed" + "".join(f"\np{i},{1950 + i},{1980 + i}" for i in range(40)))) == 40
 
@@ -298,27 +300,34 @@ def test_years_that_may_be_chance_are_data(read):
 @pytest.mark.parametrize("first", ["20 21 20 22", "31 25 47 60", "1.5 2.5 3.7 4.1", "a b a c"])
 def test_a_header_that_lacks_a_name_is_refused_unless_the_rows_have_names(first, read):
     content = "age,income" + "".join(f"\n{cell},{1000 + i},{i % 2}" for i, cell in enumerate(first.split()))
-    with pytest.raises(ValueError, match="row 1 names all columns but one: name that too"):
+    with pytest.raises(ValueError, match="row 1 names all columns but one: if"):
         read(content)
     assert read(content, header_row=1).income[:2].tolist() == [1000, 1001]
 
 
-@pytest.mark.parametrize("first", ["1 2 3 4", "3 8 21 40", "Ann Bob Cy 4"])
+@pytest.mark.parametrize("first", ["1 2 3 4", "3 8 21 40", "Ann Bob Cy 4", '"5" "2" "9" "1"'])
 def test_row_names_need_no_heading(first, saved):
     content = "income,owner" + "".join(f"\n{cell},{1000 + i},{i % 2}" for i, cell in enumerate(first.split()))
     with pytest.warns(UserWarning, match="taken to be the first"):
         assert ncjax.read_table(saved(content)).income[:2].tolist() == [1000, 1001]
 
 
-@pytest.mark.parametrize("cells", ["cat dog cat emu", "3:45 4:10 2:58 3:01", "1.5 2 3 4"])
+@pytest.mark.parametrize("cells", ["cat dog cat emu", "3:45 4:10 2:58 3:01", "2h 1h30m 45m 3h", "1.5 2 3 4"])
 def test_a_series_keeps_its_name_and_its_first_row(cells, read):
     table = read(pd.Series(cells.split(), list("wxyz"), name="value").to_csv())
     assert table.columns.tolist() == ["column_1", "value"]
     assert table.column_1.tolist() == list("wxyz")
 
 
-def test_a_first_row_of_times_is_data_unless_it_stands_above_numbers(read):
-    assert len(read("Intro,3:45\nRain,4:10\nHome,2:58\n")) == 3
+@pytest.mark.parametrize("cells", ["Rome Oslo Rome", "8:00 9:30 8:15"])
+def test_a_title_above_the_second_of_two_columns_is_no_header(cells, read):
+    body = "".join(f"\np{i},{cell}" for i, cell in enumerate(cells.split()))
+    assert read(",Staff list\nname,detail" + body).columns.tolist() == ["name", "detail"]
+
+
+def test_a_first_row_of_times_may_be_data_unless_it_stands_above_numbers(read):
+    with pytest.raises(ValueError, match="row 1 has '3:45' above other times"):
+        read("Intro,3:45\nRain,4:10\nHome,2:58\n")
     assert read("day,9:00,10:00\nMon,4,7\nTue,5,2\n").columns.tolist() == ["day", "9:00", "10:00"]
 
 

@@ -300,12 +300,30 @@ def test_other_rows_below_the_total_are_the_users_to_judge(foot, read):
 def test_a_last_group_needs_no_subtotal(read):
     amounts, content = groups(5, 3, "Total")
     assert read(content + "s9,12\n").sold.tolist() == [*amounts, 12]
-    with pytest.raises(ValueError, match="row 23 is below the table's total"):
+    with pytest.raises(ValueError, match="row 23 follows the last total"):
         read(content + f"Grand total,{sum(amounts)}\nRange,12\n")
 
 
-def test_a_table_of_statistics_is_data(read):
-    assert len(read(CLEAN.describe(percentiles=[]).to_csv())) == len(CLEAN.describe(percentiles=[]))
+def test_statistics_may_be_labelled_in_any_column_and_outnumber_the_rows(read):
+    body = "id,shop,units\n1,a,10\n2,b,25\n3,c,31\n4,d,12\n"
+    assert len(read(body + ",Total,78\n,Min,10\n,Max,31\n,Median,18\n,Count,4\n,SD,9\n")) == 4
+
+
+@pytest.mark.parametrize(
+    "labels",
+    ["count mean std min 50% max", "none cls attention mean max", "A B C D E F G H I J K Lee Max Min Noor Omar Pia"],
+)
+def test_rows_that_are_only_named_like_statistics_are_data(labels, read):
+    body = "".join(f"{label},{50 + i}\n" for i, label in enumerate(labels.split()))
+    assert read("name,score\n" + body).name.tolist() == labels.split()
+
+
+def test_a_total_shows_that_max_and_min_above_it_are_data(read):
+    assert len(read(HEADER + EAST + WEST + "Max,12,10\nMin,15,10\nTotal,574,1087.3\n")) == 26
+
+
+def test_a_total_may_head_a_short_table(read):
+    assert len(read("shop,units\nTotal,78\na,10\nb,25\nc,31\nd,12\n")) == 4
 
 
 @pytest.mark.parametrize("label", ["", "Total", "All"])
@@ -322,6 +340,23 @@ def test_a_table_of_statistics_is_data(read):
 def test_a_total_of_durations(cells, total, label, read):
     clean = "task,took\n" + "".join(f"t{i},{cell}\n" for i, cell in enumerate(cells.split(" / ") * 2))
     assert_frame_equal(read(f"{clean}{label},{total}\n"), read(clean))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    ["0:41 / 0:53 / 1:13 / 2:47", "1:10:11 AM / 2:10:11 AM / 3:10:11 AM / 6:30:33 AM"],
+    ids=["three digits of minutes", "times of day"],
+)
+def test_times_that_add_up_by_chance_are_data(cells, read):
+    assert len(read("task,time\n" + "".join(f"t{i},{cell}\n" for i, cell in enumerate(cells.split(" / "))))) == 4
+
+
+def test_times_change_nothing_else_at_the_foot(read):
+    race = "name,time\n" + "".join(f"r{i},0:{41 + i}:07\n" for i in range(5))
+    assert len(read(race + "\nZoe Smith,\nAl Jones,\n")) == 7
+    shifts = "name,units,in,out,break\n" + "".join(f"p{i},{1000 + i},8:10,17:21,0:30\n" for i in range(12))
+    for foot in ("All,12066,8:10,17:21,0:30\n", "\nPrinted at,,14:32,,\n"):
+        assert len(read(shifts + foot)) == 12
 
 
 def test_random_times_lose_no_row(read):
