@@ -27,20 +27,21 @@ def find_statistics(labels: list[Column], n_rows: int, end: int) -> np.ndarray:
 
 
 def below_the_grand_total(rows: np.ndarray, totals: np.ndarray, statistics: np.ndarray, end: int) -> np.ndarray:
-    """Which rows are `statistics` below the last total. A few others, such as Range, below a grand one are refused."""
+    """Which rows are `statistics` below a total of the whole table. A few others there, such as Range, are refused."""
     none = np.zeros_like(totals)
     if not totals.any():
         return none
     last = int(np.flatnonzero(totals)[-1])
     below = none.copy()
     below[last + 1 : end] = True
-    if statistics[below].all():
-        return below
     first = last  # of the totals that stand together there
     while first and totals[first - 1]:
         first -= 1
-    is_subtotal = first == last and totals[:first].any()  # and the last group has none
-    if is_subtotal or below.sum() > min(MOST_LISTED, first - 1):
+    if first == last and totals[:first].any():  # a subtotal, and then a group that has none
+        return none
+    if statistics[below].all():
+        return below
+    if below.sum() > min(MOST_LISTED, first - 1):
         return none
     raise ValueError(
         f"row {rows[below & ~statistics][0]} follows the last total: pass {skipping(rows[below])} if such rows sum "

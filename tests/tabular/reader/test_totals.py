@@ -299,7 +299,7 @@ def test_other_rows_below_the_total_are_the_users_to_judge(foot, read):
 
 def test_a_last_group_needs_no_subtotal(read):
     amounts, content = groups(5, 3, "Total")
-    assert read(content + "s9,12\n").sold.tolist() == [*amounts, 12]
+    assert read(content + "Max,12\n").sold.tolist() == [*amounts, 12]
     with pytest.raises(ValueError, match="row 23 follows the last total"):
         read(content + f"Grand total,{sum(amounts)}\nRange,12\n")
 
