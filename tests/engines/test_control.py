@@ -129,4 +129,4 @@ def test_with_patience_only_forward_derivatives_exist():
 
     with pytest.raises(TypeError, match="cannot go through a run with patience"):
         jax.grad(best)(0.5)
-    assert abs(jax.jvp(best, (0.5,), (1.0,))[1]) > 0
+    assert abs(jax.jit(jax.jacfwd(best))(0.5)) > 0

@@ -21,7 +21,19 @@ import ncjax
 from ncjax.engines.native.engine import Native
 from ncjax.engines.protocol import Engine
 from ncjax.engines.sweeps import groups
-from tests.helpers import ADAM, KEY, SGD, SIGMOID_MLP, TANH_MLP, backward, binary, forward, member_of, regression
+from tests.helpers import (
+    ADAM,
+    KERNEL_ADAM,
+    KEY,
+    SGD,
+    SIGMOID_MLP,
+    TANH_MLP,
+    backward,
+    binary,
+    forward,
+    member_of,
+    regression,
+)
 
 X, Y = regression(50)
 RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=2, optimizer=SGD, epochs=5, batch_size=4)
@@ -214,11 +226,11 @@ def test_key_kinds_agree():
 
 
 def test_the_kept_preprocessor_is_the_one_that_was_used():
-    projection = make_pipeline(GaussianRandomProjection(2))
-    result, again = (sweep(preprocess=projection, keep_models=True) for _ in range(2))
+    recipe, projection = replace(RECIPE, optimizer=KERNEL_ADAM), make_pipeline(GaussianRandomProjection(2))
+    result, again = (sweep(recipe, preprocess=projection, keep_models=True) for _ in range(2))
     assert_array_equal(result.test_loss, again.test_loss)
     assert not np.allclose(*(fitted[0].components_ for fitted in result.preprocessors[:2]))
-    for found in (result, sweep(preprocess=Shifted(), keep_models=True)):
+    for found in (result, sweep(recipe, preprocess=Shifted(), keep_models=True)):
         for fold, (fitted, split) in enumerate(zip(found.preprocessors, found.splits, strict=True)):
             predictions = ncjax.predict(found.models[0, fold, 0], fitted.transform(X[split.test]))
             assert np.mean((predictions - Y[split.test]) ** 2) == pytest.approx(found.test_loss[0, fold, 0], rel=1e-4)

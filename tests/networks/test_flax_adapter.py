@@ -86,6 +86,7 @@ def test_mistakes_are_named():
         ncjax.fit(KEY, ncjax.Recipe(member=ncjax.from_flax(Nnx)), X, X, 0.0)
 
 
+@nnx.jit
 def trained():
     network = Nnx(nnx.Rngs(1))
     gradient = nnx.grad(lambda network: ((network(X + 2)[:, 0] - Y) ** 2).mean())(network)

@@ -25,7 +25,8 @@ def test_a_worked_value():
 
 def test_the_penalties_add_their_gradients_in_training_only():
     def gradient(train):
-        return jax.grad(lambda weights: MEMBER.apply(weights, (), X, key=KEY, train=train)[0].sum())(WEIGHTS)[0]
+        by_weights = jax.grad(lambda weights: MEMBER.apply(weights, (), X, key=KEY, train=train)[0].sum())
+        return jax.jit(by_weights)(WEIGHTS)[0]
 
     extra = jax.tree.map(np.subtract, gradient(True), gradient(False))
     assert_allclose(extra["kernel"][:, 0], 0.5 * np.arange(8), atol=1e-5)
@@ -36,8 +37,10 @@ def test_dropout_takes_whole_terms_away_in_training_only_and_alike_for_all_membe
     member, x = replace(MEMBER, dropout=0.25), np.tile(X[:1], (4000, 1))  # its two terms are -9 and -21
     twins = ncjax.Variables(params=jax.tree.map(lambda leaf: np.stack([leaf] * 2), WEIGHTS), member_state=())
 
+    apply = jax.jit(Independent(member).apply, static_argnames="train")
+
     def outputs(key, train):
-        return np.asarray(Independent(member).apply(twins, x, key=key, train=train)[0][..., 0])
+        return np.asarray(apply(twins, x, key=key, train=train)[0])[..., 0]
 
     first, second = outputs(KEY, True)
     values, counts = np.unique(first.round(3), return_counts=True)

@@ -13,6 +13,7 @@ from ncjax.studies.family.genetic import next_emphasis
 from ncjax.studies.family.unlabelled_error import solve_weights
 from tests.helpers import (
     ADAM,
+    KERNEL_ADAM,
     KEY,
     SGD,
     SIGMOID_MLP,
@@ -27,7 +28,8 @@ from tests.helpers import (
 )
 
 (X, Y), (X_TEST, Y_TEST) = regression(200, 6), regression(2000, 6, seed=1)
-RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=6, optimizer=ADAM, epochs=20)
+RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=6, optimizer=KERNEL_ADAM, epochs=20)
+IN_JAX = replace(RECIPE, optimizer=ADAM)
 TINY = ncjax.Recipe(member=SIGMOID_MLP, n_members=3, optimizer=SGD, epochs=25, batch_size=1, shuffle=False)
 TINY_X, TINY_Y = binary(12)
 TINY_ROWS = list(range(12)) * 25
@@ -74,7 +76,7 @@ def outputs(layers):
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_gives_a_model_that_learns_decomposes_and_reloads(name, tmp_path, compilations):
     y = np.eye(3)[CLASSES] if name == "input_decimation" else Y
-    model = getattr(family, name)(KEY, RECIPE, X, y, **METHODS[name])
+    model = getattr(family, name)(KEY, IN_JAX, X, y, **METHODS[name])
     assert sorted(model.found) == FOUND[name].split()
     predictions = ncjax.predict(model, X)
     terms = ncjax.ambiguity_decomposition(
@@ -88,7 +90,7 @@ def test_every_method_gives_a_model_that_learns_decomposes_and_reloads(name, tmp
     assert_trees_close(loaded.found, model.found, atol=0)
     compilations.clear()
     getattr(family, name)(
-        KEY, RECIPE, X, y, **METHODS[name] | ({"generations": 4} if "generations" in METHODS[name] else {})
+        KEY, IN_JAX, X, y, **METHODS[name] | ({"generations": 4} if "generations" in METHODS[name] else {})
     )
     assert not compilations
 

@@ -88,7 +88,8 @@ def test_a_derivative_passes_a_gradient_of_0_under_sgd_and_stays_finite_under_ad
     def slopes(optimizer):
         zeros = ncjax.from_flax(linen.Dense(1, kernel_init=linen.initializers.zeros))
         recipe = replace(RECIPE, member=zeros, n_members=2, optimizer=optimizer, divergence_factor=None)
-        return jax.jacobian(lambda y: ncjax.member_outputs(ncjax.train(KEY, recipe, X, y, 0.0), X[:1]))(0 * Y)
+        by_targets = jax.jacobian(lambda y: ncjax.member_outputs(ncjax.train(KEY, recipe, X, y, 0.0), X[:1]))
+        return np.asarray(jax.jit(by_targets)(0 * Y))
 
     mixed = slopes([SGD, ADAM])
     assert np.isfinite(mixed).all()

@@ -8,11 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import ncjax
-from tests.helpers import ADAM, KEY, SIGMOID_MLP, TANH_MLP, regression
+from tests.helpers import ADAM, KERNEL_ADAM, KEY, SIGMOID_MLP, TANH_MLP, regression
 
 X, Y = regression(120)
 SOFT = special.softmax(3 * X, 1)
 RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=3, optimizer=ADAM, epochs=40)
+ON_THE_KERNEL = replace(RECIPE, optimizer=KERNEL_ADAM)
 CASES = {  # the loss, the combiner, the targets, and how far predictions are from the truth
     "absolute": ("absolute", "centroid", Y, lambda p: abs(p - Y).mean()),
     "median": ("squared", "median", Y, lambda p: abs(p - Y).mean()),
@@ -53,7 +54,7 @@ def test_a_median_moves_only_the_middle_member_at_strength_1():
 
 
 def test_votes_are_shares_and_need_classes():
-    model = ncjax.fit(KEY, replace(RECIPE, loss="cross_entropy", epochs=2), X, SOFT.argmax(1), 0.9)
+    model = ncjax.fit(KEY, replace(ON_THE_KERNEL, loss="cross_entropy"), X, SOFT.argmax(1), 0.9)
     model, labels = replace(model, weights=np.array([0.6, 0.3, 0.1])), SOFT.argmax(1)
     expected = np.tensordot(model.weights, np.eye(3)[ncjax.member_outputs(model, X).argmax(-1)], 1)
     assert_allclose(ncjax.predict(model, X, combiner="vote"), expected, atol=1e-6)
@@ -66,7 +67,7 @@ def test_votes_are_shares_and_need_classes():
 
 
 def test_selected_members_keep_their_outputs_and_their_share():
-    model = replace(ncjax.fit(KEY, RECIPE, X, Y, 0.5), weights=np.array([0.6, 0.3, 0.1]))
+    model = replace(ncjax.fit(KEY, ON_THE_KERNEL, X, Y, 0.5), weights=np.array([0.6, 0.3, 0.1]))
     f = ncjax.member_outputs(model, X)
     assert_allclose(ncjax.predict(ncjax.select_members(model, [2, 1]), X), 0.25 * f[2] + 0.75 * f[1], atol=1e-6)
     assert_allclose(ncjax.predict(ncjax.select_members(model, [False, True, False]), X), f[1], atol=1e-6)

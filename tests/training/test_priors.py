@@ -23,6 +23,8 @@ X, Y = regression(45)
 FAR = 5 * regression(20, seed=1)[0]
 RECIPE = ncjax.Recipe(member=TANH_MLP, n_members=3, optimizer=ncjax.adamw(0.02), epochs=3, batch_size=16, prior=2.0)
 LINEAR = replace(RECIPE, member=ncjax.MLP(()), n_members=5, batch_size=None, epochs=3000)
+RIDGE = 0.3
+WITH_A_RIDGE = replace(LINEAR, optimizer=optax.chain(optax.add_decayed_weights(RIDGE), optax.sgd(0.2)), epochs=300)
 VARIANTS = [native.Native(variant) for variant in library.kernels()]
 
 
@@ -42,14 +44,12 @@ def prior_alone(ensemble):
 @pytest.mark.parametrize("strength", [0.0, 0.6, 1.0])
 def test_linear_members_with_a_ridge_rest_at_the_closed_form(strength):
     """Decay draws a member's whole weights to its prior's. The mean is the same at any λ, which sets the spread."""
-    ridge = 0.3
-    recipe = replace(LINEAR, optimizer=optax.chain(optax.add_decayed_weights(ridge), optax.sgd(0.2)), epochs=300)
-    model = ncjax.fit(KEY, recipe, X, Y, strength)
+    model = ncjax.fit(KEY, WITH_A_RIDGE, X, Y, strength)
     anchors = 2.0 * as_vectors(model.prior.variables.params)
     features = with_ones(X)
     gram = features.T @ features / len(X)
-    mean = np.linalg.solve(gram + ridge * np.eye(4), features.T @ Y / len(X) + ridge * anchors.mean(0))
-    offsets = np.linalg.solve((1 - strength) * gram + ridge * np.eye(4), ridge * (anchors - anchors.mean(0)).T).T
+    mean = np.linalg.solve(gram + RIDGE * np.eye(4), features.T @ Y / len(X) + RIDGE * anchors.mean(0))
+    offsets = np.linalg.solve((1 - strength) * gram + RIDGE * np.eye(4), RIDGE * (anchors - anchors.mean(0)).T).T
     assert_allclose(ncjax.member_outputs(model, FAR), (mean + offsets) @ with_ones(FAR).T, atol=2e-4)
 
 

@@ -70,14 +70,14 @@ def test_a_grid_of_sizes_under_another_loss():
 
 
 def test_outputs_are_reduced_as_they_come(monkeypatch):
-    monkeypatch.setattr(trials, "CHUNK_VALUES", 2**17)
-    recipe, test = replace(RECIPE, n_members=40, epochs=1), regression(20_000)
+    monkeypatch.setattr(trials, "CHUNK_VALUES", 2**16)
+    recipe, test = replace(RECIPE, n_members=40, epochs=1), regression(10_000)
     experiment(recipe, strengths=[0], test=test)  # the compiler's own memory is not the subject
     tracemalloc.start()
     experiment(recipe, strengths=[0], test=test)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 5 * 40 * 20_000 * 8 / 3
+    assert peak < 5 * 40 * 10_000 * 8 / 3
 
 
 def test_diagnose_trains_our_recipes_and_estimators():
