@@ -10,16 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from ncjax.tabular.reader.column import Column, as_mask, matches, pc
-from ncjax.tabular.reader.grid import MOST_LISTED, skipping
+from ncjax.tabular.reader.grid import skipping
 
 NOTE = r"(?i)^(\*|(notes?|sources?)\b)"
-STATISTIC = r"(?i)^(min(imum)?|max(imum)?|mean|average|median|count|sd|std|st\w*\.? ?dev\w*)\.?:?$"
+STATISTIC = r"(?i)^(min(imum)?|max(imum)?|mean|average|median|count|n|sem|sd|std|st\w*\.? ?dev\w*)\.?:?$"
+LONGEST_FOOT = 10  # rows, without the total and any notes
 
 
 def find_statistics(labels: list[Column], n_rows: int, end: int) -> np.ndarray:
     """Which of the last few rows before `end` have a statistic's name for their first label. A category's recurs."""
     found = np.zeros(n_rows, bool)
-    for row in range(max(1, end - MOST_LISTED), end):
+    for row in range(max(1, end - LONGEST_FOOT), end):
         text = next((column.text for column in labels if column.text[row].is_valid), None)
         if text is not None and matches(text[row : row + 1], STATISTIC).all():
             found[row] = as_mask(pc.equal(text, text[row])).sum() == 1
@@ -37,15 +38,16 @@ def below_the_grand_total(rows: np.ndarray, totals: np.ndarray, statistics: np.n
     first = last  # of the totals that stand together there
     while first and totals[first - 1]:
         first -= 1
-    if first == last and totals[:first].any():  # a subtotal, and then a group that has none
+    is_subtotal = first == last and totals.sum() > 1  # a grand total is the only one, or stands right below another
+    if is_subtotal:
         return none
     if statistics[below].all():
         return below
-    if below.sum() > min(MOST_LISTED, first - 1):
+    if below.sum() > LONGEST_FOOT or below.sum() >= first:  # too many for a foot, or as many as stand above
         return none
     raise ValueError(
         f"row {rows[below & ~statistics][0]} follows the last total: pass {skipping(rows[below])} if such rows sum "
-        f"the table up, or {skipping(rows[first : last + 1])} if they are data"
+        f"the table up, or, if they are data, leave out only the total with {skipping(rows[first : last + 1])}"
     )
 
 

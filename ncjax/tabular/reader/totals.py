@@ -13,8 +13,8 @@ The total of a single row must repeat all of it, or a column that the other tota
 others. A labelled row that does not add up is refused if such a row ends the table and each of its groups, or if other
 totals do add up. Otherwise it is data, as are 20 or more such rows of which most do not add up.
 
-Durations are summed as numbers are, but apart from them: a total need not sum what may be times of day. `foot.py` has
-the rules for what follows the last total.
+Durations are summed as numbers are, but apart from them: a total need not sum what may be times of day. They alone
+make no total of a row that has numbers and an ordinary label. `foot.py` has the rules for what follows the last total.
 """
 
 from typing import NamedTuple
@@ -101,13 +101,19 @@ def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarra
         labelled |= matches(column.text, TOTAL)
         blank |= ~column.filled
     numbers = _numbers(readings)
-    kinds = list(filter(None, (numbers, _durations(readings))))
-    end = kinds[0].end if kinds else len(rows)
+    durations = _durations(readings)
+    amounts = numbers or durations
+    end = amounts.end if amounts else len(rows)
     statistics = find_statistics(labels, len(rows), end)
-    for amounts in kinds:
-        extra |= _totals(amounts, labelled, blank, statistics)
+    has_numbers = np.zeros_like(extra)
+    if numbers:
+        extra = _totals(numbers, labelled, blank, statistics)
+        for values in numbers.columns:
+            has_numbers |= values != 0
+    if durations:
+        extra |= _totals(durations, labelled, blank, statistics) & (labelled | blank | ~has_numbers)
     extra |= below_the_grand_total(rows, extra, statistics, end)
-    if kinds and not extra[end - 1]:
+    if amounts and not extra[end - 1]:
         refuse_statistics(labels, statistics, end)
     # Runners who did not finish have no time, and are no notes.
     if labels and end < len(rows) and (numbers or extra[end - 1]):

@@ -62,6 +62,7 @@ def test_a_total_below_a_column_of_numbers_or_dates(read):
         ("", "Total,500,1000\nPrices exclude tax,,\n", [26]),
         ("", "Average,22.8,44.5\nTotal,547,1067.3\n", [26, 27]),
         ("", "Mean,22.8,44.5\nSD,3.1,7.2\n", [26, 27]),
+        ("", "Mean,22.8,44.5\nSD,3.1,7.2\nSEM,0.6,1.5\nN,24,24\n", [26, 27, 28, 29]),
         ("", "Min,2,4.5\nMax,40,90\nRange,38,85.5\n", [26, 27, 28]),
         ("east subtotal,200,500\n", "west subtotal,266,524.6\n", [14, 27]),
     ],
@@ -292,7 +293,7 @@ def test_statistics_go_with_the_total_above_them(foot, n_kept, read):
 def test_other_rows_below_the_total_are_the_users_to_judge(foot, read):
     lines = ["shop,units", *(f"s{i},{100 + i}" for i in range(40)), *foot.split(" / ")]
     below = range(43, len(lines) + 1)
-    with pytest.raises(ValueError, match=f"--skip-rows {' '.join(map(str, below))} if .* --skip-rows 42 if"):
+    with pytest.raises(ValueError, match=f"--skip-rows {' '.join(map(str, below))} if .* total with --skip-rows 42$"):
         read("\n".join(lines))
     assert read("\n".join(lines), skip_rows=below).units.tolist() == list(range(100, 140))
 
@@ -349,6 +350,11 @@ def test_a_total_of_durations(cells, total, label, read):
 )
 def test_times_that_add_up_by_chance_are_data(cells, read):
     assert len(read("task,time\n" + "".join(f"t{i},{cell}\n" for i, cell in enumerate(cells.split(" / "))))) == 4
+
+
+def test_a_time_that_adds_up_beside_numbers_that_do_not_is_data(read):
+    times = ["0:15", "0:30", "0:45", "1:00", "1:30", "2:00", "4:00", "6:00", "8:00", "24:00"]
+    assert len(read("time,level\n" + "".join(f"{time},{90 - 7 * i}.5\n" for i, time in enumerate(times)))) == 10
 
 
 def test_times_change_nothing_else_at_the_foot(read):
