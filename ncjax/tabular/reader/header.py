@@ -49,10 +49,10 @@ def _is_year(cell: str) -> bool:
 
 def _is_header_of_years(row: list[str], below: list[list[str]]) -> bool:
     """Whether a row's numbers are all years, and it is too unlike the rows below for that to be chance."""
-    columns = list(zip(*below, strict=True))
     years = {i: int(cell) for i, cell in enumerate(row) if _is_year(cell)}
     if not years or len(years) < sum(map(is_value, row)):
         return False
+    columns = list(zip(*below, strict=True))
     n_alike = [sum(map(_is_year, columns[i])) for i in years]
     chance = math.prod((1 + n) / (1 + len(below)) for n in n_alike)
     if len(set(years.values())) > 1 and not any(n_alike):  # amounts may be equal, but seldom as close as 2020 and 2021

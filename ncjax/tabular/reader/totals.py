@@ -49,7 +49,7 @@ class Amounts(NamedTuple):
     end: int  # after the last row that has any
 
 
-def _fill(cells: np.ndarray, column: Column) -> bool:
+def _are_most_of(cells: np.ndarray, column: Column) -> bool:
     """Whether these cells are most of a column that is not mostly blank."""
     return cells.sum() > max(column.filled.sum() / 2, len(cells) / 4)
 
@@ -59,15 +59,20 @@ def _amounts(columns: list[np.ndarray], cells: list[np.ndarray]) -> Amounts | No
 
 
 def _numbers(readings: list[Numbers]) -> Amounts | None:
-    numbers = [found for found in readings if _fill(found.fits, found.column)]
+    numbers = [found for found in readings if _are_most_of(found.fits, found.column)]
     return _amounts(list(map(_summands, numbers)), [found.fits for found in numbers])
 
 
 def _durations(readings: list[Numbers]) -> Amounts | None:
     worded = [found.column for found in readings if not found.fits[found.column.filled].all()]
-    timed = [(column, cells) for column in worded if _fill(cells := are_durations(column), column)]
-    counts = [reading for column, cells in timed for reading in as_counts(column, cells)]
-    return _amounts(counts, [cells for _, cells in timed])
+    counts = []
+    timed = []
+    for column in worded:
+        cells = are_durations(column)
+        if _are_most_of(cells, column):
+            counts += as_counts(column, cells)
+            timed.append(cells)
+    return _amounts(counts, timed)
 
 
 def _totals(amounts: Amounts, labelled: np.ndarray, blank: np.ndarray, statistics: np.ndarray) -> np.ndarray:
@@ -105,12 +110,10 @@ def totals_and_notes(readings: list[Numbers], labels: list[Column]) -> np.ndarra
     amounts = numbers or durations
     end = amounts.end if amounts else len(rows)
     statistics = find_statistics(labels, len(rows), end)
-    has_numbers = np.zeros_like(extra)
     if numbers:
         extra = _totals(numbers, labelled, blank, statistics)
-        for values in numbers.columns:
-            has_numbers |= values != 0
     if durations:
+        has_numbers = np.any([values != 0 for values in numbers.columns], 0) if numbers else np.zeros_like(extra)
         extra |= _totals(durations, labelled, blank, statistics) & (labelled | blank | ~has_numbers)
     extra |= below_the_grand_total(rows, extra, statistics, end)
     if amounts and not extra[end - 1]:
