@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ncjax.runtime.messages import warn
-from ncjax.tabular.reader.cells import is_duration, is_word
+from ncjax.tabular.reader.cells import is_word
 from ncjax.tabular.reader.grid import MAX_CELL_LENGTH, Grid, check_size
 from ncjax.tabular.reader.layout import SAMPLE_ROWS, Layout, as_grid, column_names, find_layout
 from ncjax.tabular.reader.options import Options
@@ -91,8 +91,7 @@ def _find_separator(content: bytes) -> str:
             width, count = widths.most_common(1)[0]
             cells = [cell.strip() for row in rows if len(row) == width for cell in row[:50]][:1000]
             if count >= 0.3 * len(rows) or (separator != " " and count >= 2):
-                n_words = sum(is_word(cell) and not is_duration(cell) for cell in cells)
-                found[separator] = count, n_words / len(cells)
+                found[separator] = count, sum(map(is_word, cells)) / len(cells)
     if not found:
         return ","
     most = max(count for count, _ in found.values())
@@ -139,8 +138,8 @@ def read_delimited(content: bytes, options: Options) -> Grid:
     content = content if options.header_row else _without_comments(content)
     check_size(0, max(content.count(mark.encode(), 0, content.index(b"\n")) for mark in SEPARATORS[:-1]))
     separator = separator or _find_separator(content)
-    last_line_is_quoted = content.startswith(b'"', content.rfind(b"\n", 0, -1) + 1)
-    layout = find_layout(_records(content, separator), options, quotes_first_cells=last_line_is_quoted)
+    quotes_first_cells = content.count(b'\n"', 0, 1_000_000) > 1  # one such line may be the header
+    layout = find_layout(_records(content, separator), options, quotes_first_cells=quotes_first_cells)
     check_size(content.count(b"\n"), layout.width)
     above = [cells for cells in itertools.islice(_records(content, separator), layout.first_row - 1) if cells]
     if separator == "," and not (given or layout.header) and layout.width == 2 and list(map(len, above)) == [1]:

@@ -5,7 +5,7 @@ import itertools
 import math
 
 from ncjax.runtime.messages import warn
-from ncjax.tabular.reader.cells import MISSING, is_date, is_duration, is_value, is_word
+from ncjax.tabular.reader.cells import MISSING, is_duration, is_value, is_word
 from ncjax.tabular.reader.grid import skipping
 
 MAX_TITLE_ROWS = 150
@@ -55,7 +55,8 @@ def _is_header_of_years(row: list[str], below: list[list[str]]) -> bool:
     columns = list(zip(*below, strict=True))
     n_alike = [sum(map(_is_year, columns[i])) for i in years]
     chance = math.prod((1 + n) / (1 + len(below)) for n in n_alike)
-    if len(set(years.values())) > 1 and not any(n_alike):  # amounts may be equal, but seldom as close as 2020 and 2021
+    are_round = all(year % 10 == 0 for year in years.values())
+    if len(years) > 1 and not any(n_alike) and not are_round:  # other amounts are seldom so close as 2020 and 2021
         chance *= (1 + max(years.values()) - min(years.values())) / len(YEARS)
     if not row[0] and all(columns[0]):  # it is also the only row without a label
         chance /= 1 + len(below)
@@ -82,10 +83,10 @@ def refuse_second_header(number: int, header: list[str], body: Numbered) -> None
 def check_row_names(number: int, names: list[str], are_quoted: bool) -> None:
     """Refuse a header that is a name short, unless the first column is like R's row names. Then warn.
 
-    Those are distinct, and are text, dates, in quotes, or rising whole numbers.
+    Those are distinct, and are text, in quotes, or rising whole numbers.
     """
     rises = all(map(str.isdecimal, names)) and all(int(a) < int(b) for a, b in itertools.pairwise(names))
-    is_text = are_quoted or any(is_date(name) or not is_value(name) for name in names)
+    is_text = are_quoted or not all(map(is_value, names))
     if len(set(names)) < len(names) or not (is_text or rises):
         raise ValueError(
             f"row {number} names all columns but one: if that is the first, add a name for it, and if it is the last, "

@@ -284,7 +284,7 @@ def test_a_header_of_years_below_another_is_no_row_of_data(top, read):
 
 
 @pytest.mark.parametrize(
-    "top", ["shop,Sales,\n,2020,2021", ",Sales,Costs\nshop,2024,2025", "a,Sales,Sales\nb,2019,2021"]
+    "top", ["shop,Sales,\n,2020,2021", ",Sales,Costs\nshop,2024,2024", "a,Sales,Sales\nb,2019,2021"]
 )
 def test_close_years_are_a_header_above_few_rows_too(top, read):
     with pytest.raises(ValueError, match="row 2 has only years"):
@@ -292,12 +292,14 @@ def test_close_years_are_a_header_above_few_rows_too(top, read):
 
 
 def test_years_that_may_be_chance_are_data(read):
-    assert len(read(",budget,actual\nRent,1875,1875\nFood,600,640\nCar,300,280")) == 3
+    assert len(read(",budget,actual\nRent,2000,1950\nFood,600,640\nCar,300,280")) == 3
     assert len(read(",rent,deposit\na,1850,2100\nb,950,1200\nc,1400,1600\nd,2500,3000")) == 4
     assert len(read(",born,wed" + "".join(f"\np{i},{1950 + i},{1980 + i}" for i in range(40)))) == 40
 
 
-@pytest.mark.parametrize("first", ["20 21 20 22", "31 25 47 60", "1.5 2.5 3.7 4.1", "a b a c"])
+@pytest.mark.parametrize(
+    "first", ["20 21 20 22", "31 25 47 60", "1.5 2.5 3.7 4.1", "a b a c", "2024-01-01 2024-01-02 2024-01-03"]
+)
 def test_a_header_that_lacks_a_name_is_refused_unless_the_rows_have_names(first, read):
     content = "age,income" + "".join(f"\n{cell},{1000 + i},{i % 2}" for i, cell in enumerate(first.split()))
     with pytest.raises(ValueError, match="row 1 names all columns but one: if"):
@@ -305,9 +307,7 @@ def test_a_header_that_lacks_a_name_is_refused_unless_the_rows_have_names(first,
     assert read(content, header_row=1).income[:2].tolist() == [1000, 1001]
 
 
-@pytest.mark.parametrize(
-    "first", ["1 2 3 4", "3 8 21 40", "Ann Bob Cy 4", "2024-01-01 2024-01-02 2024-01-03", '"5" "2" "9" "1"']
-)
+@pytest.mark.parametrize("first", ["1 2 3 4", "3 8 21 40", "Ann Bob Cy 4", '"5" "2" "9" "1"'])
 def test_row_names_need_no_heading(first, saved):
     content = "# from R\n# by write.table\nincome,owner" + "".join(
         f"\n{cell},{1000 + i},{i % 2}" for i, cell in enumerate(first.split())
@@ -337,10 +337,15 @@ def test_a_first_row_of_times_may_be_data_unless_it_stands_above_numbers(read):
     assert read("day,9:00,10:00\nMon,4,7\nTue,5,2\n").columns.tolist() == ["day", "9:00", "10:00"]
 
 
-def test_durations_count_as_values_in_finding_the_separator(read):
-    body = "".join(f"t{i};7:0{i};1{i},5\n" for i in range(6))
-    assert read("task;took;cost\n" + body).cost[:2].tolist() == [10.5, 11.5]
-    assert read("a,b,when\n" + "x,y,2024-01-01 10:00\n" * 6).shape == (6, 3)
+@pytest.mark.parametrize("separator", [";", "\t", "|"])
+@pytest.mark.parametrize("when", ["13.01.2024, 10:10", "2 days, 2:10:00"])
+def test_a_comma_before_a_time_is_no_separator(when, separator, read):
+    content = "name;city;when\n" + "".join(f"{name};Rome;{when}\n" for name in ("Ann", "Bob", "Cy", "Di", "Ed"))
+    assert read(content.replace(";", separator)).columns.tolist() == ["name", "city", "when"]
+
+
+def test_quoted_row_names_may_stand_above_a_blank_line(read):
+    assert read('"income","owner"\n"5",1000,0\n"2",1001,1\n"9",1002,0\n\n').income.tolist() == [1000, 1001, 1002]
 
 
 def test_rare_categories_in_the_first_row_are_data(read):
